@@ -1,0 +1,14 @@
+"""The stated limits. Past one, the answer is `limit`."""
+
+MIB = 1 << 20
+
+SOURCE_BYTES = MIB
+VALUE_BYTES = 16 * MIB  # one event, argument or outcome
+STATE_BYTES = 1024 * MIB  # counted as if nothing were shared
+INTEGER_BOUND = 1 << 256  # magnitudes stay below it
+NESTING = 200
+CALL_DEPTH = 256
+DEFAULT_STEPS = 10_000_000
+INBOX_EVENTS = 100_000
+HISTORY_PAGE = 4096
+NONCE_BYTES = 256
