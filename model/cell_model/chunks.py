@@ -1,0 +1,147 @@
+"""Where sealed nodes live, and the way from bytes back to nouns."""
+
+from collections import deque
+from collections.abc import Callable, Iterator
+from typing import Any
+from weakref import ref
+
+import msgpack
+
+from cell_model.errors import Corrupt
+from cell_model.nodes import Node, count_of
+from cell_model.packing import BIG_INTEGER, MAP, TEXT, digest, pack
+from cell_model.trees import SCALARS, TREES, Tree, TreeText
+
+HELD_NODES = 8192  # about 5 MB of chunks: a map of 100,000 short keys fits a few times over
+MAX_LEVEL = 64  # each level at least halves the one below
+
+_MALFORMED = (ValueError, TypeError, KeyError, msgpack.UnpackException)
+
+
+class Chunks:
+    """One cell's chunk space. `fresh` holds what was frozen and is not stored yet."""
+
+    def __init__(self, read: Callable[[bytes], bytes | None] = lambda particle: None) -> None:
+        self.read = read
+        self.fresh: dict[bytes, bytes] = {}
+        self._holders: deque[ref[Node]] = deque()
+
+    def fetch(self, particle: bytes) -> bytes:
+        """A chunk's bytes, checked against its particle."""
+        data = self.fresh.get(particle) or self.read(particle)
+        if data is None:
+            raise Corrupt(f"chunk {particle.hex()} is missing", particle=particle.hex())
+        if digest(data) != particle:
+            raise damaged(particle, "its bytes have another particle")
+        return data
+
+    def load(self, node: Node) -> Any:
+        entries = decode(node, self.fetch(node.particle))
+        self.hold(node, entries)
+        return entries
+
+    def hold(self, node: Node, entries: Any) -> None:
+        """Keep a node's entries in memory, and let the oldest go, so that a walk never pins a whole tree."""
+        node.held = entries
+        self._holders.append(ref(node))
+        if len(self._holders) > HELD_NODES and (oldest := self._holders.popleft()()):
+            oldest.held = None
+
+    def node(self, kind: int, level: int, particle: bytes, count: int, size: int, depth: int, key: Any = None) -> Node:
+        """A sealed node of this space, not loaded."""
+        node = Node(kind, level, count, key, None, size, depth)
+        node.chunks = self
+        node.particle = particle
+        node.stub = pack((particle, count, size, depth) if key is None else (particle, count, size, depth, key))
+        return node
+
+    def adopt(self, node: Node, copied: set[bytes]) -> Node:
+        """Copy another space's node into this one, with all below it that is not yet in `copied`."""
+        self.fresh.update(_below([node], copied))
+        key = unpack(pack(node.key), self)
+        own = self.node(node.kind, node.level, node.particle, node.count, node.size, node.depth, key)
+        own.closed = node.closed
+        return own
+
+    def _extension(self, code: int, data: bytes) -> Any:
+        if code == BIG_INTEGER:
+            return int.from_bytes(data, "big", signed=True)
+        level, particle, count, size, depth = msgpack.unpackb(data)
+        if type(level) is not int or not 0 <= level <= MAX_LEVEL:
+            raise ValueError("a reference has no valid level")
+        return TREES[code](_parse_node(self, code, level, particle, count, size, depth))
+
+
+def damaged(particle: bytes, reason: str) -> Corrupt:
+    return Corrupt(f"chunk {particle.hex()} is damaged: {reason}", particle=particle.hex())
+
+
+def unpack(data: bytes, chunks: Chunks) -> Any:
+    """The inverse of `pack`. Tuples come back as lists, and references as lazy trees on `chunks`."""
+    try:
+        return msgpack.unpackb(data, ext_hook=chunks._extension)
+    except _MALFORMED as error:
+        raise Corrupt(f"stored bytes are malformed: {str(error) or type(error).__name__}") from None
+
+
+def _parse_node(
+    chunks: Chunks, kind: int, level: int, particle: Any, count: Any, size: Any, depth: Any, key: Any = None
+) -> Node:
+    typed = type(particle) is bytes and type(count) is type(size) is type(depth) is int
+    if not (typed and len(particle) == 32 and 0 < count <= size < 1 << 63 and depth >= 0):
+        raise ValueError("a reference is malformed")
+    return chunks.node(kind, level, particle, count, size, depth, key)
+
+
+def decode(node: Node, data: bytes) -> Any:
+    """A chunk's entries, in a form that is safe to search. `check_frozen` proves the rest."""
+    try:
+        kind, level, entries = unpack(data, node.chunks)
+        if (kind, level, type(entries)) != (node.kind, node.level, str if kind == TEXT and not level else list):
+            raise ValueError("it is not of the kind and level that its reference gives")
+        if node.level:
+            entries = [_parse_node(node.chunks, node.kind, node.level - 1, *stub) for stub in entries]
+        if (sum(map(count_of, entries)) if level else len(entries)) != node.count:
+            raise ValueError("it does not have the count that its reference gives")
+        if kind == MAP:
+            keys = [child.key for child in entries] if level else [key for key, _ in entries]
+            if not {str, TreeText}.issuperset(map(type, keys)):
+                raise ValueError("a key is not text")
+        elif level and any(child.key is not None for child in entries):
+            raise ValueError("only a map has keys")
+    except (*_MALFORMED, Corrupt) as error:
+        raise damaged(node.particle, str(error)) from None
+    if level:
+        for child in entries:
+            child.closed = True
+        entries[-1].closed = node.closed
+    return entries
+
+
+def roots_in(data: Any) -> list[Node]:
+    """The roots of the trees that frozen nouns, or records of them, refer to directly."""
+    roots, stack = [], [data]
+    while stack:
+        value = stack.pop()
+        if isinstance(value, Tree):
+            roots.append(value.root)
+        elif isinstance(value, list | tuple | dict):
+            items = value.values() if isinstance(value, dict) else value
+            stack += [item for item in items if type(item) not in SCALARS]
+    return roots
+
+
+def reachable(frozen: Any, seen: set[bytes] | None = None) -> Iterator[tuple[bytes, bytes]]:
+    """The particle and bytes of each chunk below a noun or a record, once. Share `seen` to skip earlier calls' chunks."""
+    return _below(roots_in(frozen), set() if seen is None else seen)
+
+
+def _below(stack: list[Node], seen: set[bytes]) -> Iterator[tuple[bytes, bytes]]:
+    while stack:
+        node = stack.pop()
+        if node.particle not in seen:
+            data = node.chunks.fetch(node.particle)
+            entries = decode(node, data)
+            stack += entries if node.level else roots_in(entries)
+            seen.add(node.particle)
+            yield node.particle, data

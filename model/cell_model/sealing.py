@@ -1,0 +1,189 @@
+"""Give a tree the one shape that its content allows.
+
+Each level is a stream of packed entries, cut where a rolling hash of the last few bytes is zero. The
+chunks of one level are the entries of the next, until one chunk is left. Whether a chunk ends depends
+only on its own bytes. So when a sealed node comes up just as every level up to its own stands at a
+boundary, cutting would only make it again, and it is taken whole. An edit thus costs its path, and the
+few neighbours that the cuts need to fall back into step.
+"""
+
+from bisect import bisect_left
+from collections.abc import Iterator
+from itertools import accumulate, chain
+from operator import attrgetter
+from typing import Any
+
+from blake3 import blake3
+
+from cell_model.chunks import Chunks
+from cell_model.nodes import Node, count_of, root_of
+from cell_model.packing import MAP, TEXT, array_header, digest, pack, pack_each
+from cell_model.trees import SCALARS, Tree
+
+MIN_BYTES = 384
+MAX_BYTES = 2048
+_BATCH = 8192  # entries cut at a time, which bounds the working memory
+_SCRAMBLE = blake3(b"cell chunk boundaries").digest(256)
+_SHIFTS = (9, 19, 37, 71)
+
+size_of = attrgetter("size")
+depth_of = attrgetter("depth")
+
+
+def _rolling_hash(data: bytes) -> bytes:
+    """For each byte, a hash of the 18 that end there. One long integer does the work of a loop."""
+    bits = int.from_bytes(data.translate(_SCRAMBLE), "little")
+    for shift in _SHIFTS:
+        bits ^= bits << shift
+    return bits.to_bytes(len(data) + 17, "little")
+
+
+def _boundary(hashes: bytes, start: int) -> int:
+    """The offset that a chunk which begins at `start` must reach. It may lie past the data."""
+    return hashes.find(0, start + MIN_BYTES - 1, start + MAX_BYTES) + 1 or start + MAX_BYTES
+
+
+def cut(chunks: Chunks, kind: int, level: int, entries: Any, final: bool) -> tuple[list[Node], Any]:
+    """Seal entries that begin at a boundary. Those after the last boundary are handed back, unless `final`."""
+    nodes, taken = [], 0
+    pieces = _text_pieces(entries) if kind == TEXT and not level else _pieces(level, entries)
+    for count, length, body, closed in pieces:
+        if closed or final:
+            node = _seal(chunks, kind, level, entries[taken : taken + count], length, body)
+            node.closed = closed and (not level or entries[taken + count - 1].closed)
+            nodes.append(node)
+            taken += count
+    return nodes, entries[taken:]
+
+
+# How many entries, their length in bytes, their packed form, and whether they end at a boundary.
+_Piece = tuple[int, int, bytes, bool]
+
+
+def _pieces(level: int, entries: list[Any]) -> Iterator[_Piece]:
+    packed = [child.stub for child in entries] if level else pack_each(entries)
+    data, offsets = b"".join(packed), [0, *accumulate(map(len, packed))]
+    hashes = _rolling_hash(data)
+    fewest = 2 if level else 1  # so that each level is shorter than the one below, however long the keys
+    first, total = 0, len(entries)
+    while first < total:
+        wanted = bisect_left(offsets, _boundary(hashes, offsets[first]), first + fewest)
+        end = min(wanted, total)
+        body = data[offsets[first] : offsets[end]]
+        yield end - first, len(body), array_header(end - first) + body, wanted <= total
+        first = end
+
+
+def _text_pieces(text: str) -> Iterator[_Piece]:
+    data = text.encode()
+    hashes = _rolling_hash(data)
+    start, total = 0, len(data)
+    while start < total:
+        end = _boundary(hashes, start)
+        while end < total and data[end] & 0xC0 == 0x80:  # the rest of a code point
+            end += 1
+        body = data[start:end]
+        piece = body.decode()
+        yield len(piece), len(body), pack(piece), end <= total
+        start = end
+
+
+def _seal(chunks: Chunks, kind: int, level: int, entries: Any, length: int, body: bytes) -> Node:
+    data = bytes((0x93, kind, level)) + body
+    particle = digest(data)
+    if level:
+        count, key = sum(map(count_of, entries)), entries[0].key
+        size, depth = sum(map(size_of, entries)), max(map(depth_of, entries))
+    else:
+        count, key = len(entries), entries[0][0] if kind == MAP else None
+        size, depth = _leaf_extent(kind, entries, length)
+    node = chunks.node(kind, level, particle, count, size, depth, key)
+    chunks.fresh[particle] = data
+    chunks.hold(node, entries)
+    return node
+
+
+def _leaf_extent(kind: int, entries: Any, size: int) -> tuple[int, int]:
+    """The size and depth of a leaf's entries, given their packed length."""
+    if kind == TEXT:
+        return size, 0
+    if kind == MAP:
+        size -= len(entries)  # the header of each pair
+        entries = chain.from_iterable(entries)
+    deepest, layer = 0, []
+    for value in [value for value in entries if type(value) not in SCALARS]:
+        if isinstance(value, Tree):
+            whole, depth = value.extent()
+            size += whole - len(pack(value))
+            deepest = max(deepest, depth)
+        else:
+            layer.append(value)
+    depth = 0
+    while layer:
+        depth += 1
+        layer = [x for c in layer for x in (c.values() if type(c) is dict else c) if type(x) not in SCALARS]
+    return size, max(deepest, depth)
+
+
+def seal(root: Node, chunks: Chunks) -> Node:
+    """The canonical form of a tree whose values are all frozen."""
+    sealer = _Sealer(root.kind, chunks)
+    sealer.feed([root], last=True)
+    return sealer.finish()
+
+
+class _Sealer:
+    def __init__(self, kind: int, chunks: Chunks) -> None:
+        self.kind = kind
+        self.chunks = chunks
+        self.waiting: list[Any] = ["" if kind == TEXT else []]  # by level, the entries that are in no chunk yet
+        self.scanned = [0]  # by level, how many of them are known to hold no boundary
+
+    def feed(self, siblings: list[Node], last: bool) -> None:
+        """Take the next nodes of the stream. `last` says that nothing follows them."""
+        level = siblings[0].level
+        above = self._level(level + 1)
+        in_step = False
+        for position, node in enumerate(siblings, 1):
+            ends = last and position == len(siblings)
+            if (node.closed or (ends and node.particle)) and (in_step or self._at_boundary(level)):
+                above.append(node)
+                in_step = True
+                continue
+            in_step = False
+            entries = node.entries()
+            if level:
+                self.feed(entries, ends)
+                continue
+            for start in range(0, len(entries), _BATCH):
+                if len(self.waiting[0]) >= _BATCH:
+                    self._cut(0, final=False)
+                self.waiting[0] += entries[start : start + _BATCH]
+
+    def finish(self) -> Node:
+        level = 0
+        while not (level and len(self.waiting[level]) == 1 and not any(self.waiting[level + 1 :])):
+            if self.waiting[level]:
+                self._cut(level, final=True)
+            level += 1
+        return root_of(self.kind, self.waiting[level])
+
+    def _level(self, level: int) -> Any:
+        while len(self.waiting) <= level:
+            self.waiting.append([])
+            self.scanned.append(0)
+        return self.waiting[level]
+
+    def _at_boundary(self, top: int) -> bool:
+        for level in range(top + 1):
+            if len(self.waiting[level]) > self.scanned[level]:
+                self._cut(level, final=False)
+            if self.waiting[level]:
+                return False
+        return True
+
+    def _cut(self, level: int, final: bool) -> None:
+        nodes, rest = cut(self.chunks, self.kind, level, self.waiting[level], final)
+        self.waiting[level] = rest
+        self.scanned[level] = len(rest)
+        self._level(level + 1).extend(nodes)
