@@ -8,12 +8,16 @@ from itertools import pairwise
 from typing import Any
 
 from cell_model import limits
-from cell_model.chunks import Chunks, damaged, decode, roots_in
+from cell_model.chunks import Chunks, damaged, decode, keys_of, roots_in
 from cell_model.errors import Corrupt, Invalid, Limit
 from cell_model.freezing import Survey
 from cell_model.nodes import Node
-from cell_model.packing import MAP, TEXT, Noun, digest, pack
+from cell_model.packing import INLINE_BYTES, TEXT, Noun, digest, pack
 from cell_model.sealing import cut
+from cell_model.trees import TREES
+
+# A node is the whole tree, or the last on its level, or else must end at a boundary.
+_ROOT, _LAST, _INNER = range(3)
 
 
 def check_frozen(
@@ -25,7 +29,7 @@ def check_frozen(
     set, so that a history of states costs only what changed between them.
     """
     proven = set() if proven is None else proven
-    if problem := _flaw(value, limit, depth):
+    if problem := _flaw([value], limit, depth):
         raise Corrupt(f"a stored noun is damaged: {problem}")
     read: dict[bytes, bytes] = {}
     stack = _as_roots(value)
@@ -47,38 +51,32 @@ def check_frozen(
     return list(dict.fromkeys(read.values()))
 
 
-# A node is the whole tree, or the last on its level, or else must end at a boundary.
-_ROOT, _LAST, _INNER = range(3)
-
-
 def _as_roots(data: Any) -> list[tuple[Node, int, Any]]:
     return [(root, _ROOT, None) for root in roots_in(data)]
 
 
-def _flaw(value: Noun, limit: int, depth: int) -> str | None:
-    """Why a value is not in frozen form, taking its references on trust."""
+def _flaw(values: list[Noun], limit: int, depth: int) -> str | None:
+    """Why some values are not in frozen form, taking their references on trust."""
+    if any(TREES[root.kind](root).extent()[0] <= INLINE_BYTES for root in roots_in(values)):
+        return "a small value is not inline"
     survey = Survey()
     try:
-        frozen = survey.run(value, limit, depth, "it")[0]
+        frozen = survey.run(values, limit, depth, "a value")[0]
     except (Invalid, Limit) as error:
         return str(error)
-    if survey.unsealed or roots_in(frozen) != roots_in(value) or pack(frozen) != pack(value):
+    if survey.unsealed or pack(frozen) != pack(values):
         return "it is not in canonical form"
     return None
 
 
 def _chunk_flaw(node: Node, entries: Any, role: int, bound: Any, depth: int) -> str | None:
     """Why a chunk is not what its parent claims. A map's keys must stay below `bound`."""
-    if not node.level and node.kind != TEXT:
-        if node.kind == MAP and any(type(pair) is not list for pair in entries):
-            return "an entry is not a pair"
-        for value in [part for pair in entries for part in pair] if node.kind == MAP else entries:
-            if problem := _flaw(value, node.size, depth):
-                return problem
-    if node.kind == MAP:
-        keys = [child.key for child in entries] if node.level else [key for key, _ in entries]
-        if not all(low < high for low, high in pairwise(keys if bound is None else [*keys, bound])):
-            return "its keys are out of order"
+    keys = keys_of(node, entries)
+    values = [] if node.level or node.kind == TEXT else [value for _, value in entries] if keys else entries
+    if problem := _flaw(keys + values, node.size, depth):
+        return problem
+    if not all(low < high for low, high in pairwise(keys if bound is None else [*keys, bound])):
+        return "its keys are out of order"
     sealed, rest = cut(Chunks(), node.kind, node.level, entries, final=role != _INNER)
     if len(sealed) != 1 or rest or (role == _ROOT and node.level and len(entries) == 1):
         return "it does not end where its content says"

@@ -9,13 +9,13 @@ import msgpack
 
 from cell_model.errors import Corrupt
 from cell_model.nodes import Node, count_of
-from cell_model.packing import BIG_INTEGER, MAP, TEXT, digest, pack
+from cell_model.packing import BIG_INTEGER, BIG_INTEGER_BYTES, MAP, TEXT, digest, pack
 from cell_model.trees import SCALARS, TREES, Tree, TreeText
 
 HELD_NODES = 8192  # about 5 MB of chunks: a map of 100,000 short keys fits a few times over
 MAX_LEVEL = 64  # each level at least halves the one below
 
-_MALFORMED = (ValueError, TypeError, KeyError, msgpack.UnpackException)
+_MALFORMED = (ValueError, TypeError, KeyError, OverflowError, msgpack.UnpackException)
 
 
 class Chunks:
@@ -64,7 +64,7 @@ class Chunks:
         return own
 
     def _extension(self, code: int, data: bytes) -> Any:
-        if code == BIG_INTEGER:
+        if code == BIG_INTEGER and len(data) == BIG_INTEGER_BYTES:
             return int.from_bytes(data, "big", signed=True)
         level, particle, count, size, depth = msgpack.unpackb(data)
         if type(level) is not int or not 0 <= level <= MAX_LEVEL:
@@ -103,11 +103,11 @@ def decode(node: Node, data: bytes) -> Any:
             entries = [_parse_node(node.chunks, node.kind, node.level - 1, *stub) for stub in entries]
         if (sum(map(count_of, entries)) if level else len(entries)) != node.count:
             raise ValueError("it does not have the count that its reference gives")
-        if kind == MAP:
-            keys = [child.key for child in entries] if level else [key for key, _ in entries]
-            if not {str, TreeText}.issuperset(map(type, keys)):
-                raise ValueError("a key is not text")
-        elif level and any(child.key is not None for child in entries):
+        if kind == MAP and not level and set(map(type, entries)) != {list}:
+            raise ValueError("an entry is not a pair")
+        if not {str, TreeText}.issuperset(map(type, keys_of(node, entries))):
+            raise ValueError("a key is not text")
+        if kind != MAP and level and any(child.key is not None for child in entries):
             raise ValueError("only a map has keys")
     except (*_MALFORMED, Corrupt) as error:
         raise damaged(node.particle, str(error)) from None
@@ -116,6 +116,12 @@ def decode(node: Node, data: bytes) -> Any:
             child.closed = True
         entries[-1].closed = node.closed
     return entries
+
+
+def keys_of(node: Node, entries: Any) -> list[Any]:
+    if node.kind != MAP:
+        return []
+    return [child.key for child in entries] if node.level else [key for key, _ in entries]
 
 
 def roots_in(data: Any) -> list[Node]:
@@ -132,7 +138,7 @@ def roots_in(data: Any) -> list[Node]:
 
 
 def reachable(frozen: Any, seen: set[bytes] | None = None) -> Iterator[tuple[bytes, bytes]]:
-    """The particle and bytes of each chunk below a noun or a record, once. Share `seen` to skip earlier calls' chunks."""
+    """The particle and bytes of each chunk below a noun or a record, once. Calls may share `seen`."""
     return _below(roots_in(frozen), set() if seen is None else seen)
 
 

@@ -38,7 +38,7 @@ def freeze(
 ) -> Noun:
     """The canonical form of a noun: plain data if it is small, else a sealed tree with its new chunks in `fresh`."""
     survey = Survey(chunks)
-    frozen = survey.run(value, limit, depth, what)[0]
+    (frozen,), _, _ = survey.run([value], limit, depth, what)
     survey.seal(chunks)
     return frozen
 
@@ -46,14 +46,14 @@ def freeze(
 def particle(value: Noun) -> bytes:
     """The digest that names a noun, frozen or not. Nothing is stored."""
     survey = Survey()
-    frozen = survey.run(value, limits.STATE_BYTES, WRAPPED_NESTING)[0]
+    (frozen,), _, _ = survey.run([value], limits.STATE_BYTES, WRAPPED_NESTING)
     survey.seal(Chunks())
     return digest(pack(frozen))
 
 
 def measure(value: Noun, depth: int = WRAPPED_NESTING) -> tuple[int, int]:
     """A noun's size and depth. What `freeze` refuses is refused here too, but any size will do."""
-    return Survey().run(value, inf, depth)[1:]
+    return Survey().run([value], inf, depth)[1:]
 
 
 class _Refusal(Exception):
@@ -84,9 +84,10 @@ class Survey:
         self.unsealed: list[Tree] = []  # innermost first
         self.copied: set[bytes] = set()
 
-    def run(self, value: Noun, limit: float, depth: int, what: str = "the value") -> _Measured:
+    def run(self, values: list[Noun], limit: float, depth: int, what: str = "the value") -> _Measured:
+        """The frozen form of each value, their total size, and the greatest depth."""
         try:
-            frozen, size, found = self._items([value], limit, depth)
+            return self._items(values, limit, depth)
         except _TooLarge:
             raise Limit(f"{what} is larger than the limit of {_amount(int(limit))}", limit=limit) from None
         except _TooDeep:
@@ -95,7 +96,6 @@ class Survey:
             path = refusal.steps[-2::-1]
             where = f" at {show_path(path)}" if path else ""
             raise refusal.error(f"{what}{where} {refusal.problem}", path=path) from None
-        return frozen[0], size, found
 
     def seal(self, chunks: Chunks) -> None:
         for tree in self.unsealed:
@@ -141,6 +141,7 @@ class Survey:
     def _compound(self, value: Any, room: float, levels: int) -> _Measured:
         """Survey anything but a plain scalar."""
         frozen: Any
+        keys: Any
         if levels < 0:
             raise _TooDeep
         if type(value) is str:
@@ -199,15 +200,12 @@ class Survey:
         return found
 
     def _surveyed(self, nodes: list[Node]) -> list[Node]:
-        home = self.home
-        return [
-            self.known[id(node)]
-            if not node.particle
-            else node
-            if node.chunks is home or home is None
-            else home.adopt(node, self.copied)
-            for node in nodes
-        ]
+        """These nodes, with each draft replaced by its measured copy, and each stranger brought home."""
+        home, known = self.home, self.known
+        nodes = [node if node.particle else known[id(node)] for node in nodes]
+        if home is None:
+            return nodes
+        return [home.adopt(node, self.copied) if node.particle and node.chunks is not home else node for node in nodes]
 
     def _tree(self, value: Tree) -> _Measured:
         """The frozen form of a tree whose drafts are surveyed."""

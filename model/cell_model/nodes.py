@@ -14,12 +14,13 @@ from collections.abc import Iterator
 from operator import attrgetter
 from typing import TYPE_CHECKING, Any
 
-from cell_model.packing import MAP
+from cell_model.packing import MAP, TEXT
 
 if TYPE_CHECKING:
     from cell_model.chunks import Chunks
 
-DRAFT_WIDTH = (128, 32)  # entries in a leaf, and in a branch
+# The most entries that an edit leaves in a draft.
+BRANCH_WIDTH, LEAF_WIDTH, TEXT_WIDTH = 32, 128, 4096
 
 # The branches above a leaf, from the root down, each with the position of the child that was taken.
 Path = list[tuple["Node", int]]
@@ -60,7 +61,8 @@ def draft(kind: int, level: int, entries: Any) -> Node:
 
 def drafts(kind: int, level: int, entries: Any) -> list[Node]:
     """Share entries evenly between as few nodes as will hold them."""
-    total, width = len(entries), DRAFT_WIDTH[level > 0]
+    total = len(entries)
+    width = BRANCH_WIDTH if level else TEXT_WIDTH if kind == TEXT else LEAF_WIDTH
     if total <= width:
         return [draft(kind, level, entries)] if total else []
     parts = -(-total // width)
@@ -71,7 +73,7 @@ def root_of(kind: int, nodes: list[Node]) -> Node:
     """The lowest node that holds all of these siblings."""
     while len(nodes) > 1:
         nodes = drafts(kind, nodes[0].level + 1, nodes)
-    root = nodes[0] if nodes else draft(kind, 0, [])
+    root = nodes[0] if nodes else draft(kind, 0, "" if kind == TEXT else [])
     while root.level and len(children := root.entries()) == 1:
         root = children[0]
     return root
@@ -97,7 +99,7 @@ def find_index(node: Node, index: int) -> tuple[Path, Any, int]:
             if index < child.count:
                 break
             index -= child.count
-            at += 1  # noqa: SIM113
+            at += 1
         path.append((node, at))
         node = child
     return path, node.entries(), index

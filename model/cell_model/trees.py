@@ -41,7 +41,7 @@ class Tree:
             if not root.particle:
                 raise TypeError("a tree must be frozen before it is packed")
             fields = (root.level, root.particle, root.count, root.size, root.depth)
-            self._reference = msgpack.ExtType(self.kind, msgpack.Packer(buf_size=64).pack(fields))
+            self._reference = msgpack.ExtType(self.kind, msgpack.packb(fields))
         return self._reference
 
     def inline(self) -> Noun:
@@ -164,10 +164,10 @@ class TreeText(Tree):
 
     @classmethod
     def of(cls, text: str) -> Self:
-        return cls(draft(TEXT, 0, text))
+        return cls._of(text)
 
     def __str__(self) -> str:
-        return "".join(leaves(self.root)) if self.root.count else ""
+        return "".join(leaves(self.root))
 
     # Ordering reads no more than it needs, so a search passes a long key cheaply.
     def __lt__(self, other: "TreeText | str") -> bool:
