@@ -155,9 +155,9 @@ class Survey:
             if not _TEXT_KEYS.issuperset(map(type, value)):
                 raise _bad_key(value)
             kind, keys = MAP, sorted(value)
-            both, body, depth = self._items(keys + [value[key] for key in keys], room, levels - 1, keys)
+            both, body, depth = self._items([*keys, *map(value.__getitem__, keys)], room, levels - 1, keys)
             size, depth = header_size(len(keys)) + body, depth + 1
-            pairs = zip(both, both[len(keys) :])  # noqa: B905  (the keyword costs as much as the call)
+            pairs = zip(both, both[len(keys) :], strict=False)
             frozen = dict(pairs) if size <= INLINE_BYTES else list(pairs)
         elif isinstance(value, Tree):
             # The leaves are surveyed from here, not from a method of their own, to spare a frame a level.
