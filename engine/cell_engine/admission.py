@@ -1,0 +1,88 @@
+"""How cells and events come to exist: births, nonces and the inbox."""
+
+from collections.abc import Iterable
+
+from cell_engine import checks, keys
+from cell_engine.code import Compiled, install
+from cell_engine.fold import event_at, nonce_row, record
+from cell_engine.lifecycle import require_active
+from cell_engine.turn import Turn, load
+from cell_model import Noun, freeze, limits, pack
+from cell_model import records as r
+from cell_model.errors import Conflict, Lifecycle, Limit
+
+
+def grant_table(allow: Iterable[str], ask: Iterable[str]) -> dict[str, str]:
+    """An act that is in both is asked for: the stricter wins."""
+    grants = {checks.act(act): "allow" for act in allow} | {checks.act(act): "ask" for act in ask}
+    return dict(sorted(grants.items()))
+
+
+def give_birth(turn: Turn, birth: r.Birth, compiled: Compiled) -> bytes:
+    """Make the cell unless it exists. Gives its address, which is another's if that was upgraded to this code."""
+    cell = turn.cell
+    if cell.stored is not None:
+        if cell.steps != birth.steps:
+            raise Conflict(f"cell {cell.hex} exists with a limit of {cell.steps:,} steps; give the same `--steps`")
+        return cell.address
+    if turn.get(keys.PURGED + cell.address) is not None:
+        raise Conflict(f"cell {cell.hex} was purged, and its id stays spent; give another nonce")
+    if turn.get(keys.ARRIVING + cell.address) is not None:
+        raise Conflict(f"cell {cell.hex} is being imported; if that was interrupted, run `cell import` again")
+    turn.expect |= {keys.PURGED + cell.address: None, keys.ARRIVING + cell.address: None}
+    if birth.name is not None:
+        name_key = keys.name(cell.space, birth.name)
+        if (holder := turn.get(name_key)) is not None:
+            return _namesake(turn, birth, cell.space + holder)
+        turn.expect[name_key] = None
+    install(turn, compiled)
+    record(turn, birth._replace(state=freeze(birth.state, cell.chunks, limits.STATE_BYTES, "the initial state")))
+    return cell.address
+
+
+def _namesake(turn: Turn, birth: r.Birth, address: bytes) -> bytes:
+    """A program that creates its cells by name at start-up must go on working once they run its new code."""
+    other = Turn(load(address, turn.reader), turn.reader, turn.now)
+    first = other.commit_at(0).records[0]
+    assert type(first) is r.Birth
+    upgraded = other.cell.code.source == birth.source != first.source
+    if upgraded and birth.nonce == first.nonce and birth.grants in (first.grants, other.cell.grants):
+        return address
+    raise Conflict(
+        f"the name {birth.name!r} belongs to cell {other.cell.hex}, which was made with other code, initial state, "
+        "grants or nonce. Choose another name, or change that cell with `cell upgrade` or `cell grant`"
+    )
+
+
+def make_event(turn: Turn, value: Noun, nonce: str, origin: str, context: str | None) -> r.Event:
+    if context is not None:
+        checks.text(context, "a context", checks.REASON_BYTES)
+    frozen = freeze(value, turn.cell.chunks, limits.VALUE_BYTES, "the event")
+    return r.Event(origin, checks.nonce(nonce), frozen, context, False)
+
+
+def admit(turn: Turn, event: r.Event, from_cell: bool = False) -> tuple[int, bool]:
+    """Put an event in the inbox, once. Gives the commit that admitted it, and whether that was earlier."""
+    cell = turn.cell
+    key = keys.nonce(cell.space, event.origin, event.nonce)
+    if bound := nonce_row(turn, key):
+        holder, admitted, _ = bound
+        if holder != cell.id or pack(event_at(turn, admitted)) != pack(event):
+            other = "another payload or context" if holder == cell.id else f"cell {holder.hex()}"
+            raise Conflict(
+                f"the nonce {event.nonce!r} is bound to an event with {other}; a new event needs a new nonce"
+            )
+        return admitted, True
+    if not from_cell:
+        require_active(cell, "submit")
+    elif cell.lifecycle == "retired":
+        raise Lifecycle(f"cell {cell.hex} is retired")
+    if cell.current and cell.queued >= limits.INBOX_EVENTS:
+        raise Limit(
+            f"the inbox of cell {cell.hex} holds {limits.INBOX_EVENTS:,} events, which is the limit. "
+            "`cell inspect` shows what it is waiting for"
+        )
+    turn.seal()
+    turn.expect[key] = None
+    record(turn, event)
+    return cell.index + 1, False

@@ -1,0 +1,92 @@
+"""A history that comes by `import` or `repair`: nothing in it is trusted, and no copy repeats an effect."""
+
+from types import UnionType
+from typing import Any, get_args, get_origin
+
+from cell_engine import checks, history, keys
+from cell_engine.audit import blaming
+from cell_engine.fold import record
+from cell_engine.port import rows
+from cell_engine.state import STOCK_ACTS
+from cell_engine.turn import Turn
+from cell_model import check_frozen, limits
+from cell_model import records as r
+from cell_model.errors import Corrupt
+from cell_model.freezing import WRAPPED_NESTING
+
+LIFECYCLES = ("active", "paused", "retired")
+MODES = ("allow", "ask")
+PLAIN = (type(None), bool)
+
+
+def adopt_commit(turn: Turn, data: bytes, proven: set[bytes]) -> None:
+    """Check the next commit of a foreign history, and fold it. No rune runs: `verify` is there for that."""
+    cell = turn.cell
+    with blaming(turn):
+        commit = r.decode_commit(data, cell.chunks)
+        if r.encode_commit(*commit) != data or type(commit.at) is not int or commit.at < 0:
+            raise Corrupt("it is not in canonical form")
+        for position, fact in enumerate(commit.records):
+            _check_fields(fact, proven)
+            if (type(fact) is r.Birth) != (commit.number == position == 0) or (type(fact) is r.Event and position):
+                raise Corrupt("a record is out of its place")
+            _check_meaning(turn, fact)
+        history.refold(turn, commit, data)
+
+
+def _check_fields(fact: r.Record, proven: set[bytes]) -> None:
+    for value, expected in zip(fact, _FIELD_TYPES[type(fact)], strict=True):
+        if expected is None:
+            if type(value) not in PLAIN and not (type(value) is int and abs(value) < limits.INTEGER_BOUND):
+                check_frozen(value, proven, 4 * limits.STATE_BYTES, WRAPPED_NESTING)
+        elif type(value) not in expected or (type(value) is bytes and len(value) != keys.ID_BYTES):
+            raise Corrupt(f"a field of its {r.TAGS[type(fact)]} record has the wrong type")
+        elif type(value) is int and not 0 <= value < 1 << 63:
+            raise Corrupt(f"a number in its {r.TAGS[type(fact)]} record is out of range")
+
+
+def _allowed(annotation: Any) -> tuple[type, ...] | None:
+    """None stands for a noun."""
+    options = get_args(annotation) if isinstance(annotation, UnionType) else (annotation,)
+    return None if annotation is Any else tuple(get_origin(option) or option for option in options)
+
+
+_FIELD_TYPES = {kind: [_allowed(field) for field in kind.__annotations__.values()] for kind in r.TAGS}
+
+
+def _check_meaning(turn: Turn, fact: r.Record) -> None:
+    """What later commands rely on, and the fold itself does not."""
+    cell, sound = turn.cell, True
+    if type(fact) is r.Birth:
+        sound = r.cell_id(fact) == cell.id and keys.space(fact.tenant) == cell.space
+        sound = sound and all(checks.act(act) and mode in MODES for act, mode in fact.grants.items())
+        sound = sound and (fact.name is None or bool(checks.name(fact.name)))
+    elif type(fact) is r.Grant:
+        sound = bool(checks.act(fact.act)) and fact.mode in (*MODES, None)
+    elif type(fact) is r.Operation:
+        sound = bool(checks.act(fact.act)) and (fact.act != "sleep" or fact.deadline is not None)
+    elif type(fact) is r.Lifecycle:
+        sound = fact.lifecycle in LIFECYCLES
+    elif type(fact) is r.Fault:
+        sound = fact.code in ("faulted", "denied", "limit") and (fact.line is None) == (fact.column is None)
+    if not sound:
+        raise Corrupt(f"its {r.TAGS[type(fact)]} record is not one that cell makes")
+
+
+def quarantine(turn: Turn, how: str, always: bool = False) -> bool:
+    """Pause a cell that has work in flight, since the original may have done that work. Gives whether it did."""
+    cell, outbox = turn.cell, turn.cell.prefix + keys.OUTBOX
+    messages = {*(key for key, _ in rows(turn.reader, outbox)), *(key for key in turn.writes if key.startswith(outbox))}
+    if not (always or cell.current or any(turn.get(key) for key in messages)):
+        return False
+    for errand in list(cell.open.values()):
+        attempt = errand.unsettled
+        if attempt is None and errand.operation.act not in STOCK_ACTS:
+            record(turn, r.Attempt(errand.id, len(errand.attempts) + 1, how, turn.request, None))
+        elif attempt and (attempt.doubt is None or attempt.backoff is not None):
+            record(turn, r.Doubt(errand.id, attempt.id, f"it was under way when the cell came by {how}", True))
+    if not cell.held:
+        lifecycle = "retired" if cell.lifecycle == "retired" else "paused"
+        why = "may have lost its latest commits" if always else "has work in flight, which the original may have done"
+        record(turn, r.Lifecycle(lifecycle, f"it came by {how} and {why}", True, cell.commit))
+    return True

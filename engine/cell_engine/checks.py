@@ -1,0 +1,65 @@
+"""Checks on the words and numbers that come with a command. Nouns are checked by `freeze`."""
+
+from cell_model import limits
+from cell_model.errors import Invalid, Limit
+
+HEX_DIGITS = "0123456789abcdef"
+LABEL_BYTES = 256
+REASON_BYTES = 64 * 1024
+LARGEST_COUNT = 2**53
+
+
+def text(value: object, what: str, most: int | None = None) -> str:
+    if not isinstance(value, str):
+        raise Invalid(f"{what} must be text, not {type(value).__name__}")
+    try:
+        size = len(value) if value.isascii() else len(value.encode())
+    except UnicodeEncodeError:
+        raise Invalid(f"{what} is not valid Unicode; give it as UTF-8") from None
+    if most is not None and size > most:
+        raise Limit(f"{what} is {size:,} bytes long, and the limit is {most:,}")
+    return value
+
+
+def nonce(value: object) -> str:
+    return text(value, "a nonce", limits.NONCE_BYTES)
+
+
+def label(value: object, what: str) -> str:
+    """A name that goes into keys and onto terminals."""
+    checked = text(value, what, LABEL_BYTES)
+    if not checked or not checked.isprintable():
+        raise Invalid(f"{what} cannot be empty or hold control characters: {checked!r}")
+    return checked
+
+
+def is_hex(value: str) -> bool:
+    return not value.lower().strip(HEX_DIGITS)
+
+
+def name(value: object) -> str:
+    checked = label(value, "a name")
+    if is_hex(checked):
+        raise Invalid(f"the name {checked!r} is all hex digits, so it would read as an id; add another character")
+    return checked
+
+
+def origin(value: object) -> str:
+    checked = label(value, "an origin")
+    if len(checked) == 64 and is_hex(checked):
+        raise Invalid("an origin cannot look like a cell's id: only a cell itself may send under that")
+    return checked
+
+
+def act(value: object) -> str:
+    checked = text(value, "an act", LABEL_BYTES)
+    if not (checked.isascii() and checked.isidentifier()):
+        hint = f"; the act of `{checked}` is {checked[6:]!r}" if checked.startswith("host::") else ""
+        raise Invalid(f"{checked!r} is not an act's name, which is one word such as emit, host or charge{hint}")
+    return checked
+
+
+def count(value: object, what: str, least: int = 0) -> int:
+    if type(value) is not int or not least <= value <= LARGEST_COUNT:
+        raise Invalid(f"{what} must be a whole number from {least} to 2^53, not {value!r}")
+    return value

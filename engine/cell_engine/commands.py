@@ -1,0 +1,220 @@
+"""Every command on one cell, defined once. The command line, Python, the socket and HTTP all end up here.
+
+A transition decides, and gives a `Report`. The node then advances the cell if the command says so,
+asks the report for the reply, commits and syncs. A query only reads.
+"""
+
+from collections.abc import Callable
+from typing import Any, NamedTuple, TypeVar
+
+from cell_engine import checks, effects, history, keys, lifecycle, upgrading, views
+from cell_engine.admission import admit, make_event
+from cell_engine.invocation import advance
+from cell_engine.lookup import find_attempt, find_operation
+from cell_engine.turn import Turn
+from cell_model import Noun
+from cell_model.errors import Conflict, Invalid, Lifecycle, Limit, NotFound
+
+Reply = dict[str, Any]
+Report = Callable[[Turn], Reply]
+Decide = TypeVar("Decide", bound=Callable[..., Report | None])
+Read = TypeVar("Read", bound=Callable[..., Reply])
+
+REFUSALS = (Conflict, Invalid, Lifecycle, Limit, NotFound)  # raised before anything is recorded
+TOO_LATE = {"code": "conflict", "error": "the operation's time-out has passed, so it has failed instead"}
+
+
+class Transition(NamedTuple):
+    decide: Callable[..., Report | None]  # None reports the plain view
+    advances: bool
+    once: bool  # doing it again would not be harmless, so the request's id is kept
+
+
+TRANSITIONS: dict[str, Transition] = {}
+QUERIES: dict[str, Callable[..., Reply]] = {}
+
+
+def transition(*, advances: bool = False, once: bool = False) -> Callable[[Decide], Decide]:
+    def register(decide: Decide) -> Decide:
+        TRANSITIONS[decide.__name__] = Transition(decide, advances, once)
+        return decide
+
+    return register
+
+
+def query(read: Read) -> Read:
+    QUERIES[read.__name__] = read
+    return read
+
+
+def adding(**fields: Any) -> Report:
+    return lambda turn: views.view(turn) | fields
+
+
+def with_fault(turn: Turn) -> Reply:
+    return views.view(turn) | ({"refusal": views.refusal(turn, turn.fault)} if turn.fault else {})
+
+
+# Events
+
+
+@transition(advances=True)
+def submit(turn: Turn, value: Noun, nonce: str | None, origin: str, context: str | None) -> Report:
+    """Without a nonce the request's id is the nonce, so a request that is sent again admits nothing."""
+    text = turn.request if nonce is None else nonce
+    turn.until, repeated = admit(turn, make_event(turn, value, text, checks.origin(origin), context))
+    extra = {"nonce": text, "duplicate": repeated and nonce is not None}
+    return lambda turn: views.event_view(turn, keys.nonce(turn.cell.space, origin, text)) | extra
+
+
+TRANSITIONS["enqueue"] = Transition(submit, advances=False, once=False)
+
+
+def _submit_batch(
+    turn: Turn, values: list[Noun], prefix: str, first: int, origin: str, context: str | None, run: bool
+) -> Report:
+    """Stops at the first event that is refused; those before it stand."""
+    checks.origin(origin)
+    counts: Reply = {"admitted": 0, "duplicates": 0}
+    for number, value in enumerate(values, first):
+        try:
+            turn.until, repeated = admit(turn, make_event(turn, value, f"{prefix}:{number}", origin, context))
+        except REFUSALS as error:
+            counts["stopped"] = {"code": error.code, "error": f"event {number}: {error}", "number": number}
+            break
+        counts["duplicates" if repeated else "admitted"] += 1
+        if run and not turn.unfinished:
+            advance(turn)
+    return lambda turn: with_fault(turn) | counts | {"faulted": turn.faults}
+
+
+TRANSITIONS["submit_many"] = Transition(lambda turn, **batch: _submit_batch(turn, **batch, run=True), True, False)
+TRANSITIONS["enqueue_many"] = Transition(lambda turn, **batch: _submit_batch(turn, **batch, run=False), False, False)
+
+
+@transition(advances=True)
+def run(turn: Turn) -> Report:
+    lifecycle.require_active(turn.cell, "run")
+    turn.until = turn.cell.index
+    return with_fault
+
+
+@transition(advances=True)
+def claim(turn: Turn) -> None:
+    """A worker's visit: the cell runs if it can, and the request's taker takes what it may."""
+
+
+# Effects
+
+
+@transition()
+def take(turn: Turn, operation: str, taker: str) -> Report:
+    errand = find_operation(turn, operation)
+    if taken := effects.take(turn, errand, taker):
+        return lambda turn: views.view(turn, first=taken)
+    act = errand.operation.act
+    if act in turn.cell.grants:
+        refusal = TOO_LATE
+    else:
+        refusal = {"code": "denied", "error": f"the act `{act}` is no longer granted, so the invocation faults"}
+    advance(turn)
+    return adding(refusal=refusal)
+
+
+@transition(advances=True)
+def outcome(turn: Turn, operation: str, attempt: str, value: Noun) -> None:
+    errand = find_operation(turn, operation)
+    effects.outcome(turn, errand, find_attempt(errand, attempt), value)
+
+
+@transition()
+def fail(turn: Turn, operation: str, attempt: str, reason: str) -> None:
+    errand = find_operation(turn, operation)
+    effects.fail(turn, errand, find_attempt(errand, attempt), reason)
+
+
+TRANSITIONS["fail_and_run"] = Transition(fail, advances=True, once=False)
+
+
+@transition()
+def retry(turn: Turn, operation: str, attempt: str) -> None:
+    errand = find_operation(turn, operation)
+    effects.retry(turn, errand, find_attempt(errand, attempt))
+
+
+@transition()
+def doubt(turn: Turn, operation: str, attempt: str, reason: str) -> None:
+    errand = find_operation(turn, operation)
+    effects.doubt(turn, errand, find_attempt(errand, attempt), reason)
+
+
+@transition(advances=True)
+def approve(turn: Turn, operation: str, by: str) -> Report | None:
+    if effects.approve(turn, find_operation(turn, operation), by):
+        return None
+    return adding(refusal=TOO_LATE)
+
+
+@transition(advances=True)
+def deny(turn: Turn, operation: str, reason: str | None) -> None:
+    effects.deny(turn, find_operation(turn, operation), reason)
+
+
+# The cell as a whole
+
+transition(once=True)(lifecycle.pause)
+transition(advances=True, once=True)(lifecycle.resume)
+transition(once=True)(lifecycle.dismiss)
+
+
+@transition(once=True)
+def cancel(turn: Turn) -> Report:
+    cancelled = lifecycle.cancel(turn)
+    if cancelled:
+        advance(turn)
+    return adding(cancelled=cancelled)
+
+
+@transition(once=True)
+def retire(turn: Turn) -> Report:
+    return adding(cancelled=lifecycle.retire(turn))
+
+
+@transition(once=True)
+def grant(turn: Turn, act: str, ask: bool) -> Report:
+    lifecycle.set_grant(turn, act, "ask" if ask else "allow")
+    return adding(grants=turn.cell.grants)
+
+
+@transition(once=True)
+def revoke(turn: Turn, act: str) -> Report:
+    lifecycle.set_grant(turn, act, None)
+    return adding(grants=turn.cell.grants)
+
+
+@transition(once=True)
+def upgrade(turn: Turn, source: str, file: str, migrate: str | None) -> Report:
+    return adding(ungranted=upgrading.upgrade(turn, source, file, migrate))
+
+
+# Queries
+
+
+@query
+def inspect(turn: Turn, at: int | None) -> Reply:
+    return views.inspection(turn if at is None else history.at(turn, at))
+
+
+@query
+def identify(turn: Turn) -> Reply:
+    return {"cell": turn.cell.hex}
+
+
+@query
+def chunk(turn: Turn, particle: bytes) -> Reply:
+    return {"data": turn.get(turn.cell.prefix + keys.CHUNKS + particle)}
+
+
+QUERIES["history"] = history.page
+QUERIES["show"] = history.show
+QUERIES["diff"] = history.changes

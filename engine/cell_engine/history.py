@@ -1,0 +1,157 @@
+"""Reading the past: commits, single records, and a cell as it stood at any commit."""
+
+from collections.abc import Iterator
+from typing import Any
+
+from cell_engine import checks, keys, lookup
+from cell_engine.fold import record
+from cell_engine.port import SCAN_PAGE, rows
+from cell_engine.state import Cell, Errand
+from cell_engine.turn import MILESTONE_COMMITS, Turn
+from cell_model import Difference, Noun, diff, digest, limits, measure, particle, unpack
+from cell_model import records as r
+from cell_model.errors import Corrupt, Invalid, Limit, NotFound
+
+SHOWN_BYTES = 64 * 1024  # history names a larger value by its particle; `show` gives it whole
+NOUN_FIELDS = frozenset({"state", "value", "arguments", "reply"})
+INNER_FIELDS = frozenset({"frames", "salt", "request", "after"})
+
+
+def at(turn: Turn, index: int) -> Turn:
+    """A scratch turn on the cell as commit `index` left it."""
+    cell = turn.cell
+    if checks.count(index, "an index") > cell.index:
+        raise NotFound(f"cell {cell.hex} has no commit {index}: its history runs from 0 to {cell.index}")
+    past = Turn(Cell(cell.address, turn.reader), turn.reader, 0)
+    past.cell.chunks, past.writes = cell.chunks, dict(turn.writes)
+    for milestone in range(index // MILESTONE_COMMITS, -1, -1):
+        row = turn.get(cell.prefix + keys.MILESTONES + keys.number(milestone))
+        if row is not None:
+            head, batch = unpack(row, cell.chunks)
+            past.cell.restore(head)
+            if past.cell.index <= index:
+                for errand in batch:
+                    past.cell.keep(Errand.of(errand))
+                break
+    else:
+        past.cell = Cell(cell.address, turn.reader)
+        past.cell.chunks = cell.chunks
+    for number in range(past.cell.index + 1, index + 1):
+        data = turn.need(cell.prefix + keys.COMMITS + keys.number(number), f"commit {number}")
+        refold(past, r.decode_commit(data, cell.chunks), data)
+    return past
+
+
+def refold(turn: Turn, commit: r.Commit, data: bytes) -> None:
+    """Apply a stored commit, which must be the next in the chain."""
+    follow(turn, commit)
+    for fact in commit.records:
+        record(turn, fact)
+    turn.seal(data)
+
+
+def follow(turn: Turn, commit: r.Commit) -> None:
+    cell = turn.cell
+    if commit.number != cell.index + 1 or commit.parent != (cell.commit or None) or not commit.records:
+        raise Corrupt(f"commit {cell.index + 1} of cell {cell.hex} does not follow the one before it")
+    turn.now = commit.at
+
+
+def emitted(turn: Turn, span: list[int] | None) -> list[Noun]:
+    if span is None:
+        return []
+    commits = (turn.commit_at(index) for index in range(span[0], span[1] + 1))
+    return [fact.value for commit in commits for fact in commit.records if type(fact) is r.Emit]
+
+
+def changes(turn: Turn, start: int, end: int) -> dict[str, Any]:
+    found = diff(at(turn, start).cell.state, at(turn, end).cell.state)
+    return {"cell": turn.cell.hex, "from": start, "to": end, "changes": [describe_change(change) for change in found]}
+
+
+def describe_change(difference: Difference) -> dict[str, Any]:
+    fields = difference._asdict() | {"path": list(difference.path)}
+    fields.pop({"added": "before", "removed": "after"}.get(difference.change, ""), None)
+    return fields
+
+
+def page(turn: Turn, after: int | None, limit: int, states: bool) -> dict[str, Any]:
+    cell = turn.cell
+    if checks.count(limit, "a page's length", 1) > limits.HISTORY_PAGE:
+        raise Limit(f"a history page holds at most {limits.HISTORY_PAGE:,} commits; follow `next` for more")
+    first = 0 if after is None else checks.count(after, "`after`", -1) + 1
+    end = min(first + limit, cell.index + 1)
+    commits = [describe_commit(cell, data, states) for data in _stored(turn, first, end)]
+    return {"cell": cell.hex, "history": commits, "next": end - 1 if end <= cell.index else None}
+
+
+def _stored(turn: Turn, first: int, end: int) -> list[bytes]:
+    found = [data for _, data in rows(turn.reader, turn.cell.prefix + keys.COMMITS, *map(keys.number, (first, end)))]
+    if len(found) < end - first:
+        raise Corrupt(f"a commit of cell {turn.cell.hex} between {first} and {end - 1} is missing")
+    return found
+
+
+def describe_commit(cell: Cell, data: bytes, states: bool = True) -> dict[str, Any]:
+    commit = r.decode_commit(data, cell.chunks)
+    described = [describe(cell, fact) for fact in commit.records]
+    for fields in described:
+        for name in INNER_FIELDS if states else {*INNER_FIELDS, "state"}:
+            fields.pop(name, None)
+        for name in NOUN_FIELDS.intersection(fields):
+            if (size := measure(fields[name])[0]) > SHOWN_BYTES:
+                fields[f"large_{name}"] = {"bytes": size, "particle": particle(fields.pop(name)).hex()}
+    parent = commit.parent and commit.parent.hex()
+    return {
+        "index": commit.number,
+        "commit": digest(data).hex(),
+        "parent": parent,
+        "at": commit.at,
+        "records": described,
+    }
+
+
+def describe(cell: Cell, fact: r.Record) -> dict[str, Any]:
+    kind = "failure" if type(fact) is r.Bounce else r.TAGS[type(fact)]
+    fields = {name: value.hex() if type(value) is bytes else value for name, value in fact._asdict().items()}
+    return {"kind": kind, "id": identify(cell, fact).hex(), **fields}
+
+
+def identify(cell: Cell, fact: r.Record) -> r.Particle:
+    return cell.id if type(fact) is r.Birth else r.record_id(cell.id, fact)
+
+
+def show(turn: Turn, reference: str) -> dict[str, Any]:
+    """A commit, a record or a piece of code, with the particles that it links to."""
+    cell = turn.cell
+    if not checks.is_hex(checks.text(reference, "a particle")) or not lookup.SHORTEST_PREFIX <= len(reference) <= 64:
+        raise Invalid(f"{reference!r} is not a particle: give {lookup.SHORTEST_PREFIX} to 64 hex digits")
+    reference = reference.lower()
+    code = [key[-keys.ID_BYTES :] for key, _ in rows(turn.reader, cell.prefix + keys.OWN_CODE)]
+    for found in lookup.matching(code, reference):
+        return {"cell": cell.hex, "id": found.hex(), "links": {}, **_describe_code(turn.code(found))}
+    for data in _newest_first(turn):
+        commit = r.decode_commit(data, cell.chunks)
+        place = {"cell": cell.hex, "index": commit.number, "commit": digest(data).hex(), "at": commit.at}
+        if digest(data).hex().startswith(reference):
+            shown = describe_commit(cell, data)
+            links = {"parent": shown["parent"], "records": [fields["id"] for fields in shown["records"]]}
+            return {**place, "kind": "commit", "id": shown["commit"], **shown, "links": links}
+        for fact in commit.records:
+            if identify(cell, fact).hex().startswith(reference):
+                links = {name: value.hex() for name, value in fact._asdict().items() if type(value) is bytes}
+                return {**place, **describe(cell, fact), "links": {"commit": place["commit"], **links}}
+    raise NotFound(f"cell {cell.hex} has no commit, record or code {reference}. `cell history` shows their ids")
+
+
+def _describe_code(data: bytes) -> dict[str, Any]:
+    try:
+        return {"kind": "source", "source": data.decode()}
+    except UnicodeDecodeError:  # a lowered program starts with a msgpack array, which is never UTF-8
+        return {"kind": "program", "bytes": len(data)}
+
+
+def _newest_first(turn: Turn) -> Iterator[bytes]:
+    yield from _stored(turn, 0, 1)  # the birth is asked for often, and would come last
+    for end in range(turn.cell.index + 1, 1, -SCAN_PAGE):
+        yield from reversed(_stored(turn, max(1, end - SCAN_PAGE), end))

@@ -1,0 +1,123 @@
+"""Running events: from the front of the inbox through the machine to records.
+
+Budgets. A run first gets a short slice, without ceremony. If that is not enough, the turn records a
+reservation and stops; once that is durable, the run starts again from its checkpoint with all the steps it
+has left. A reservation that no result follows was interrupted, and stays on the record, so an event
+that keeps killing its process ends in a fault while one unlucky crash costs nothing but time.
+"""
+
+from collections.abc import Iterator
+
+from cell_engine.code import machine
+from cell_engine.fold import record
+from cell_engine.state import Cell, Invocation
+from cell_engine.turn import Turn
+from cell_model import records as r
+from cell_rune import Answer, Done, Fault, OutOfFuel, Stop, Subject, Suspended
+
+FIRST_SLICE_STEPS = 100_000
+MOST_INTERRUPTIONS = 3
+INVOCATION_STEPS = 100  # what a run counts for in a turn besides its own steps; it bounds one change's size
+
+
+def advance(turn: Turn) -> None:
+    """Drain the inbox until the cell blocks, or until the turn is `unfinished` and must commit first."""
+    cell = turn.cell
+    turn.unfinished = False
+    while (current := cell.current) and not cell.open and cell.lifecycle == "active":
+        if turn.spent >= FIRST_SLICE_STEPS:
+            turn.unfinished = True
+        else:
+            _step(turn, current)
+            turn.seal()
+        if turn.unfinished:
+            return
+
+
+def _step(turn: Turn, current: Invocation) -> None:
+    cell = turn.cell
+    left = cell.steps - current.steps
+    reserved, turn.reserved = turn.reserved, False
+    if current.denied:
+        return _end(turn, denial_fault(cell, current, current.denied, current.line, current.column))
+    if current.reservations and not reserved:
+        if current.reservations >= MOST_INTERRUPTIONS:
+            return _end(turn, interruption_fault(current))
+        return _reserve(turn, current, left)
+    fuel = left if reserved else min(left, FIRST_SLICE_STEPS)
+    stop = run(turn, current, fuel)
+    turn.spent += stop.steps + INVOCATION_STEPS
+    if type(stop) is OutOfFuel and fuel < left:
+        return _reserve(turn, current, left)
+    turn.emitted += stop.emitted
+    for fact in consequences(turn, current, stop, turn.request):
+        if type(fact) is r.Fault:
+            _end(turn, fact)
+        else:
+            record(turn, fact)
+
+
+def _reserve(turn: Turn, current: Invocation, steps: int) -> None:
+    record(turn, r.Reservation(current.id, steps, current.reservations))
+    turn.reserved = turn.unfinished = True
+
+
+def _end(turn: Turn, fault: r.Fault) -> None:
+    record(turn, fault)
+    turn.fault = turn.fault or turn.cell.last
+    turn.faults += 1
+
+
+def run(turn: Turn, current: Invocation, fuel: int) -> Stop:
+    """Run the machine from where `current` stands. This changes nothing but the cell's unstored chunks."""
+    cell, event = turn.cell, current.event
+    runner = machine(turn, (current.code or cell.code).program)
+    subject = Subject(cell.state, event.value, cell.hex, event.origin, event.context, turn.now)
+    direct = [act for act in ("emit", "send") if cell.grants.get(act) == "allow"] if cell.grants else ()
+    if current.batch is None:
+        return runner.start(subject, fuel, direct, cell.chunks)
+    return runner.resume(current.frames, answer_of(cell, current), subject, fuel, direct, cell.chunks)
+
+
+def answer_of(cell: Cell, current: Invocation) -> Answer:
+    answers = [errand.answer for errand in cell.batch.values() if errand.answer]
+    if current.many:
+        return Answer(True, [{"ok" if ok else "error": value} for ok, value in answers])
+    return Answer(*answers[0])
+
+
+def consequences(turn: Turn, current: Invocation, stop: Stop, salt: str) -> Iterator[r.Record]:
+    """The records that a run gives rise to. `verify` compares these with the stored ones."""
+    cell, event, steps, number = turn.cell, current.id, current.steps + stop.steps, current.counted
+    for value in stop.emitted:
+        yield r.Emit(event, number, value)
+        number += 1
+    if type(stop) is Done:
+        for offset, send in enumerate(stop.sends):
+            yield r.Send(event, number + offset, send.target, send.value, turn.now + send.after if send.after else 0)
+        yield r.Result(event, stop.state, stop.reply, steps)
+    elif type(stop) is Suspended and stop.act in cell.grants:
+        yield r.Checkpoint(event, steps, stop.line, stop.column, stop.many, stop.checkpoint)
+        wait = stop.arguments[0] if stop.act == "sleep" else stop.options.get("timeout")
+        deadline = None if wait is None else turn.now + wait
+        target, ask = stop.options.get("target"), cell.grants[stop.act] == "ask"
+        for offset, arguments in enumerate(stop.arguments):
+            yield r.Operation(event, number + offset, stop.act, arguments, target, deadline, ask, salt)
+    elif type(stop) is Suspended:
+        yield r.Denial(event, stop.act, None)
+        yield denial_fault(cell, current, stop.act, stop.line, stop.column)
+    elif type(stop) is Fault:
+        yield r.Fault(event, stop.code, stop.reason, stop.line, stop.column)
+    elif type(stop) is OutOfFuel:
+        reason = f"the limit of {cell.steps:,} steps for one invocation is spent; `create --steps` sets it"
+        yield r.Fault(event, "limit", reason, stop.line, stop.column)
+
+
+def denial_fault(cell: Cell, current: Invocation, act: str, line: int | None, column: int | None) -> r.Fault:
+    reason = f"denied: the act `{act}` is not granted; `cell grant {cell.hex[:12]} {act}` allows it"
+    return r.Fault(current.id, "denied", reason, line, column)
+
+
+def interruption_fault(current: Invocation) -> r.Fault:
+    reason = f"its process died {current.reservations} times while running it, which is the limit of interruptions"
+    return r.Fault(current.id, "limit", reason, None, None)

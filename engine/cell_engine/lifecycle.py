@@ -1,0 +1,88 @@
+"""What an operator does to a cell as a whole: pause, resume, cancel, retire, and grants."""
+
+from cell_engine import checks
+from cell_engine.fold import record
+from cell_engine.state import Cell
+from cell_engine.turn import Turn
+from cell_model import records as r
+from cell_model.errors import Lifecycle, UnknownOutcome
+
+
+def require_active(cell: Cell, command: str) -> None:
+    require_unretired(cell, command)
+    if cell.lifecycle == "paused":
+        why = f" ({cell.reason})" if cell.reason else ""
+        raise Lifecycle(f"cell {cell.hex} is paused{why}, so it refuses `{command}`. `cell resume {cell.hex}` goes on")
+
+
+def require_unretired(cell: Cell, command: str) -> None:
+    if cell.lifecycle == "retired":
+        raise Lifecycle(f"cell {cell.hex} is retired, so it refuses `{command}`. `cell fork` makes a new one from it")
+
+
+def unknown_outcome(cell: Cell, operation: r.Particle, attempt: r.Particle, command: str) -> UnknownOutcome:
+    ids = f"{cell.hex} {operation.hex()} {attempt.hex()}"
+    return UnknownOutcome(
+        f"an attempt has no result yet and its effect may have happened, so `{command}` is refused. Find out, then "
+        f"run `cell outcome {ids} VALUE`, or `cell fail` or `cell retry` with the same ids",
+        operation=operation.hex(),
+        attempt=attempt.hex(),
+    )
+
+
+def pause(turn: Turn) -> None:
+    cell = turn.cell
+    require_unretired(cell, "pause")
+    if cell.lifecycle == "active":
+        record(turn, r.Lifecycle("paused", None, False, cell.commit))
+
+
+def resume(turn: Turn) -> None:
+    cell = turn.cell
+    if cell.lifecycle == "retired" and cell.held:  # an imported one, with messages still to deliver
+        record(turn, r.Lifecycle("retired", None, False, cell.commit))
+        return
+    require_unretired(cell, "resume")
+    if cell.lifecycle == "paused":
+        record(turn, r.Lifecycle("active", None, False, cell.commit))
+
+
+def cancel(turn: Turn) -> list[str]:
+    """End the live invocation. Gives the events that it cancelled."""
+    _require_settled(turn.cell, "cancel")
+    return [_cancel_current(turn)] if turn.cell.live else []
+
+
+def retire(turn: Turn) -> list[str]:
+    cell = turn.cell
+    _require_settled(cell, "retire")
+    cancelled = [_cancel_current(turn) for _ in range(cell.admitted - cell.finished)]
+    if cell.lifecycle != "retired":
+        record(turn, r.Lifecycle("retired", None, cell.held, cell.commit))
+    return cancelled
+
+
+def _require_settled(cell: Cell, command: str) -> None:
+    for errand in cell.open.values():
+        if attempt := errand.unsettled:
+            raise unknown_outcome(cell, errand.id, attempt.id, command)
+
+
+def _cancel_current(turn: Turn) -> str:
+    assert turn.cell.current
+    event = turn.cell.current.id
+    record(turn, r.Cancel(event))
+    turn.seal()
+    return event.hex()
+
+
+def set_grant(turn: Turn, act: str, mode: str | None) -> None:
+    cell = turn.cell
+    require_unretired(cell, "grant" if mode else "revoke")
+    if cell.grants.get(checks.act(act)) != mode:
+        record(turn, r.Grant(act, mode, cell.commit))
+
+
+def dismiss(turn: Turn) -> None:
+    if turn.cell.bounced is not None:
+        record(turn, r.Dismissal(turn.cell.commit))

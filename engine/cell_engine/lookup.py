@@ -1,0 +1,78 @@
+"""From what a person types (an id, a prefix, a name) to the one thing that it means."""
+
+from collections.abc import Iterable
+
+from cell_engine import checks, keys
+from cell_engine.port import Reader, past
+from cell_engine.state import Errand, Taken
+from cell_engine.turn import Turn
+from cell_model.errors import Invalid, NotFound
+from cell_model.records import Particle
+
+SHORTEST_PREFIX = 6
+
+
+def find_cell(reader: Reader, tenant: str, reference: str, purged_too: bool = False) -> bytes:
+    """The address of a cell."""
+    space = keys.space(tenant)
+    if checks.text(reference, "a cell", checks.LABEL_BYTES) and checks.is_hex(reference):
+        found = _one(_ids_under(reader, keys.HEADS + space, reference), reference, "cell")
+        if found is None:
+            found = _one(_ids_under(reader, keys.PURGED + space, reference), reference, "cell")
+            if found and not purged_too:
+                raise NotFound(f"cell {reference} was purged")
+    else:
+        found = reader.get(keys.name(space, reference))
+    if found is None:
+        raise NotFound(f"there is no cell {reference!r}{_length_hint(reference)}. `cell list` shows them all")
+    return space + found
+
+
+def find_operation(turn: Turn, reference: str) -> Errand:
+    found = None
+    if checks.is_hex(checks.text(reference, "an operation", checks.LABEL_BYTES)):
+        if len(reference) == 64:
+            found = bytes.fromhex(reference)
+        else:
+            found = _one(_ids_under(turn.reader, turn.cell.prefix + keys.OPERATIONS, reference), reference, "operation")
+    errand = found and turn.errand(found)
+    if not errand:
+        raise NotFound(
+            f"cell {turn.cell.hex} has no operation {reference!r}{_length_hint(reference)}. "
+            "`cell inspect` shows the open ones"
+        )
+    return errand
+
+
+def find_attempt(errand: Errand, reference: str) -> Taken:
+    attempts = {attempt.id: attempt for attempt in errand.attempts}
+    found = _one(matching(attempts, checks.text(reference, "an attempt", checks.LABEL_BYTES)), reference, "attempt")
+    if found is None:
+        way = "`cell inspect` shows the open one" if attempts else "It has not been taken; `cell take` comes first"
+        raise NotFound(f"operation {errand.id.hex()} has no attempt {reference!r}{_length_hint(reference)}. {way}")
+    return attempts[found]
+
+
+def matching(ids: Iterable[Particle], prefix: str) -> list[Particle]:
+    prefix = prefix.lower()
+    return [id for id in ids if id.hex().startswith(prefix)] if len(prefix) >= SHORTEST_PREFIX else []
+
+
+def _ids_under(reader: Reader, table: bytes, prefix: str) -> list[Particle]:
+    if len(prefix) == 64:
+        return [bytes.fromhex(prefix)] if reader.get(table + bytes.fromhex(prefix)) is not None else []
+    if not SHORTEST_PREFIX <= len(prefix) < 64:
+        return []
+    low, high = (table + bytes.fromhex(prefix.ljust(64, digit)) for digit in "0f")
+    return [key[len(table) :] for key, _ in reader.scan(low, past(high), 2)]
+
+
+def _one(ids: list[Particle], reference: str, what: str) -> Particle | None:
+    if len(ids) > 1:
+        raise Invalid(f"more than one {what} begins with {reference}; give more digits")
+    return ids[0] if ids else None
+
+
+def _length_hint(reference: str) -> str:
+    short = checks.is_hex(reference) and len(reference) < SHORTEST_PREFIX
+    return f" (a prefix needs {SHORTEST_PREFIX} digits or more)" if short else ""

@@ -1,0 +1,58 @@
+"""What the engine needs from a store: ordered reads, and a commit that is atomic and conditional."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import AbstractContextManager
+from typing import NamedTuple, Protocol
+
+Row = tuple[bytes, bytes]
+
+SCAN_PAGE = 256
+
+
+class Change(NamedTuple):
+    expect: dict[bytes, bytes | None]  # what each key must hold now; None is absent
+    writes: dict[bytes, bytes | None]  # None deletes
+    erase: Sequence[bytes] = ()  # prefixes that are deleted whole, and that no write may fall under
+
+
+class Stale(Exception):
+    """Something that a change expected has moved. Nothing was written: decide again."""
+
+
+class Reader(Protocol):
+    def get(self, key: bytes) -> bytes | None: ...
+
+    def scan(self, start: bytes, stop: bytes, limit: int) -> list[Row]:
+        """The first `limit` rows with `start <= key < stop`, in key order."""
+
+
+class Store(Reader, Protocol):
+    def commit(self, change: Change) -> None:
+        """Apply all of `change` or raise `Stale`. Reads see it at once; a crash may undo it until `sync`."""
+
+    def sync(self) -> None:
+        """Return once every commit so far is durable. Concurrent callers share one trip to the disk."""
+
+    def snapshot(self) -> AbstractContextManager[Reader]:
+        """A view that later commits do not change."""
+
+    def scrub(self, prefixes: Sequence[bytes]) -> None:
+        """Remove what was deleted under these prefixes from the store's files too."""
+
+    def close(self) -> None: ...
+
+
+def past(prefix: bytes) -> bytes:
+    """The first key after all that begin with `prefix`."""
+    stem = prefix.rstrip(b"\xff")
+    return stem[:-1] + bytes([stem[-1] + 1])
+
+
+def rows(reader: Reader, prefix: bytes, start: bytes = b"", stop: bytes | None = None) -> Iterator[Row]:
+    """Every row under `prefix`, from `prefix + start` and before `prefix + stop`, a page at a time."""
+    first, last = prefix + start, past(prefix) if stop is None else prefix + stop
+    while page := reader.scan(first, last, SCAN_PAGE):
+        yield from page
+        if len(page) < SCAN_PAGE:
+            return
+        first = page[-1][0] + b"\0"

@@ -1,0 +1,119 @@
+"""One command's work on one cell: the records so far, and the rows that they change."""
+
+from cell_engine import keys
+from cell_engine.port import Change, Reader
+from cell_engine.state import Cell, Ending, Errand
+from cell_model import Noun, digest, pack, unpack
+from cell_model.errors import Corrupt
+from cell_model.records import Commit, Operation, Particle, Record, decode_commit, encode_commit, record_id
+
+# A copy of the head is kept about this often, so any past moment is a short fold away.
+MILESTONE_COMMITS = 64
+
+
+class Turn:
+    """Reads see the store with this turn's own writes on top. Nothing leaves until `change` is committed."""
+
+    __slots__ = (
+        "alarms", "cell", "committed", "emitted", "expect", "fault", "faults", "now", "reader", "records", "request",
+        "reserved", "spent", "unfinished", "until", "writes",
+    )  # fmt: skip
+
+    def __init__(self, cell: Cell, reader: Reader, now: int, request: str = "") -> None:
+        self.cell = cell
+        self.reader = reader
+        self.now = now
+        self.request = request  # random, and the same when a client has to ask again
+        self.records: list[Record] = []
+        self.writes: dict[bytes, bytes | None] = {}
+        self.expect: dict[bytes, bytes | None] = {}
+        self.alarms: list[int] = []  # the times that this turn set alarms for
+        self.spent = 0  # steps, since the last change
+        self.unfinished = False  # commit and sync, then `advance` again
+        self.reserved = False  # this turn holds the reservation that lets it run long
+        self.emitted: list[Noun] = []
+        self.fault: Ending | None = None  # the first invocation that faulted in this turn
+        self.faults = 0
+        self.committed = False  # the node has stored some change of it
+        self.until: int | None = None  # the caller waits for the events admitted up to this commit
+
+    def get(self, key: bytes) -> bytes | None:
+        writes = self.writes
+        return writes[key] if key in writes else self.reader.get(key)
+
+    def need(self, key: bytes, what: str) -> bytes:
+        data = self.get(key)
+        if data is None:
+            raise Corrupt(f"{what} of cell {self.cell.hex} is missing. `cell repair DESTINATION` salvages the rest")
+        return data
+
+    def commit_at(self, index: int) -> Commit:
+        cell = self.cell
+        if index > cell.index:
+            return Commit(cell.commit, index, self.now, self.records)
+        return decode_commit(self.need(cell.prefix + keys.COMMITS + keys.number(index), f"commit {index}"), cell.chunks)
+
+    def errand(self, id: Particle) -> Errand | None:
+        cell = self.cell
+        if id in cell.batch:
+            return cell.batch[id]
+        row = self.get(cell.prefix + keys.OPERATIONS + id)
+        return None if row is None else Errand.of(unpack(row, cell.chunks))
+
+    def code(self, particle: Particle) -> bytes:
+        data = self.need(keys.CODE + self.cell.space + particle, "the code")
+        if digest(data) != particle:
+            raise Corrupt(f"the code {particle.hex()} of cell {self.cell.hex} is damaged")
+        return data
+
+    def set_alarm(self, due: int, tag: bytes) -> None:
+        self.writes[keys.alarm(due, self.cell.address, tag)] = b""
+        self.alarms.append(due)
+
+    def seal(self, data: bytes | None = None) -> None:
+        """Close the records so far into a commit. Replay passes the bytes that they were read from."""
+        if not self.records:
+            return
+        cell = self.cell
+        index = cell.index = cell.index + 1
+        data = data or encode_commit(cell.commit or None, index, self.now, self.records)
+        cell.commit = digest(data)
+        self.writes[cell.prefix + keys.COMMITS + index.to_bytes(8)] = data
+        self.records = []
+        if index // MILESTONE_COMMITS > cell.milestone and len(cell.batch) <= 1:
+            cell.milestone = index // MILESTONE_COMMITS
+            row = pack((cell.head(), list(cell.batch.values())))
+            self.writes[cell.prefix + keys.MILESTONES + keys.number(cell.milestone)] = row
+
+    def change(self) -> Change:
+        """Hand over all that this turn has written so far, conditional on the head that it started from."""
+        self.seal()
+        cell, writes, expect = self.cell, self.writes, self.expect
+        expect[keys.HEADS + cell.address] = cell.stored
+        if writes:
+            if (act := cell.waiting_on) != cell.indexed:
+                if cell.indexed is not None:
+                    writes[keys.waiting(cell.indexed, cell.address)] = None
+                if act is not None:
+                    writes[keys.waiting(act, cell.address)] = b""
+                cell.indexed = act
+            for particle, chunk in cell.chunks.fresh.items():
+                writes[cell.prefix + keys.CHUNKS + particle] = chunk
+            cell.stored = writes[keys.HEADS + cell.address] = cell.head()
+        self.writes, self.expect, self.spent = {}, {}, 0
+        return Change(expect, writes)
+
+
+def load(address: bytes, reader: Reader, head: bytes | None = None) -> Cell:
+    """The cell at `address`. One that does not exist yet has no `stored` head."""
+    cell = Cell(address, reader)
+    if head := head or reader.get(keys.HEADS + address):
+        cell.restore(head)
+    if cell.current and cell.current.batch is not None:
+        turn = Turn(cell, reader, 0)
+        for record in turn.commit_at(cell.current.batch).records:
+            if type(record) is Operation:
+                row = turn.need(cell.prefix + keys.OPERATIONS + record_id(cell.id, record), "an operation")
+                cell.keep(Errand.of(unpack(row, cell.chunks)))
+    cell.indexed = cell.waiting_on
+    return cell

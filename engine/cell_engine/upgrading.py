@@ -1,0 +1,51 @@
+"""New code for a cell, and the expression that brings its state along."""
+
+from cell_engine.code import Compiled, compile_code, install, machine
+from cell_engine.fold import record
+from cell_engine.lifecycle import require_unretired
+from cell_engine.turn import Turn
+from cell_model import Noun
+from cell_model import records as r
+from cell_model.errors import BY_CODE, Conflict, Invalid, Limit
+from cell_rune import Done, Fault, Machine, Subject, excerpt
+
+MIGRATION = "<migration>"
+
+
+def upgrade(turn: Turn, source: str, file: str, migration: str | None) -> list[str]:
+    """Gives the acts that the new code uses and lacks."""
+    cell = turn.cell
+    require_unretired(cell, "upgrade")
+    compiled, state = compile_code(source, file), cell.state
+    mover = None if migration is None else compile_migration(migration)
+    if mover and cell.live:
+        raise Conflict(
+            "an invocation is live, and would finish on the old code with a state of the old shape. "
+            "Let it finish or cancel it, then migrate"
+        )
+    if mover:
+        install(turn, mover)
+        state = migrate(turn, machine(turn, mover.code.program), mover.source.decode(), state)
+    if mover or compiled.code != cell.code:
+        install(turn, compiled)
+        mover_source, mover_program = mover.code[:2] if mover else (None, None)
+        record(turn, r.Upgrade(*compiled.code, mover_source, mover_program, state, cell.commit))
+    return [act for act in compiled.program.acts if act not in cell.grants]
+
+
+def compile_migration(source: str) -> Compiled:
+    mover = compile_code(source, MIGRATION)
+    if mover.program.acts:
+        raise Invalid(f"a migration only computes the new state from ~mem, so it cannot use `{mover.program.acts[0]}`")
+    return mover
+
+
+def migrate(turn: Turn, mover: Machine, source: str, state: Noun) -> Noun:
+    cell = turn.cell
+    stop = mover.start(Subject(state, None, cell.hex, "upgrade", None, turn.now), cell.steps, (), cell.chunks)
+    if type(stop) is Done:
+        return stop.state
+    if type(stop) is Fault:
+        place = excerpt(source, MIGRATION, stop.line, stop.column)
+        raise BY_CODE[stop.code](f"the migration faulted, so nothing has changed: {stop.reason}\n{place}")
+    raise Limit(f"the migration spent the cell's limit of {cell.steps:,} steps, so nothing has changed")

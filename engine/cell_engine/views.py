@@ -1,0 +1,141 @@
+"""What a cell looks like from outside: its status, what it waits on, and the command that moves it on."""
+
+from typing import Any
+
+from cell_engine import history
+from cell_engine.fold import CANCELLED, nonce_row
+from cell_engine.leases import is_running
+from cell_engine.state import STOCK_ACTS, Ending, Errand
+from cell_engine.turn import Turn
+from cell_model import Noun
+from cell_rune import excerpt
+
+# A cell with several open operations has the status that most needs a person.
+WAITS = ("unknown-outcome", "awaiting-approval", "awaiting-executor", "running", "sleeping")
+STATUSES = ("idle", "ready", *WAITS)
+
+
+def errand_status(turn: Turn, errand: Errand) -> str:
+    if attempt := errand.unsettled:
+        return "running" if is_running(turn, attempt) else "unknown-outcome"
+    if turn.cell.needs_approval(errand):
+        return "awaiting-approval"
+    return "sleeping" if errand.operation.act == "sleep" else "awaiting-executor"
+
+
+def describe_errand(turn: Turn, errand: Errand) -> dict[str, Any]:
+    attempt, operation = errand.unsettled, errand.operation
+    return {
+        "operation": errand.id.hex(),
+        "attempt": attempt and attempt.id.hex(),
+        "act": operation.act,
+        "arguments": operation.arguments,
+        "status": errand_status(turn, errand),
+        "taker": attempt and attempt.taker,
+        "at": attempt.at if attempt else errand.at,
+        "deadline": None if errand.attempts else operation.deadline,
+        "doubt": attempt and attempt.doubt,
+    }
+
+
+def next_command(turn: Turn, wait: dict[str, Any] | None) -> str | None:
+    cell = turn.cell
+    status = wait and wait["status"]
+    if wait and status == "unknown-outcome":
+        return f"cell outcome {cell.hex} {wait['operation']} {wait['attempt']} VALUE"
+    if cell.lifecycle == "paused" or cell.held:
+        return f"cell resume {cell.hex}"
+    if wait is None:
+        return f"cell run {cell.hex}" if cell.current else None
+    if status == "awaiting-approval":
+        return f"cell approve {cell.hex} {wait['operation']}"
+    if status == "sleeping":
+        return f"cell run {cell.hex} --wait {max(0, wait['deadline'] - turn.now) // 1000 + 5}"
+    if status == "running" or wait["act"] in STOCK_ACTS:
+        return f"cell run {cell.hex} --wait 60"
+    return f"cell take {cell.hex} {wait['operation']}"
+
+
+NO_OPERATION = {"operation": None, "attempt": None, "act": None, "arguments": None}
+
+
+def view(turn: Turn, emitted: list[Noun] | None = None, first: Errand | None = None) -> dict[str, Any]:
+    """`emitted` defaults to what this turn emitted, and `first` to the first open operation."""
+    turn.seal()
+    cell = turn.cell
+    last = None if cell.live else cell.last
+    pending, urgent, front = [], None, NO_OPERATION
+    if cell.open:
+        pending = [describe_errand(turn, errand) for errand in cell.open.values()]
+        urgent = min(pending, key=lambda wait: WAITS.index(wait["status"]))
+        front = describe_errand(turn, first) if first else pending[0]
+    return {
+        "cell": cell.hex,
+        "name": cell.name,
+        "lifecycle": cell.lifecycle,
+        "status": urgent["status"] if urgent else "ready" if cell.current else "idle",
+        "state": cell.state,
+        "head": {"index": cell.index, "commit": cell.commit.hex()},
+        "fault": (last and last.fault) or cell.bounced,
+        "queued": cell.queued,
+        "emitted": turn.emitted if emitted is None else emitted,
+        "reply": last and last.reply,
+        "operation": front["operation"],
+        "attempt": front["attempt"],
+        "act": front["act"],
+        "arguments": front["arguments"],
+        "pending": pending,
+        "next": next_command(turn, front if first else urgent),
+    }
+
+
+def inspection(turn: Turn) -> dict[str, Any]:
+    """The view, with all that the latest invocation emitted, and the terms that the cell runs under."""
+    cell = turn.cell
+    latest = cell.live or cell.last
+    live = cell.live
+    return view(turn, history.emitted(turn, latest and latest.emits)) | {
+        "reason": cell.reason,
+        "undelivered": cell.bounced,
+        "grants": cell.grants,
+        "steps": cell.steps,
+        "file": cell.code.file,
+        "code": cell.code.source.hex(),
+        "waiting_at": live and live.code and live.line and {
+            "code": live.code.source.hex(), "file": live.code.file, "line": live.line, "column": live.column,
+        },
+    }  # fmt: skip
+
+
+def event_view(turn: Turn, nonce_key: bytes) -> dict[str, Any]:
+    """The view as one event's sender sees it: the status, state, reply, emits and fault are that event's own."""
+    turn.seal()
+    cell = turn.cell
+    bound = nonce_row(turn, nonce_key)
+    assert bound
+    _, admitted, finished = bound
+    if finished is None:
+        live = cell.live
+        if live and live.admitted == admitted:
+            return view(turn, history.emitted(turn, live.emits)) | {"event": live.id.hex(), "fault": None}
+        event = history.identify(cell, turn.commit_at(admitted).records[0])
+        return view(turn, []) | {"event": event.hex(), "status": "queued", "fault": None, "reply": None}
+    then = cell if finished == cell.index else history.at(turn, finished).cell
+    ending = then.last
+    assert ending
+    shown = view(turn, history.emitted(turn, ending.emits))
+    shown["event"], shown["state"], shown["reply"] = ending.event.hex(), then.state, ending.reply
+    shown["status"], shown["fault"] = CANCELLED if ending.code == CANCELLED else "idle", ending.fault
+    if ending.fault is not None:
+        shown["refusal"] = refusal(turn, ending)
+    return shown
+
+
+def refusal(turn: Turn, ending: Ending) -> dict[str, Any]:
+    """A recorded fault as its sender is told of it. It travels in the reply, since the command did take effect."""
+    message, details = ending.fault or "", {"cell": turn.cell.hex, "event": ending.event.hex(), "fault": ending.fault}
+    if ending.where:
+        source, file, line, column = ending.where
+        message += "\n" + excerpt(turn.code(source).decode(), file, line, column)
+        details |= {"file": file, "line": line, "column": column}
+    return {"code": ending.code, "error": message, **details}
