@@ -1,0 +1,1 @@
+"""Bundles: histories in a file, for backups and for moving between stores."""

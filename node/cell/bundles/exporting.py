@@ -1,0 +1,94 @@
+"""Writing a bundle, from a snapshot. Everything is checked on the way out, so a backup is never quietly damaged."""
+
+import os
+import tempfile
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager, suppress
+from typing import Any, BinaryIO
+
+from cell.bundles import frames
+from cell.core.auditing import chosen_cells, meter, reach, spent_nonces
+from cell.core.registry import Call
+from cell.core.request import Reply
+from cell.stores.directory import sync_directory
+from cell_engine import keys
+from cell_engine.chain import sound_commits
+from cell_engine.port import Reader, rows
+from cell_engine.state import Cell
+from cell_engine.turn import Turn
+from cell_model.errors import Conflict, Storage
+
+
+def export(call: Call, path: str) -> Reply:
+    cells = commits = 0
+    with _replacing(path) as file, call.core.store.snapshot() as reader:
+        bundle, count, written = frames.Writer(file), meter(call, reader), set[bytes]()
+        for cell in chosen_cells(call, reader):
+            _write_cell(bundle, reader, cell, written, count)
+            cells, commits = cells + 1, commits + cell.index + 1
+        if call.request.cell is None:
+            for batch in _batches(key[len(keys.PURGED) :] for key, _ in rows(reader, keys.PURGED + reach(call))):
+                bundle.write("purged", batch)
+            for batch in _batches((key[len(keys.NONCES) :], row) for key, row in spent_nonces(reader, reach(call))):
+                bundle.write("spent", batch)
+        bundle.write("end")
+        size = file.tell()
+    return {"file": path, "cells": cells, "commits": commits, "bytes": size}
+
+
+def _write_cell(
+    bundle: frames.Writer, reader: Reader, cell: Cell, written: set[bytes], count: Callable[[int], None]
+) -> None:
+    for key, _ in rows(reader, cell.prefix + keys.OWN_CODE):
+        if (particle := key[-keys.ID_BYTES :]) not in written:
+            written.add(particle)
+            bundle.write("code", Turn(cell, reader, 0).code(particle))
+    bundle.write("cell", cell.space[:-1].decode(), cell.id, cell.index, cell.commit)
+    particles = (key[-keys.ID_BYTES :] for key, _ in rows(reader, cell.prefix + keys.CHUNKS))
+    for batch in _batches(map(cell.chunks.fetch, particles)):
+        bundle.write("chunks", batch)
+    for batch in _batches(sound_commits(reader, cell)):
+        bundle.write("commits", batch)
+        count(len(batch))
+
+
+def _batches(items: Iterable[Any]) -> Iterator[list[Any]]:
+    batch, size = [], 0
+    for item in items:
+        batch.append(item)
+        size += len(item) + 64
+        if size >= frames.FRAME_BYTES:
+            yield batch
+            batch, size = [], 0
+    if batch:
+        yield batch
+
+
+@contextmanager
+def _replacing(path: str) -> Iterator[BinaryIO]:
+    """The file appears whole or not at all, and only its owner can read it."""
+    folder, partial = os.path.dirname(path), None
+    try:
+        if os.path.lexists(path) and not _is_bundle(path):
+            raise Conflict(f"{path} exists and is not a bundle, so it will not be replaced; choose another name")
+        fd, partial = tempfile.mkstemp(".partial", f".{os.path.basename(path)}.", folder)
+        with open(fd, "wb") as file:
+            yield file
+            file.flush()
+            os.fsync(fd)
+        os.replace(partial, path)
+        sync_directory(folder)
+    except ConnectionError:
+        raise
+    except OSError as error:
+        raise Storage(f"cannot write {path}: {error.strerror}") from None
+    finally:
+        with suppress(OSError):
+            os.unlink(partial or "")
+
+
+def _is_bundle(path: str) -> bool:
+    if not os.path.isfile(path):
+        return False
+    with open(path, "rb") as file:
+        return file.read(len(frames.KIND)) in (frames.KIND, b"")

@@ -1,0 +1,63 @@
+"""Reading a bundle into a store."""
+
+import os
+from typing import Any
+
+from cell.bundles import frames
+from cell.bundles.landing import Landing
+from cell.core.auditing import reach
+from cell.core.registry import Call
+from cell.core.request import Reply
+from cell_engine import checks, keys
+from cell_model import Chunks, digest, unpack
+from cell_model.errors import Corrupt, Denied, Invalid, Limit
+
+
+def import_bundle(call: Call, path: str) -> Reply:
+    frames.check(path)  # quick, and it finds all accidental damage before the store is touched
+    size, scope = os.path.getsize(path), reach(call)
+    with Landing(call.core, call.request.id, "import") as landing:
+        for offset, frame in frames.read(path):
+            try:
+                _apply(landing, frame, scope)
+            except (TypeError, ValueError, Invalid, Limit):
+                raise frames.damaged(path, offset, "the frame that ends there is malformed") from None
+            except Corrupt as error:
+                raise Corrupt(
+                    f"the bundle {path} is not sound: {error}. Nothing was imported", **error.details
+                ) from None
+            if call.progress:
+                call.progress(offset, size)
+        return landing.finish()
+
+
+def _apply(landing: Landing, frame: list[Any], scope: bytes) -> None:
+    match frame:
+        case ["code", bytes(data)]:
+            landing.code[digest(data)] = data
+        case ["cell", str(tenant), bytes(id), int(index), bytes(commit)] if len(id) == keys.ID_BYTES:
+            landing.begin(_within(scope, keys.space(checks.label(tenant, "a tenant")) + id, len(id)), (index, commit))
+        case ["chunks", list(chunks)]:
+            landing.add_chunks(chunks)
+        case ["commits", list(commits)]:
+            for data in commits:
+                landing.add_commit(data)
+        case ["purged", list(addresses)]:
+            for address in addresses:
+                landing.keep_purged(_within(scope, address, keys.ID_BYTES))
+        case ["spent", list(nonces)]:
+            for place, row in nonces:
+                holder, _, _ = unpack(row, Chunks())
+                landing.keep_spent(_within(scope, place, keys.NONCE_DIGEST_BYTES), holder, row)
+        case _:
+            raise ValueError
+
+
+def _within(scope: bytes, place: bytes, tail: int) -> bytes:
+    """`place` is a tenant's space followed by `tail` bytes."""
+    tenant, _, rest = place.partition(b"\0")
+    if len(rest) != tail:
+        raise ValueError
+    if not place.startswith(scope):
+        raise Denied(f"the bundle holds cells of the tenant {tenant.decode()!r}; import it as that tenant")
+    return place

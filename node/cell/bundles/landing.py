@@ -1,0 +1,206 @@
+"""Bringing whole histories into a store, all or nothing.
+
+A cell does not exist until its head does. So the bulk of a long history is written ahead, out of sight, and one
+last commit adds the heads and all that other cells can see (names, nonces, alarms), provided that none of it
+has been taken meanwhile. An `ARRIVING` row claims the space that is written ahead; the next import of that cell
+clears it if this one dies.
+"""
+
+from typing import Self
+
+from cell.core.core import Core
+from cell.core.request import Reply
+from cell_engine import keys
+from cell_engine.arrival import adopt_commit, quarantine
+from cell_engine.audit import MOST_PROVEN
+from cell_engine.code import store_code
+from cell_engine.port import Change, Stale
+from cell_engine.turn import Turn, load
+from cell_model import digest
+from cell_model.errors import Conflict, Corrupt
+from cell_rune import Program
+
+AHEAD_BYTES = 16 << 20
+MOST_LISTED = 1000
+UNCHANGED = "Nothing was imported"
+
+
+class Landing:
+    def __init__(self, core: Core, request: str, how: str) -> None:
+        self.code: dict[bytes, bytes] = {}  # all that the histories may use, by particle
+        self._core, self._store, self._request, self._how = core, core.store, request, how
+        self._last = Change({}, {})
+        self._ahead: dict[bytes, bytes | None] = {}
+        self._ahead_bytes = 0
+        self._claimed: set[bytes] = set()
+        self._unclaimed: list[bytes] = []
+        self._seen: set[bytes] = set()
+        self._programs: set[bytes] = set()
+        self._turn: Turn | None = None
+        self._counts = {"cells": 0, "commits": 0, "unchanged": 0}
+        self._paused: list[str] = []
+        self._imported: list[str] = []
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        """Take back what was written ahead, unless it has become visible."""
+        mine = [a for a in self._claimed if self._store.get(keys.ARRIVING + a) == self._request.encode()]
+        if mine:
+            self._store.commit(Change({}, {keys.ARRIVING + a: None for a in mine}, [keys.OWNED + a for a in mine]))
+
+    # One cell
+
+    def begin(self, address: bytes, head: tuple[int, bytes] | None) -> None:
+        """Start on a cell whose history ends at `head`, if that is known."""
+        self.end()
+        cell = load(address, self._store)
+        if address in self._seen:
+            raise Corrupt(f"cell {cell.hex} is there twice")
+        if self._store.get(keys.PURGED + address) is not None:
+            raise Conflict(f"cell {cell.hex} was purged here, and its id stays spent. {UNCHANGED}")
+        self._seen.add(address)
+        self._last.expect[keys.PURGED + address] = None
+        self._turn, self._head, self._proven = Turn(cell, self._store, 0, self._request), head, set[bytes]()
+        self._known, self._index, self._commit = cell.index, -1, b""
+        if cell.stored is None:
+            self._unclaimed.append(address)
+            if self._store.get(keys.ARRIVING + address) is not None:
+                self._claim()  # what an interrupted import left must not be read as this history's
+
+    def add_chunks(self, chunks: list[bytes]) -> None:
+        fresh = self._current().cell.chunks.fresh
+        for data in chunks:
+            fresh[digest(data)] = data
+        self._grow(sum(map(len, chunks)))
+
+    def add_commit(self, data: bytes) -> None:
+        turn = self._current()
+        if self._index < self._known:
+            if turn.get(turn.cell.prefix + keys.COMMITS + keys.number(self._index + 1)) != data:
+                raise Conflict(
+                    f"cell {turn.cell.hex} has another history here from commit {self._index + 1} on. {UNCHANGED}"
+                )
+        else:
+            if len(self._proven) > MOST_PROVEN:
+                self._proven.clear()
+            adopt_commit(turn, data, self._proven)
+            self._counts["commits"] += 1
+        self._index, self._commit = self._index + 1, data
+        self._grow(len(data) + 300)
+
+    def end(self, lost_commits: bool = False) -> None:
+        turn, self._turn = self._turn, None
+        if turn is None:
+            return
+        cell = turn.cell
+        if self._index < 0 or self._head not in (None, (self._index, digest(self._commit))):
+            raise Corrupt(f"the history of cell {cell.hex} does not end at its head")
+        if self._index <= self._known:
+            self._counts["unchanged"] += 1
+            return
+        turn.now = self._core.clock()
+        if quarantine(turn, self._how, lost_commits):
+            self._paused.append(cell.hex)
+        self._counts["cells"] += 1
+        if len(self._imported) < MOST_LISTED:
+            self._imported.append(cell.hex)
+        for code in (cell.code, cell.current and cell.current.code):
+            if code and code.program not in self._programs:
+                Program.decode(self._code(code.program))
+                self._programs.add(code.program)
+        is_new = cell.stored is None
+        change = turn.change()
+        turn.writes, turn.expect = change.writes, change.expect
+        self._collect(turn, is_new)
+
+    def _current(self) -> Turn:
+        if self._turn is None:
+            raise Corrupt("it has commits or chunks that belong to no cell")
+        return self._turn
+
+    def _code(self, particle: bytes) -> bytes:
+        if particle not in self.code:
+            raise Corrupt(f"the code {particle.hex()} is missing")
+        return self.code[particle]
+
+    # Sorting rows into those written ahead and those written last
+
+    def _collect(self, turn: Turn, is_new: bool) -> None:
+        cell, last, own_code = turn.cell, self._last, turn.cell.prefix + keys.OWN_CODE
+        for key in [key for key in turn.writes if key.startswith(own_code)]:
+            store_code(turn, key[len(own_code) :], self._code(key[len(own_code) :]))
+        last.expect.update(turn.expect)
+        for key, value in turn.writes.items():
+            if key[:1] == keys.OWNED and is_new:
+                self._ahead[key] = value
+                continue
+            if key[:1] in (keys.NONCES, keys.NAMES):
+                held = last.writes.get(key) or last.expect.setdefault(key, self._store.get(key))
+                if held is not None and cell.id not in held:
+                    what = "a nonce" if key[:1] == keys.NONCES else f"the name {cell.name!r}"
+                    raise Conflict(f"{what} of cell {cell.hex} belongs to another cell here. {UNCHANGED}")
+            last.writes[key] = value
+        turn.writes, turn.expect = {}, {}
+
+    def _grow(self, size: int) -> None:
+        self._ahead_bytes += size
+        if self._ahead_bytes < AHEAD_BYTES:
+            return
+        turn = self._current()
+        if turn.cell.stored is None:
+            cell = turn.cell
+            self._collect(turn, True)
+            self._ahead |= {cell.prefix + keys.CHUNKS + particle: data for particle, data in cell.chunks.fresh.items()}
+            cell.chunks.fresh.clear()
+        self._claim()
+        self._commit_or_clash(Change(self._claims(self._ahead), self._ahead))
+        self._store.sync()
+        self._ahead, self._ahead_bytes = {}, 0
+
+    def _claim(self) -> None:
+        fresh, self._unclaimed = self._unclaimed, []
+        leftovers = [keys.OWNED + a for a in fresh if self._store.get(keys.ARRIVING + a) is not None]
+        claims: dict[bytes, bytes | None] = {keys.ARRIVING + a: self._request.encode() for a in fresh}
+        self._commit_or_clash(Change({keys.HEADS + a: None for a in fresh}, claims, leftovers))
+        self._claimed.update(fresh)
+
+    def _claims(self, rows: dict[bytes, bytes | None]) -> dict[bytes, bytes | None]:
+        owners = {key[1 : key.index(b"\0") + 1 + keys.ID_BYTES] for key in rows}
+        return {keys.ARRIVING + address: self._request.encode() for address in owners}
+
+    def _commit_or_clash(self, change: Change) -> None:
+        try:
+            self._store.commit(change)
+        except Stale:
+            raise Conflict(f"another command took one of its cells, names or nonces meanwhile. {UNCHANGED}") from None
+
+    # What purged cells leave behind
+
+    def keep_purged(self, address: bytes) -> None:
+        if address in self._seen or self._store.get(keys.HEADS + address) is not None:
+            cell = address[-keys.ID_BYTES :].hex()
+            raise Conflict(f"cell {cell} is purged in the bundle and not here; purge it first. {UNCHANGED}")
+        self._last.expect[keys.HEADS + address] = None
+        self._last.writes[keys.PURGED + address] = b""
+
+    def keep_spent(self, place: bytes, holder: bytes, row: bytes) -> None:
+        key, last = keys.NONCES + place, self._last
+        if keys.PURGED + place[: -keys.NONCE_DIGEST_BYTES] + holder not in last.writes:
+            raise Corrupt("a spent nonce belongs to no purged cell")
+        held = last.writes.get(key) or last.expect.setdefault(key, self._store.get(key))
+        if held is not None and holder not in held:
+            raise Conflict(f"a nonce of the purged cell {holder.hex()} belongs to another cell here. {UNCHANGED}")
+        last.writes[key] = row
+
+    def finish(self) -> Reply:
+        self.end()
+        expect, writes, _ = self._last
+        expect |= {keys.ARRIVING + address: None for address in self._unclaimed}
+        for address in self._claimed:
+            expect[keys.ARRIVING + address], writes[keys.ARRIVING + address] = self._request.encode(), None
+        writes |= self._ahead
+        self._commit_or_clash(Change(expect, writes))
+        self._core.board.forget()
+        return self._counts | {"imported": self._imported, "paused": self._paused}

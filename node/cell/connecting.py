@@ -1,0 +1,69 @@
+"""From what a user gives as a store to a session on it."""
+
+import os
+from collections.abc import Callable, Iterable
+from contextlib import closing
+from typing import Any
+
+from cell.core.core import Core
+from cell.core.request import Link, Request
+from cell.flows import Session
+from cell.sharing.shared import SharedStore
+from cell.stores import directory
+from cell.work.adapters import Adapter, by_act
+from cell_engine import checks
+from cell_engine.port import Store
+from cell_model import Chunks, pack, plain, unpack
+from cell_model.errors import Invalid
+
+StoreLike = str | os.PathLike[str] | Store | None
+
+
+class Borrowed(Core):
+    """A store that the user opened stays open: it is theirs to close."""
+
+    def close(self) -> None:
+        self.board.close()
+
+
+def connector(store: StoreLike) -> Callable[[bool, bool], Link]:
+    """A function that connects, given whether it may make the store and whether it stays to answer others."""
+    if not isinstance(store, str | os.PathLike | None):
+        if not hasattr(store, "commit"):
+            raise Invalid(f"a store is a directory's path or a store that is open, not {type(store).__name__}")
+        return lambda create, serve: Borrowed(store)
+    place = directory.choose(store)
+    if "://" in place:
+        raise Invalid(f"this version has no store of the kind {place.partition('://')[0]!r}; give a directory")
+    path = os.path.abspath(place)
+    return lambda create, serve: SharedStore(path, create, serve)
+
+
+def open_session(
+    store: StoreLike,
+    tenant: str,
+    adapters: Iterable[Adapter],
+    *,
+    create: bool,
+    serve: bool,
+    work: bool,
+    runs_cells: bool,
+) -> Session:
+    """The worker, if `work` asks for one, is not started yet."""
+    checks.label(tenant, "a tenant")
+    table, connect = by_act(adapters), connector(store)
+
+    def reopen(cell: str, lazy: Any) -> Any:
+        """Read a large value of a view whose node has been closed since."""
+        with closing(connect(False, False)) as link:
+            chunks = Chunks(
+                lambda particle: link.call(Request("chunk", tenant, "", cell, {"particle": particle}))["data"]
+            )
+            return plain(unpack(pack(lazy), chunks))
+
+    link = connect(create, serve)
+    if not work:
+        return Session(link, tenant, None, reopen)
+    from cell.work.worker import Worker
+
+    return Session(link, tenant, Worker(link, table, runs_cells or bool(table)), reopen)

@@ -1,0 +1,199 @@
+"""Where the engine's decisions take effect.
+
+A command locks its cell, lets the engine decide, and commits. It then unlocks, and only afterwards waits for
+the sync, so the commands that arrive meanwhile share the next one. No reply leaves before that wait, be it
+a view or a refusal, since either may show what an earlier command has not yet made durable.
+"""
+
+import threading
+import time
+from collections import OrderedDict
+from collections.abc import Callable
+from typing import Any
+
+from cell.core import registry
+from cell.core.board import Board
+from cell.core.request import Progress, Reply, Request
+from cell_engine import effects, keys, views
+from cell_engine.commands import QUERIES, TRANSITIONS, Report, Transition
+from cell_engine.invocation import advance
+from cell_engine.lookup import find_cell
+from cell_engine.port import Change, Stale, Store
+from cell_engine.state import READY, Cell
+from cell_engine.turn import Turn, load
+from cell_engine.waiting import followed_view
+from cell_model.errors import Error, NotFound
+
+CELLS_KEPT = 10_000
+
+
+def wall_clock() -> int:
+    return time.time_ns() // 1_000_000
+
+
+class Slow(Exception):
+    """A command that was to be done at once would have to wait. Nothing of it was committed."""
+
+
+class Slot:
+    """A cell's place in the cache. Its lock saves wasted work; the conditional commit is what keeps history right."""
+
+    __slots__ = ("cell", "lock")
+
+    def __init__(self) -> None:
+        self.lock = threading.Lock()
+        self.cell: Cell | None = None
+
+
+class Core:
+    def __init__(self, store: Store, clock: Callable[[], int] = wall_clock, holds_store: bool = False) -> None:
+        self.store, self.clock, self.holds_store = store, clock, holds_store
+        self.board = Board(store, clock)
+        self._slots: OrderedDict[bytes, Slot] = OrderedDict()
+
+    def call(self, request: Request, progress: Progress | None = None) -> Reply:
+        try:
+            reply = self._dispatch(request, progress)
+        except Error:
+            self.store.sync()
+            raise
+        self.store.sync()
+        return reply
+
+    def call_at_once(self, request: Request) -> tuple[Reply, Callable[[], None]] | None:
+        if transition := TRANSITIONS.get(request.command):
+            try:
+                return self.act(request, self.find(request), transition, at_once=True), self.store.sync
+            except (Slow, Error):
+                pass  # a refusal changed nothing, and `call` will give it after a sync
+        return None
+
+    def _dispatch(self, request: Request, progress: Progress | None) -> Reply:
+        if transition := TRANSITIONS.get(request.command):
+            return self.act(request, self.find(request), transition)
+        if query := QUERIES.get(request.command):
+            return query(self.read(self.find(request)), **request.arguments)
+        return registry.find(request.command)(registry.Call(self, request, progress), **request.arguments)
+
+    def find(self, request: Request) -> bytes:
+        return find_cell(self.store, request.tenant, request.cell)  # type: ignore[arg-type]
+
+    def read(self, address: bytes) -> Turn:
+        """A turn for reading. It takes no lock, so a long run on the cell does not hold it up."""
+        return Turn(_existing(load(address, self.store)), self.store, self.clock())
+
+    def act(
+        self, request: Request, address: bytes, transition: Transition, at_once: bool = False, may_be_new: bool = False
+    ) -> Reply:
+        """Apply a transition to one cell. The caller syncs before anyone sees the reply."""
+        slot = self._slots.get(address) or self._new_slot(address)
+        if not slot.lock.acquire(not at_once):
+            raise Slow
+        try:
+            while True:
+                cell, slot.cell = slot.cell or load(address, self.store), None  # put back only if the turn ends well
+                if cell.stored is None and not may_be_new:
+                    self.board.withdraw_all(address)
+                    _existing(cell)
+                turn, head = Turn(cell, self.store, self.clock(), request.id), cell.stored
+                try:
+                    reply = self._take_turn(turn, request, transition, at_once)
+                except Stale:
+                    continue
+                except Error:
+                    if not turn.committed and self.store.get(keys.HEADS + address) != head:
+                        continue  # it was decided on a head that another node has moved
+                    raise
+                slot.cell = cell if cell.stored else None
+                return reply
+        finally:
+            slot.lock.release()
+
+    def _take_turn(self, turn: Turn, request: Request, transition: Transition, at_once: bool) -> Reply:
+        cell, taker, follow = turn.cell, request.taker, request.follow
+        report = _decide(turn, request, transition)
+        until = follow.until if follow else turn.until
+        if transition.advances and not turn.unfinished:
+            advance(turn)
+        taken = []
+        while True:
+            while turn.unfinished:
+                if at_once:
+                    raise Slow
+                self._commit(turn)
+                self.store.sync()
+                turn.now = self.clock()
+                advance(turn)
+            if not (taker and cell.open) or (until is not None and cell.is_done_with(until)):
+                break
+            taken = effects.claim(turn, taker)
+            if cell.waiting_on != READY:
+                break
+            advance(turn)  # taking showed that the act was denied, or too late
+        turn.seal()
+        reply = _reply(turn, request, report, until, taken)
+        self._commit(turn)
+        return reply
+
+    def _commit(self, turn: Turn) -> None:
+        was_waiting_on, change = turn.cell.indexed, turn.change()
+        self.store.commit(change)
+        turn.committed = turn.committed or bool(change.writes)
+        turn.cell.chunks.fresh.clear()
+        self.board.note(turn, was_waiting_on, bool(change.writes))
+        turn.alarms.clear()
+
+    def write(self, writes: dict[bytes, bytes | None]) -> None:
+        """Change rows that lie outside history."""
+        self.store.commit(Change({}, writes))
+
+    def _new_slot(self, address: bytes) -> Slot:
+        if len(self._slots) >= CELLS_KEPT:
+            oldest, slot = self._slots.popitem(last=False)
+            if slot.lock.locked():
+                self._slots[oldest] = slot
+        return self._slots.setdefault(address, Slot())
+
+    def evict(self, address: bytes) -> None:
+        self._slots.pop(address, None)
+
+    def close(self) -> None:
+        self.board.close()
+        self.store.close()
+
+
+def _existing(cell: Cell) -> Cell:
+    if cell.stored is None:
+        raise NotFound(f"there is no cell {cell.hex}. `cell list` shows them all")
+    return cell
+
+
+def _decide(turn: Turn, request: Request, transition: Transition) -> Report | None:
+    if not transition.once:
+        return transition.decide(turn, **request.arguments)
+    key = turn.cell.prefix + keys.REQUESTS + bytes.fromhex(request.id)
+    if turn.get(key) is not None:
+        return None
+    report = transition.decide(turn, **request.arguments)
+    if turn.records or turn.writes:
+        turn.writes[key] = b""
+    return report
+
+
+def _reply(turn: Turn, request: Request, report: Report | None, until: int | None, taken: list[Any]) -> Reply:
+    cell = turn.cell
+    reply: Reply
+    if request.follow and report is None:
+        reply = {"cell": cell.hex} if taken else followed_view(turn, *request.follow)
+    elif request.taker and report is None:
+        reply = {"cell": cell.hex}  # a worker in the background reads no view
+    else:
+        reply = report(turn) if report else views.view(turn)
+    if taken:
+        reply["effects"] = [
+            (errand.id.hex(), errand.attempts[-1].id.hex(), errand.operation.act, errand.operation.arguments)
+            for errand in taken
+        ]
+    if until is not None and not cell.is_done_with(until):
+        reply["until"] = until
+    return reply

@@ -1,0 +1,61 @@
+"""`purge`: removing a retired cell's content from the store's files."""
+
+from cell.core.core import Core
+from cell.core.registry import Call
+from cell.core.request import Reply
+from cell_engine import keys, post
+from cell_engine.lookup import find_cell
+from cell_engine.port import Change, Stale, rows
+from cell_engine.turn import Turn, load
+from cell_model import Chunks, pack, unpack
+from cell_model.errors import Lifecycle
+
+
+def purge(call: Call) -> Reply:
+    core, request = call.core, call.request
+    address = find_cell(core.store, request.tenant, request.cell or "", purged_too=True)
+    while (cell := load(address, core.store)).stored is not None:
+        try:
+            core.store.commit(_removal(Turn(cell, core.store, core.clock())))
+        except Stale:
+            continue
+    core.evict(address)
+    scrub(core)
+    return {"cell": cell.hex, "purged": True}
+
+
+def _removal(turn: Turn) -> Change:
+    cell, reader = turn.cell, turn.reader
+    if cell.lifecycle != "retired":
+        raise Lifecycle(f"only a retired cell can be purged, and that cannot be undone. First `cell retire {cell.hex}`")
+    head = keys.HEADS + cell.address
+    expect: dict[bytes, bytes | None] = {head: cell.stored}
+    writes: dict[bytes, bytes | None] = {head: None, keys.PURGED + cell.address: b""}
+    content = [cell.prefix, head]
+    for message in post.outbox(turn):
+        if message.kind != "call" and post.target_of(reader, cell, message.target) not in (None, cell.address):
+            way = "`cell resume` and then `cell work` deliver" if cell.held else "`cell work` delivers"
+            raise Lifecycle(
+                f"cell {cell.hex} has messages that are not delivered yet, and they would be lost. {way} them"
+            )
+        writes[keys.alarm(message.due, cell.address, keys.number(message.number))] = None
+    if cell.name is not None:
+        writes[keys.name(cell.space, cell.name)] = None
+    for key, _ in rows(reader, cell.prefix + keys.OWN_CODE):
+        place = cell.space + key[-keys.ID_BYTES :]
+        expect[keys.LAST_CODE_USER + place] = reader.get(keys.LAST_CODE_USER + place)
+        writes[keys.CODE_USERS + place + cell.id] = None
+        if all(user.endswith(cell.id) for user, _ in rows(reader, keys.CODE_USERS + place)):
+            writes[keys.CODE + place] = writes[keys.LAST_CODE_USER + place] = None
+            content.append(keys.CODE + place)
+        else:
+            writes[keys.LAST_CODE_USER + place] = cell.id  # two purges must not each leave it to the other
+    writes[keys.UNSCRUBBED + cell.address] = pack(content)
+    return Change(expect, writes, [cell.prefix])
+
+
+def scrub(core: Core) -> None:
+    """Finish every purge. One that a crash cut short is finished when the store is next opened."""
+    for key, content in list(rows(core.store, keys.UNSCRUBBED)):
+        core.store.scrub(unpack(content, Chunks()))
+        core.write({key: None})

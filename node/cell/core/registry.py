@@ -1,0 +1,36 @@
+"""Commands that reach beyond one cell. Each is imported when it is first used, so a short command stays quick."""
+
+from collections.abc import Callable
+from functools import cache
+from importlib import import_module
+from typing import TYPE_CHECKING, NamedTuple
+
+from cell.core.request import Progress, Reply, Request
+from cell_model.errors import Invalid
+
+if TYPE_CHECKING:
+    from cell.core.core import Core
+
+MODULES = {
+    "cell.core.making": ("create", "fork"),
+    "cell.core.auditing": ("verify", "rehearse"),
+    "cell.core.purging": ("purge",),
+    "cell.bundles.exporting": ("export",),
+    "cell.bundles.importing": ("import_bundle",),
+    "cell.core.listing": ("cells", "pending", "settle"),
+    "cell.core.tending": ("offers", "recall", "tend", "renew", "idle", "wait", "watch"),
+}
+
+
+class Call(NamedTuple):
+    core: "Core"
+    request: Request
+    progress: Progress | None
+
+
+@cache
+def find(command: str) -> Callable[..., Reply]:
+    for module, commands in MODULES.items():
+        if command in commands:
+            return getattr(import_module(module), command)  # type: ignore[no-any-return]
+    raise Invalid(f"the process that holds the store has no command {command!r}; it may be an older version of cell")

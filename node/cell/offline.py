@@ -1,0 +1,42 @@
+"""Trying source without a store."""
+
+from typing import Any
+
+from cell.base import FROM_SOURCE
+from cell.connecting import open_session
+from cell.node import Node
+from cell.stores.memory import MemoryStore
+from cell.view import Row
+from cell_engine.code import compile_code
+from cell_model import Noun
+from cell_model.errors import Denied, Error
+
+
+def check(source: str, *, file: str = "<source>") -> Row:
+    """Compile source. Gives the `acts` that it uses, and its `description`."""
+    program = compile_code(source, file).program
+    return Row(acts=list(program.acts), description=program.description)
+
+
+def evaluate(
+    source: str, *, mem: Noun = FROM_SOURCE, event: Noun = None, steps: int | None = None, file: str = "<source>"
+) -> Row:
+    """Run one event on a cell that is then thrown away, with `emit` as its only grant."""
+    session = open_session(MemoryStore(), "local", (), create=True, serve=False, work=False, runs_cells=False)
+    with Node(session) as node:
+        try:
+            view = node.create(source, initial=mem, allow=["emit"], steps=steps, nonce="eval", file=file).submit(event)
+        except Error as error:
+            raise _without_cell(error) from None
+        return Row(state=view.state, emitted=view.emitted, reply=view.reply)
+
+
+def _without_cell(error: Error) -> Error:
+    details: dict[str, Any] = {name: value for name, value in error.details.items() if name not in ("cell", "event")}
+    message = str(error)
+    if isinstance(error, Denied):
+        details["fault"] = (
+            f"{details['fault'].partition(';')[0]}; `eval` grants `emit` alone, so `create` a cell to try it"
+        )
+        message = "\n".join([details["fault"], *message.splitlines()[1:]])
+    return type(error)(message, **details)

@@ -1,0 +1,95 @@
+"""The holder's side of the socket: a thread for each connection."""
+
+import os
+import socket
+import threading
+from contextlib import suppress
+
+from cell.core.core import Core
+from cell.log import log
+from cell.sharing import wire
+from cell_model import pack
+from cell_model.errors import Error, Invalid
+
+PARTING_SECONDS = 5  # how long a client that does not read its last reply can hold up a close
+
+
+class Listener:
+    def __init__(self, directory: str, core: Core) -> None:
+        self._core = core
+        self._lock = threading.Lock()
+        self._serving: dict[socket.socket, threading.Thread] = {}
+        self._closing = threading.Event()
+        self._directory = directory
+        self._socket = socket.socket(socket.AF_UNIX)
+        with wire.socket_path(directory) as path:
+            with suppress(FileNotFoundError):
+                os.unlink(path)  # a dead holder's
+            self._socket.bind(path)
+            os.chmod(path, 0o600)
+        self._socket.listen(1024)
+        self._accepting = threading.Thread(target=self._accept, name="cell-listener", daemon=True)
+        self._accepting.start()
+
+    def _accept(self) -> None:
+        while not self._closing.is_set():
+            try:
+                connection, _ = self._socket.accept()
+            except OSError:  # closing, or out of descriptors: the client waits in the backlog
+                self._closing.wait(0.01)
+                continue
+            thread = threading.Thread(target=self._serve, args=(connection,), name="cell-client", daemon=True)
+            with self._lock:
+                self._serving[connection] = thread
+            thread.start()
+
+    def _serve(self, connection: socket.socket) -> None:
+        channel = wire.Channel(connection)
+        try:
+            while not self._closing.is_set():
+                channel.send(self._answer(channel, channel.receive()))
+        except (OSError, Error):
+            pass  # the client has gone
+        finally:
+            with self._lock:
+                del self._serving[connection]
+                channel.close()
+
+    def _answer(self, channel: wire.Channel, payload: bytes) -> bytes:
+        def progress(done: int, total: int) -> None:
+            channel.send(pack((wire.PROGRESS, (done, total))))
+
+        try:
+            return wire.encode_reply(self._core.call(wire.decode_request(payload), progress))
+        except Error as error:
+            return wire.encode_refusal(error)
+        except ConnectionError:
+            raise
+        except Exception as error:
+            log().exception("a request from another process failed")
+            return wire.encode_refusal(Invalid(f"the process that holds the store could not do that: {error!r}"))
+
+    def close(self) -> None:
+        """Requests under way are finished and answered. Clients then find the socket gone, and one takes over."""
+        self._closing.set()
+        with wire.socket_path(self._directory) as path, socket.socket(socket.AF_UNIX) as knock, suppress(OSError):
+            knock.connect(path)  # closing a socket does not wake its `accept` on every system
+            os.unlink(path)
+            self._accepting.join()
+        self._socket.close()
+        with self._lock:
+            serving = dict(self._serving)
+            for connection in serving:
+                with suppress(OSError):
+                    connection.shutdown(socket.SHUT_RD)
+        for connection, thread in serving.items():
+            thread.join(PARTING_SECONDS)
+            with suppress(OSError):
+                connection.shutdown(socket.SHUT_RDWR)
+            thread.join()
+
+    def abandon(self) -> None:
+        """In a forked child: let go of the parent's sockets, so that they close when the parent dies."""
+        for connection in (self._socket, *self._serving):
+            if connection.fileno() >= 0:
+                os.close(connection.detach())

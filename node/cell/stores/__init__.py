@@ -1,0 +1,1 @@
+"""The stores that implement `cell_engine.port.Store`."""

@@ -1,0 +1,129 @@
+"""RocksDB, used as sorted and checksummed tables. It is written to in bulk, and its own log is off."""
+
+import os
+import time
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any
+
+import rocksdict
+
+from cell_engine.port import Row, past
+from cell_model.errors import Corrupt, Error, Storage
+
+# A process that is about to exit leaves compaction to the next, until this many tables wait for it.
+MOST_WAITING_TABLES = 16
+
+
+def options() -> rocksdict.Options:
+    blocks = rocksdict.BlockBasedOptions()
+    blocks.set_bloom_filter(10, False)  # most nonce look-ups miss
+    blocks.set_block_cache(rocksdict.Cache(64 << 20))
+    chosen = rocksdict.Options(raw_mode=True)  # the other mode pickles
+    chosen.set_block_based_table_factory(blocks)
+    chosen.set_compression_type(rocksdict.DBCompressionType.lz4())
+    chosen.set_paranoid_checks(True)
+    chosen.set_keep_log_file_num(2)
+    chosen.set_max_open_files(96)
+    chosen.set_max_file_opening_threads(1)
+    chosen.set_stats_dump_period_sec(0)
+    chosen.set_stats_persist_period_sec(0)
+    chosen.set_manifest_preallocation_size(0)
+    chosen.set_max_bytes_for_level_base(64 << 20)
+    chosen.set_target_file_size_base(32 << 20)
+    return chosen
+
+
+def translate(error: Exception) -> Error:
+    """rocksdict raises bare `Exception`s, told apart only by their text."""
+    text = str(error)
+    damaged = "Corruption" in text or "No such file" in text or "NotFound" in text or "Invalid argument" in text
+    return (Corrupt if damaged else Storage)(f"a table cannot be used ({text})")
+
+
+def scan(source: Any, start: bytes, stop: bytes, limit: int) -> list[Row]:
+    found: list[Row] = []
+    cursor = source.iter()
+    try:
+        cursor.seek(start)
+        while len(found) < limit and cursor.valid() and (key := cursor.key()) < stop:
+            found.append((key, cursor.value()))
+            cursor.next()
+        cursor.status()  # a damaged block ends the walk quietly
+    except Exception as error:
+        raise translate(error) from None
+    finally:
+        del cursor  # a traceback would keep it, and with it RocksDB's lock
+    return found
+
+
+class Tables:
+    """Opened read-only, which is quicker and changes no file, until something is written."""
+
+    def __init__(self, path: str, create: bool = False) -> None:
+        self._path, self._writable = path, create
+        if not create and not os.path.exists(os.path.join(path, "CURRENT")):  # a failed open would make the folder
+            raise Corrupt("its tables are missing")
+        self.db: Any = self._open(create)
+
+    def _open(self, create: bool = False) -> Any:
+        chosen = options()
+        chosen.create_if_missing(create)
+        access = rocksdict.AccessType.read_write() if self._writable else rocksdict.AccessType.read_only(False)
+        try:
+            return rocksdict.Rdict(self._path, chosen, access_type=access)
+        except Exception as error:
+            raise translate(error) from None
+
+    @contextmanager
+    def writing(self) -> Iterator[Any]:
+        if not self._writable:
+            self._writable = True
+            self.db = self._open()
+        try:
+            yield self.db
+        except Exception as error:
+            raise translate(error) from None
+
+    def write(self, writes: dict[bytes, bytes | None], erase: Sequence[bytes] = ()) -> None:
+        """Atomic, and durable on return. The prefixes are erased last."""
+        batch, unlogged = rocksdict.WriteBatch(raw_mode=True), rocksdict.WriteOptions()
+        unlogged.disable_wal = True  # type: ignore[assignment, method-assign]
+        for key in sorted(writes):
+            if (value := writes[key]) is None:
+                batch.delete(key)
+            else:
+                batch.put(key, value)
+        for prefix in erase:
+            batch.delete_range(prefix, past(prefix))
+        with self.writing() as db:
+            db.write(batch, unlogged)
+            db.flush(True)
+
+    def compact(self, prefixes: Sequence[bytes]) -> None:
+        thorough = rocksdict.CompactOptions()
+        thorough.set_bottommost_level_compaction(rocksdict.BottommostLevelCompaction.force_optimized())
+        with self.writing() as db:
+            for prefix in prefixes:
+                db.compact_range(prefix, past(prefix), thorough)
+
+    def close(self) -> None:
+        db, self.db = self.db, None
+        while (
+            db is not None
+            and self._writable
+            and int(db.property_value("rocksdb.num-files-at-level0")) > MOST_WAITING_TABLES
+        ):
+            if db.property_int_value("rocksdb.background-errors"):
+                break
+            time.sleep(0.005)
+
+
+def _restart_threads() -> None:
+    threads = rocksdict.Env()
+    threads.set_background_threads(1)
+    threads.set_high_priority_background_threads(1)
+
+
+# A forked child would wait for ever on pool threads that it did not inherit.
+os.register_at_fork(before=lambda: rocksdict.Env().join_all_threads(), after_in_parent=_restart_threads)

@@ -1,0 +1,1 @@
+"""Running effects: adapters, and the worker that feeds them."""

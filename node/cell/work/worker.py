@@ -1,0 +1,263 @@
+"""A worker: it asks the holder for work, runs adapters, reports their results, and keeps its lease alive."""
+
+import inspect
+import os
+import threading
+import time
+from collections.abc import Awaitable, Callable
+from concurrent.futures import Future, ThreadPoolExecutor
+from typing import TYPE_CHECKING, Any
+
+from cell.core.board import ALARM
+from cell.core.request import Follow, Link, Reply, Request
+from cell.log import log
+from cell.work.adapters import Adapter, Effect, Failed, Unsure
+from cell_engine import checks
+from cell_engine.effects import Taker
+from cell_engine.leases import LEASE_MS, Lease
+from cell_engine.state import READY
+from cell_model import plain
+from cell_model.errors import Busy, Error, Invalid, Limit, NotFound
+
+if TYPE_CHECKING:
+    from asyncio import AbstractEventLoop
+
+RENEWAL_SECONDS = LEASE_MS / 4000
+STOCK_THREADS = 4
+POLL_SECONDS = 1.0
+REPORTS = {"outcome": "outcomes", "fail_and_run": "failures", "doubt": "unknown"}
+REASON_LENGTH = checks.REASON_BYTES // 8
+
+
+class Worker:
+    """Without adapters it serves only the stock acts. With `runs_cells` it also runs those that are `ready`."""
+
+    def __init__(self, link: Link, adapters: dict[str, Adapter], runs_cells: bool) -> None:
+        self.link, self.adapters = link, adapters
+        self.acts = {act: (given.attempts, round(given.backoff * 1000)) for act, given in adapters.items()}
+        self.wanted = [*adapters, READY] if runs_cells else []
+        self.name = f"worker-{os.getpid()}-{os.urandom(6).hex()}"
+        self.loop: AbstractEventLoop | None = None  # where async adapters run
+        self.stopping = threading.Event()
+        self.failure: Error | None = None
+        self.reported = dict.fromkeys(REPORTS.values(), 0)
+        self._own_loop = False
+        self._stopped = threading.Event()
+        self._changed = threading.Condition()
+        self._jobs = self._started = self._effects = 0
+        self._leased = False
+        self._threads: list[threading.Thread] = []
+
+    # Asking for work
+
+    def start(self, concurrency: int) -> None:
+        loops: list[Callable[[], None]] = [lambda: self._dispatch([ALARM], STOCK_THREADS, self.tend)]
+        if self.wanted:
+            loops.append(lambda: self._dispatch(self.wanted, concurrency, self.visit))
+        self._threads = [threading.Thread(target=loop, name="cell-worker", daemon=True) for loop in loops]
+        for thread in self._threads:
+            thread.start()
+        if self.adapters:
+            threading.Thread(target=self._keep_lease, name="cell-lease", daemon=True).start()
+
+    def _dispatch(self, acts: list[str], concurrency: int, job: Callable[[str, str], None]) -> None:
+        room = threading.Semaphore(concurrency)
+        with ThreadPoolExecutor(concurrency, "cell-job") as pool:
+            while room.acquire() and not self.stopping.is_set():
+                free = 1 + sum(room.acquire(blocking=False) for _ in range(min(concurrency, 64) - 1))
+                found = self._offers(acts, free)
+                for tenant, cell in found:
+                    self._count(1)
+                    try:
+                        pool.submit(self._do, job, tenant, cell, room)
+                    except RuntimeError:  # the interpreter is exiting, and the node was never closed
+                        return
+                if free > len(found):
+                    room.release(free - len(found))
+
+    def _offers(self, acts: list[str], most: int) -> list[tuple[str, str]]:
+        try:
+            return self.ask("offers", acts=acts, most=most, seconds=POLL_SECONDS, asker=self.name)["offers"]  # type: ignore[no-any-return]
+        except Error as error:
+            if not self.stopping.is_set():
+                if not isinstance(error, Busy):
+                    self.failure = error
+                log().error("cannot ask for work: %s", error)
+            self.stopping.wait(POLL_SECONDS)
+            return []
+
+    def _do(self, job: Callable[[str, str], None], tenant: str, cell: str, room: threading.Semaphore) -> None:
+        try:
+            job(tenant, cell)
+        except NotFound:
+            pass  # purged since it was offered
+        except Exception as error:
+            log().error("work on cell %s stopped: %s", cell, error, exc_info=not isinstance(error, Error))
+        finally:
+            self._count(-1)
+            room.release()
+
+    def _count(self, jobs: int, effects: int = 0) -> None:
+        with self._changed:
+            self._jobs += jobs
+            self._effects += effects
+            self._started += jobs > 0
+            if self.stopping.is_set():
+                self._changed.notify_all()
+
+    def ask(self, command: str, **arguments: Any) -> Reply:
+        return self.link.call(Request(command, "local", os.urandom(16).hex(), None, arguments))
+
+    def is_idle(self) -> bool:
+        started = self._started
+        return not self._jobs and self.ask("idle", acts=[*self.wanted, ALARM])["idle"] and started == self._started
+
+    # Doing it
+
+    def taker(self) -> Taker:
+        self._leased = True
+        return Taker(Lease(self.name, self.link.holds_store), self.acts, 0 if self.stopping.is_set() else 1)
+
+    def tend(self, tenant: str, cell: str) -> None:
+        self.link.call(Request("tend", tenant, os.urandom(16).hex(), cell, {}))
+
+    def visit(self, tenant: str, cell: str) -> None:
+        self.see_through(tenant, self.link.call(Request("claim", tenant, os.urandom(16).hex(), cell, {}, self.taker())))
+
+    def see_through(self, tenant: str, reply: Reply, follow: Follow | None = None) -> Reply:
+        while "effects" in reply:
+            reply = self._perform(tenant, reply, follow)
+        return reply
+
+    def wait(self, request: Request) -> Reply:
+        return self.link.call(request)
+
+    def _perform(self, tenant: str, reply: Reply, follow: Follow | None) -> Reply:
+        """Run the effect that a reply took, and report it. The answer may have taken the next."""
+        ((operation, attempt, act, arguments),) = reply["effects"]
+        effect = Effect(None, operation, attempt, reply["cell"], act, tenant)
+        self._count(0, 1)
+        try:
+            return self._report(effect, follow, lambda: self._run(effect._replace(arguments=plain(arguments))))
+        finally:
+            self._count(0, -1)
+
+    def _run(self, effect: Effect) -> Any:
+        given = self.adapters[effect.act]
+        if inspect.iscoroutinefunction(given.function) or given.timeout is None:
+            result = given.function(effect)
+        else:
+            result = self._run_aside(given, effect)
+        return self._await(result, given.timeout) if inspect.isawaitable(result) else result
+
+    def _run_aside(self, given: Adapter, effect: Effect) -> Any:
+        """A thread cannot be stopped, so one that overruns goes on, and its result is recorded when it comes."""
+        future: Future[Any] = Future()
+
+        def run() -> None:
+            try:
+                future.set_result(given.function(effect))
+            except BaseException as error:
+                future.set_exception(error)
+
+        def report_late(_: object) -> None:
+            if isinstance(future.exception(), Failed | None):
+                self._report(effect, None, future.result, take_more=False)
+
+        thread = threading.Thread(target=run, name="cell-adapter", daemon=True)
+        thread.start()
+        thread.join(given.timeout)
+        if future.done():
+            return future.result()
+        future.add_done_callback(report_late)
+        raise Unsure(f"the adapter did not answer within {given.timeout} seconds")
+
+    def _await(self, result: Awaitable[Any], timeout: float | None) -> Any:
+        import asyncio
+
+        async def bounded() -> Any:
+            try:
+                async with asyncio.timeout(timeout) as limit:
+                    return await result
+            except TimeoutError:
+                if limit.expired():
+                    raise Unsure(f"the adapter did not answer within {timeout} seconds") from None
+                raise
+
+        with self._changed:
+            if self.loop is None:
+                self.loop, self._own_loop = asyncio.new_event_loop(), True
+                threading.Thread(target=self.loop.run_forever, name="cell-loop", daemon=True).start()
+        return asyncio.run_coroutine_threadsafe(bounded(), self.loop).result()
+
+    def _report(self, effect: Effect, follow: Follow | None, run: Callable[[], Any], take_more: bool = True) -> Reply:
+        def tell(command: str, more: bool = take_more, **result: Any) -> Reply:
+            arguments = {"operation": effect.operation, "attempt": effect.attempt, **result}
+            taker = self.taker() if more else self.taker()._replace(room=0)
+            request = Request(command, effect.tenant, os.urandom(16).hex(), effect.cell, arguments, taker, follow)
+            while True:
+                try:
+                    reply = self.link.call(request)
+                    with self._changed:
+                        self.reported[REPORTS[command]] += 1
+                    return reply
+                except Busy:  # the result exists nowhere else, so keep it until a holder has it
+                    log().warning("still holding the result of operation %s", effect.operation)
+                    time.sleep(POLL_SECONDS)
+
+        try:
+            value = run()
+        except Failed as failure:
+            return tell("fail_and_run", reason=_recordable(failure))
+        except BaseException as error:
+            # An error's text may quote a secret, and history is for good: only the log gets it.
+            reason = _recordable(error) if isinstance(error, Unsure) else f"the adapter raised {type(error).__name__}"
+            interrupted = isinstance(error, KeyboardInterrupt)
+            log().error(_UNKNOWN, effect.act, effect.operation, reason, exc_info=not isinstance(error, Unsure))
+            reply = tell("doubt", take_more and not interrupted, reason=reason)
+            if interrupted:
+                raise
+            return reply
+        try:
+            return tell("outcome", value=value)
+        except (Invalid, Limit) as error:
+            log().error(_UNKNOWN, effect.act, effect.operation, error)
+            return tell("doubt", reason="the adapter returned a value that is no noun, or is past a limit")
+
+    # Its lease
+
+    def _keep_lease(self) -> None:
+        while not self._stopped.wait(RENEWAL_SECONDS):
+            if self._effects:
+                self._renew(True)
+
+    def _renew(self, alive: bool) -> None:
+        try:
+            self.ask("renew", lease=Lease(self.name, self.link.holds_store), alive=alive)
+        except Error as error:
+            log().warning("cannot renew the lease: %s", error)
+
+    def stop(self) -> None:
+        """Take nothing new, and wait until the effects under way have been reported."""
+        self.stopping.set()
+        while any(thread.is_alive() for thread in self._threads):
+            try:
+                self.ask("recall", asker=self.name)
+            except Error:
+                self._stopped.wait(0.01)
+            for thread in self._threads:
+                thread.join(0.05)
+        with self._changed:
+            self._changed.wait_for(lambda: not self._effects)
+        self._stopped.set()
+        if self._leased and not self.failure:
+            self._renew(False)
+        if self.loop and self._own_loop:
+            self.loop.call_soon_threadsafe(self.loop.stop)
+
+
+_UNKNOWN = "the outcome of `%s` (operation %s) is unknown: %s"
+
+
+def _recordable(error: Exception) -> str:
+    return str(error)[:REASON_LENGTH].encode(errors="backslashreplace").decode()
