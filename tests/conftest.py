@@ -3,6 +3,9 @@ from pathlib import Path
 import pytest
 from hypothesis import HealthCheck, settings
 
+import cell
+from support import Shell
+
 settings.register_profile(
     "seeded", derandomize=True, deadline=None, database=None, suppress_health_check=list(HealthCheck)
 )
@@ -20,3 +23,22 @@ def shared():
         return path
 
     return find
+
+
+@pytest.fixture
+def sh(tmp_path):
+    shell = Shell(tmp_path)
+    yield shell
+    shell.stop_children()
+
+
+@pytest.fixture
+def store(tmp_path):
+    """Where a behaviour test keeps its cells."""
+    return str(tmp_path / "store")
+
+
+@pytest.fixture
+def node(store):
+    with cell.open(store) as opened:
+        yield opened

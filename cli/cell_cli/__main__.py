@@ -1,0 +1,3 @@
+from cell_cli.main import main
+
+main()

@@ -1,0 +1,102 @@
+"""Reading and using a cell's past."""
+
+import os
+
+import click
+
+import cell
+from cell_cli.common import SETTINGS, act, command, fields, open_cell, open_node, show
+from cell_cli.inputs import read_source
+from cell_cli.output import progress_bar
+
+cell_argument = click.argument("reference", metavar="CELL")
+
+
+@command("history", "cell history wallet", "cell history wallet --after 49 --limit 200")
+@cell_argument
+@click.option("--after", type=int, metavar="N", help="Start after the commit with this index.")
+@click.option("--limit", type=int, default=50, show_default=True, metavar="K", help="Commits in the page.")
+@click.option("--follow", is_flag=True, help="Go on printing commits as they come, one JSON object a line.")
+@click.option("--format", "shape", type=click.Choice(["mermaid"]), help="Draw the page as a graph.")
+def history(reference: str, after: int | None, limit: int, follow: bool, shape: str | None) -> None:
+    """Show a cell's commits and their records, oldest first."""
+    states = not SETTINGS.no_state
+    if shape and follow:
+        raise click.UsageError("--format draws one page, so it cannot go with --follow.")
+    if shape:
+        from cell_cli.mermaid import draw
+
+        with open_cell(reference) as handle:
+            graph = draw(handle.history(after, limit, states=states).history)
+        show({"cell": handle.id, "mermaid": graph}) if SETTINGS.json else click.echo(graph)
+        return
+    if not follow:
+        act(reference, lambda handle: handle.history(after, limit, states=states), "history")
+        return
+    with open_cell(reference, long=True) as handle:
+        try:
+            for commit in handle.follow(after, states=states):
+                show(commit, "commit")
+        except KeyboardInterrupt:
+            pass
+
+
+@command("show", "cell show wallet 3f9a1c")
+@cell_argument
+@click.argument("particle")
+def show_record(reference: str, particle: str) -> None:
+    """Show one commit, record or source, and what it links to."""
+    act(reference, lambda handle: handle.show(particle), "fields", long=True)
+
+
+@command("diff", "cell diff wallet 3 7")
+@cell_argument
+@click.argument("start", metavar="FROM", type=click.IntRange(0))
+@click.argument("end", metavar="TO", type=click.IntRange(0))
+def diff(reference: str, start: int, end: int) -> None:
+    """Show what changed in the state between two commits, given by index."""
+    act(reference, lambda handle: handle.diff(start, end), "changes")
+
+
+@command("verify", "cell verify", "cell verify wallet --head 9c41d07e")
+@click.argument("reference", metavar="[CELL]", required=False)
+@click.option("--head", metavar="COMMIT", help="A commit that you noted earlier, which must still be in the chain.")
+def verify(reference: str | None, head: str | None) -> None:
+    """Check every particle, link and index, and replay every event. No effect runs."""
+    with open_node(long=True) as node, progress_bar("verifying") as draw:
+        answer = fields((node if reference is None else node.cell(reference)).verify(head=head, progress=draw))
+    show(answer)
+
+
+@command("fork", "cell fork wallet --at 3 --name what-if")
+@cell_argument
+@click.option("--at", type=click.IntRange(0), metavar="INDEX", help="As that commit left it.  [default: now]")
+@click.option("--name", help="The new cell's name.")
+@click.option("--nonce", help="The same nonce gives the same fork again.")
+def fork(reference: str, at: int | None, name: str | None, nonce: str | None) -> None:
+    """Make a new cell from one's code, grants and state. No work in flight comes along."""
+    act(reference, lambda handle: handle.fork(at, name=name, nonce=nonce).created or {})
+
+
+@command(
+    "upgrade", "cell upgrade wallet wallet.rune --dry-run", "cell upgrade counter v2.rune --migrate '{total: ~mem}'"
+)
+@cell_argument
+@click.argument("file")
+@click.option("--migrate", metavar="EXPRESSION", help="Rune, or @file, that makes the new state from ~mem.")
+@click.option("--dry-run", is_flag=True, help="Change nothing: replay past events on the new code, and compare.")
+def upgrade(reference: str, file: str, migrate: str | None, dry_run: bool) -> None:
+    """Give a cell new code. A live invocation finishes on the old."""
+    source, name = read_source(file), os.path.basename(file)
+    cell.check(source, file=file)
+    if migrate is not None and migrate.startswith("@"):
+        migrate = read_source(migrate[1:])
+
+    def rehearse(handle: cell.Handle) -> cell.View:
+        with progress_bar("replaying") as draw:
+            return handle.upgrade(source, migrate=migrate, file=name, dry_run=True, progress=draw)
+
+    if dry_run:
+        act(reference, rehearse, "rehearsal", long=True)
+    else:
+        act(reference, lambda handle: handle.upgrade(source, migrate=migrate, file=name))

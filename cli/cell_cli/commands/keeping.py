@@ -1,0 +1,52 @@
+"""Backups, moves and removal."""
+
+import os
+import shutil
+import sys
+import tempfile
+
+import click
+
+from cell import Handle
+from cell.bundles import frames
+from cell_cli.common import act, command, fields, open_node, show
+from cell_cli.output import progress_bar
+
+
+@command("export", "cell export backup.bundle", "cell export wallet - | gzip > wallet.bundle.gz")
+@click.argument("words", metavar="[CELL] FILE", nargs=-1, required=True)
+def export(words: tuple[str, ...]) -> None:
+    """Write one cell, or the whole store, to a bundle. Others can go on writing meanwhile."""
+    *references, file = words
+    if len(references) > 1:
+        raise click.UsageError("Give one CELL, or none for the whole store, and then the FILE.")
+    with tempfile.TemporaryDirectory() as scratch:
+        path = os.path.join(scratch, "bundle") if file == "-" else file
+        with open_node(long=True) as node, progress_bar("exporting") as draw:
+            answer = fields((node.cell(references[0]) if references else node).export(path, progress=draw))
+        if file != "-":
+            return show(answer)
+        with open(path, "rb") as bundle:
+            shutil.copyfileobj(bundle, sys.stdout.buffer)
+
+
+@command("import", "cell --store restored.bbg import backup.bundle")
+@click.argument("file")
+def import_bundle(file: str) -> None:
+    """Add a bundle's cells, all or none. A cell with work in flight arrives paused."""
+    with tempfile.NamedTemporaryFile(prefix="standard-input-") as piped:
+        if file == "-":
+            shutil.copyfileobj(sys.stdin.buffer, piped)
+            piped.flush()
+            file = piped.name
+        frames.check(file)  # before a store is made for it
+        with open_node(create=True, long=True) as node, progress_bar("importing") as draw:
+            answer = fields(node.import_(file, progress=draw))
+    show(answer)
+
+
+@command("purge", "cell retire wallet && cell purge wallet")
+@click.argument("reference", metavar="CELL")
+def purge(reference: str) -> None:
+    """Remove a retired cell's content from the store's files, for good."""
+    act(reference, Handle.purge, "fields", long=True)

@@ -1,0 +1,27 @@
+"""Trying a program without a store."""
+
+import click
+
+import cell
+from cell.base import FROM_SOURCE
+from cell_cli.common import command, fields, show
+from cell_cli.inputs import read_source, read_value
+
+
+@command("check", "cell check wallet.rune")
+@click.argument("file")
+def check(file: str) -> None:
+    """Compile a program, and list the acts that it uses."""
+    show(cell.check(read_source(file), file=file))
+
+
+@command("eval", "cell eval counter.rune --mem 10 --event 5")
+@click.argument("file")
+@click.option("--mem", metavar="VALUE", help="The state.  [default: the program's initial state]")
+@click.option("--event", metavar="VALUE", default="null", show_default=True, help="The event.")
+@click.option("--steps", type=click.IntRange(1), metavar="N", help="The step limit.  [default: 10,000,000]")
+def evaluate(file: str, mem: str | None, event: str, steps: int | None) -> None:
+    """Run a program on one event, with no store. Only `emit` is granted."""
+    state = FROM_SOURCE if mem is None else read_value(mem, state=True)
+    result = cell.evaluate(read_source(file), mem=state, event=read_value(event), steps=steps, file=file)
+    show(fields({name: value for name, value in result.items() if name != "reply" or value is not None}))

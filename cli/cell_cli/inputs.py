@@ -1,0 +1,93 @@
+"""What users bring: source files, JSON values, and files of JSON Lines."""
+
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any, BinaryIO
+
+from cell_model import limits
+from cell_model.errors import Error, Invalid, Limit, NotFound
+from cell_model.jsontext import parse_json
+
+# JSON may spell a byte in six, and be indented; the noun itself is measured exactly afterwards.
+JSON_BYTES = 8 * limits.VALUE_BYTES
+
+
+@contextmanager
+def opened(path: str) -> Iterator[BinaryIO]:
+    if path == "-":
+        yield sys.stdin.buffer
+        return
+    try:
+        file = open(path, "rb")  # noqa: SIM115  (only the opening is ours to explain)
+    except FileNotFoundError:
+        raise NotFound(f"there is no file {path}") from None
+    except OSError as error:
+        raise Invalid(f"cannot read {path}: {error.strerror}") from None
+    with file:
+        yield file
+
+
+def decode(data: bytes, what: str) -> str:
+    try:
+        return data.decode("utf-8-sig")
+    except UnicodeDecodeError as error:
+        raise Invalid(f"{what} is not UTF-8 (at byte {error.start:,}); save it as UTF-8") from None
+
+
+def read_text(path: str, most: int, limit: str) -> str:
+    with opened(path) as file:
+        data = file.read(most + 1)
+    name = "standard input" if path == "-" else path
+    if len(data) > most:
+        raise Limit(f"{name} is larger than the limit of {limit}")
+    return decode(data, name)
+
+
+def read_source(path: str) -> str:
+    return read_text(path, 2 * limits.SOURCE_BYTES + 3, "1 MiB for source")  # room for a BOM and CRLFs
+
+
+def read_value(argument: str, state: bool = False) -> Any:
+    """JSON itself, `@file`, or `-` for standard input."""
+    if argument != "-" and not argument.startswith("@"):
+        try:
+            return parse_json(argument)
+        except Invalid as error:
+            hint = "; text needs JSON's quotes inside the shell's, as in '\"hello\"'" if argument[:1].isalpha() else ""
+            raise Invalid(f"{error}{hint}", **error.details) from None
+    path = argument.removeprefix("@")
+    text = read_text(
+        path, *((limits.STATE_BYTES, "1 GiB for a state") if state else (JSON_BYTES, "16 MiB for a value"))
+    )
+    try:
+        return parse_json(text)
+    except Error as error:
+        raise type(error)(f"{'standard input' if path == '-' else path}: {error}", **error.details) from None
+
+
+def json_lines(file: BinaryIO, name: str) -> Iterator[Any]:
+    """One value for each line that is not blank."""
+    for number, line in enumerate(iter(lambda: file.readline(JSON_BYTES + 1), b""), 1):
+        try:
+            if len(line) > JSON_BYTES:
+                raise Limit("it is larger than the limit of 16 MiB for a value")
+            if text := decode(line, "it").strip(" \t\r\n"):
+                yield parse_json(text)
+        except Error as error:
+            raise type(error)(f"{name}, line {number}: {str(error).replace('line 1, ', '')}", line=number) from None
+
+
+@contextmanager
+def checked_lines(path: str) -> Iterator[tuple[Iterator[Any], int]]:
+    """The values of a JSON Lines file, and their count. All are read once first, so a bad line changes nothing."""
+    import shutil
+    import tempfile
+
+    name = "standard input" if path == "-" else path
+    with opened(path) as given, tempfile.TemporaryFile() as copy:
+        shutil.copyfileobj(given, copy)  # a pipe can be read only once, and a file may still be growing
+        copy.seek(0)
+        count = sum(1 for _ in json_lines(copy, name))
+        copy.seek(0)
+        yield json_lines(copy, name), count

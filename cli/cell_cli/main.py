@@ -1,0 +1,85 @@
+"""The entry point: finds the command, and turns every refusal into a message and an exit code."""
+
+import os
+import sys
+from importlib import import_module
+
+import click
+
+from cell_cli import output
+from cell_cli.common import SETTINGS, common_options
+from cell_model.errors import Error, Limit, Storage
+
+# A command's module is imported only when it is used.
+TASKS = {
+    "Write programs": ("programs", ["check", "eval"]),
+    "Run cells": ("cells", ["create", "submit", "run", "inspect", "list"]),
+    "Carry out effects": (
+        "effects",
+        ["work", "pending", "take", "outcome", "fail", "retry", "settle", "approve", "deny"],
+    ),
+    "Control a cell": ("control", ["pause", "resume", "cancel", "retire", "grant", "revoke", "dismiss"]),
+    "Use history": ("history", ["history", "show", "diff", "verify", "fork", "upgrade"]),
+    "Keep a store": ("keeping", ["export", "import", "purge"]),
+}
+
+
+class Commands(click.Group):
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return [name for _, names in TASKS.values() for name in names]
+
+    def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
+        for module, names in TASKS.values():
+            if cmd_name in names:
+                found = vars(import_module(f"cell_cli.commands.{module}")).values()
+                return next(item for item in found if isinstance(item, click.Command) and item.name == cmd_name)
+        return None
+
+    def resolve_command(
+        self, ctx: click.Context, args: list[str]
+    ) -> tuple[str | None, click.Command | None, list[str]]:
+        if not ctx.resilient_parsing and args[0] not in self.list_commands(ctx):
+            from difflib import get_close_matches
+
+            near = get_close_matches(args[0], self.list_commands(ctx), 1)
+            ctx.fail(f"No such command {args[0]!r}." + (f" Did you mean {near[0]!r}?" if near else ""))
+        return super().resolve_command(ctx, args)
+
+    def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
+        for task, (_, names) in TASKS.items():
+            with formatter.section(task):
+                commands = [(name, self.get_command(ctx, name)) for name in names]
+                formatter.write_dl(
+                    [(name.ljust(12), found.get_short_help_str(62)) for name, found in commands if found]
+                )
+
+
+@click.group(cls=Commands, context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100})
+@click.version_option(package_name="cell-runtime", message="cell %(version)s")
+@common_options
+def cli() -> None:
+    """Durable, auditable actors. An effect is never silently run twice.
+
+    \b
+    Example:
+      cell create counter.rune --name counter
+      cell submit counter 7
+    """
+
+
+def main() -> None:
+    for stream in (sys.stdout, sys.stderr):
+        stream.reconfigure(encoding="utf-8", errors="backslashreplace")  # type: ignore[union-attr]
+    try:
+        cli(prog_name="cell")
+    except Error as error:
+        refuse(error)
+    except MemoryError:
+        refuse(Limit("the process ran out of memory"))
+    except OSError as error:
+        refuse(Storage(f"{os.fsdecode(error.filename or 'input or output')} failed: {error.strerror}"))
+
+
+def refuse(error: Error) -> None:
+    output.refusal(error, SETTINGS.json)
+    sys.exit(1)

@@ -1,0 +1,110 @@
+"""Driving cell as its users do: by real processes."""
+
+import json
+import os
+import pty
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+ROOT = Path(__file__).resolve().parents[1]
+EXAMPLES = ROOT / "examples"
+CELL = str(Path(sys.executable).with_name("cell"))
+
+COUNTER = "~mem + event"
+TOOL = "~mem + host(event)"
+
+
+def eventually(check, seconds=30):
+    """The first true value that `check` gives."""
+    deadline = time.monotonic() + seconds
+    while not (result := check()):
+        assert time.monotonic() < deadline, "it never came true"
+        time.sleep(0.02)
+    return result
+
+
+def kinds(handle):
+    return [record.kind for commit in handle.history(limit=4096).history for record in commit.records]
+
+
+class Shell:
+    """The `cell` command, run in a directory of its own on the store `store`."""
+
+    def __init__(self, directory, store="store"):
+        self.directory = directory
+        self.store = store if store is None or "://" in store else str(directory / store)
+        self.children = []
+        self.environment = {name: value for name, value in os.environ.items() if not name.startswith("CELL_")}
+
+    def line(self, arguments):
+        return [CELL, *(["--store", self.store] if self.store else []), *map(str, arguments)]
+
+    def run(self, *arguments, stdin=None, **options):
+        options = {"cwd": self.directory, "env": self.environment, "timeout": 120, **options}
+        done = subprocess.run(self.line(arguments), input=stdin, capture_output=True, encoding="utf-8", **options)
+        assert "Traceback" not in done.stderr or arguments[0] == "work", done.stderr
+        return done
+
+    def __call__(self, *arguments, **options):
+        done = self.run(*arguments, **options)
+        assert done.returncode == 0, done.stderr
+        return json.loads(done.stdout)
+
+    def refused(self, code, *arguments, **options):
+        done = self.run(*arguments, **options)
+        assert done.returncode == 1, done.stdout + done.stderr
+        refusal = json.loads(done.stderr)
+        assert refusal["code"] == code, refusal
+        return refusal
+
+    def spawn(self, line, **options):
+        pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "encoding": "utf-8"}
+        self.children.append(
+            subprocess.Popen(line, **{"cwd": self.directory, "env": self.environment, **pipes, **options})
+        )
+        return self.children[-1]
+
+    def start(self, *arguments, **options):
+        return self.spawn(self.line(arguments), **options)
+
+    def python(self, program, *arguments, **options):
+        """Start a Python program, with the store as its first argument."""
+        return self.spawn([sys.executable, "-c", program, self.store, *map(str, arguments)], **options)
+
+    def on_terminal(self, *arguments):
+        leader, follower = pty.openpty()
+        child = self.start(*arguments, stdout=follower, stderr=follower)
+        os.close(follower)
+        shown = b""
+        with open(leader, "rb", buffering=0) as screen:
+            try:
+                while data := screen.read(65536):
+                    shown += data
+            except OSError:  # how Linux says that the other end has closed
+                pass
+        child.wait()
+        return shown.decode()
+
+    def write(self, name, content):
+        path = self.directory / name
+        path.write_bytes(content if isinstance(content, bytes) else content.encode())
+        return name
+
+    def create(self, source, *options):
+        return self("create", self.write("program.rune", source), *options)["cell"]
+
+    def follow_next(self, view, value="1"):
+        """Run the command that a view names as `next`, as it stands."""
+        line = view["next"].replace("VALUE", value).replace("cell", CELL, 1)
+        done = subprocess.run(line, shell=True, cwd="/", env=self.environment, capture_output=True, timeout=120)
+        assert done.returncode == 0, done.stderr
+        return json.loads(done.stdout)
+
+    def stop_children(self):
+        for child in self.children:
+            child.kill()
+            child.wait()
+            for pipe in filter(None, (child.stdout, child.stderr)):
+                pipe.close()
