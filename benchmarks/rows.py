@@ -1,0 +1,205 @@
+"""The table: what is measured, what it is compared with, and the target for their ratio."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from harness import HERE
+from probes import PRIVATE_NETWORK, Driver, Probe
+
+
+class Figure(NamedTuple):
+    probe: Probe
+    name: str = "per_second"
+    title: str = ""  # what it is, where it serves as a reference; by default its driver
+
+
+class Target(NamedTuple):
+    at_least: bool
+    ratio: float
+
+    def is_met(self, ours: float, reference: float) -> bool:
+        return ours >= self.ratio * reference if self.at_least else ours <= self.ratio * reference
+
+
+class Row(NamedTuple):
+    name: str
+    work: str
+    ours: Figure
+    reference: Sequence[Figure] | float  # the highest of those that are installed, or a fixed bound
+    target: Target | None
+
+
+def at_least(ratio: float) -> Target:
+    return Target(True, ratio)
+
+
+def at_most(ratio: float) -> Target:
+    return Target(False, ratio)
+
+
+def bounded(name: str, work: str, ours: Figure, bound: float) -> Row:
+    return Row(name, work, ours, bound, at_most(1))
+
+
+def grows(name: str, work: str, probes: Sequence[Probe], figure: str, most: float) -> Row:
+    """A large case against a small one."""
+    large, small = probes
+    return Row(name, work, Figure(large, figure), [Figure(small, figure, f"at {small.size:,}")], at_most(most))
+
+
+def sized(function: str, *sizes: int, once: bool = False) -> list[Probe]:
+    return [Probe(function, size, once=once) for size in sizes]
+
+
+def on(stores: Sequence[Probe], function: str, *, once: bool = False) -> list[Probe]:
+    return [store.then(function, once=once) for store in stores]
+
+
+THREADS = Driver("cell", "cell_threads")
+ASYNCIO = Driver("cell, asyncio", "cell_asyncio")
+WORKER = Driver("cell, separate worker", "cell_worker")
+EVENTSOURCING = Driver("eventsourcing", "eventsourcing")
+RESTATE = Driver("Restate", "restate", "restate-server", PRIVATE_NETWORK)
+DBOS = Driver("DBOS", "dbos", "dbos")
+TEMPORAL = Driver("Temporal", "temporal", "temporal")
+LANGGRAPH = Driver("LangGraph", "langgraph", "python")
+OPTIONAL = [RESTATE, DBOS, TEMPORAL, LANGGRAPH]
+
+
+def serial(driver: Driver) -> Figure:
+    return Figure(Probe("workloads:events", 1, driver))
+
+
+def crowd(driver: Driver, name: str = "per_second", title: str = "") -> Figure:
+    return Figure(Probe("workloads:events", 64, driver), name, title)
+
+
+def effect(driver: Driver) -> Figure:
+    return Figure(Probe("workloads:effects", 1, driver))
+
+
+def new_process(driver: Driver) -> Figure:
+    return Figure(Probe("workloads:new_process", 1, driver), "ms")
+
+
+def disk(driver: Driver, events: int) -> Figure:
+    return Figure(Probe("workloads:disk", events, driver, once=True), "bytes")
+
+
+def tail(name: str, work: str, driver: Driver) -> Row:
+    return Row(name, work, crowd(driver, "p99_ms"), [crowd(driver, "median_ms", "the median")], at_most(5))
+
+
+MILLION, TENTH, HUNDREDTH = sized("stores:history", 1_000_000, 100_000, 10_000, once=True)
+HUNDRED = Probe("stores:history", 100)
+SLEEPERS = sized("stores:sleepers", 100_000, 10_000, once=True)
+
+CROWDS = [crowd(peer) for peer in (EVENTSOURCING, *OPTIONAL)]
+LINES = sized("scaling:lines", 200_000, 50_000, once=True)
+RESUME = on([Probe("stores:invocation", 5_000, once=True), Probe("stores:invocation", 100)], "scaling:resume")
+AFTER_EVENTS = on([MILLION, HUNDRED], "scaling:submit")
+AMONG_CELLS = on([SLEEPERS[0], Probe("stores:sleepers", 100)], "scaling:submit")
+LOOP = sized("scaling:append_and_act", 5_000, 1_000)
+PAST = on([MILLION, HUNDRED], "scaling:past")
+VERIFY = on([MILLION, TENTH], "scaling:verify", once=True)
+EXPORT = on([MILLION, TENTH], "scaling:export", once=True)
+IDLE = SLEEPERS[0].then("scaling:idle_worker", once=True)
+EVENT = sized("large:event", 10_000_000, 1_000_000, once=True)
+PROGRAM = sized("large:program", 5_000, 500, once=True)
+INBOX = sized("large:inbox", 100_000, 10_000, once=True)
+LISTING = on(SLEEPERS, "large:listing", once=True)
+UPKEEP = on([TENTH, HUNDREDTH], "large:upkeep", once=True)
+LINEAR = 15  # for ten times the input, with room for caches that the small case fits in
+
+RUNE_TARGETS = {"arithmetic": 3, "calls": 6, "maps": 6, "lists": 6, "text": 6}
+
+# fmt: off
+GROUPS: dict[str, list[Row]] = {
+    "events": [
+        Row("serial", "One caller, each event acknowledged", serial(THREADS), [serial(EVENTSOURCING)], at_least(1.5)),
+        Row("serial-others", "The same, and the best other peer", serial(THREADS), [*map(serial, OPTIONAL)], None),
+        Row("asyncio", "64 asyncio callers on 64 cells", crowd(ASYNCIO), CROWDS, at_least(4)),
+        Row("threads", "64 threads on 64 cells", crowd(THREADS), CROWDS, at_least(3)),
+        tail("asyncio-p99", "64 asyncio callers: p99", ASYNCIO),
+        tail("threads-p99", "64 threads: p99", THREADS),
+    ],
+    "effects": [
+        *(
+            Row(f"effect-{peer.module}", "Event with one effect, in process", effect(THREADS), [effect(peer)], target)
+            for peer, target in [
+                (EVENTSOURCING, at_least(1.2)), (RESTATE, at_least(8)), (DBOS, at_least(8)), (TEMPORAL, at_least(8)),
+                (LANGGRAPH, None),
+            ]
+        ),
+        Row("worker", "Effect through `cell work`", effect(WORKER), [effect(EVENTSOURCING)], None),
+        Row("worker-restate", "Effect through `cell work`", effect(WORKER), [effect(RESTATE)], at_least(3)),
+    ],
+    "startup": [
+        Row("new-process", "`cell submit` as a new process", new_process(THREADS), [new_process(EVENTSOURCING)],
+            at_most(1.25)),
+        bounded("imports", "`cell submit`: heavy imports", Figure(HUNDRED.then("scaling:heavy_imports"), "modules"), 0),
+    ],
+    "bulk": [
+        Row("submit-many", "`submit_many`, 1,000,000 events", Figure(MILLION), [serial(EVENTSOURCING)], at_least(8)),
+        grows("submit-many-memory", "`submit_many`, 1,000,000 events: memory", [MILLION, TENTH], "peak_mb", 1.5),
+        Row("lines", "`submit --lines`, 200,000 events", Figure(LINES[0]), [serial(EVENTSOURCING)], at_least(8)),
+        grows("lines-memory", "`submit --lines`, 200,000 events: memory", LINES, "peak_mb", 1.5),
+    ],
+    "growth": [
+        grows("resume", "Resume after 5,000 acts", RESUME, "call_ms", 1.3),
+        grows("resume-command", "Resume after 5,000 acts, new process", RESUME, "command_ms", 1.3),
+        grows("after-events", "Submit after 1,000,000 events", AFTER_EVENTS, "call_ms", 1.3),
+        grows("after-events-command", "Submit after 1,000,000 events, new process", AFTER_EVENTS, "command_ms", 1.3),
+        grows("among-cells", "Submit among 100,000 cells", AMONG_CELLS, "call_ms", 1.3),
+        grows("among-cells-command", "Submit among 100,000 cells, new process", AMONG_CELLS, "command_ms", 1.3),
+        grows("one-key", "One key changed of 100,000", sized("scaling:one_key", 100_000, 100), "ms", 2),
+        grows("loop-time", "Append and act 5,000 times: time a turn", LOOP, "ms", 1.5),
+        grows("loop-bytes", "Append and act 5,000 times: bytes a turn", LOOP, "bytes", 1.5),
+    ],
+    "rune": [
+        bounded(f"rune-{kind}", f"rune, {kind}: time over CPython's", Figure(Probe("scaling:rune"), f"{kind}_times"),
+                most)
+        for kind, most in RUNE_TARGETS.items()
+        if (HERE / "rune_speed.py").exists()
+    ],
+    "footprint": [
+        bounded("disk", "Disk for each counter event", disk(THREADS, 10_000), 330),
+        Row("disk-restate", "Disk for each counter event", disk(THREADS, 10_000), [disk(RESTATE, 1_000)], at_most(0.5)),
+        bounded("memory", "Memory of a node that touches 1,000,000 cells",
+                Figure(Probe("stores:counters", 1_000_000, once=True), "peak_mb"), 500),
+        bounded("idle-cpu", "Idle worker, 100,000 sleeping cells: CPU", Figure(IDLE, "cpu_percent"), 1),
+        bounded("idle-memory", "Idle worker, 100,000 sleeping cells: memory", Figure(IDLE, "peak_mb"), 200),
+    ],
+    "history": [
+        grows("inspect-at", "`inspect --at` in 1,000,000 commits", PAST, "inspect_ms", 1.5),
+        grows("last-page", "Last history page of 1,000,000 commits", PAST, "page_ms", 1.5),
+        Row("verify", "`verify`, 1,000,000 commits", Figure(VERIFY[0]),
+            [serial(THREADS)._replace(title="one caller")], at_least(5)),
+        grows("verify-memory", "`verify`, 1,000,000 commits: memory", VERIFY, "peak_mb", 1.5),
+        grows("export-memory", "`export`, 1,000,000 commits: memory", EXPORT, "peak_mb", 1.5),
+    ],
+    "large": [
+        grows("event-text", "10 MB event of text", EVENT, "text_ms", LINEAR),
+        grows("event-records", "10 MB event of records", EVENT, "records_ms", LINEAR),
+        grows("event-command", "10 MB event of records, `cell submit`", EVENT, "command_ms", LINEAR),
+        grows("state-read", "Reading a 10 MB state", EVENT, "read_ms", LINEAR),
+        grows("program-create", "5,000-line program, `cell create`", PROGRAM, "create_ms", LINEAR),
+        grows("program-submit", "5,000-line program, `cell submit`", PROGRAM, "submit_ms", LINEAR),
+        grows("inbox-fill", "Filling a 100,000-event inbox", INBOX, "fill_ms", LINEAR),
+        grows("inbox-drain", "Draining a 100,000-event inbox", INBOX, "drain_ms", LINEAR),
+        grows("list", "`cell list`, 100,000 cells", LISTING, "list_ms", LINEAR),
+        grows("list-faulted", "`cell list --faulted`, 100,000 cells", LISTING, "faulted_ms", LINEAR),
+        grows("pending", "`cell pending`, 100,000 operations", LISTING, "pending_ms", LINEAR),
+        grows("import", "`import`, 100,000 commits", UPKEEP, "import_ms", LINEAR),
+        grows("show", "`show`, the oldest of 100,000 commits", UPKEEP, "show_ms", LINEAR),
+        grows("dry-run", "`upgrade --dry-run`, 100,000 commits", UPKEEP, "rehearse_ms", LINEAR),
+        grows("purge", "`purge`, 100,000 commits", UPKEEP, "purge_ms", LINEAR),
+    ],
+}
+# fmt: on
+
+CHART = {
+    "One caller": [serial(driver) for driver in (THREADS, EVENTSOURCING, *OPTIONAL)],
+    "64 callers": [crowd(ASYNCIO), crowd(THREADS, title="cell, threads"), *CROWDS],
+    "One caller, an effect in each event": [effect(driver) for driver in (THREADS, WORKER, EVENTSOURCING, *OPTIONAL)],
+}
