@@ -81,6 +81,7 @@ def upkeep(job: Job) -> Figures:
             expect(counter.inspect().state, job.size)
             shown, show_ms = timed(counter.show, counter.inspect(at=1).head.commit)
             expect(shown["index"], 1)
+            cell.check(COUNTER)  # loading the parser is no part of the replay
             rehearsal, rehearse_ms = timed(counter.upgrade, f"0 + {COUNTER}", dry_run=True)
             expect(rehearsal.differences, [])
             counter.retire()

@@ -43,6 +43,7 @@ class Probe(NamedTuple):
     driver: Driver | None = None
     on: "Probe | None" = None  # the probe that builds its store
     once: bool = False  # too long to repeat each round; if it builds a store, that is shared
+    scales: bool = True
 
     def then(self, function: str, *, once: bool = False) -> "Probe":
         return Probe(function, self.size, on=self, once=once)
@@ -80,7 +81,7 @@ class Bench:
             return self._shared[probe]
         try:
             directory = self._take(probe.on) if probe.on else mkdtemp(dir=self.directory)
-            size = max(min(probe.size, SMALL), round(probe.size * self.scale))
+            size = max(min(probe.size, SMALL), round(probe.size * self.scale)) if probe.scales else probe.size
             self.announce(str(probe))
             figures = _in_new_process(probe, Job(directory, size, self.seconds, probe.driver and probe.driver.module))
         except Failed as failure:

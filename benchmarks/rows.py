@@ -83,7 +83,7 @@ def new_process(driver: Driver) -> Figure:
 
 
 def disk(driver: Driver, events: int) -> Figure:
-    return Figure(Probe("workloads:disk", events, driver, once=True), "bytes")
+    return Figure(Probe("workloads:disk", events, driver, once=True, scales=False), "bytes")
 
 
 def tail(name: str, work: str, driver: Driver) -> Row:
@@ -163,8 +163,8 @@ GROUPS: dict[str, list[Row]] = {
         if (HERE / "rune_speed.py").exists()
     ],
     "footprint": [
-        bounded("disk", "Disk for each counter event", disk(THREADS, 10_000), 330),
-        Row("disk-restate", "Disk for each counter event", disk(THREADS, 10_000), [disk(RESTATE, 1_000)], at_most(0.5)),
+        bounded("disk", "Disk for each counter event", disk(THREADS, 5_000), 330),
+        Row("disk-restate", "Disk for each counter event", disk(THREADS, 5_000), [disk(RESTATE, 500)], at_most(0.5)),
         bounded("memory", "Memory of a node that touches 1,000,000 cells",
                 Figure(Probe("stores:counters", 1_000_000, once=True), "peak_mb"), 500),
         bounded("idle-cpu", "Idle worker, 100,000 sleeping cells: CPU", Figure(IDLE, "cpu_percent"), 1),

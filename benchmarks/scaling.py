@@ -7,6 +7,7 @@ import subprocess
 import sys
 import time
 from collections.abc import Callable, Iterator
+from importlib import import_module
 from itertools import count, islice
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -172,3 +173,7 @@ def idle_worker(job: Job) -> Figures:
         after = usage()
     busy = (after["cpu"] - before["cpu"]) / (after["clock"] - before["clock"])
     return {"cpu_percent": 100 * busy, "peak_mb": after["peak_mb"]}
+
+
+def rune(_: Job) -> Figures:
+    return {f"{kind}_times": ratio for kind, ratio in import_module("rune_speed").ratios().items()}

@@ -28,7 +28,6 @@ from typing import Any
 from harness import Figures, Job, T, answer_of, expect, median_ms, timed
 
 WARM_UP_SHARE = 0.2
-BASELINE_EVENTS = 20
 
 
 def events(job: Job) -> Figures:
@@ -52,14 +51,14 @@ def new_process(job: Job) -> Figures:
 
 
 def disk(job: Job) -> Figures:
-    """The difference between two closed stores, which leaves out what an empty one takes."""
+    """The difference between two closed stores, which must both have outgrown any space that is set aside."""
 
     def size_after(events: int) -> int:
         fresh = job._replace(directory=mkdtemp(dir=job.directory))
         _run(fresh, _fill(fresh, events))
         return sum(path.stat().st_size for path in Path(fresh.directory).rglob("*") if path.is_file())
 
-    return {"bytes": (size_after(BASELINE_EVENTS + job.size) - size_after(BASELINE_EVENTS)) / job.size}
+    return {"bytes": (size_after(2 * job.size) - size_after(job.size)) / job.size}
 
 
 async def _fill(job: Job, events: int) -> None:
