@@ -1,7 +1,7 @@
 """Stores for other measurements to work on. Building one is a measurement too."""
 
-import asyncio
-from collections.abc import Awaitable, Callable
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
 from itertools import repeat
 
 import cell
@@ -9,7 +9,7 @@ from adapters import one
 from drivers.cell_threads import COUNTER
 from harness import Figures, Job, expect, peak_mb, timed
 
-CALLERS = 64
+CALLERS = 16
 YEAR_MS = 365 * 24 * 3600 * 1000
 
 LONG_INVOCATION = """
@@ -39,9 +39,9 @@ def invocation(job: Job) -> Figures:
 def sleepers(job: Job) -> Figures:
     """`job.size` cells that sleep for a year, and a counter."""
 
-    async def make(node: cell.AsyncNode, number: int) -> None:
-        sleeper = await node.create("sleep(event); 1", allow=["sleep"], name=f"sleeper-{number}")
-        expect((await sleeper.submit(YEAR_MS, wait=0)).status, "sleeping")
+    def make(node: cell.Node, number: int) -> None:
+        sleeper = node.create("sleep(event); 1", allow=["sleep"], name=f"sleeper-{number}")
+        expect(sleeper.submit(YEAR_MS, wait=0).status, "sleeping")
 
     _populate(job, make)
     with cell.open(job.store) as node:
@@ -52,25 +52,20 @@ def sleepers(job: Job) -> Figures:
 def counters(job: Job) -> Figures:
     """`job.size` cells, all made by one node. Every tenth also gets an event."""
 
-    async def make(node: cell.AsyncNode, number: int) -> None:
-        counter = await node.create(COUNTER, initial=number, name=f"counter-{number}")
+    def make(node: cell.Node, number: int) -> None:
+        counter = node.create(COUNTER, initial=number, name=f"counter-{number}")
         expect(counter.created and counter.created.state, number)
         if number % 10 == 0:
-            expect((await counter.submit(1)).state, number + 1)
+            expect(counter.submit(1).state, number + 1)
 
     _populate(job, make)
     return {"peak_mb": peak_mb()}
 
 
-def _populate(job: Job, make: Callable[[cell.AsyncNode, int], Awaitable[None]]) -> None:
-    numbers = iter(range(job.size))
+def _populate(job: Job, make: Callable[[cell.Node, int], None]) -> None:
+    def caller(first: int) -> None:
+        for number in range(first, job.size, CALLERS):
+            make(node, number)
 
-    async def caller(node: cell.AsyncNode) -> None:
-        for number in numbers:
-            await make(node, number)
-
-    async def together() -> None:
-        async with cell.open_async(job.store) as node:
-            await asyncio.gather(*(caller(node) for _ in range(CALLERS)))
-
-    asyncio.run(together())
+    with cell.open(job.store) as node, ThreadPoolExecutor(CALLERS) as threads:
+        list(threads.map(caller, range(CALLERS)))
