@@ -1,0 +1,24 @@
+"""Rune, the language of cells. specs/rune.md defines it, and specs/machine.md what is stored.
+
+`cell_rune.compiler` turns source into a Program, and is slow to import. Running a Program needs only this package.
+"""
+
+from cell_rune.machine import Machine
+from cell_rune.program import Program
+from cell_rune.source import excerpt, normalise
+from cell_rune.stops import Answer, Done, Fault, OutOfFuel, Send, Stop, Subject, Suspended
+
+__all__ = [
+    "Answer",
+    "Done",
+    "Fault",
+    "Machine",
+    "OutOfFuel",
+    "Program",
+    "Send",
+    "Stop",
+    "Subject",
+    "Suspended",
+    "excerpt",
+    "normalise",
+]

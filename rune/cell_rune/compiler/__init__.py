@@ -1,0 +1,78 @@
+"""Source to a lowered Program: the lexer, lark's LALR parser, and one pass that resolves names and lowers."""
+
+import re
+
+from cell_model import Chunks, Noun, freeze, limits, plain
+from cell_model.errors import Limit, Syntax
+from cell_rune.compiler.context import Context, Lowering, drive
+from cell_rune.compiler.control import NEEDS_STATE
+from cell_rune.compiler.parser import parse
+from cell_rune.compiler.syntax import Node, Refusal
+from cell_rune.machine import Machine
+from cell_rune.program import Program, instructions
+from cell_rune.source import excerpt, normalise
+from cell_rune.stops import Done, Fault, Subject
+
+_DESCRIPTION = re.compile(r"(?:\s*+///(?!/)[^\n]*+)*+")
+_SURROGATE = re.compile("[\ud800-\udfff]")
+
+
+def compile_source(source: str, file: str = "<source>") -> Program:
+    """Raises Syntax or Limit, with the place in the message and in `details`."""
+    source = normalise(source)
+    if len(source) > limits.SOURCE_BYTES or len(source.encode(errors="replace")) > limits.SOURCE_BYTES:
+        raise Limit(f"{file} is larger than the limit of {limits.SOURCE_BYTES // limits.MIB} MiB for a source")
+    try:
+        return _compile(source)
+    except Refusal as refusal:
+        line, column = refusal.line, refusal.column
+        place, newline, shown = excerpt(source, file, line, column).partition("\n")
+        raise refusal.error(
+            f"{place}: {refusal.problem}{newline}{shown}", file=file, line=line, column=column
+        ) from None
+
+
+def _compile(source: str) -> Program:
+    if found := _SURROGATE.search(source):
+        at = found.start()
+        place = Node("", source.count("\n", 0, at) + 1, at - source.rfind("\n", 0, at), ())
+        raise Refusal(place, "this is not valid text; save the file as UTF-8")
+    tree = parse(source)
+    statements = tree.parts[0]
+    declared = next((at for at, statement in enumerate(statements) if statement.kind == "initial"), None)
+    initial = 0 if declared is None else _evaluate(statements.pop(declared).parts[0])
+    program = _lower(tree, tree.parts[2])
+    program.initial, program.description = initial, _description(source)
+    return program
+
+
+def _lower(tree: Node, end: Node) -> Program:
+    context = Context()
+
+    def top_level() -> Lowering:
+        context.code.emit(end, "return", (yield context.lower(tree, NEEDS_STATE)))
+
+    drive(top_level())
+    functions = {0: context.code.finish(0), **context.functions}
+    return Program([functions[number] for number in range(len(functions))], context.constants, 0, None)
+
+
+def _evaluate(expression: Node) -> Noun:
+    """The value of `initial`: a literal, or any expression that needs nothing from outside."""
+    if expression.kind == "constant":
+        return expression.parts[0]
+    program = _lower(expression, expression)
+    if program.acts or any(each.op == "subject" for function in program.functions for each in instructions(function)):
+        raise Refusal(expression, "`initial` is worked out when the cell is made, so it cannot act or read the subject")
+    stop = Machine(program).start(Subject(*[None] * len(Subject._fields)), limits.DEFAULT_STEPS, (), Chunks())
+    if isinstance(stop, Done):
+        return plain(freeze(stop.state, Chunks(), what="`initial`"))  # it is stored in full, so it has a value's limit
+    if isinstance(stop, Fault):
+        raise Refusal(stop, f"`initial` has no value: {stop.reason}", Limit if stop.code == "limit" else Syntax)
+    raise Refusal(stop, f"`initial` takes more than the limit of {limits.DEFAULT_STEPS:,} steps", Limit)
+
+
+def _description(source: str) -> str | None:
+    found = _DESCRIPTION.match(source)
+    lines = [line.strip()[3:].removeprefix(" ") for line in (found[0] if found else "").split("\n") if line.strip()]
+    return "\n".join(lines).strip() or None

@@ -1,0 +1,150 @@
+"""Putting a function's blocks together, and the names that are in scope meanwhile."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any, NamedTuple
+
+from cell_rune.program import ENDINGS, FORMS, JUMPS, Block, Function, Instruction
+
+# A place in a block for instructions that turn out to be needed only later.
+Gap = list[Instruction]
+
+
+class Label:
+    """A block in the making. One that nothing reaches is still checked, and then dropped."""
+
+    def __init__(self) -> None:
+        self.items: list[Instruction | Gap] = []
+        self.handler: Label | None = None
+        self.reached = False
+
+
+class Loop(NamedTuple):
+    again: Label
+    done: Label
+
+
+class Variable:
+    def __init__(self, name: str, owner: "Assembly", register: int, moment: int) -> None:
+        self.name = name
+        self.owner = owner
+        self.register = register
+        self.bound = self.changed = moment
+        self.after_binding = owner.gap()
+
+
+class Group:
+    """The named functions of one block. They share one map of captured values, so each can call the others."""
+
+    def __init__(self, captures: Variable) -> None:
+        self.captures = captures
+        self.stored: set[str] = set()
+
+
+class Declared(NamedTuple):
+    function: int
+    arity: int
+    group: Group
+
+
+class Assembly:
+    def __init__(self, arity: int, outer: "Assembly | None" = None, group: Group | None = None) -> None:
+        self.arity = arity
+        self.outer = outer
+        self.group = group
+        self.registers = arity + 1
+        self.variables: dict[int, Variable] = {}  # by register
+        self.captures: dict[Variable, str] = {}  # the key of each
+        self.loops: list[Loop] = []
+        self.handler: Label | None = None
+        self.current = Label()
+        self.current.reached = True
+        self.labels = [self.current]
+
+    def register(self) -> int:
+        self.registers += 1
+        return self.registers - 1
+
+    def gap(self) -> Gap:
+        gap: Gap = []
+        self.current.items.append(gap)
+        return gap
+
+    def emit(
+        self, at: Any, op: str, *operands: int, to: int | None = None, links: Any = (), gap: Gap | None = None
+    ) -> int:
+        """Add an instruction, and give the register that it writes: `to`, or else a new one."""
+        if to is None and (op not in FORMS or FORMS[op].writes):
+            to = self.register()
+        instruction = Instruction(op, to, list(operands), list(links), at.line, at.column)
+        if gap is not None:
+            gap.append(instruction)
+            return to or 0
+        self.current.items.append(instruction)
+        if op in ENDINGS:
+            for label in links:
+                label.reached |= self.current.reached
+            self.enter(Label())
+        return to or 0
+
+    def enter(self, label: Label) -> None:
+        """Go on in another block. The current one must have ended, or be out of reach."""
+        label.handler = self.handler
+        self.current = label
+        self.labels.append(label)
+
+    def jump(self, at: Any, label: Label) -> None:
+        self.emit(at, "jump", links=[label])
+
+    def flow_into(self, at: Any, label: Label) -> None:
+        self.jump(at, label)
+        self.enter(label)
+
+    def require(self, at: Any, condition: int, otherwise: Label, holds: bool = True) -> None:
+        """Go on only if the condition is as `holds` says."""
+        onward = Label()
+        self.emit(at, "branch", condition, links=[onward, otherwise] if holds else [otherwise, onward])
+        self.enter(onward)
+
+    def assign(self, at: Any, register: int, value: int) -> None:
+        """If the value was only just computed, compute it into the register instead. That allows updates in place."""
+        items = self.current.items
+        if items and isinstance(last := items[-1], Instruction) and last.target == value not in self.variables:
+            items[-1] = last._replace(target=register)
+        else:
+            self.emit(at, "move", value, to=register)
+
+    def finish(self, family: int) -> Function:
+        labels = [label for label in self.labels if label.reached]
+        numbers: dict[Label | None, int] = {label: number for number, label in enumerate(labels)}
+        blocks = []
+        for label in labels:
+            body = [each for item in label.items for each in ([item] if isinstance(item, Instruction) else item)]
+            if body[-1].op in JUMPS:
+                body[-1] = body[-1]._replace(links=[numbers[link] for link in body[-1].links])
+            blocks.append(Block(numbers.get(label.handler), body))
+        return Function(family, self.arity, self.registers, blocks)
+
+
+class Scopes:
+    def __init__(self) -> None:
+        self._meanings: dict[str, list[Variable | Declared]] = {}
+        self._added: list[str] = []
+
+    def __iter__(self) -> Iterator[str]:
+        return reversed(self._added)
+
+    def find(self, name: str) -> Variable | Declared | None:
+        meanings = self._meanings.get(name)
+        return meanings[-1] if meanings else None
+
+    def add(self, name: str, meaning: Variable | Declared) -> None:
+        self._meanings.setdefault(name, []).append(meaning)
+        self._added.append(name)
+
+    @contextmanager
+    def nested(self) -> Iterator[None]:
+        outer = len(self._added)
+        yield
+        while len(self._added) > outer:
+            self._meanings[self._added.pop()].pop()

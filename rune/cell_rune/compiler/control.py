@@ -1,0 +1,239 @@
+"""Lowering blocks, bindings and control forms.
+
+Whether every path gives a value falls out of lowering: a rule that would supply a null of its own accord, in
+code that can be reached, where a value is needed, refuses instead.
+"""
+
+from typing import Any
+
+from cell_rune.compiler.assembly import Label, Loop, Variable
+from cell_rune.compiler.builtins import BUILTIN_NAMES, begin_count, begin_walk, builtin_of
+from cell_rune.compiler.context import Context, Lowering, Need, rule
+from cell_rune.compiler.expressions import SUBJECTS, unknown_name
+from cell_rune.compiler.functions import declare, hoist
+from cell_rune.compiler.patterns import destructure, match
+from cell_rune.compiler.syntax import Node, Refusal, show
+
+NEEDS_STATE = "every path must end in the next state, `return` or `fail`; write `~mem` to keep the state as it is"
+NEEDS_LOOP_VALUE = "the body of `loop` must end in a value or `continue`; to repeat until `break`, write `while true`"
+
+
+def _nothing(context: Context, at: Any, need: Need, cause: str) -> int:
+    if need and context.code.current.reached:
+        raise Refusal(at, f"{cause}, but {need}")
+    return context.constant(None)
+
+
+def _give(context: Context, node: Node, need: Need, result: int, done: Label) -> Lowering:
+    """Lower one branch of a form whose branches meet at `done`."""
+    context.code.assign(node, result, (yield context.lower(node, need)))
+    context.code.jump(node, done)
+
+
+@rule("block")
+def _block(context: Context, node: Node, need: Need) -> Lowering:
+    statements, value, end = node.parts
+    with context.scopes.nested():
+        declarations = [statement for statement in statements if statement.kind == "declaration"]
+        declared = hoist(context, declarations) if declarations else {}
+        for statement in statements:
+            if statement.kind == "declaration":
+                yield declare(context, statement, declared[statement.parts[0]])
+            else:
+                yield context.lower(statement)
+        if value:
+            return (yield context.lower(value, need))
+    return _nothing(context, end, need, "nothing follows this `;`" if end == ";" else "this ends without a value")
+
+
+@rule("initial")
+def _misplaced_initial(context: Context, node: Node, need: Need) -> int:
+    raise Refusal(node, "a program can have only one `initial`")
+
+
+@rule("let")
+def _let(context: Context, node: Node, need: Need) -> Lowering:
+    pattern, expression = node.parts
+    _bind_fresh(context, pattern, (yield context.lower(expression)))
+
+
+def _bind_fresh(context: Context, pattern: Node, value: int) -> None:
+    """Bind a value that nothing else will read. A plain name takes over its register."""
+    if pattern.kind == "name" and pattern.parts[0] != "_" and value > 0 and value not in context.code.variables:
+        context.bind(pattern.parts[0], value)
+    else:
+        destructure(context, pattern, value)
+
+
+@rule("rebind")
+def _rebind(context: Context, node: Node, need: Need) -> Lowering:
+    place, expression = node.parts
+    code, path = context.code, []
+    while place.kind == "index":
+        path.append(place)
+        place = place.parts[0]
+    path.reverse()
+    variable = _rebindable(context, place)
+    *keys, value = yield context.operands([*(step.parts[1] for step in path), expression])
+    wholes = [variable.register]
+    for step, key in zip(path[:-1], keys, strict=False):
+        wholes.append(code.emit(step, "index", wholes[-1], key))
+    for step, whole, key in reversed(list(zip(path, wholes, keys, strict=False))):
+        value = code.emit(step, "set", whole, key, value)
+    code.assign(node, variable.register, value)
+    variable.changed = next(context.moments)
+
+
+def _rebindable(context: Context, node: Node) -> Variable:
+    (name,) = node.parts
+    meaning = context.scopes.find(name)
+    if meaning is None and name not in SUBJECTS and name not in BUILTIN_NAMES:
+        raise unknown_name(context, node)
+    if not isinstance(meaning, Variable):
+        raise Refusal(node, f"{show(name)} is not a variable, so it cannot be rebound; `let` makes one")
+    if meaning.owner is not context.code:
+        raise Refusal(node, f"a function cannot rebind {show(name)}, which is outside it; return the new value instead")
+    return meaning
+
+
+def _test(context: Context, node: Node, otherwise: Label) -> Lowering:
+    """Go on only if a condition holds. `&&`, `||` and `!` become jumps, and make no value."""
+    work: list[tuple[Node, Label, bool] | Label] = [(node, otherwise, True)]
+    while work:
+        task = work.pop()
+        if isinstance(task, Label):
+            context.code.flow_into(node, task)
+            continue
+        node, otherwise, holds = task
+        if node.kind == "unary" and node.parts[0] == "not":
+            work.append((node.parts[1], otherwise, not holds))
+        elif node.kind != "logic":
+            context.code.require(node, (yield context.lower(node)), otherwise, holds)
+        elif (node.parts[0] == "&&") == holds:
+            work += [(node.parts[2], otherwise, holds), (node.parts[1], otherwise, holds)]
+        else:
+            settled = Label()
+            work += [settled, (node.parts[2], otherwise, holds), (node.parts[1], settled, not holds)]
+
+
+@rule("if")
+def _if(context: Context, node: Node, need: Need) -> Lowering:
+    code, result, done = context.code, context.code.register(), Label()
+    for condition, body in zip(node.parts[::2], node.parts[1::2], strict=False):
+        otherwise = Label()
+        yield _test(context, condition, otherwise)
+        yield _give(context, body, need, result, done)
+        code.enter(otherwise)
+    if len(node.parts) % 2:
+        yield _give(context, node.parts[-1], need, result, done)
+    else:
+        code.assign(node, result, _nothing(context, node, need, "this `if` has no `else`"))
+    code.flow_into(node, done)
+    return result
+
+
+@rule("match")
+def _match(context: Context, node: Node, need: Need) -> Lowering:
+    subject, *arms = node.parts
+    code, result, done = context.code, context.code.register(), Label()
+    value = yield context.lower(subject)
+    if value in code.variables:  # a guard might rebind it
+        value = code.emit(subject, "move", value)
+    for pattern, *guards, body in arms:
+        otherwise = Label()
+        with context.scopes.nested():
+            match(context, pattern, value, otherwise)
+            for guard in guards:
+                yield _test(context, guard, otherwise)
+            yield _give(context, body, need, result, done)
+        code.enter(otherwise)
+    code.emit(node, "mismatch", value)
+    code.enter(done)
+    return result
+
+
+@rule("try")
+def _try(context: Context, node: Node, need: Need) -> Lowering:
+    body, name, recovery = node.parts
+    code, result, done = context.code, context.code.register(), Label()
+    outer, handler = code.handler, Label()
+    code.handler, handler.reached = handler, code.current.reached
+    code.flow_into(node, Label())
+    yield _give(context, body, need, result, done)
+    code.handler = outer
+    code.enter(handler)
+    with context.scopes.nested():
+        _bind_fresh(context, Node("name", name.line, name.column, (name.value,)), code.emit(node, "caught"))
+        yield _give(context, recovery, need, result, done)
+    code.enter(done)
+    return result
+
+
+def _repeat(context: Context, node: Node, loop: Loop, need: Need) -> Lowering:
+    """The body of `while` or `for`, and what follows it."""
+    code = context.code
+    code.loops.append(loop)
+    yield context.lower(node.parts[-1])
+    code.loops.pop()
+    code.jump(node, loop.again)
+    code.enter(loop.done)
+    return _nothing(context, node, need, f"`{node.kind}` gives no value")
+
+
+@rule("while")
+def _while(context: Context, node: Node, need: Need) -> Lowering:
+    condition, loop = node.parts[0], Loop(Label(), Label())
+    context.code.flow_into(node, loop.again)
+    if not (condition.kind == "constant" and condition.parts[0] is True):
+        yield _test(context, condition, loop.done)
+    return (yield _repeat(context, node, loop, need))
+
+
+@rule("for")
+def _for(context: Context, node: Node, need: Need) -> Lowering:
+    pattern, items, _ = node.parts
+    code = context.code
+    builtin = builtin_of(context, items.parts[0]) if items.kind == "call" else None
+    if builtin and builtin.op == "range" and len(items.parts[1]) in (1, 2):  # count, without making the list
+        bounds = yield context.operands(items.parts[1])
+        start, stop = bounds[0] if len(bounds) == 2 else context.constant(0), bounds[-1]
+        loop, item = begin_count(context, node, code.emit(items, "bound", start), code.emit(items, "bound", stop))
+    else:
+        loop, item = begin_walk(context, items, "for", code.emit(items, "move", (yield context.lower(items))))
+    with context.scopes.nested():
+        _bind_fresh(context, pattern, item)
+        return (yield _repeat(context, node, loop, need))
+
+
+@rule("loop")
+def _loop(context: Context, node: Node, need: Need) -> Lowering:
+    code, result, done = context.code, context.code.register(), Label()
+    loop = Loop(Label(), Label())
+    code.flow_into(node, loop.again)
+    code.loops.append(loop)
+    yield _give(context, node.parts[0], NEEDS_LOOP_VALUE, result, done)
+    code.loops.pop()
+    code.enter(loop.done)
+    code.assign(node, result, _nothing(context, node, need, "a `break` leaves this `loop` without a value"))
+    code.flow_into(node, done)
+    return result
+
+
+@rule("break", "continue")
+def _leave(context: Context, node: Node, need: Need) -> int:
+    if not context.code.loops:
+        raise Refusal(node, f"`{node.kind}` must stand in a loop of the same function")
+    loop = context.code.loops[-1]
+    context.code.jump(node, loop.done if node.kind == "break" else loop.again)
+    return context.constant(None)
+
+
+@rule("return", "bare_return")
+def _return(context: Context, node: Node, need: Need) -> Lowering:
+    need = None if context.code.outer else NEEDS_STATE
+    if node.parts:
+        value = yield context.lower(node.parts[0], need)
+    else:
+        value = _nothing(context, node, need, "this `return` has no value")
+    context.code.emit(node, "return", value)
+    return context.constant(None)

@@ -1,0 +1,114 @@
+"""Lowering functions and calls. A function's captured values travel in one map, its register 0."""
+
+from cell_rune.compiler.assembly import Assembly, Declared, Group
+from cell_rune.compiler.builtins import Builtin, apply_builtin, builtin_of
+from cell_rune.compiler.context import Context, Lowering, Need, rule
+from cell_rune.compiler.patterns import claim, destructure
+from cell_rune.compiler.syntax import Node, Refusal, show
+from cell_rune.library.registry import ANY_NUMBER
+from cell_rune.values import counted
+
+MOST_ARITIES = 3  # of `min` and `max` as values; called by name they take any number
+
+_NOWHERE = Node("", 0, 0, ())
+
+
+def _define(context: Context, number: int, parameters: list[Node], body: Node, group: Group | None) -> Lowering:
+    """Lower a function's body. Gives the key of each variable that it captures."""
+    outer = context.code
+    code = context.code = Assembly(len(parameters), outer, group)
+    bound: set[str] = set()
+    with context.scopes.nested():
+        for register, parameter in enumerate(parameters, 1):
+            if parameter.kind != "name":
+                destructure(context, parameter, register, bound)
+            elif claim(parameter, bound):
+                context.bind(parameter.parts[0], register)
+        code.emit(body, "return", (yield context.lower(body)))
+    context.functions[number] = code.finish(number)
+    context.code = outer
+    return code.captures
+
+
+@rule("function")
+def _function(context: Context, node: Node, need: Need) -> Lowering:
+    number = next(context.function_numbers)
+    captures = yield _define(context, number, node.parts[0], node.parts[1], None)
+    pairs = [
+        each for variable, key in captures.items() for each in (context.constant(key), context.read(node, variable))
+    ]
+    captured = context.code.emit(node, "map", *pairs) if pairs else context.constant({})
+    return context.code.emit(node, "closure", captured, links=[number])
+
+
+def hoist(context: Context, declarations: list[Node]) -> dict[str, Declared]:
+    """Bring a block's named functions into scope."""
+    register = context.code.emit(declarations[0], "move", context.constant({}))
+    group = Group(context.bind("", register))
+    declared: dict[str, Declared] = {}
+    for node in declarations:
+        name, parameters, _ = node.parts
+        if name in declared:
+            raise Refusal(node, f"the function {show(name)} is declared twice in this block")
+        declared[name] = Declared(next(context.function_numbers), len(parameters), group)
+        context.scopes.add(name, declared[name])
+    return declared
+
+
+def declare(context: Context, node: Node, declared: Declared) -> Lowering:
+    """A named function captures values as they are here.
+
+    Each is stored as early as it is sure to have that value, so the function can be called above its declaration.
+    """
+    name, parameters, body = node.parts
+    code, group = context.code, declared.group
+    context.scopes.add(name, declared)
+    captures = yield _define(context, declared.function, parameters, body, group)
+    for variable, key in captures.items():
+        if key in group.stored:
+            continue
+        group.stored.add(key)
+        if variable.changed < group.captures.bound:
+            gap = group.captures.after_binding
+        else:
+            gap = variable.after_binding if variable.changed == variable.bound else code.gap()
+        register = group.captures.register
+        code.emit(node, "set", register, context.constant(key), context.read(node, variable, gap), to=register, gap=gap)
+
+
+def builtin_value(context: Context, node: Node, builtin: Builtin) -> int:
+    """A built-in as a function value: a family of small functions, one for each number of arguments."""
+    if builtin not in context.wrappers:
+        outer = context.code
+        for arity in builtin.arity[:MOST_ARITIES]:
+            number = next(context.function_numbers)
+            code = context.code = Assembly(arity, outer)
+            code.emit(_NOWHERE, "return", apply_builtin(context, _NOWHERE, builtin, list(range(1, arity + 1))))
+            context.functions[number] = code.finish(context.wrappers.setdefault(builtin, number))
+        context.code = outer
+    return context.code.emit(node, "closure", context.constant({}), links=[context.wrappers[builtin]])
+
+
+@rule("call")
+def _call(context: Context, node: Node, need: Need) -> Lowering:
+    callee, arguments = node.parts
+    if builtin := builtin_of(context, callee):
+        _check_arity(node, builtin.name, builtin.arity)
+        return apply_builtin(context, node, builtin, (yield context.operands(arguments)))
+    meaning = context.scopes.find(callee.parts[0]) if callee.kind == "name" else None
+    if not isinstance(meaning, Declared):
+        return context.code.emit(node, "apply", *(yield context.operands([callee, *arguments])))
+    _check_arity(node, callee.parts[0], range(meaning.arity, meaning.arity + 1))
+    operands = yield context.operands(arguments)
+    captured = context.read(node, meaning.group.captures)
+    return context.code.emit(node, "invoke", captured, *operands, links=[meaning.function])
+
+
+def _check_arity(call: Node, name: str, arity: range) -> None:
+    if (given := len(call.parts[1])) in arity:
+        return
+    if arity[-1] == ANY_NUMBER:
+        takes = f"at least {counted(arity[0], 'argument')}"
+    else:
+        takes = " or ".join([*map(str, arity[:-1]), counted(arity[-1], "argument")])
+    raise Refusal(call, f"{show(name)} takes {takes}, but is given {given}")

@@ -1,0 +1,132 @@
+"""Acts, and the other ways in which a value leaves the program."""
+
+from typing import NoReturn
+
+from cell_model import Noun, freeze, limits, show_path
+from cell_model.errors import Faulted, Invalid
+from cell_rune.library.containers import as_list, as_map, push
+from cell_rune.library.conversions import weigh
+from cell_rune.library.registry import builtin, operation
+from cell_rune.library.texts import read_text
+from cell_rune.run import Run
+from cell_rune.values import TEXTS, Value, fault, mistyped, quote
+
+NAMED_ACTS = ("emit", "sleep", "send", "call")
+HOST_ACTS = ("host", "host_all")  # their first operand is the act's name
+ACTS = frozenset(NAMED_ACTS + HOST_ACTS)
+
+RECORD_STEPS = 50  # for each emit, send or operation, which the engine must store
+LONGEST_WAIT = (1 << 53) - 1
+LONGEST_TARGET = 1024
+
+
+class Suspension(Exception):
+    """Unwinds the run. Its traceback holds the frames, from which the machine takes the checkpoint."""
+
+    def __init__(
+        self, act: str, arguments: list[Noun], options: dict[str, Noun], many: bool = False, deferred: Noun = None
+    ) -> None:
+        self.act = act
+        self.arguments = arguments
+        self.options = options
+        self.many = many
+        self.deferred = deferred  # an emit or a send, to `perform` if the answer allows it
+
+
+def _export(run: Run, value: Value, what: str) -> Noun:
+    try:
+        frozen = freeze(value, run.chunks, what=what)  # first, since it finds a passed size limit soonest
+    except Invalid:
+        frozen = None  # a function: weighing charges for the search, and names the fault
+    weigh(run, value, what)
+    return frozen
+
+
+def _milliseconds(who: str, value: Value) -> int:
+    if type(value) is not int or not 0 <= value <= LONGEST_WAIT:
+        raise mistyped(who, "a whole number of milliseconds, from 0 to below 2^53", value)
+    return value
+
+
+def _options(who: str, options: Value, allowed: str) -> dict[str, Noun]:
+    if options is ...:
+        return {}
+    if len(as_map(f"the last argument of {who}", options)) > (allowed in options):
+        unknown = min(key for key in options if key != allowed) if len(options) <= 8 else ""
+        raise fault(f"{who} has only the option `{allowed}`{f', not {quote(unknown)}' * bool(unknown)}")
+    return {allowed: _milliseconds(f"`{allowed}`", options.get(allowed))} if len(options) else {}
+
+
+def _target(run: Run, who: str, target: Value) -> str:
+    if type(target) not in TEXTS or not 0 < len(target) <= LONGEST_TARGET:
+        raise mistyped(who, "a cell's id or name", target)
+    return read_text(run, who, target)
+
+
+def perform(run: Run, deferred: Noun) -> None:
+    """Carry out `[value]`, an emit, or `[target, value, after]`, a send."""
+    if len(deferred) == 1:
+        run.emitted.append(deferred[0])
+    else:
+        run.sends = push(run, run.sends, deferred, owned=list)
+
+
+@builtin("emit", steps=RECORD_STEPS)
+def emit(run: Run, value: Value) -> None:
+    frozen = _export(run, value, "the argument of `emit`")
+    if "emit" not in run.direct:
+        raise Suspension("emit", [frozen], {}, deferred=[frozen])
+    perform(run, [frozen])
+
+
+@builtin("send", steps=2 * RECORD_STEPS)
+def send(run: Run, target: Value, value: Value, options: Value = ...) -> None:
+    target = _target(run, "`send`", target)
+    after = _options("`send`", options, "after").get("after", 0)
+    frozen = _export(run, value, "the message of `send`")
+    if "send" not in run.direct:
+        raise Suspension("send", [frozen], {"target": target, "after": after}, deferred=[target, frozen, after])
+    perform(run, [target, frozen, after])
+
+
+@builtin("call", steps=RECORD_STEPS)
+def call(run: Run, target: Value, value: Value) -> NoReturn:
+    options = {"target": _target(run, "`call`", target)}
+    raise Suspension("call", [_export(run, value, "the message of `call`")], options)
+
+
+@builtin("sleep", steps=RECORD_STEPS)
+def sleep(run: Run, milliseconds: Value) -> NoReturn:
+    raise Suspension("sleep", [_milliseconds("`sleep`", milliseconds)], {})
+
+
+@operation("host", steps=RECORD_STEPS)
+def host(run: Run, act: str, value: Value, options: Value = ...) -> NoReturn:
+    settings = _options(f"`{act}`", options, "timeout")
+    raise Suspension(act, [_export(run, value, f"the argument of `{act}`")], settings)
+
+
+@operation("host_all", steps=4)
+def host_all(run: Run, act: str, values: Value, options: Value = ...) -> list[Value]:
+    who = f"`{act}.all`"
+    settings = _options(who, options, "timeout")
+    run.spend(RECORD_STEPS * len(as_list(who, values)))
+    if not len(values):
+        return []
+    raise Suspension(act, [_export(run, value, f"an argument of {who}") for value in values], settings, many=True)
+
+
+@builtin("reply", steps=10)
+def reply(run: Run, value: Value) -> None:
+    run.reply = _export(run, value, "the reply")
+
+
+def finish(run: Run, state: Value) -> Noun:
+    """Freeze the next state. The program has ended, so no `try` catches a fault here."""
+    if run.fuel < 0:
+        run.spend(0)
+    try:
+        return freeze(state, run.chunks, limits.STATE_BYTES, "the state")
+    except Invalid as error:
+        where = show_path(error.details["path"])
+        raise Faulted(f"error: the state holds a function{f' at {where}' * bool(where)}, which is not data") from None

@@ -1,0 +1,182 @@
+"""The Python for one instruction.
+
+An operation is a call of its function in the library. In code that runs often, the commonest cases are tested
+for and done in line first; such a case must give what the function would, for the same steps.
+
+A register that is updated from itself, as by `rebind xs = push(xs, x)`, has a companion `o<n>`. That holds the type
+of the register's value while nothing else refers to the value, which may then be changed in place, and else None.
+"""
+
+from collections.abc import Iterator
+from typing import Any
+
+from cell_rune.flow import Flow
+from cell_rune.library import OPERATIONS
+from cell_rune.library.numbers import INTEGER_BITS
+from cell_rune.library.texts import COMPARED_PER_STEP
+from cell_rune.program import Instruction, instructions
+from cell_rune.values import NUMBERS
+
+# The name of each operation's function in generated code.
+NAMES = {op: f"op{number}" for number, op in enumerate(OPERATIONS)}
+
+_ARITHMETIC = {"+": "+", "-": "-", "*": "*", "/": "/", "%": "%", "div": "//"}
+_BITWISE = {"bit_and": "&", "bit_or": "|", "bit_xor": "^"}
+_COMPARISONS = {sign: sign for sign in ("<", "<=", ">", ">=", "==", "!=")}
+_SHORT_APPEND = 256
+
+# Conditions, of which "" always holds and None never does; and the statements to run if all hold.
+Case = tuple[list[str | None], list[str]]
+
+
+def name(operand: int) -> str:
+    return f"r{operand:d}" if operand >= 0 else f"k{~operand:d}"
+
+
+class Statements:
+    def __init__(self, flow: Flow) -> None:
+        self.flow = flow
+        self.owners = {each.operands[0] for each in instructions(flow.function) if self._updates_itself(each)}
+
+    def _updates_itself(self, instruction: Instruction) -> bool:
+        op, target, operands = instruction[:3]
+        if op not in OPERATIONS or not OPERATIONS[op].updates or target != operands[0]:
+            return False
+        return op != "+" or NUMBERS.isdisjoint(map(self.flow.type_of, operands))
+
+    def write(self, instruction: Instruction, hot: bool, guarded: bool) -> list[str]:
+        """`guarded` says that a `catch` may read the target, so a fault must leave it as it was."""
+        op, target, operands = instruction[:3]
+        assert target is not None
+        updating = self._updates_itself(instruction)
+        kept = 1 if updating else OPERATIONS[op].borrows if op in OPERATIONS else 0
+        lines = [f"o{each} = None" for each in dict.fromkeys(operands[kept:]) if each in self.owners]
+        result = name(target)
+        if updating:
+            arguments = ", ".join(map(name, operands))
+            general = [f"{result} = {NAMES[op]}(run, {arguments}, owned=o{target})", f"o{target} = type({result})"]
+        else:
+            general = [f"{result} = {self._expression(instruction)}"]
+        cases = [*self._cases(instruction, guarded), *(self._in_place(instruction) if updating else ())] if hot else []
+        lines += _choose(cases, general)
+        return [*lines, f"o{target} = None"] if target in self.owners and not updating else lines
+
+    def _expression(self, instruction: Instruction) -> str:
+        op, links, names = instruction.op, instruction.links, list(map(name, instruction.operands))
+        listed = ", ".join(names)
+        match op:
+            case "move":
+                return listed
+            case "subject":
+                return f"run.subject[{links[0]:d}]"
+            case "list":
+                return f"[{listed}]"
+            case "map":
+                return f"{{{', '.join(map('{}: {}'.format, names[::2], names[1::2]))}}}"
+            case "closure":
+                return f"Closure({links[0]:d}, entries[{links[0]:d}], {listed})"
+            case "invoke":
+                return f"f{links[0]:d}(run, depth + 1, {listed})"
+            case "apply":
+                callee, given = names[0], len(names) - 1
+                entry = f"type({callee}) is Closure and {callee}.entries.get({given}) or uncallable({callee}, {given})"
+                return f"({entry})(run, depth + 1, {', '.join([f'{callee}.captured', *names[1:]])})"
+        return f"{NAMES[op]}(run, {listed})"
+
+    def test(self, operand: int, kind: type) -> str | None:
+        """The condition that an operand has a type."""
+        known = self.flow.type_of(operand)
+        return f"type({name(operand)}) is {kind.__name__}" if known is None else "" if known is kind else None
+
+    def _constant(self, operand: int) -> Any:
+        return self.flow.constants[~operand] if operand < 0 else ...
+
+    def _short_text(self, operand: int) -> str | None:
+        """The condition that an operand is text which costs no steps to compare."""
+        if type(text := self._constant(operand)) is str:
+            return "" if len(text) < COMPARED_PER_STEP else None
+        test = self.test(operand, str)
+        return test and f"{test} and len({name(operand)}) < {COMPARED_PER_STEP}"
+
+    def _numbers(self, left: int, right: int) -> Iterator[tuple[list[str | None], bool]]:
+        """Conditions for the likely pairs of number types, and whether both are integers."""
+        mixed = [(int, float), (float, int)] if self.flow.type_of(left) or self.flow.type_of(right) else []
+        for first, second in [(int, int), (float, float), *mixed]:
+            yield [self.test(left, first), self.test(right, second)], first is int is second
+
+    def _cases(self, instruction: Instruction, guarded: bool) -> Iterator[Case]:
+        op, target, operands = instruction[:3]
+        result, names = name(target or 0), list(map(name, operands))
+        if op in _ARITHMETIC or op in _BITWISE:
+            yield from self._arithmetic(instruction, "value" if guarded else result)
+        elif op in _COMPARISONS:
+            compare = [f"{result} = {names[0]} {_COMPARISONS[op]} {names[1]}"]
+            if op in ("==", "!=") and type(self._constant(operands[1])) in (bool, type(None)):
+                yield [], [f"{result} = {names[0]} {'is' if op == '==' else 'is not'} {names[1]}"]
+            yield from ((tests, compare) for tests, _ in self._numbers(*operands))
+            if op in ("==", "!="):
+                yield [self.test(operands[0], str), self._short_text(operands[1])], compare
+        elif op in ("index", "captured", "has", "get"):
+            (whole, key, *default), keyed = names, [self.test(operands[0], dict), self._short_text(operands[1])]
+            if op == "has":
+                yield keyed, [f"{result} = {key} in {whole}"]
+            elif op == "get":
+                yield keyed, [f"{result} = {whole}.get({', '.join([key, *default])})"]
+            else:
+                read = [f"{result} = {whole}[{key}]"]
+                for kind in (list, str) if op == "index" else ():
+                    yield [self.test(operands[0], kind), *self._in_range(*operands)], read
+                yield [*keyed, f"{key} in {whole}"], read
+        elif op == "len":
+            yield [f"type({names[0]}) in SIZED"], [f"{result} = len({names[0]})"]
+        elif op == "text":
+            yield [self.test(operands[0], int)], [f"{result} = repr({names[0]})"]
+        elif op in ("condition", "not"):
+            yield [self.test(operands[0], bool)], [f"{result} = {'not ' * (op == 'not')}{names[0]}"]
+
+    def _in_range(self, items: int, index: int) -> list[str | None]:
+        return [self.test(index, int), f"0 <= {name(index)} < len({name(items)})"]
+
+    def _arithmetic(self, instruction: Instruction, value: str) -> Iterator[Case]:
+        op, target, (left, right) = instruction[:3]
+        divisor = name(right) if op in ("/", "%", "div") and self._constant(right) in (..., 0) else ""
+        for tests, integers in self._numbers(left, right):
+            if op in _BITWISE and not integers:
+                continue
+            lines = [f"{value} = {name(left)} {_ARITHMETIC.get(op) or _BITWISE[op]} {name(right)}"]
+            if integers and op not in ("/", "%", "div"):
+                lines.append(f"if {value}.bit_length() > {INTEGER_BITS}: raise overflow({value})")
+            elif not integers and op != "%":
+                lines.append(f"if {value} - {value} != 0.0: raise overflow({value})")
+            if value != name(target or 0):
+                lines.append(f"{name(target or 0)} = {value}")
+            yield [*tests, divisor], lines
+
+    def _in_place(self, instruction: Instruction) -> Iterator[Case]:
+        op, operands = instruction.op, instruction.operands
+        (whole, part, *value), owned = map(name, operands), f"o{operands[0]}"
+        if op in ("push", "collect"):
+            yield [f"{owned} is list"], [f"{whole}.append({part})"]
+        elif op == "set":
+            assign = [f"{whole}[{part}] = {value[0]}"]
+            yield [f"{owned} is dict", self._short_text(operands[1])], assign
+            yield [f"{owned} is list", *self._in_range(*operands[:2])], assign
+        elif op == "+":  # CPython extends a text in place when one local holds it
+            tests = [f"{owned} is str", self.test(operands[1], str), f"len({part}) < {_SHORT_APPEND}"]
+            yield tests, [f"run.fuel -= joining_steps(len({whole}), len({part}))", f"{whole} += {part}"]
+
+
+def _choose(cases: list[Case], general: list[str]) -> list[str]:
+    lines: list[str] = []
+    for tests, statements in cases:
+        if None in tests:
+            continue
+        if not any(tests):
+            general = statements
+            break
+        lines += [f"{'elif' if lines else 'if'} {' and '.join(filter(None, tests))}:", *_indent(statements)]
+    return [*lines, "else:", *_indent(general)] if lines else general
+
+
+def _indent(lines: list[str]) -> list[str]:
+    return [f" {line}" for line in lines]

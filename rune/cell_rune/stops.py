@@ -1,0 +1,68 @@
+"""What a run of the machine is given, and the four ways in which it stops."""
+
+from typing import NamedTuple
+
+from cell_model import Noun
+
+
+class Subject(NamedTuple):
+    """What a program can see of its world, as frozen nouns. It is never part of a checkpoint."""
+
+    mem: Noun
+    event: Noun
+    self: Noun
+    origin: Noun
+    here: Noun
+    now: Noun
+
+
+class Answer(NamedTuple):
+    """An act's value, or the reason for its definite failure."""
+
+    ok: bool
+    value: Noun
+
+
+class Send(NamedTuple):
+    target: str
+    value: Noun
+    after: int  # milliseconds
+
+
+class Done(NamedTuple):
+    steps: int
+    emitted: list[Noun]
+    state: Noun
+    reply: Noun
+    sends: list[Send]  # of the whole invocation
+
+
+class Suspended(NamedTuple):
+    steps: int
+    emitted: list[Noun]
+    checkpoint: Noun
+    act: str
+    arguments: list[Noun]  # one for each operation
+    many: bool
+    options: dict[str, Noun]
+    line: int
+    column: int
+
+
+class Fault(NamedTuple):
+    steps: int
+    emitted: list[Noun]
+    code: str
+    reason: str
+    line: int
+    column: int
+
+
+class OutOfFuel(NamedTuple):
+    steps: int
+    emitted: list[Noun]
+    line: int
+    column: int
+
+
+Stop = Done | Suspended | Fault | OutOfFuel
