@@ -1,5 +1,6 @@
 """Driving cell as its users do: by real processes."""
 
+import contextlib
 import json
 import os
 import pty
@@ -7,6 +8,8 @@ import subprocess
 import sys
 import time
 from pathlib import Path
+
+import cell
 
 ROOT = Path(__file__).resolve().parents[1]
 EXAMPLES = ROOT / "examples"
@@ -108,3 +111,35 @@ class Shell:
             child.wait()
             for pipe in filter(None, (child.stdout, child.stderr)):
                 pipe.close()
+
+
+def populate(node):
+    """Cells in every kind of situation, with every kind of record between them."""
+    log = node.create("reply(len(~mem)); push(~mem, event)", initial=[], name="log")
+    log.submit_many(f"entry {n}" * 20 for n in range(70))
+    source = 'emit(event); send("log", 1); send("nobody", 1); sleep(0); [call("log", 2), host::get.all([1, 2])]'
+    busy = node.create(source, allow=["emit", "send", "sleep", "call"], ask=["get"], name="busy")
+    first, second = busy.submit(1, nonce="first").pending
+    busy.submit(2)
+    busy.deny(second.operation)
+    taken = busy.take(busy.approve(first.operation).operation)
+    busy.retry(taken.operation, taken.attempt)
+    busy.outcome(taken.operation, taken.attempt, "late")
+    eventually(lambda: busy.inspect().status == "awaiting-approval" and busy.inspect().undelivered)
+    busy.dismiss()
+    moody = node.create("for i in range(event) { } emit(1); 1", name="moody")
+    with contextlib.suppress(cell.Error):
+        moody.submit_many([200_000, "x"])
+    moody.grant("emit")
+    moody.upgrade("~mem.n", migrate="({n: ~mem})")
+    moody.submit(0, queue_only=True)
+    moody.retire()
+    timer = node.create(
+        "send(~self, 0, {after: 9_000_000_000}); sleep(9_000_000_000); 0", allow=["sleep", "send"], name="timer"
+    )
+    timer.submit(0)
+    timer.upgrade("send(~self, 0, {after: 9_000_000_000}); 0")
+    timer.cancel()
+    timer.submit(0)
+    tool = node.create(TOOL, allow=["host"], name="tool")
+    tool.take(tool.submit(1).operation)

@@ -54,7 +54,7 @@ class Command(click.Command):
             f" {arg}" if self.NEGATIVE.match(arg) and before not in takes_value else arg
             for before, arg in zip(["", *args], args, strict=False)
         ]
-        rest = super().parse_args(ctx, marked)
+        rest = super().parse_args(ctx, [*marked])
         originals = {new: old for new, old in zip(marked, args, strict=True) if new != old}
         ctx.params = {name: originals.get(v, v) if isinstance(v, str) else v for name, v in ctx.params.items()}
         return rest

@@ -166,6 +166,7 @@ def _noun(record: Fields, name: str) -> str:
 STORY: dict[str, Callable[[Fields], str]] = {
     "birth": lambda r: f"{safe(r['file'])}, with the state {_noun(r, 'state')}",
     "event": lambda r: f"{_noun(r, 'value')}  from {safe(short(r['origin']))}",
+    "carried": lambda r: f"from {r['former_commit'][:SHORT_ID]}  {safe(r['note'])}",
     "reservation": lambda r: f"{r['steps']:,} steps",
     "emit": lambda r: _noun(r, "value"),
     "checkpoint": lambda r: f"suspends at line {r['line']}",

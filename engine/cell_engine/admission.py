@@ -67,7 +67,7 @@ def admit(turn: Turn, event: r.Event, from_cell: bool = False) -> tuple[int, boo
     key = keys.nonce(cell.space, event.origin, event.nonce)
     if bound := nonce_row(turn, key):
         holder, admitted, _ = bound
-        if holder != cell.id or pack(event_at(turn, admitted)) != pack(event):
+        if holder != cell.id or pack(event_at(turn, admitted)._replace(former=None)) != pack(event):
             other = "another payload or context" if holder == cell.id else f"cell {holder.hex()}"
             raise Conflict(
                 f"the nonce {event.nonce!r} is bound to an event with {other}; a new event needs a new nonce"

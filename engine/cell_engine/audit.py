@@ -56,6 +56,7 @@ class Audit:
         self.stored = Cell(address, reader)
         self.turn = Turn(Cell(address, reader), reader, 0)
         self.tally: Counter[bytes] = Counter()  # the rows that history accounts for, by table
+        self.carried = 0  # the commits, all at the start, that another runtime decided
         self._proven: set[bytes] = set()
 
     def run(self, noted: str | None, progress: Callable[[int], None]) -> bool:
@@ -80,7 +81,11 @@ class Audit:
         turn, cell = self.turn, self.turn.cell
         commit = r.decode_commit(data, cell.chunks)
         history.follow(turn, commit)
-        replayed = False
+        replayed = type(commit.records[-1]) is r.Carried
+        if replayed:
+            if self.carried != commit.number:
+                raise Corrupt("it claims to come from another runtime, and the commit before it does not")
+            self.carried += 1
         for position, fact in enumerate(commit.records):
             kind = type(fact)
             if not replayed and (kind in MACHINE_MADE or (type(fact) is r.Denial and fact.operation is None)):

@@ -38,7 +38,7 @@ def _birth(turn: Turn, birth: r.Birth) -> None:
 
 def _upgrade(turn: Turn, upgrade: r.Upgrade) -> None:
     turn.cell.code = Code(upgrade.source, upgrade.program, upgrade.file)
-    turn.cell.state = upgrade.state
+    turn.cell.state, turn.cell.stranded = upgrade.state, False
     _use_code(turn, upgrade.source, upgrade.program, upgrade.migration_source, upgrade.migration_program)
 
 
@@ -65,6 +65,7 @@ def _lifecycle(turn: Turn, change: r.Lifecycle) -> None:
             elif turn.get(key) is not None:
                 turn.set_alarm(due, tag)
     cell.lifecycle, cell.reason, cell.held = change.lifecycle, change.reason, change.held
+    cell.stranded = cell.stranded or change.stranded
 
 
 # Events and invocations
@@ -278,6 +279,7 @@ def nonce_row(turn: Turn, key: bytes) -> tuple[Particle, int, int | None] | None
 
 _FOLDS: dict[type, Callable[[Turn, Any], None]] = {
     r.Birth: _birth,
+    r.Carried: lambda turn, carried: None,
     r.Upgrade: _upgrade,
     r.Grant: _grant,
     r.Lifecycle: _lifecycle,

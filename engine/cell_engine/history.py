@@ -14,7 +14,7 @@ from cell_model.errors import Corrupt, Invalid, Limit, NotFound
 
 SHOWN_BYTES = 64 * 1024  # history names a larger value by its particle; `show` gives it whole
 NOUN_FIELDS = frozenset({"state", "value", "arguments", "reply"})
-INNER_FIELDS = frozenset({"frames", "salt", "request", "after"})
+INNER_FIELDS = frozenset({"frames", "salt", "request", "after", "former"})
 
 
 def at(turn: Turn, index: int) -> Turn:
@@ -139,7 +139,8 @@ def show(turn: Turn, reference: str) -> dict[str, Any]:
             return {**place, "kind": "commit", "id": shown["commit"], **shown, "links": links}
         for fact in commit.records:
             if identify(cell, fact).hex().startswith(reference):
-                links = {name: value.hex() for name, value in fact._asdict().items() if type(value) is bytes}
+                linked = {name: value for name, value in fact._asdict().items() if not name.startswith("former")}
+                links = {name: value.hex() for name, value in linked.items() if type(value) is bytes}
                 return {**place, **describe(cell, fact), "links": {"commit": place["commit"], **links}}
     raise NotFound(f"cell {cell.hex} has no commit, record or code {reference}. `cell history` shows their ids")
 

@@ -43,6 +43,8 @@ def resume(turn: Turn) -> None:
         record(turn, r.Lifecycle("retired", None, False, cell.commit))
         return
     require_unretired(cell, "resume")
+    if cell.stranded:
+        raise Lifecycle(f"cell {cell.hex} cannot go on ({cell.reason}). Give it new code with `cell upgrade` first")
     if cell.lifecycle == "paused":
         record(turn, r.Lifecycle("active", None, False, cell.commit))
 

@@ -152,6 +152,7 @@ class Cell:
         self.lifecycle = "active"
         self.reason: str | None = None
         self.held = False
+        self.stranded = False
         self.code = Code(b"", b"", "")
         self.grants: dict[str, str] = {}
         self.steps = 0
@@ -170,7 +171,7 @@ class Cell:
         return pack((
             self.index, self.commit, self.milestone, self.name, self.lifecycle, self.reason, self.held, self.code,
             self.grants, self.steps, self.state, self.admitted, self.finished, self.posted, self.bounced,
-            self.last, self.current and self.current.row(),
+            self.stranded, self.last, self.current and self.current.row(),
         ))  # fmt: skip
 
     def restore(self, head: bytes) -> None:
@@ -178,7 +179,7 @@ class Cell:
             (
                 self.index, self.commit, self.milestone, self.name, self.lifecycle, self.reason, self.held, code,
                 self.grants, self.steps, self.state, self.admitted, self.finished, self.posted, self.bounced,
-                last, current,
+                self.stranded, last, current,
             ) = unpack(head, self.chunks)  # fmt: skip
             self.code = Code._make(code)
             self.last = last and Ending._make(last)

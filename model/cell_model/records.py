@@ -2,6 +2,7 @@
 
 A record packs as its tag and then its fields in order; specs/store.md is the normative table.
 A field of type `Particle` links to another record, a commit, a cell or a piece of code.
+A record that was carried over from another runtime has its `former` id, and goes by that.
 """
 
 from typing import Any, NamedTuple, TypeAlias
@@ -23,6 +24,7 @@ class Birth(NamedTuple):
     grants: dict[str, str]
     steps: int
     forked_from: Particle | None
+    former: Particle | None = None
 
 
 class Event(NamedTuple):
@@ -31,6 +33,7 @@ class Event(NamedTuple):
     value: Noun
     context: str | None
     call: bool  # the origin is a cell that waits for the reply
+    former: Particle | None = None
 
 
 class Reservation(NamedTuple):
@@ -63,6 +66,7 @@ class Operation(NamedTuple):
     deadline: int | None
     ask: bool
     salt: str  # random, so that no copy of the cell ever makes the same id
+    former: Particle | None = None
 
 
 class Approval(NamedTuple):
@@ -76,6 +80,7 @@ class Attempt(NamedTuple):
     taker: str
     request: str
     backoff: int | None  # set by an idempotent adapter: milliseconds from a doubt to the automatic retry
+    former: Particle | None = None
 
 
 class Doubt(NamedTuple):
@@ -158,6 +163,7 @@ class Lifecycle(NamedTuple):
     reason: str | None
     held: bool  # messages stay in the outbox too
     after: Particle  # the commit before, which tells one pause from the next
+    stranded: bool = False  # its code cannot go on, so `resume` waits for an upgrade
 
 
 class Grant(NamedTuple):
@@ -176,9 +182,17 @@ class Upgrade(NamedTuple):
     after: Particle
 
 
+class Carried(NamedTuple):
+    """Another runtime decided what this commit records, so there is no run to replay."""
+
+    former_commit: Particle
+    note: str
+
+
 Record: TypeAlias = (
     Birth | Event | Reservation | Emit | Checkpoint | Operation | Approval | Attempt | Doubt | Retry | Outcome
     | Failure | Denial | Send | Delivery | Bounce | Dismissal | Result | Fault | Cancel | Lifecycle | Grant | Upgrade
+    | Carried
 )  # fmt: skip
 
 TAGS: dict[type, str] = {kind: kind.__name__.lower() for kind in Record.__args__}
@@ -194,12 +208,13 @@ class Commit(NamedTuple):
 
 def record_id(cell: Particle, record: Record) -> Particle:
     """A record's particle. The cell is hashed in rather than stored, which saves 32 bytes a record."""
-    return digest(pack((cell, TAGS[type(record)], *record)))
+    return getattr(record, "former", None) or digest(pack((cell, TAGS[type(record)], *record)))
 
 
 def cell_id(birth: Birth) -> Particle:
     """The source stands for the code, so an id does not change with the compiler."""
-    return digest(pack(("cell", birth.tenant, birth.source, birth.state, birth.grants, birth.name, birth.nonce)))
+    terms = ("cell", birth.tenant, birth.source, birth.state, birth.grants, birth.name, birth.nonce)
+    return birth.former or digest(pack(terms))
 
 
 def encode_commit(parent: Particle | None, index: int, at: int, records: list[Record]) -> bytes:

@@ -18,6 +18,7 @@ from cell.flows import Flow, Session
 from cell.stores.memory import MemoryStore
 from cell.work.adapters import Adapter, by_act
 from cell.work.worker import Worker
+from cell_engine.port import Store
 from cell_model.errors import Invalid, Limit
 
 START = 1_700_000_000_000
@@ -48,9 +49,9 @@ class _Stepped(Worker):
 class Node(node.Node):
     """After each command, every effect, message and timer that is due has been served."""
 
-    def __init__(self, *, adapters: Iterable[Adapter] = (), now: int = START) -> None:
+    def __init__(self, *, adapters: Iterable[Adapter] = (), now: int = START, store: Store | None = None) -> None:
         self.now = now  # Unix milliseconds, as `~now` gives them
-        self._core = Core(MemoryStore(), lambda: self.now)
+        self._core = Core(store or MemoryStore(), lambda: self.now)
         table = by_act(adapters)
         self._worker = _Stepped(self._core, table, runs_cells=bool(table))
         super().__init__(Session(self._core, "local", self._worker, lambda cell, value: value))

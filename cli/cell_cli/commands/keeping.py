@@ -30,7 +30,7 @@ def export(words: tuple[str, ...]) -> None:
             shutil.copyfileobj(bundle, sys.stdout.buffer)
 
 
-@command("import", "cell --store restored.bbg import backup.bundle")
+@command("import", "cell import backup.bundle --store restored.bbg")
 @click.argument("file")
 def import_bundle(file: str) -> None:
     """Add a bundle's cells, all or none. A cell with work in flight arrives paused."""

@@ -42,9 +42,9 @@ def read(path: str) -> Iterator[tuple[int, list[Any]]]:
         raise Invalid(f"cannot read {path}: {error.strerror}") from None
     with file:
         if (first := file.read(len(MAGIC))) != MAGIC:
-            if first.startswith(KIND) and first[len(KIND) :].strip().isdigit():
-                raise Invalid(f"{path} is a bundle of a format that this version does not know; upgrade cell")
-            raise Corrupt(f"{path} is not a bundle, or its first line is damaged. `cell export` makes one", offset=0)
+            newer = "is of a format that this version does not know; upgrade cell"
+            other = newer if first.startswith(KIND) else "is not a bundle; `cell export` makes one"
+            raise Corrupt(f"{path} is damaged at its start, or {other}", offset=0)
         size, check = file.seek(0, 2), b""
         offset = file.seek(len(MAGIC))
         while True:

@@ -51,14 +51,14 @@ def verify(call: Call, head: str | None) -> Reply:
     if head is not None and not (checks.is_hex(checks.text(head, "a commit")) and SHORTEST_PREFIX <= len(head) <= 64):
         raise Invalid(f"{head!r} is not a commit: give {SHORTEST_PREFIX} to 64 hex digits")
     tally: Counter[bytes] = Counter()
-    commits, found, last = 0, False, None
+    commits, carried, found, last = 0, 0, False, None
     with call.core.store.snapshot() as reader:
         count = meter(call, reader)
         for last in chosen_cells(call, reader):
             audit = Audit(reader, last.address)
             found |= audit.run(head and head.lower(), count)
             tally += audit.tally
-            commits += last.index + 1
+            commits, carried = commits + last.index + 1, carried + audit.carried
         if call.request.cell is None and not reach(call):
             _check_shared_tables(reader, tally)
     if head is not None and not found:
@@ -68,7 +68,9 @@ def verify(call: Call, head: str | None) -> Reply:
         if last and call.request.cell
         else {}
     )
-    return {"ok": True, "cells": tally[keys.HEADS], "commits": commits, **one}
+    return {"ok": True, "cells": tally[keys.HEADS], "commits": commits, **one} | (
+        {"carried": carried} if carried else {}
+    )
 
 
 def _check_shared_tables(reader: Reader, tally: Counter[bytes]) -> None:
