@@ -3,7 +3,7 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 READY := $(VENV)/.installed
 
-.PHONY: test lint demo bench
+.PHONY: test lint demo bench soak fuzz
 
 test: lint
 	$(BIN)/pytest -n 2 -q
@@ -19,6 +19,15 @@ demo: $(READY)
 
 bench: $(READY)
 	$(BIN)/python benchmarks/run.py
+
+soak: $(READY)
+	cd tests && $(abspath $(BIN))/python -m simulation.soak 1000000
+	CELL_SOAK_KILLS=1000 $(BIN)/pytest -q --timeout 0 tests/faults
+
+fuzz: $(READY)
+	$(BIN)/python -m pip install --quiet atheris
+	cd tests && for target in source program checkpoint records bundle socket; do \
+		$(abspath $(BIN))/python -m fuzz.run $$target 60 || exit 1; done
 
 $(READY): pyproject.toml constraints.txt
 	$(PYTHON) -m venv $(VENV)

@@ -31,7 +31,7 @@ class Taker(NamedTuple):
 def take(turn: Turn, errand: Errand, taker: str) -> Errand | None:
     """Take an operation by hand. Gives None if it turned out to be denied or timed out, which is recorded."""
     cell, act = turn.cell, errand.operation.act
-    if errand.attempts and errand.attempts[-1].request == turn.request:
+    if errand.unsettled and errand.unsettled.request == turn.request:
         return errand
     require_active(cell, "take")
     if attempt := errand.unsettled:

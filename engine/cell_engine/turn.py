@@ -15,8 +15,8 @@ class Turn:
     """Reads see the store with this turn's own writes on top. Nothing leaves until `change` is committed."""
 
     __slots__ = (
-        "alarms", "cell", "committed", "emitted", "expect", "fault", "faults", "now", "reader", "records", "request",
-        "reserved", "spent", "unfinished", "until", "writes",
+        "alarms", "cell", "emitted", "expect", "fault", "faults", "now", "reader", "records", "request",
+        "reserved", "spent", "stored_head", "unfinished", "until", "writes",
     )  # fmt: skip
 
     def __init__(self, cell: Cell, reader: Reader, now: int, request: str = "") -> None:
@@ -34,7 +34,7 @@ class Turn:
         self.emitted: list[Noun] = []
         self.fault: Ending | None = None  # the first invocation that faulted in this turn
         self.faults = 0
-        self.committed = False  # the node has stored some change of it
+        self.stored_head = cell.stored  # as of the last change that the node has committed
         self.until: int | None = None  # the caller waits for the events admitted up to this commit
 
     def get(self, key: bytes) -> bytes | None:

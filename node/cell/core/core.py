@@ -22,9 +22,10 @@ from cell_engine.port import Change, Stale, Store
 from cell_engine.state import READY, Cell
 from cell_engine.turn import Turn, load
 from cell_engine.waiting import followed_view
-from cell_model.errors import Error, NotFound
+from cell_model.errors import Busy, Error, NotFound, Storage
 
 CELLS_KEPT = 10_000
+MOST_TRIES = 1000
 
 
 def wall_clock() -> int:
@@ -90,22 +91,26 @@ class Core:
         if not slot.lock.acquire(not at_once):
             raise Slow
         try:
-            while True:
+            for _ in range(MOST_TRIES):
                 cell, slot.cell = slot.cell or load(address, self.store), None  # put back only if the turn ends well
                 if cell.stored is None and not may_be_new:
                     self.board.withdraw_all(address)
                     _existing(cell)
-                turn, head = Turn(cell, self.store, self.clock(), request.id), cell.stored
+                turn = Turn(cell, self.store, self.clock(), request.id)
                 try:
                     reply = self._take_turn(turn, request, transition, at_once)
                 except Stale:
                     continue
-                except Error:
-                    if not turn.committed and self.store.get(keys.HEADS + address) != head:
-                        continue  # it was decided on a head that another node has moved
+                except Storage:
+                    raise
+                except Exception:
+                    # A cached head that another node has moved does not fit the other rows, so anything can go wrong.
+                    if self.store.get(keys.HEADS + address) != turn.stored_head:
+                        continue
                     raise
                 slot.cell = cell if cell.stored else None
                 return reply
+            raise Busy(f"other nodes changed cell {cell.hex} each of the {MOST_TRIES:,} times; try again")
         finally:
             slot.lock.release()
 
@@ -138,7 +143,7 @@ class Core:
     def _commit(self, turn: Turn) -> None:
         was_waiting_on, change = turn.cell.indexed, turn.change()
         self.store.commit(change)
-        turn.committed = turn.committed or bool(change.writes)
+        turn.stored_head = turn.cell.stored
         turn.cell.chunks.fresh.clear()
         self.board.note(turn, was_waiting_on, bool(change.writes))
         turn.alarms.clear()

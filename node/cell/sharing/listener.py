@@ -6,10 +6,9 @@ import threading
 from contextlib import suppress
 
 from cell.core.core import Core
-from cell.log import log
 from cell.sharing import wire
 from cell_model import pack
-from cell_model.errors import Error, Invalid
+from cell_model.errors import Error
 
 PARTING_SECONDS = 5  # how long a client that does not read its last reply can hold up a close
 
@@ -60,14 +59,9 @@ class Listener:
             channel.send(pack((wire.PROGRESS, (done, total))))
 
         try:
-            return wire.encode_reply(self._core.call(wire.decode_request(payload), progress))
+            return wire.answer(self._core, wire.decode_request(payload), progress)
         except Error as error:
             return wire.encode_refusal(error)
-        except ConnectionError:
-            raise
-        except Exception as error:
-            log().exception("a request from another process failed")
-            return wire.encode_refusal(Invalid(f"the process that holds the store could not do that: {error!r}"))
 
     def close(self) -> None:
         """Requests under way are finished and answered. Clients then find the socket gone, and one takes over."""

@@ -7,7 +7,8 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
 
-from cell.core.request import Follow, Reply, Request
+from cell.core.request import Follow, Link, Progress, Request
+from cell.log import log
 from cell.stores.directory import SOCKET_FILE
 from cell_engine import checks
 from cell_engine.effects import Taker
@@ -88,8 +89,15 @@ def decode_request(payload: bytes) -> Request:
         raise Invalid("the request is malformed") from None
 
 
-def encode_reply(reply: Reply) -> bytes:
-    return pack((DONE, reply))
+def answer(core: Link, request: Request, progress: Progress | None) -> bytes:
+    """Whatever a request holds, the holder must outlive it, and its sender must not be left to send it for ever."""
+    try:
+        return pack((DONE, core.call(request, progress)))
+    except (Error, ConnectionError):
+        raise
+    except Exception as error:
+        log().exception("a request from another process failed")
+        raise Invalid(f"the process that holds the store could not do that: {error!r}") from None
 
 
 def encode_refusal(error: Error) -> bytes:

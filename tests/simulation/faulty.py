@@ -1,0 +1,38 @@
+"""A store that fails at the worst moments, as a seeded generator chooses."""
+
+from cell.stores.memory import MemoryStore
+from cell_model.errors import Storage
+
+
+class FaultyStore(MemoryStore):
+    def __init__(self):
+        super().__init__()
+        self.durable = {}
+        self.unsynced = []
+        self.mischief = lambda moment: None  # called around each write, to raise or to let a rival in
+
+    def commit(self, change):
+        self.mischief("before commit")
+        super().commit(change)
+        self.unsynced.append(change.writes)
+        self.mischief("after commit")
+
+    def sync(self):
+        if self.unsynced:
+            self.mischief("before sync")
+            self.keep(len(self.unsynced))
+            self.mischief("after sync")
+
+    def keep(self, count):
+        for writes in self.unsynced[:count]:
+            self.durable.update(writes)
+        self.unsynced = []
+
+    def crash(self, chance):
+        """The power fails: some of the unsynced commits had reached the disk, in order, and the rest are gone."""
+        self.keep(chance.randint(0, len(self.unsynced)))
+        super().__init__(dict(self.durable))
+
+
+def fail(moment):
+    raise Storage(f"a planned failure {moment}")
