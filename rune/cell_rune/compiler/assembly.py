@@ -18,6 +18,9 @@ class Label:
         self.handler: Label | None = None
         self.reached = False
 
+    def instructions(self) -> list[Instruction]:
+        return [each for item in self.items for each in ([item] if isinstance(item, Instruction) else item)]
+
 
 class Loop(NamedTuple):
     again: Label
@@ -115,14 +118,18 @@ class Assembly:
             self.emit(at, "move", value, to=register)
 
     def finish(self, family: int) -> Function:
-        labels = [label for label in self.labels if label.reached]
+        bodies = {label: label.instructions() for label in self.labels if label.reached}
+        for body in reversed(bodies.values()):
+            if body[-1].op == "jump" and (ahead := bodies[body[-1].links[0]][0]).op == "return":
+                body[-1] = ahead
+        wanted = {self.labels[0], *(label.handler for label in bodies)}
+        wanted.update(link for body in bodies.values() if body[-1].op in JUMPS for link in body[-1].links)
+        labels = [label for label in bodies if label in wanted]
         numbers: dict[Label | None, int] = {label: number for number, label in enumerate(labels)}
-        blocks = []
         for label in labels:
-            body = [each for item in label.items for each in ([item] if isinstance(item, Instruction) else item)]
-            if body[-1].op in JUMPS:
-                body[-1] = body[-1]._replace(links=[numbers[link] for link in body[-1].links])
-            blocks.append(Block(numbers.get(label.handler), body))
+            if (last := bodies[label][-1]).op in JUMPS:
+                bodies[label][-1] = last._replace(links=[numbers[link] for link in last.links])
+        blocks = [Block(numbers.get(label.handler), bodies[label]) for label in labels]
         return Function(family, self.arity, self.registers, blocks)
 
 
