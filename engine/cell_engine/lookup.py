@@ -20,12 +20,24 @@ def find_cell(reader: Reader, tenant: str, reference: str, purged_too: bool = Fa
         if found is None:
             found = _one(_ids_under(reader, keys.PURGED + space, reference), reference, "cell")
             if found and not purged_too:
-                raise NotFound(f"cell {reference} was purged")
+                raise missing(reader, space + found)
     else:
         found = reader.get(keys.name(space, reference))
     if found is None:
         raise NotFound(f"there is no cell {reference!r}{_length_hint(reference)}. `cell list` shows them all")
     return space + found
+
+
+def address_of(tenant: str, reference: str) -> bytes | None:
+    """Where a cell would be, if the reference is a whole id."""
+    is_id = isinstance(reference, str) and len(reference) == 2 * keys.ID_BYTES and checks.is_hex(reference)
+    return keys.space(tenant) + bytes.fromhex(reference) if is_id else None
+
+
+def missing(reader: Reader, address: bytes) -> NotFound:
+    id = address[-keys.ID_BYTES :].hex()
+    purged = reader.get(keys.PURGED + address) is not None
+    return NotFound(f"cell {id} was purged" if purged else f"there is no cell {id!r}. `cell list` shows them all")
 
 
 def find_operation(turn: Turn, reference: str) -> Errand:

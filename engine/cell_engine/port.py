@@ -9,10 +9,19 @@ Row = tuple[bytes, bytes]
 SCAN_PAGE = 256
 
 
+class Notice(NamedTuple):
+    """How a change leaves its cell, for the workers that wait. A store that several nodes share passes it on."""
+
+    address: bytes
+    offered: str | None  # the act that a worker could take now, or "" if the cell is ready to run
+    alarms: list[int]  # the times that the change set alarms for
+
+
 class Change(NamedTuple):
     expect: dict[bytes, bytes | None]  # what each key must hold now; None is absent
     writes: dict[bytes, bytes | None]  # None deletes
     erase: Sequence[bytes] = ()  # prefixes that are deleted whole, and that no write may fall under
+    notice: Notice | None = None
 
 
 class Stale(Exception):

@@ -211,6 +211,13 @@ class Cell:
             return errand.operation.act
         return READY if self.current and self.lifecycle == "active" else None
 
+    @property
+    def offered(self) -> str | None:
+        """The same, if a worker can do something about it now."""
+        if self.open and not (self.lifecycle == "active" and any(map(self.is_offered, self.open.values()))):
+            return None
+        return self.indexed
+
     def is_done_with(self, index: int) -> bool:
         """Whether every event admitted up to that commit has ended."""
         return self.current is None or self.current.admitted > index

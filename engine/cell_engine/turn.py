@@ -1,7 +1,7 @@
 """One command's work on one cell: the records so far, and the rows that they change."""
 
 from cell_engine import keys
-from cell_engine.port import Change, Reader
+from cell_engine.port import Change, Notice, Reader
 from cell_engine.state import Cell, Ending, Errand
 from cell_model import Noun, digest, pack, unpack
 from cell_model.errors import Corrupt
@@ -100,8 +100,9 @@ class Turn:
             for particle, chunk in cell.chunks.fresh.items():
                 writes[cell.prefix + keys.CHUNKS + particle] = chunk
             cell.stored = writes[keys.HEADS + cell.address] = cell.head()
-        self.writes, self.expect, self.spent = {}, {}, 0
-        return Change(expect, writes)
+        notice = Notice(cell.address, cell.offered, self.alarms)
+        self.writes, self.expect, self.alarms, self.spent = {}, {}, [], 0
+        return Change(expect, writes, (), notice)
 
 
 def load(address: bytes, reader: Reader, head: bytes | None = None) -> Cell:

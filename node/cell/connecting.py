@@ -7,6 +7,7 @@ from typing import Any
 
 from cell.core.core import Core
 from cell.core.request import Link, Request
+from cell.extras import import_extra
 from cell.flows import Session
 from cell.sharing.shared import SharedStore
 from cell.stores import directory
@@ -17,6 +18,13 @@ from cell_model import Chunks, pack, plain, unpack
 from cell_model.errors import Invalid
 
 StoreLike = str | os.PathLike[str] | Store | None
+
+
+# The module that connects to each kind of address, and the extra that it needs.
+SCHEMES = {
+    **dict.fromkeys(("postgresql", "postgres"), ("cell.postgres", "postgres")),
+    **dict.fromkeys(("https", "http"), ("cell.remote", "server")),
+}
 
 
 class Borrowed(Core):
@@ -33,8 +41,12 @@ def connector(store: StoreLike) -> Callable[[bool, bool], Link]:
             raise Invalid(f"a store is a directory's path or a store that is open, not {type(store).__name__}")
         return lambda create, serve: Borrowed(store)
     place = directory.choose(store)
-    if "://" in place:
-        raise Invalid(f"this version has no store of the kind {place.partition('://')[0]!r}; give a directory")
+    scheme, is_address, _ = place.partition("://")
+    if is_address:
+        if scheme not in SCHEMES:
+            raise Invalid("a store is a directory, or an address that begins with postgresql://, https:// or http://")
+        module = import_extra(*SCHEMES[scheme])
+        return lambda create, serve: module.connect(place, create, serve)
     path = os.path.abspath(place)
     return lambda create, serve: SharedStore(path, create, serve)
 

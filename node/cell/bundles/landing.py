@@ -196,11 +196,11 @@ class Landing:
 
     def finish(self) -> Reply:
         self.end()
-        expect, writes, _ = self._last
+        expect, writes = self._last.expect, self._last.writes
         expect |= {keys.ARRIVING + address: None for address in self._unclaimed}
         for address in self._claimed:
             expect[keys.ARRIVING + address], writes[keys.ARRIVING + address] = self._request.encode(), None
         writes |= self._ahead
         self._commit_or_clash(Change(expect, writes))
-        self._core.board.forget()
+        self._core.reindex()
         return self._counts | {"imported": self._imported, "paused": self._paused}

@@ -99,5 +99,5 @@ def _holder(row: bytes) -> bytes:
 
 def rehearse(call: Call, source: str, file: str, migrate: str | None) -> Reply:
     with call.core.store.snapshot() as reader:
-        turn = Turn(load(call.core.find(call.request), reader), reader, call.core.clock())
+        turn = Turn(load(call.core.read(call.core.find(call.request)).cell.address, reader), reader, call.core.clock())
         return rehearsal.rehearse(turn, source, file, migrate, meter(call, reader))

@@ -11,10 +11,9 @@ from collections.abc import Callable, Collection, Iterator
 from contextlib import contextmanager
 from typing import TypeVar
 
+from cell.core.feed import Feed
 from cell_engine import keys
-from cell_engine.port import Reader, past, rows
-from cell_engine.state import READY
-from cell_engine.turn import Turn
+from cell_engine.port import Notice, Reader, past, rows
 
 ALARM = "@"  # in place of an act: a timer, a time-out or a message is due
 LENT_SECONDS = 2.0
@@ -38,22 +37,24 @@ class Board:
         self._put_off: dict[bytes, int] = {}  # alarms that could not be served yet, and when to try again
         self._unread = keys.ALARMS  # the alarms before this key have been put on the board
         self._next_alarm = 0
+        self.feed: Feed | None = None  # made when someone first asks for it
         self.closed = False
 
-    def note(self, turn: Turn, was_waiting_on: str | None, changed: bool) -> None:
-        """Hear of a turn that has committed. Call it while the cell is still locked."""
-        cell = turn.cell
-        address, act = cell.address, cell.indexed
-        if was_waiting_on is None and act is None and not turn.alarms and address not in self._watchers:
+    def hear(self, notice: Notice, changed: bool) -> None:
+        """Learn how a turn left a cell. Call it while that cell is still locked."""
+        address, offered, alarms = notice
+        if changed and self.feed:
+            self.feed.add(address)
+        if not (alarms or self._watchers or len(self._offers) > (ALARM in self._offers)):
             return
-        offered = act == READY or (cell.lifecycle == "active" and any(map(cell.is_offered, cell.open.values())))
         with self._lock:
-            if was_waiting_on in self._offers and (changed or not offered):
-                self._offers[was_waiting_on].pop(address, None)
-            if offered and changed and act is not None:
-                self._offer(act, address)
-            for due in turn.alarms:
-                if due <= turn.now:
+            for act, offers in self._offers.items():
+                if act != ALARM and (changed or act != offered):
+                    offers.pop(address, None)
+            if offered is not None and changed:
+                self._offer(offered, address)
+            for due in alarms:
+                if due <= self._clock():
                     self._offer(ALARM, address)
                 else:
                     self._expect_alarm(due)
@@ -83,6 +84,8 @@ class Board:
             self._unread, self._next_alarm = keys.ALARMS, 0
             for act in self._askers:
                 self._wake(act)
+        if self.feed:
+            self.feed.reset()
 
     def withdraw(self, act: str, address: bytes) -> None:
         with self._lock:

@@ -17,12 +17,12 @@ from cell.core.request import Progress, Reply, Request
 from cell_engine import effects, keys, views
 from cell_engine.commands import QUERIES, TRANSITIONS, Report, Transition
 from cell_engine.invocation import advance
-from cell_engine.lookup import find_cell
+from cell_engine.lookup import address_of, find_cell, missing
 from cell_engine.port import Change, Stale, Store
 from cell_engine.state import READY, Cell
 from cell_engine.turn import Turn, load
 from cell_engine.waiting import followed_view
-from cell_model.errors import Busy, Error, NotFound, Storage
+from cell_model.errors import Busy, Error, Storage
 
 CELLS_KEPT = 10_000
 MOST_TRIES = 1000
@@ -39,11 +39,12 @@ class Slow(Exception):
 class Slot:
     """A cell's place in the cache. Its lock saves wasted work; the conditional commit is what keeps history right."""
 
-    __slots__ = ("cell", "lock")
+    __slots__ = ("cell", "lock", "release")
 
     def __init__(self) -> None:
         self.lock = threading.Lock()
         self.cell: Cell | None = None
+        self.release: Callable[[], None] | None = None  # of what `_run_long` took
 
 
 class Core:
@@ -77,11 +78,15 @@ class Core:
         return registry.find(request.command)(registry.Call(self, request, progress), **request.arguments)
 
     def find(self, request: Request) -> bytes:
-        return find_cell(self.store, request.tenant, request.cell)  # type: ignore[arg-type]
+        """A whole id is taken at its word, which saves a read: `read` and `act` notice if there is no such cell."""
+        return address_of(request.tenant, request.cell) or find_cell(self.store, request.tenant, request.cell)  # type: ignore[arg-type]
 
     def read(self, address: bytes) -> Turn:
         """A turn for reading. It takes no lock, so a long run on the cell does not hold it up."""
-        return Turn(_existing(load(address, self.store)), self.store, self.clock())
+        cell = load(address, self.store)
+        if cell.stored is None:
+            raise missing(self.store, address)
+        return Turn(cell, self.store, self.clock())
 
     def act(
         self, request: Request, address: bytes, transition: Transition, at_once: bool = False, may_be_new: bool = False
@@ -95,10 +100,12 @@ class Core:
                 cell, slot.cell = slot.cell or load(address, self.store), None  # put back only if the turn ends well
                 if cell.stored is None and not may_be_new:
                     self.board.withdraw_all(address)
-                    _existing(cell)
+                    raise missing(self.store, address)
+                if cell.current and cell.current.reservations and self._run_long(address, slot):
+                    continue  # whoever reserved it may have finished meanwhile
                 turn = Turn(cell, self.store, self.clock(), request.id)
                 try:
-                    reply = self._take_turn(turn, request, transition, at_once)
+                    reply = self._take_turn(turn, slot, request, transition, at_once)
                 except Stale:
                     continue
                 except Storage:
@@ -112,9 +119,12 @@ class Core:
                 return reply
             raise Busy(f"other nodes changed cell {cell.hex} each of the {MOST_TRIES:,} times; try again")
         finally:
+            if slot.release:
+                slot.release, release = None, slot.release
+                release()
             slot.lock.release()
 
-    def _take_turn(self, turn: Turn, request: Request, transition: Transition, at_once: bool) -> Reply:
+    def _take_turn(self, turn: Turn, slot: Slot, request: Request, transition: Transition, at_once: bool) -> Reply:
         cell, taker, follow = turn.cell, request.taker, request.follow
         report = _decide(turn, request, transition)
         until = follow.until if follow else turn.until
@@ -125,6 +135,8 @@ class Core:
             while turn.unfinished:
                 if at_once:
                     raise Slow
+                if turn.reserved:
+                    self._run_long(cell.address, slot)
                 self._commit(turn)
                 self.store.sync()
                 turn.now = self.clock()
@@ -141,12 +153,25 @@ class Core:
         return reply
 
     def _commit(self, turn: Turn) -> None:
-        was_waiting_on, change = turn.cell.indexed, turn.change()
+        change = turn.change()
         self.store.commit(change)
         turn.stored_head = turn.cell.stored
         turn.cell.chunks.fresh.clear()
-        self.board.note(turn, was_waiting_on, bool(change.writes))
-        turn.alarms.clear()
+        self.board.hear(change.notice, bool(change.writes))  # type: ignore[arg-type]
+
+    # Where other nodes share the store, these three involve them.
+
+    def _run_long(self, address: bytes, slot: Slot) -> bool:
+        """Become the only one who may act on a cell that has a reservation. Gives whether that meant asking others."""
+        return False
+
+    def lend(self, addresses: list[bytes]) -> list[bytes]:
+        """Those of the board's offers that no other node's worker has just been given."""
+        return addresses
+
+    def reindex(self) -> None:
+        """Rows came or went without a turn."""
+        self.board.forget()
 
     def write(self, writes: dict[bytes, bytes | None]) -> None:
         """Change rows that lie outside history."""
@@ -165,12 +190,6 @@ class Core:
     def close(self) -> None:
         self.board.close()
         self.store.close()
-
-
-def _existing(cell: Cell) -> Cell:
-    if cell.stored is None:
-        raise NotFound(f"there is no cell {cell.hex}. `cell list` shows them all")
-    return cell
 
 
 def _decide(turn: Turn, request: Request, transition: Transition) -> Report | None:

@@ -18,7 +18,7 @@ MODULES = {
     "cell.bundles.exporting": ("export",),
     "cell.bundles.importing": ("import_bundle",),
     "cell.core.listing": ("cells", "pending", "settle"),
-    "cell.core.tending": ("offers", "recall", "tend", "renew", "idle", "wait", "watch"),
+    "cell.core.tending": ("offers", "recall", "tend", "renew", "idle", "wait", "watch", "changes"),
 }
 
 

@@ -7,6 +7,7 @@ from typing import Any
 
 from cell.core.board import ALARM
 from cell.core.core import Core
+from cell.core.feed import Feed
 from cell.core.registry import Call
 from cell.core.request import Reply, Request
 from cell_engine import effects, keys, leases, post, waiting
@@ -24,6 +25,8 @@ MESSAGES_AT_ONCE = 256
 
 def offers(call: Call, acts: list[str], most: int, seconds: float, asker: str) -> Reply:
     found = call.core.board.ask(acts, most, min(seconds, LONGEST_POLL_SECONDS), asker)
+    if found and ALARM not in acts:
+        found = call.core.lend(found)
     return {"offers": [(keys.space_of(address)[:-1].decode(), address[-keys.ID_BYTES :].hex()) for address in found]}
 
 
@@ -138,3 +141,13 @@ def watch(call: Call, after: int, seconds: float) -> Reply:
         if core.store.get(keys.OWNED + address + keys.COMMITS + keys.number(after + 1)) is None:
             changed.wait(min(seconds, LONGEST_POLL_SECONDS))
     return {}
+
+
+def changes(call: Call, cursor: str | None, seconds: float) -> Reply:
+    """Which of the tenant's cells have new commits since `cursor`. With `reset`, any of them may have."""
+    board = call.core.board
+    feed = board.feed = board.feed or Feed()
+    addresses, cursor = feed.since(cursor, min(seconds, LONGEST_POLL_SECONDS))
+    space = keys.space(call.request.tenant)
+    cells = [address[len(space) :].hex() for address in addresses or () if address.startswith(space)]
+    return {"cells": cells, "cursor": cursor, "reset": addresses is None}
