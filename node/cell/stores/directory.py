@@ -2,14 +2,18 @@
 
 import fcntl
 import os
+import re
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager, suppress
 
-from cell_model.errors import Corrupt, Invalid, Legacy, NotFound, Storage
+from cell_model.errors import Busy, Corrupt, Invalid, Legacy, NotFound, Storage
 
 FORMAT_FILE, LOCK_FILE, SOCKET_FILE = "FORMAT", "lock", "holder.sock"
 FORMAT = b"cell store, format 1\n"
 DEFAULT, LEGACY_FILE = "bbg", "cell.redb"
 # `MAKING` is written first and renamed to `FORMAT_FILE` last, so a half-made store is never taken for a damaged one.
 MAKING = "FORMAT.new"
+WAY_OUT = "`cell repair DESTINATION` salvages it"
 
 
 def choose(store: str | os.PathLike[str] | None) -> str:
@@ -34,6 +38,8 @@ def is_made(path: str, may_create: bool) -> bool:
         if FORMAT_FILE in names:
             with open(os.path.join(path, FORMAT_FILE), "rb") as file:
                 found = file.read(100)
+            if not re.match(rb"cell store, format \d+\n", found):
+                raise Corrupt(f"the store {path} has a damaged {FORMAT_FILE} file. {WAY_OUT}")
             if found != FORMAT:
                 raise Storage(
                     f"the store {path} has a format that this version does not know ({found!r}); upgrade cell"
@@ -48,10 +54,10 @@ def is_made(path: str, may_create: bool) -> bool:
         ) from None
     except OSError as error:
         raise Storage(f"cannot read the store {path}: {error.strerror}") from None
-    if MAKING not in names and {"journal.log", "mark"} <= names:
+    if MAKING not in names and len(names & {"journal.log", "mark", "tables"}) > 1:
         if os.path.exists(os.path.join(path, FORMAT_FILE)):  # another process finished it while we listed
             return is_made(path, may_create)
-        raise Corrupt(f"the store {path} has lost its {FORMAT_FILE} file. `cell repair DESTINATION` salvages it")
+        raise Corrupt(f"the store {path} has lost its {FORMAT_FILE} file. {WAY_OUT}")
     if not may_create:
         raise NotFound(f"there is no store at {path}. Check `--store` or $CELL_STORE; `cell create` makes a new one")
     if MAKING not in names and names - {LOCK_FILE}:
@@ -73,6 +79,23 @@ def try_lock(path: str, may_create: bool) -> int | None:
         os.close(fd)
         return None
     return fd
+
+
+@contextmanager
+def held_still(path: str) -> Iterator[None]:
+    """Keep other processes out of a store, which may be damaged or read-only, without changing it."""
+    with suppress(Corrupt):
+        is_made(path, may_create=False)
+    with ExitStack() as stack:
+        try:
+            fcntl.flock(stack.enter_context(open(os.path.join(path, LOCK_FILE), "rb")), fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except FileNotFoundError:
+            pass  # whoever held it would have made the file
+        except BlockingIOError:
+            raise Busy(f"another process holds the store {path}. Stop it, then try again") from None
+        except OSError as error:
+            raise Storage(f"cannot read the store {path}: {error.strerror}") from None
+        yield
 
 
 def begin_making(path: str) -> None:

@@ -7,7 +7,7 @@ frame and makes no file, and a head that changes a thousand times reaches the ta
 
 import os
 import threading
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
 
@@ -35,6 +35,7 @@ class EmbeddedStore:
         self._unsynced: list[dict[bytes, bytes | None]] = []
         self._committed = self._durable = 0
         self._failure: Error | None = None
+        self._damaged = False
         self._lock = threading.Lock()  # over the rows
         self._disk = threading.RLock()  # over the files; taken first
         self._snapshots = 0
@@ -141,6 +142,7 @@ class EmbeddedStore:
 
     def _explain(self, error: BaseException) -> Error:
         if isinstance(error, Corrupt):
+            self._damaged = True
             if error.details:
                 return error
             way = "`cell repair DESTINATION` salvages what it can into a fresh store"
@@ -153,18 +155,22 @@ class EmbeddedStore:
 
     @contextmanager
     def snapshot(self) -> Iterator[Reader]:
-        with self._disk, self._lock, self._writing(), self._tables.writing() as db:  # only a writer can pin tables
-            frozen = _Snapshot(Overlay(dict(self._recent.writes)), db.snapshot())
+        with self._disk, self._lock:
+            self._check()
+            frozen = _Snapshot(Overlay(dict(self._recent.writes)), self._tables.pin(), self._explain)
             with self._snapshots_ended:
                 self._snapshots += 1
         try:
             self.sync()
             yield frozen
         finally:
-            frozen.older = None
-            with self._snapshots_ended:
+            with self._disk, self._snapshots_ended:
                 self._snapshots -= 1
                 self._snapshots_ended.notify_all()
+                try:
+                    self._tables.unpin(frozen.older)
+                finally:
+                    frozen.older = None
 
     def scrub(self, prefixes: Sequence[bytes]) -> None:
         with self._snapshots_ended:  # RocksDB keeps whatever a snapshot can see
@@ -178,6 +184,7 @@ class EmbeddedStore:
             try:
                 if not self._failure:
                     self._flush()
+                if not (self._failure or self._damaged):  # a damaged store is left for `repair`
                     if self._journal.end > JOURNAL_BYTES_AT_REST:
                         with self._lock, self._writing():
                             self._checkpoint()
@@ -197,8 +204,8 @@ class EmbeddedStore:
 
 
 class _Snapshot:
-    def __init__(self, recent: Overlay, older: Any) -> None:
-        self.recent, self.older = recent, older
+    def __init__(self, recent: Overlay, older: Any, explain: Callable[[Error], Error]) -> None:
+        self.recent, self.older, self._explain = recent, older, explain
 
     def get(self, key: bytes) -> bytes | None:
         recent = self.recent.writes
@@ -207,12 +214,15 @@ class _Snapshot:
         try:
             return self.older[key]  # type: ignore[no-any-return]
         except Exception as error:
-            if "key not found" in str(error):
+            if isinstance(error, KeyError) or "key not found" in str(error):
                 return None
-            raise tables.translate(error) from None
+            raise self._explain(tables.translate(error)) from None
 
     def scan(self, start: bytes, stop: bytes, limit: int) -> list[Row]:
-        return _scan(self.recent, self.older, start, stop, limit)
+        try:
+            return _scan(self.recent, self.older, start, stop, limit)
+        except Error as error:
+            raise self._explain(error) from None
 
 
 def _scan(recent: Overlay, older: Any, start: bytes, stop: bytes, limit: int) -> list[Row]:

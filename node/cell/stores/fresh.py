@@ -29,6 +29,6 @@ def fresh_store(path: str) -> Iterator[Core]:
             core.store.sync()
         directory.finish_making(path)
     except OSError as error:
-        raise Storage(f"cannot make the store {path}: {error.strerror}") from None
+        raise Storage(f"cannot make the store {path}: {error}") from None
     finally:
         os.close(lock)

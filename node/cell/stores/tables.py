@@ -17,6 +17,8 @@ MOST_WAITING_TABLES = 16
 
 def options() -> rocksdict.Options:
     blocks = rocksdict.BlockBasedOptions()
+    blocks.set_format_version(5)  # the one that `repair` reads
+    blocks.set_checksum_type(rocksdict.ChecksumType.xxh3())
     blocks.set_bloom_filter(10, False)  # most nonce look-ups miss
     blocks.set_block_cache(rocksdict.Cache(64 << 20))
     chosen = rocksdict.Options(raw_mode=True)  # the other mode pickles
@@ -57,19 +59,32 @@ def scan(source: Any, start: bytes, stop: bytes, limit: int) -> list[Row]:
     return found
 
 
+def listed(path: str) -> dict[str, tuple[bytes, bytes]]:
+    """The table files that a manifest names, with the first and last key of each. They need not be there."""
+    lenient = options()
+    lenient.set_paranoid_checks(False)
+    try:
+        files = rocksdict.Rdict(path, lenient, access_type=rocksdict.AccessType.read_only(False)).live_files()
+    except Exception as error:
+        raise translate(error) from None
+    return {os.path.basename(file["name"]): (file["start_key"], file["end_key"]) for file in files}
+
+
 class Tables:
     """Opened read-only, which is quicker and changes no file, until something is written."""
 
     def __init__(self, path: str, create: bool = False) -> None:
         self._path, self._writable = path, create
+        self._pins = 0  # snapshots of the read-only handle, whose files a compaction would delete
         if not create and not os.path.exists(os.path.join(path, "CURRENT")):  # a failed open would make the folder
             raise Corrupt("its tables are missing")
-        self.db: Any = self._open(create)
+        self.db: Any = self._open(create, create)
 
-    def _open(self, create: bool = False) -> Any:
+    def _open(self, writable: bool, create: bool = False) -> Any:
         chosen = options()
         chosen.create_if_missing(create)
-        access = rocksdict.AccessType.read_write() if self._writable else rocksdict.AccessType.read_only(False)
+        chosen.set_disable_auto_compactions(self._pins > 0)
+        access = rocksdict.AccessType.read_write() if writable else rocksdict.AccessType.read_only(False)
         try:
             return rocksdict.Rdict(self._path, chosen, access_type=access)
         except Exception as error:
@@ -78,12 +93,25 @@ class Tables:
     @contextmanager
     def writing(self) -> Iterator[Any]:
         if not self._writable:
-            self._writable = True
-            self.db = self._open()
+            self.db, self._writable = self._open(writable=True), True
         try:
             yield self.db
         except Exception as error:
             raise translate(error) from None
+
+    def pin(self) -> Any:
+        """The tables as they are now. It changes no file, so `verify` leaves a damaged store as it finds it."""
+        if self._writable:
+            return self.db.snapshot()
+        self._pins += 1
+        return self.db
+
+    def unpin(self, pinned: Any) -> None:
+        if isinstance(pinned, rocksdict.Rdict):
+            self._pins -= 1
+            if self._writable and self.db is not None and not self._pins:
+                with self.writing() as db:
+                    db.set_options({"disable_auto_compactions": "false"})
 
     def write(self, writes: dict[bytes, bytes | None], erase: Sequence[bytes] = ()) -> None:
         """Atomic, and durable on return. The prefixes are erased last."""
@@ -112,6 +140,7 @@ class Tables:
         while (
             db is not None
             and self._writable
+            and not self._pins
             and int(db.property_value("rocksdb.num-files-at-level0")) > MOST_WAITING_TABLES
         ):
             if db.property_int_value("rocksdb.background-errors"):

@@ -1,0 +1,57 @@
+"""`repair`: salvaging a damaged store into a fresh one. docs/repair.md describes the report."""
+
+import os
+import shutil
+from collections.abc import Iterable, Iterator
+from contextlib import closing, contextmanager
+from pathlib import Path
+
+from cell.core.request import Progress, Reply
+from cell.repair.remains import Remains
+from cell.repair.salvage import Salvage
+from cell.stores import directory
+from cell.stores.embedded import EmbeddedStore
+from cell.stores.fresh import fresh_store
+from cell_engine.port import Change, Row, Store
+from cell_model.errors import Invalid
+
+SCRATCH = "salvaging"
+BATCH_BYTES = 16 << 20
+
+
+def repair(
+    source: str | os.PathLike[str], destination: str | os.PathLike[str], progress: Progress | None = None
+) -> Reply:
+    """Salvage what can be read of the store `source`, which is left as it is, and report what was lost."""
+    source, destination = os.fspath(source), os.fspath(destination)
+    if "://" in source:
+        raise Invalid("`repair` salvages a store directory; a database is restored from its own backups")
+    if destination and Path(os.path.realpath(destination)).is_relative_to(os.path.realpath(source)):
+        raise Invalid(f"the store {source} is to be left as it is, so choose a destination outside it")
+    with directory.held_still(source), fresh_store(destination) as core, _scratch(destination) as scratch:
+        remains = Remains(source, scratch)
+        with closing(EmbeddedStore(scratch, create=True)) as found:
+            _pour(remains.rows(), found)
+            return {"source": source, "destination": destination, **Salvage(remains, found, core).run(progress)}
+
+
+@contextmanager
+def _scratch(destination: str) -> Iterator[str]:
+    """Inside the destination, which is private and has room for a store."""
+    path = os.path.join(destination, SCRATCH)
+    shutil.rmtree(path, ignore_errors=True)  # an interrupted repair's
+    os.mkdir(path)
+    try:
+        yield path
+    finally:
+        shutil.rmtree(path)
+
+
+def _pour(rows: Iterable[Row], store: Store) -> None:
+    size = 0
+    for key, value in rows:
+        store.commit(Change({}, {key: value}))
+        size += len(key) + len(value)
+        if size >= BATCH_BYTES:
+            store.sync()
+            size = 0

@@ -1,0 +1,216 @@
+"""From rows to cells: each history is landed as far as its chain holds, and the rest is reported.
+
+Only commits, chunks and code are taken over, since they prove themselves by their particles. Heads and indexes
+are folded anew; the old ones serve as witnesses of what there once was. A cell is known to be whole if it reaches
+a head that cannot have been superseded, or if its next commit cannot lie in what was lost. Any other may have
+done things that it no longer remembers, and arrives paused.
+"""
+
+import os
+from collections.abc import Iterator
+from contextlib import suppress
+from itertools import count, islice
+from typing import Any
+
+from cell.bundles.landing import Landing
+from cell.core.auditing import spent_nonces
+from cell.core.core import Core
+from cell.core.request import Progress, Reply
+from cell.repair.remains import Remains
+from cell_engine import keys
+from cell_engine.port import Reader, past, rows
+from cell_engine.state import Cell
+from cell_model import Chunks, Noun, digest, plain, unpack
+from cell_model import records as r
+from cell_model.errors import Conflict, Corrupt
+
+SYNC_EVERY_COMMITS = 10_000
+NOT_IN_HISTORY = {
+    keys.HEADS: "cells that left no trace",
+    keys.PURGED: "the ids of purged cells",
+    keys.NONCES: "the nonces of purged cells",
+}
+
+
+class Salvage:
+    def __init__(self, remains: Remains, found: Reader, core: Core) -> None:
+        self._remains, self._found, self._core = remains, found, core
+        self._request = os.urandom(16).hex()
+        self._code = {digest(data): data for _, data in rows(found, keys.CODE)}
+
+    def run(self, progress: Progress | None) -> Reply:
+        purged, reaches = self._carry_purged(), self._census()
+        kept: list[Reply] = []
+        lost: list[Reply] = []
+        done, synced, total = 0, 0, sum(reaches.values()) + len(reaches)
+        for address, reach in sorted(reaches.items()):
+            entry = self._salvage(address, reach)
+            (kept if entry["kept"] else lost).append(entry)
+            done += reach + 1
+            if done - synced >= SYNC_EVERY_COMMITS:
+                self._core.store.sync()
+                synced = done
+            if progress:
+                progress(done, total)
+        remains = self._remains
+        unknown = [what for table, what in NOT_IN_HISTORY.items() if not remains.is_whole(table, past(table))]
+        return {
+            "complete": not (lost or unknown) and all(entry["whole"] for entry in kept),
+            "cells": len(kept),
+            "commits": sum(entry["kept"]["index"] + 1 for entry in kept),
+            "purged": purged,
+            "damage": [{"file": hole.file, "problem": hole.problem} for hole in remains.holes + remains.harmless],
+            "paused": [entry["cell"] for entry in kept if entry["paused"]],
+            "salvaged": kept,
+            "lost": lost,
+            "may_be_lost": unknown,
+        }
+
+    def _landing(self) -> Landing:
+        landing = Landing(self._core, self._request, "repair")
+        landing.code = self._code
+        return landing
+
+    def _carry_purged(self) -> int:
+        addresses = [key[len(keys.PURGED) :] for key, _ in rows(self._found, keys.PURGED)]
+        with self._landing() as landing:
+            for address in addresses:
+                landing.keep_purged(address)
+            for key, row in spent_nonces(self._found, b""):
+                landing.keep_spent(key[len(keys.NONCES) :], unpack(row, Chunks())[0], row)
+            landing.finish()
+        return len(addresses)
+
+    def _census(self) -> dict[bytes, int]:
+        """Every cell that existed, with the last commit that it is known to have had."""
+        reaches: dict[bytes, int] = {}
+        for address, index in self._sightings():
+            reaches[address] = max(index, reaches.get(address, 0))
+        return {address: reach for address, reach in reaches.items() if self._existed(address)}
+
+    def _sightings(self) -> Iterator[tuple[bytes, int]]:
+        for key, _ in rows(self._found, keys.HEADS):
+            yield key[1:], self._head(key[1:]).index
+        for key, id in rows(self._found, keys.NAMES):
+            yield key[1 : -keys.ID_BYTES] + id, 0
+        for key, _ in rows(self._found, keys.CODE_USERS):
+            yield key[1 : -2 * keys.ID_BYTES] + key[-keys.ID_BYTES :], 0
+        for key, row in rows(self._found, keys.NONCES):
+            id, admitted, ended = unpack(row, Chunks())
+            yield key[1 : -keys.NONCE_DIGEST_BYTES] + id, ended or admitted
+        for key, _ in rows(self._found, keys.OWNED):
+            split = key.index(b"\0") + 1 + keys.ID_BYTES
+            yield key[1:split], int.from_bytes(key[split + 1 :]) if key[split : split + 1] == keys.COMMITS else 0
+
+    def _existed(self, address: bytes) -> bool:
+        """Rows without a head may also be those of an import that never finished."""
+        get, head = self._found.get, keys.HEADS + address
+        if get(keys.PURGED + address) is not None:
+            return False
+        return get(head) is not None or not (self._remains.is_sure_of(head) or get(keys.ARRIVING + address))
+
+    def _head(self, address: bytes) -> Cell:
+        cell = Cell(address, self._found)
+        if head := self._found.get(keys.HEADS + address):
+            cell.restore(head)
+        return cell
+
+    # One cell
+
+    def _salvage(self, address: bytes, reach: int) -> Reply:
+        old = self._head(address)
+        length, problem = self._usable_commits(old)
+        whole = paused = False
+        while length:
+            whole = length > reach and self._ends_at(old, length - 1)
+            try:
+                paused = self._land(old, length, whole)
+                break
+            except (Corrupt, Conflict) as error:
+                whole, length, problem = False, min(error.details.get("index", 0), length - 1), str(error)
+        last = self._found.get(_commit_key(old, length - 1)) if length else None
+        entry: Reply = {
+            "cell": old.hex,
+            "tenant": old.space[:-1].decode(),
+            "name": old.name or self._name_at_birth(old),
+            "kept": last and {"index": length - 1, "commit": digest(last).hex()},
+            "whole": whole,
+            "paused": paused,
+        }
+        if length <= reach:
+            entry["missing"] = {"first": length, "last": reach, "because": problem, **self._traces(old, length)}
+        return entry
+
+    def _usable_commits(self, old: Cell) -> tuple[int, str]:
+        """How many there are before the first that is gone or needs code that is gone, and which of the two it is."""
+        commits = self._commits(old, 0)
+        for index in count():
+            commit = next(commits, None)
+            if commit is None or commit.number != index:
+                break
+            for fact in commit.records:
+                if isinstance(fact, r.Birth | r.Upgrade):
+                    code = [getattr(fact, field) for field in fact._fields if field.endswith(("source", "program"))]
+                    if any(particle and particle not in self._code for particle in code):
+                        return index, f"the code of commit {index} is lost"
+        return index, f"commit {index} is lost"
+
+    def _ends_at(self, old: Cell, index: int) -> bool:
+        is_sure_of = self._remains.is_sure_of
+        return (old.index == index and is_sure_of(keys.HEADS + old.address)) or is_sure_of(_commit_key(old, index + 1))
+
+    def _land(self, old: Cell, length: int, whole: bool) -> bool:
+        """Gives whether the cell was paused."""
+        with self._landing() as landing:
+            landing.begin(old.address, None)
+            for _, chunk in rows(self._found, old.prefix + keys.CHUNKS):
+                landing.add_chunks([chunk])
+            for _, data in islice(rows(self._found, old.prefix + keys.COMMITS), length):
+                landing.add_commit(data)
+            landing.end(lost_commits=not whole)
+            return bool(landing.finish()["paused"])
+
+    def _commits(self, old: Cell, first: int) -> Iterator[r.Commit]:
+        for _, data in rows(self._found, old.prefix + keys.COMMITS, keys.number(first)):
+            with suppress(Corrupt):
+                yield r.decode_commit(data, old.chunks)
+
+    def _name_at_birth(self, old: Cell) -> str | None:
+        births = (fact for commit in islice(self._commits(old, 0), 1) for fact in commit.records)
+        return next((fact.name for fact in births if type(fact) is r.Birth), None)
+
+    def _traces(self, old: Cell, first: int) -> Reply:
+        """What the commits that could not be chained, and the old head, still tell."""
+        nonces: list[Reply] = []
+        attempts: dict[bytes, Reply] = {}
+        operations: dict[bytes, Reply] = {}
+        for commit in self._commits(old, 0):
+            for fact in commit.records:
+                if type(fact) is r.Operation:
+                    operations[r.record_id(old.id, fact)] = {"act": fact.act, **_shown("arguments", fact.arguments)}
+                elif commit.number < first:
+                    continue
+                elif type(fact) is r.Event:
+                    nonces.append({"index": commit.number, "origin": fact.origin, "nonce": fact.nonce})
+                elif (
+                    attempt := r.record_id(old.id, fact) if type(fact) is r.Attempt else getattr(fact, "attempt", None)
+                ):
+                    operation: Any = fact[0]
+                    named = {"index": commit.number, "operation": operation.hex(), "attempt": attempt.hex()}
+                    row = attempts.setdefault(attempt, named | operations.get(operation, {}) | {"result": None})
+                    if isinstance(fact, r.Outcome | r.Failure):
+                        row["result"] = r.TAGS[type(fact)]
+        head = {"head": {"index": old.index, **_shown("state", old.state)}} if old.stored else {}
+        return {"nonces": nonces, "attempts": list(attempts.values()), **head}
+
+
+def _commit_key(cell: Cell, index: int) -> bytes:
+    return cell.prefix + keys.COMMITS + keys.number(index)
+
+
+def _shown(field: str, value: Noun) -> Reply:
+    """A value is left out of the report if a chunk of it is lost."""
+    try:
+        return {field: plain(value)}
+    except Corrupt:
+        return {}
