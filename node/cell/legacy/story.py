@@ -116,7 +116,8 @@ def _read_effect(kind: str, outbox: list[Node], effects: list[Effect]) -> None:
         effects.append(Effect(id, ACTS[operation[3].follow("act")[0].uint()], operation[4].artifact()))
         return
     effect = effects[-1]
-    _require(effect.id == id and effect.value is effect.failure is None, "it speaks of an operation that is not open")
+    is_open = effect.value is None and effect.failure is None
+    _require(effect.id == id and is_open, "it speaks of an operation that is not open")
     if kind == "$attempt" and effect.attempt is None:
         (attempt,) = outbox[2].items()
         effect.attempt = attempt.follow("attempt")[0].target().particle
