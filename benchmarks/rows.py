@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from typing import NamedTuple
 
+from database import INITDB
 from harness import HERE
 from probes import PRIVATE_NETWORK, Driver, Probe
 
@@ -63,6 +64,8 @@ RESTATE = Driver("Restate", "restate", "restate-server", PRIVATE_NETWORK)
 DBOS = Driver("DBOS", "dbos", "dbos")
 TEMPORAL = Driver("Temporal", "temporal", "temporal")
 LANGGRAPH = Driver("LangGraph", "langgraph", "python")
+POSTGRES = Driver("cell, PostgreSQL", "cell_postgres")
+DBOS_POSTGRES = Driver("DBOS, PostgreSQL", "dbos_postgres", "dbos")
 OPTIONAL = [RESTATE, DBOS, TEMPORAL, LANGGRAPH]
 
 
@@ -133,6 +136,13 @@ GROUPS: dict[str, list[Row]] = {
         ),
         Row("worker", "Effect through `cell work`", effect(WORKER), [effect(EVENTSOURCING)], None),
         Row("worker-restate", "Effect through `cell work`", effect(WORKER), [effect(RESTATE)], at_least(3)),
+    ],
+    "postgres": [
+        Row(f"postgres-{name}", f"On PostgreSQL: {work}", figure(POSTGRES), [figure(DBOS_POSTGRES)], at_least(ratio))
+        for name, work, figure, ratio in [
+            ("serial", "one caller", serial, 5), ("effect", "one effect", effect, 5), ("threads", "64 threads", crowd, 15),
+        ]
+        if INITDB
     ],
     "startup": [
         Row("new-process", "`cell submit` as a new process", new_process(THREADS), [new_process(EVENTSOURCING)],

@@ -4,6 +4,7 @@ import pytest
 from hypothesis import HealthCheck, settings
 
 import cell
+import postgres
 from support import Shell
 
 settings.register_profile(
@@ -32,10 +33,30 @@ def sh(tmp_path):
     shell.stop_children()
 
 
+@pytest.fixture(scope="session")
+def postgres_server():
+    with postgres.running() as server:
+        yield server
+
+
 @pytest.fixture
-def store(tmp_path):
-    """Where a behaviour test keeps its cells."""
-    return str(tmp_path / "store")
+def database(postgres_server):
+    """The address of a database with no store in it."""
+    return postgres_server.empty_database()
+
+
+@pytest.fixture(params=["embedded", "postgres"])
+def store(request, tmp_path):
+    """Where a behaviour test keeps its cells: it runs once on each kind of store."""
+    return str(tmp_path / "store") if request.param == "embedded" else request.getfixturevalue("database")
+
+
+@pytest.fixture
+def anywhere(sh, store):
+    """`sh`, on each kind of store."""
+    sh.store = store
+    sh.environment["CELL_STORE"] = store
+    return sh
 
 
 @pytest.fixture

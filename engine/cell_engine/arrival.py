@@ -83,7 +83,7 @@ def quarantine(turn: Turn, how: str, always: bool = False) -> bool:
         attempt = errand.unsettled
         if attempt is None and errand.operation.act not in STOCK_ACTS:
             record(turn, r.Attempt(errand.id, len(errand.attempts) + 1, how, turn.request, None))
-        elif attempt and (attempt.doubt is None or attempt.backoff is not None):
+        elif attempt and not cell.held and (attempt.doubt is None or attempt.backoff is not None):
             record(turn, r.Doubt(errand.id, attempt.id, f"it was under way when the cell came by {how}", True))
     if not cell.held:
         lifecycle = "retired" if cell.lifecycle == "retired" else "paused"

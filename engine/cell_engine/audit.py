@@ -15,7 +15,7 @@ from cell_engine.chain import damage, sound_commits
 from cell_engine.code import machine
 from cell_engine.fold import record
 from cell_engine.invocation import MOST_INTERRUPTIONS, consequences, denial_fault, interruption_fault, run
-from cell_engine.port import Reader, rows
+from cell_engine.port import Reader, get_many, rows
 from cell_engine.state import Cell
 from cell_engine.turn import Turn
 from cell_engine.upgrading import migrate
@@ -105,12 +105,12 @@ class Audit:
 
     def _compare(self, final: bool) -> None:
         writes, cell = self.turn.writes, self.turn.cell
-        owned, get = len(cell.prefix), self.reader.get
+        owned, stored = len(cell.prefix), get_many(self.reader, list(writes))
         for key, value in list(writes.items()):
             table = key[owned : owned + 1] if key[:1] == keys.OWNED else key[:1]
             if table in REWRITTEN and value is not None and not final:
                 continue
-            if get(key) == value:
+            if stored[key] == value:
                 del writes[key]
                 self.tally[table] += value is not None
             elif final:

@@ -11,6 +11,7 @@ from cell_engine import checks, effects, history, keys, lifecycle, upgrading, vi
 from cell_engine.admission import admit, make_event
 from cell_engine.invocation import advance
 from cell_engine.lookup import find_attempt, find_operation
+from cell_engine.port import get_many
 from cell_engine.turn import Turn
 from cell_model import Noun
 from cell_model.errors import Conflict, Invalid, Lifecycle, Limit, NotFound
@@ -76,6 +77,8 @@ def _submit_batch(
     """Stops at the first event that is refused; those before it stand."""
     checks.origin(origin)
     counts: Reply = {"admitted": 0, "duplicates": 0}
+    nonces = (f"{checks.nonce(prefix)}:{number}" for number in range(first, first + len(values)))
+    turn.fetched = get_many(turn.reader, [keys.nonce(turn.cell.space, origin, nonce) for nonce in nonces])
     for number, value in enumerate(values, first):
         try:
             turn.until, repeated = admit(turn, make_event(turn, value, f"{prefix}:{number}", origin, context))

@@ -51,6 +51,12 @@ class Store(Reader, Protocol):
     def close(self) -> None: ...
 
 
+def get_many(reader: Reader, wanted: list[bytes]) -> dict[bytes, bytes | None]:
+    """A reader for which each `get` is a round trip has a method of this name, which makes only one."""
+    found = reader.get_many(wanted) if hasattr(reader, "get_many") else reader
+    return {key: found.get(key) for key in wanted}
+
+
 def past(prefix: bytes) -> bytes:
     """The first key after all that begin with `prefix`."""
     stem = prefix.rstrip(b"\xff")

@@ -15,7 +15,7 @@ class Turn:
     """Reads see the store with this turn's own writes on top. Nothing leaves until `change` is committed."""
 
     __slots__ = (
-        "alarms", "cell", "emitted", "expect", "fault", "faults", "now", "reader", "records", "request",
+        "alarms", "cell", "emitted", "expect", "fault", "faults", "fetched", "now", "reader", "records", "request",
         "reserved", "spent", "stored_head", "unfinished", "until", "writes",
     )  # fmt: skip
 
@@ -28,6 +28,7 @@ class Turn:
         self.writes: dict[bytes, bytes | None] = {}
         self.expect: dict[bytes, bytes | None] = {}
         self.alarms: list[int] = []  # the times that this turn set alarms for
+        self.fetched: dict[bytes, bytes | None] = {}  # read ahead, for a batch
         self.spent = 0  # steps, since the last change
         self.unfinished = False  # commit and sync, then `advance` again
         self.reserved = False  # this turn holds the reservation that lets it run long
@@ -39,7 +40,7 @@ class Turn:
 
     def get(self, key: bytes) -> bytes | None:
         writes = self.writes
-        return writes[key] if key in writes else self.reader.get(key)
+        return writes[key] if key in writes else self.fetched[key] if key in self.fetched else self.reader.get(key)
 
     def need(self, key: bytes, what: str) -> bytes:
         data = self.get(key)
@@ -101,7 +102,7 @@ class Turn:
                 writes[cell.prefix + keys.CHUNKS + particle] = chunk
             cell.stored = writes[keys.HEADS + cell.address] = cell.head()
         notice = Notice(cell.address, cell.offered, self.alarms)
-        self.writes, self.expect, self.alarms, self.spent = {}, {}, [], 0
+        self.writes, self.expect, self.fetched, self.alarms, self.spent = {}, {}, {}, [], 0
         return Change(expect, writes, (), notice)
 
 

@@ -1,6 +1,10 @@
 """The stories that the README tells, a new process for each command."""
 
+import pytest
+
 from support import COUNTER, EXAMPLES, TOOL
+
+pytestmark = pytest.mark.usefixtures("anywhere")
 
 
 def test_the_counter(sh):

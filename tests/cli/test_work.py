@@ -97,6 +97,7 @@ def test_bad_adapter_files_are_named(sh):
     assert "no adapter" in sh.refused("invalid", "work", sh.write("b.py", "x = 1"))["error"]
 
 
+@pytest.mark.usefixtures("anywhere")
 def test_a_timer_fires_once_across_restarts_also_when_overdue(sh):
     timer = sh.create(
         "if event == 0 { send(~self, 1, {after: 300}); } sleep(100); ~mem + event",
@@ -114,6 +115,7 @@ def test_a_timer_fires_once_across_restarts_also_when_overdue(sh):
         assert kinds(node.cell(timer)).count("event") == 2
 
 
+@pytest.mark.usefixtures("anywhere")
 def test_200_unknown_outcomes_are_found_and_settled(sh):
     with cell.open(sh.store) as node:
         for n in range(200):
@@ -127,6 +129,7 @@ def test_200_unknown_outcomes_are_found_and_settled(sh):
     assert "Row 1" in sh.refused("invalid", "settle", "--lines", "-", stdin=json.dumps(rows[0]))["error"]
 
 
+@pytest.mark.usefixtures("anywhere")
 def test_wait_and_follow_see_what_a_worker_does(sh):
     tool = sh.create(TOOL, "--allow", "host")
     follower = sh.start("history", tool, "--follow")

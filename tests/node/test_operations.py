@@ -1,16 +1,21 @@
 """Operations settled by hand, approvals, and the stock acts, on a clock that the test moves."""
 
+from contextlib import closing
+
 import pytest
 
 import cell
+from cell.postgres import PostgresStore
+from cell.stores.embedded import EmbeddedStore
 from support import COUNTER, TOOL, kinds
 
 CAUGHT = "try { %s } catch reason { reason }"
 
 
 @pytest.fixture
-def node():
-    return cell.testing.Node()
+def node(store, tmp_path):
+    with closing(PostgresStore(store, True) if "://" in store else EmbeddedStore(str(tmp_path), True)) as opened:
+        yield cell.testing.Node(store=opened)
 
 
 def test_no_two_stores_give_an_operation_the_same_id():

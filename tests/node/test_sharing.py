@@ -27,6 +27,7 @@ def test_40_processes_submit_at_once_under_20_nonces(sh):
     assert sh("inspect", counter)["state"] == sum(range(20))
 
 
+@pytest.mark.usefixtures("anywhere")
 def test_eight_racing_takes_have_one_winner(sh):
     tool = sh.create(TOOL, "--allow", "host")
     operation = sh("submit", tool, 1)["operation"]
@@ -36,6 +37,7 @@ def test_eight_racing_takes_have_one_winner(sh):
     assert refusals == ["unknown-outcome"] * 7
 
 
+@pytest.mark.usefixtures("anywhere")
 def test_processes_that_make_a_store_at_once_share_it(sh):
     sh.write("counter.rune", COUNTER)
     racers = [sh.start("create", "counter.rune", "--name", "total") for _ in range(6)]
@@ -54,6 +56,7 @@ with cell.open(sys.argv[1]) as node:
 """
 
 
+@pytest.mark.usefixtures("anywhere")
 def test_no_command_applies_twice_when_the_holder_is_killed(sh):
     for _ in range(3):
         with cell.open(sh.store) as node:

@@ -4,14 +4,19 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from cell.postgres import PostgresStore
 from cell.stores.embedded import EmbeddedStore
 from cell.stores.memory import MemoryStore
 from cell_engine.port import Change, Stale, rows
 
 
-@pytest.fixture(params=["memory", "embedded"])
+@pytest.fixture(params=["memory", "embedded", "postgres"])
 def port(request, tmp_path):
-    opened = MemoryStore() if request.param == "memory" else EmbeddedStore(str(tmp_path), create=True)
+    opened = {
+        "memory": MemoryStore,
+        "embedded": lambda: EmbeddedStore(str(tmp_path), create=True),
+        "postgres": lambda: PostgresStore(request.getfixturevalue("database"), create=True),
+    }[request.param]()
     yield opened
     opened.close()
 

@@ -120,8 +120,8 @@ class Core:
             raise Busy(f"other nodes changed cell {cell.hex} each of the {MOST_TRIES:,} times; try again")
         finally:
             if slot.release:
-                slot.release, release = None, slot.release
-                release()
+                slot.release()
+                slot.release = None
             slot.lock.release()
 
     def _take_turn(self, turn: Turn, slot: Slot, request: Request, transition: Transition, at_once: bool) -> Reply:

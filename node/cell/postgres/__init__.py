@@ -1,0 +1,8 @@
+"""The PostgreSQL store: any number of nodes, on any number of machines, with the database doing the coordination."""
+
+from cell.postgres.node import PostgresNode
+from cell.postgres.store import PostgresStore
+
+
+def connect(url: str, create: bool, serve: bool) -> PostgresNode:
+    return PostgresNode(PostgresStore(url, create), listen=serve)
