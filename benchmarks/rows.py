@@ -140,7 +140,8 @@ GROUPS: dict[str, list[Row]] = {
     "postgres": [
         Row(f"postgres-{name}", f"On PostgreSQL: {work}", figure(POSTGRES), [figure(DBOS_POSTGRES)], at_least(ratio))
         for name, work, figure, ratio in [
-            ("serial", "one caller", serial, 5), ("effect", "one effect", effect, 5), ("threads", "64 threads", crowd, 15),
+            ("serial", "one caller", serial, 5), ("effect", "one effect", effect, 5),
+            ("threads", "64 threads", crowd, 15),
         ]
         if INITDB
     ],

@@ -79,7 +79,7 @@ def records(data):
 
 
 def bundle(data):
-    """Frames, with their checksums and the links between commits mended, so that the fuzzer reaches what lies behind."""
+    """Frames, with their checksums and links mended, so that the fuzzer reaches what lies behind those."""
     try:
         listed = [frame for frame in msgpack.unpackb(data) if isinstance(frame, list)]
     except (TypeError, ValueError, msgpack.UnpackException):

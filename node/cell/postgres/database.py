@@ -11,6 +11,7 @@ from typing import Any
 import psycopg
 from psycopg.conninfo import conninfo_to_dict
 
+from cell.postgres.statements import Session
 from cell_model.errors import Error, Invalid, NotFound, Storage
 
 FORMAT = 1
@@ -26,6 +27,7 @@ DEFAULTS = {
 # Set whatever the server's defaults are. A commit's check must see all that committed before its locks were granted.
 SESSION = """
 SELECT set_config('default_transaction_isolation', 'read committed', false), set_config('jit', 'off', false),
+    set_config('plan_cache_mode', 'force_generic_plan', false), set_config('enable_seqscan', 'off', false),
     set_config('tcp_keepalives_idle', '5', false), set_config('tcp_keepalives_interval', '2', false),
     set_config('synchronous_commit', CASE current_setting('synchronous_commit')
         WHEN 'remote_apply' THEN 'remote_apply' ELSE 'on' END, false),
@@ -51,7 +53,7 @@ class Database:
         ):
             raise Invalid("the address has a malformed host or port; write @ / : in a password as %40 %2F %3A")
         self.name = f"the database {self._settings.get('dbname', '')} at {self._settings.get('host', 'localhost')}"
-        self._idle: list[Connection] = []
+        self._idle: list[Session] = []
         self._room = threading.Semaphore(MOST_CONNECTIONS)
         self._pid, self._closed = os.getpid(), False
         self._offset_ns = 0
@@ -66,7 +68,7 @@ class Database:
         """A connection of the caller's own."""
         self.check()
         with self.translating():
-            connection = psycopg.connect(autocommit=True, prepare_threshold=1, **self._settings)
+            connection = psycopg.connect(autocommit=True, prepare_threshold=None, **self._settings)
             try:
                 *_, fsync, is_standby = connection.execute(SESSION).fetchall()[0]
                 if is_standby:
@@ -98,21 +100,20 @@ class Database:
             return NotFound(f"{self.name} does not exist; make it with `createdb`")
         return (Interrupted if passing else Storage)(f"{self.name} failed: {text}")
 
-    def query(self, sql: str, *parameters: Any) -> list[Any]:
+    def run(self, statement: bytes, *parameters: bytes | None) -> list[Any]:
         self.check()
         with self._room:
             try:
-                connection = self._idle.pop()
+                session = self._idle.pop()
             except IndexError:
-                connection = self.connect()
+                session = Session(self.connect())
             try:
-                with self.translating():
-                    rows = connection.execute(sql, parameters, binary=True).fetchall()
-            except BaseException:
-                connection.close()
+                rows = session.run(statement, *parameters)
+            except BaseException as error:
+                session.close()
                 self._drop_idle()  # after a restart they are all dead
-                raise
-            self._idle.append(connection)
+                raise self._explain(error) if isinstance(error, psycopg.Error) else error from None
+            self._idle.append(session)
         if self._closed:
             self._drop_idle()
         return rows
@@ -129,7 +130,7 @@ class Database:
     def prepare(self, create: bool) -> None:
         """Check the schema's format, making the schema if that is allowed. Two nodes may do so at once."""
         connection = self.connect()
-        self._idle.append(connection)
+        self._idle.append(Session(connection))
         with self.translating():
             if not _has_schema(connection):
                 if not create:
@@ -145,8 +146,8 @@ class Database:
 
     def _drop_idle(self) -> None:
         idle, self._idle = self._idle, []
-        for connection in idle:
-            connection.close()
+        for session in idle:
+            session.close()
 
     def close(self) -> None:
         self._closed = True

@@ -10,10 +10,10 @@ from contextlib import closing, suppress
 
 import psycopg
 
-from cell.core.board import LENT_SECONDS
 from cell.core.core import Core, Slot
 from cell.core.request import Progress, Reply, Request
 from cell.postgres.database import LOCKS, Connection, Interrupted
+from cell.postgres.statements import byte_array
 from cell.postgres.store import PostgresStore
 from cell_engine import keys
 from cell_engine.port import Notice
@@ -22,18 +22,6 @@ from cell_model.errors import Busy, Error
 PATIENCE_SECONDS = 60
 CLOCK_SECONDS = 5.0
 GATHERING_SECONDS = 0.002
-
-# A head that is being committed is skipped: its notice will follow. A loan holds only for the head that it was made on.
-LEND = """
-WITH unhurried AS (SELECT set_config('synchronous_commit', 'off', true)),
-free AS (
-    SELECT key, sha256(value) AS head FROM cell.rows WHERE key = ANY (%b) ORDER BY key FOR NO KEY UPDATE SKIP LOCKED
-)
-INSERT INTO cell.loans AS loan SELECT key, head, clock_timestamp() + make_interval(secs => %b) FROM free, unhurried
-ON CONFLICT (key) DO UPDATE SET head = excluded.head, until = excluded.until
-WHERE loan.until < clock_timestamp() OR loan.head <> excluded.head
-RETURNING key
-"""
 
 
 class PostgresNode(Core):
@@ -76,12 +64,12 @@ class PostgresNode(Core):
         return True
 
     def lend(self, addresses: list[bytes]) -> list[bytes]:
-        lent = self._database.query(LEND, [keys.HEADS + address for address in addresses], LENT_SECONDS / 2)
+        lent = self._database.run(b"lend", byte_array([keys.HEADS + address for address in addresses]))
         return [key[len(keys.HEADS) :] for (key,) in lent]
 
     def reindex(self) -> None:
         super().reindex()
-        self._database.query("SELECT pg_notify('cell', %s)", self._name)
+        self._database.run(b"notify", self._name.encode())
 
     # Hearing of other nodes' commits
 

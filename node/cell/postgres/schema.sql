@@ -17,8 +17,8 @@ CREATE FUNCTION cell.commit(
     expecting integer[], expected_keys bytea[], expected_values bytea[],
     writing integer[], written_keys bytea[], written_values bytea[],
     erasing integer[], erased_from bytea[], erased_to bytea[],
-    telling integer[], notices text[]
-) RETURNS integer[] LANGUAGE plpgsql SET plan_cache_mode = force_generic_plan SET enable_seqscan = off AS $$
+    telling integer[], notices bytea[]
+) RETURNS integer[] LANGUAGE plpgsql AS $$
 DECLARE
     stale integer[];
 BEGIN
@@ -49,7 +49,7 @@ BEGIN
     INSERT INTO cell.rows SELECT key, value FROM latest WHERE value IS NOT NULL
     ON CONFLICT (key) DO UPDATE SET value = excluded.value;
 
-    PERFORM pg_notify('cell', t.notice) FROM unnest(telling, notices) AS t (change, notice)
+    PERFORM pg_notify('cell', convert_from(t.notice, 'UTF8')) FROM unnest(telling, notices) AS t (change, notice)
     WHERE t.change <> ALL (stale);
     RETURN stale;
 END

@@ -12,16 +12,11 @@ from contextlib import closing, contextmanager
 from typing import Any
 
 from cell.postgres.database import Database, Interrupted
+from cell.postgres.statements import Session, arrays, byte_array, integer_array
 from cell.stores.group import Group
 from cell_engine import keys
 from cell_engine.port import Change, Notice, Reader, Row, Stale, past
 from cell_model.errors import Error
-
-GET = "SELECT key, value FROM cell.rows WHERE key = ANY (%b)"
-SCAN = "SELECT key, value FROM cell.rows WHERE key >= %b AND key < %b ORDER BY key LIMIT %b"
-COMMIT = "SELECT cell.commit({})".format(", ".join(
-    f"%b::{kind}[]" for kind in ["integer", *["integer", "bytea", "bytea"] * 3, "integer", "text"]
-))  # fmt: skip
 
 MOST_LOCKS = 600  # a batch of 512 events fits, and ten nodes fit the server's default lock table
 MOST_ALARMS_TOLD = 100  # a notification holds 8,000 bytes
@@ -79,15 +74,15 @@ class PostgresStore:
 
     def _read(self, queue: deque[Ticket], taken: list[Ticket]) -> None:
         taken += [queue.popleft() for _ in range(len(queue))]
-        found = dict(self.database.query(GET, [ticket.question for ticket in taken]))
+        found = self.get_many([ticket.question for ticket in taken])
         for ticket in taken:
             ticket.answer = found.get(ticket.question)
 
     def get_many(self, wanted: list[bytes]) -> dict[bytes, bytes]:
-        return dict(self.database.query(GET, wanted))
+        return dict(self.database.run(b"get", byte_array(wanted)))
 
     def scan(self, start: bytes, stop: bytes, limit: int) -> list[Row]:
-        return self.database.query(SCAN, start, stop, limit)
+        return self.database.run(b"scan", start, stop, limit.to_bytes(8))
 
     def commit(self, change: Change) -> None:
         if change.writes or change.erase:
@@ -108,20 +103,21 @@ class PostgresStore:
             taken.append(queue.popleft())
             guarded |= guards
         changes: list[Change] = [ticket.question for ticket in taken]
-        locks = sorted({zlib.crc32(key) >> 1 for key in guarded}) if len(guarded) <= MOST_LOCKS else None
+        locks = integer_array(sorted({zlib.crc32(key) >> 1 for key in guarded})) if len(guarded) <= MOST_LOCKS else None
         expected = [(n, *row) for n, change in enumerate(changes) for row in change.expect.items()]
         written = [(n, *row) for n, change in enumerate(changes) for row in change.writes.items()]
         erased = [(n, prefix, past(prefix)) for n, change in enumerate(changes) for prefix in change.erase]
         told = [(n, self._announce(change.notice)) for n, change in enumerate(changes) if change.notice]
-        columns = [*_columns(expected, 3), *_columns(written, 3), *_columns(erased, 3), *_columns(told, 2)]
-        ((stale,),) = self.database.query(COMMIT, locks, *columns)
+        columns = [*arrays(expected, 3), *arrays(written, 3), *arrays(erased, 3), *arrays(told, 2)]
+        stale = {int.from_bytes(number) for (number,) in self.database.run(b"commit", locks, *columns)}
         for number, ticket in enumerate(taken):
             ticket.answer = number not in stale
 
-    def _announce(self, notice: Notice) -> str:
+    def _announce(self, notice: Notice) -> bytes:
         """The board reads the alarms from the earliest that it is told of, so the later ones can be left out."""
         alarms = sorted(set(notice.alarms))
-        return self.name + json.dumps([notice.address.hex(), notice.offered, alarms[:MOST_ALARMS_TOLD] + alarms[-1:]])
+        told = [notice.address.hex(), notice.offered, alarms[:MOST_ALARMS_TOLD]]
+        return (self.name + json.dumps(told)).encode()
 
     def sync(self) -> None:
         pass
@@ -129,8 +125,9 @@ class PostgresStore:
     @contextmanager
     def snapshot(self) -> Iterator[Reader]:
         with closing(self.database.connect()) as connection:
-            frozen = _Snapshot(self.database, connection)
-            frozen.query("BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY")
+            with self.database.translating():
+                connection.execute("BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY")
+            frozen = _Snapshot(self.database, Session(connection))
             frozen.get(b"")  # the snapshot is taken by the first query
             yield frozen
 
@@ -141,23 +138,17 @@ class PostgresStore:
         self.database.close()
 
 
-def _columns(rows: list[Any], count: int) -> list[list[Any]]:
-    return [list(column) for column in zip(*rows, strict=True)] if rows else [[]] * count
-
-
 class _Snapshot:
-    def __init__(self, database: Database, connection: Any) -> None:
-        self._database, self._connection = database, connection
-
-    def query(self, sql: str, *parameters: Any) -> Any:
-        with self._database.translating():
-            return self._connection.execute(sql, parameters, binary=True)
+    def __init__(self, database: Database, session: Session) -> None:
+        self._database, self._session = database, session
 
     def get(self, key: bytes) -> bytes | None:
         return self.get_many([key]).get(key)
 
     def get_many(self, wanted: list[bytes]) -> dict[bytes, bytes]:
-        return dict(self.query(GET, wanted).fetchall())
+        with self._database.translating():
+            return dict(self._session.run(b"get", byte_array(wanted)))
 
     def scan(self, start: bytes, stop: bytes, limit: int) -> list[Row]:
-        return self.query(SCAN, start, stop, limit).fetchall()  # type: ignore[no-any-return]
+        with self._database.translating():
+            return self._session.run(b"scan", start, stop, limit.to_bytes(8))
