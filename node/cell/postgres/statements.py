@@ -43,7 +43,7 @@ class Session:
         if name not in self._prepared:
             _checked(link.prepare(name, STATEMENTS[name]))
             self._prepared.add(name)
-        result = _checked(link.exec_prepared(name, parameters, [BINARY] * len(parameters), BINARY))
+        result = _checked(link.exec_prepared(name, parameters, [BINARY] * len(parameters), BINARY))  # type: ignore[arg-type]
         columns = [[result.get_value(row, column) for row in range(result.ntuples)] for column in range(result.nfields)]
         return list(zip(*columns, strict=True))
 
