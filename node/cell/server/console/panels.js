@@ -1,0 +1,80 @@
+// The panels of a cell's page that only show things: its state, its source and one record.
+
+import { nounBlock, quote } from "./noun.js";
+import { count, short } from "./parts.js";
+import { h } from "./screen.js";
+import { sourceView } from "./source.js";
+
+const CHANGES_SHOWN = 100;
+const LINKS = ["event", "operation", "attempt", "message"];
+const PLACE_FIELDS = ["kind", "id", "cell", "index", "commit", "at", "links", "frames", "salt", "request", "former"];
+
+export const panel = (name, heading, ...body) =>
+  h(`section.panel.${name}`, { key: name, "aria-label": name }, h("header", heading), body);
+
+export const scroller = (...body) => h("div.scroller", { tabindex: 0 }, body);
+
+const step = (key) => (typeof key === "number" ? `[${key}]` : /^[a-z_]\w*$/i.test(key) ? `.${key}` : `[${quote(key)}]`);
+
+function change({ path, ...sides }) {
+  const place = `~mem${path.map(step).join("")}`;
+  return h(
+    "li",
+    h("code.path", place),
+    "before" in sides && h("del", nounBlock(sides.before, `before ${place}`)),
+    "after" in sides && h("ins", nounBlock(sides.after, `after ${place}`)),
+  );
+}
+
+export function statePanel({ view, from, changes }, onBaseChange) {
+  const base = h("input", {
+    type: "number",
+    min: 0,
+    placeholder: from,
+    "aria-label": "Commit to compare with",
+    oninput: onBaseChange,
+  });
+  const rest = changes.length - CHANGES_SHOWN;
+  return panel(
+    "state",
+    [h("h2", `State at commit ${count(view.head.index)}`), h("label", "Changes since", base)],
+    h(
+      "div.halves",
+      scroller(nounBlock(view.state, "state")),
+      scroller(
+        h("ul.changes", changes.slice(0, CHANGES_SHOWN).map(change)),
+        !changes.length && h("p.quiet", `The same as at commit ${count(from)}.`),
+        rest > 0 && h("p.quiet", `And ${count(rest)} more, which `, h("code", "cell diff"), " lists."),
+      ),
+    ),
+  );
+}
+
+export function sourcePanel({ source, file, mark }) {
+  const place = mark && h(`span.badge.${mark.tone}`, `${mark.words} line ${mark.line}, column ${mark.column}`);
+  return panel("source", [h("h2", "Source"), h("code.file", file), place], scroller(sourceView(source, mark)));
+}
+
+/** `open` takes a particle of this cell, or null to close the record. */
+export function recordView(record, open) {
+  const link = (particle, words) => h("button.link", { onclick: () => open(particle) }, words);
+  const shown = (name, value) => {
+    if (name.startsWith("large_")) return link(record.id, `Load ${count(value.bytes)} bytes`);
+    return LINKS.includes(name) ? link(value, short(value)) : nounBlock(value, `record ${name}`);
+  };
+  const fields = Object.entries(record).filter(
+    ([name, value]) =>
+      !PLACE_FIELDS.includes(name) && (value !== null || ["value", "arguments", "state"].includes(name)),
+  );
+  return h(
+    "aside.detail",
+    { "aria-label": "record" },
+    h("header", h("h2", record.kind), h("code.particle", record.id), link(null, "Close")),
+    scroller(
+      h(
+        "dl",
+        fields.map(([name, value]) => [h("dt", name.replace("large_", "")), h("dd", shown(name, value))]),
+      ),
+    ),
+  );
+}
