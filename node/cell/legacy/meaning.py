@@ -15,8 +15,8 @@ from cell.legacy.terms import Binding, Block, Continue, Form, If, Term, Variable
 MOST_TERMS = 50_000
 LONGEST_NEST = 32  # of a string's pairs or a sum's calls; a longer one is laid flat, as rune limits nesting
 
-# Rough costs in steps of rune, for one step of the original.
-BASE_COST, INVERSE_COST, CHAINED_BYTE_COST = 30, 400, 3
+# The steps of rune allowed for one of the original's. An `inv` takes some 800, in a loop's turn of 20 or more.
+BASE_COST, COST_PER_INVERSE, LARGEST_COST = 30, 40, 400
 
 SUBJECTS = {"mem": "~mem", **dict.fromkeys(("self", "now", "caps", "code", "libs", "world"), "0")}
 CONSTANTS = {"true": "0", "false": "1"}
@@ -57,12 +57,13 @@ class Resolver:
         self.numbers = count(2)
         self.terms = 0
         self.cost = BASE_COST
+        self.strings: dict[bytes, Binding] = {}  # the long ones, built once so that a loop does not pay for them
         self.input, self.here = self.fresh("input"), self.fresh("here")
 
     def program(self, tree: Tree) -> Term:
         body = self.term(tree, Scope({"event": self.input}))
         context = [Binding(self.here, Form("words(~here)"))] if self.here.used else []
-        return Block([Binding(self.input, Form("noun(event)")), *context], body)
+        return Block([Binding(self.input, Form("noun(event)")), *context, *self.strings.values()], body)
 
     def fresh(self, wanted: str) -> Variable:
         name = stem = wanted.replace("-", "_").strip("_") or "previous"
@@ -79,8 +80,8 @@ class Resolver:
             case "number", number:
                 return Form(str(number))
             case "string", data if len(data) > LONGEST_NEST:
-                self.cost = max(self.cost, BASE_COST + CHAINED_BYTE_COST * len(data))
-                return Form(f"chain({list(data)})")
+                made = Binding(self.fresh("string"), Form(f"chain({list(data)})"))
+                return read(self.strings.setdefault(data, made).variable)
             case "string", data:
                 return Form("".join(f"[{byte}, " for byte in data) + "0" + "]" * len(data))
             case "subject", name:
@@ -186,7 +187,7 @@ class Resolver:
             return self.term(("binary", OPERATORS[name], *arguments), scope)
         if name in BUILTINS:
             _count(arguments, BUILTINS[name].count("{}"))
-            self.cost = max(self.cost, INVERSE_COST if name == "inv" else 0)
+            self.cost = min(self.cost + COST_PER_INVERSE * (name == "inv"), LARGEST_COST)
             return self.form(BUILTINS[name], arguments, scope)
         if isinstance(function := _lookup(name, scope), tuple) and function[0] == "fn":
             return self.expand(function, arguments, scope)

@@ -11,7 +11,7 @@ from cell_rune import Answer, Done, Fault, Machine, Stop, Subject, Suspended
 
 INTERPRETER_FAULT = "cell: "
 HEADROOM = 2  # the step limit is at least this many times what the dearest recorded event takes
-PATIENCE = 16  # times the scaled limit, for a replay
+PATIENCE = 4  # times the scaled limit, for a replay
 
 
 def stops(machine: Machine, input: Input, fuel: int, chunks: Chunks) -> Iterator[Stop]:
