@@ -2,6 +2,7 @@
 
 import os
 import socket
+import threading
 from collections.abc import Callable
 
 from cell.core.request import HolderGone, Progress, Reply, Request
@@ -9,12 +10,14 @@ from cell.sharing import wire
 from cell_model import Chunks, unpack
 
 IDLE_CHANNELS = 32
+MOST_CHANNELS = 128  # further threads wait their turn, so that the process keeps some descriptors
 
 
 class Client:
     def __init__(self, directory: str, call_again: Callable[[Request], Reply]) -> None:
         self._directory, self._call_again = directory, call_again
         self._idle = [self._connect()]
+        self._turns = threading.Semaphore(MOST_CHANNELS)
 
     def _connect(self) -> wire.Channel:
         connection = socket.socket(socket.AF_UNIX)
@@ -27,6 +30,10 @@ class Client:
         return wire.Channel(connection)
 
     def call(self, request: Request, progress: Progress | None = None) -> Reply:
+        with self._turns:
+            return self._call(request, progress)
+
+    def _call(self, request: Request, progress: Progress | None) -> Reply:
         payload = wire.encode_request(request)
         try:
             channel = self._idle.pop()

@@ -1,6 +1,7 @@
 """The holder's side of the socket: a thread for each connection."""
 
 import os
+import resource
 import socket
 import threading
 from contextlib import suppress
@@ -11,6 +12,8 @@ from cell_model import pack
 from cell_model.errors import Error
 
 PARTING_SECONDS = 5  # how long a client that does not read its last reply can hold up a close
+SPARE_DESCRIPTORS = 144  # for the tables and the rest of the process, which clients must not starve
+FEWEST_CLIENTS = 8
 
 
 class Listener:
@@ -37,10 +40,23 @@ class Listener:
             except OSError:  # closing, or out of descriptors: the client waits in the backlog
                 self._closing.wait(0.01)
                 continue
+            self._make_room()
             thread = threading.Thread(target=self._serve, args=(connection,), name="cell-client", daemon=True)
             with self._lock:
                 self._serving[connection] = thread
             thread.start()
+
+    def _make_room(self) -> None:
+        """Turn the oldest clients away, once they have their answers. They connect again when they need to."""
+        descriptors, _ = resource.getrlimit(resource.RLIMIT_NOFILE)
+        while descriptors != resource.RLIM_INFINITY and not self._closing.is_set():
+            with self._lock, suppress(OSError):
+                if len(self._serving) < max(descriptors - SPARE_DESCRIPTORS, FEWEST_CLIENTS):
+                    return
+                oldest = next(iter(self._serving))
+                self._serving[oldest] = self._serving.pop(oldest)
+                oldest.shutdown(socket.SHUT_RD)
+            self._closing.wait(0.002)
 
     def _serve(self, connection: socket.socket) -> None:
         channel = wire.Channel(connection)
