@@ -192,9 +192,7 @@ class Salvage:
                     continue
                 elif type(fact) is r.Event:
                     nonces.append({"index": commit.number, "origin": fact.origin, "nonce": fact.nonce})
-                elif (
-                    attempt := r.record_id(old.id, fact) if type(fact) is r.Attempt else getattr(fact, "attempt", None)
-                ):
+                elif attempt := _attempt_named(old, fact):
                     operation: Any = fact[0]
                     named = {"index": commit.number, "operation": operation.hex(), "attempt": attempt.hex()}
                     row = attempts.setdefault(attempt, named | operations.get(operation, {}) | {"result": None})
@@ -206,6 +204,10 @@ class Salvage:
 
 def _commit_key(cell: Cell, index: int) -> bytes:
     return cell.prefix + keys.COMMITS + keys.number(index)
+
+
+def _attempt_named(cell: Cell, fact: r.Record) -> bytes | None:
+    return r.record_id(cell.id, fact) if type(fact) is r.Attempt else getattr(fact, "attempt", None)
 
 
 def _shown(field: str, value: Noun) -> Reply:

@@ -165,12 +165,10 @@ class EmbeddedStore:
             yield frozen
         finally:
             with self._disk, self._snapshots_ended:
+                self._tables.unpin(frozen.older)
+                frozen.older = None
                 self._snapshots -= 1
                 self._snapshots_ended.notify_all()
-                try:
-                    self._tables.unpin(frozen.older)
-                finally:
-                    frozen.older = None
 
     def scrub(self, prefixes: Sequence[bytes]) -> None:
         with self._snapshots_ended:  # RocksDB keeps whatever a snapshot can see

@@ -1,18 +1,22 @@
 """RocksDB, used as sorted and checksummed tables. It is written to in bulk, and its own log is off."""
 
 import os
+import sys
+import threading
 import time
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager, suppress
 from typing import Any
 
 import rocksdict
 
+from cell.stores.forks import FORKS, PAUSE_SECONDS
 from cell_engine.port import Row, past
 from cell_model.errors import Corrupt, Error, Storage
 
 # A process that is about to exit leaves compaction to the next, until this many tables wait for it.
 MOST_WAITING_TABLES = 16
+READ_SECONDS = 1.0  # how long the reads under way get to finish before their handle is closed
 
 
 def options() -> rocksdict.Options:
@@ -74,11 +78,14 @@ class Tables:
     """Opened read-only, which is quicker and changes no file, until something is written."""
 
     def __init__(self, path: str, create: bool = False) -> None:
-        self._path, self._writable = path, create
+        # RocksDB remembers by name the folders that a process has locked, and a forked child inherits that list.
+        self._path, self._writable = path + "/" * FORKS.depth, create
+        self._busy = threading.Lock()
         self._pins = 0  # snapshots of the read-only handle, whose files a compaction would delete
         if not create and not os.path.exists(os.path.join(path, "CURRENT")):  # a failed open would make the folder
             raise Corrupt("its tables are missing")
-        self.db: Any = self._open(create, create)
+        with FORKS.opening(self):
+            self.db: Any = self._open(create, create)
 
     def _open(self, writable: bool, create: bool = False) -> Any:
         chosen = options()
@@ -86,32 +93,36 @@ class Tables:
         chosen.set_disable_auto_compactions(self._pins > 0)
         access = rocksdict.AccessType.read_write() if writable else rocksdict.AccessType.read_only(False)
         try:
-            return rocksdict.Rdict(self._path, chosen, access_type=access)
+            # Unless the family is named, rocksdict takes its options from the last OPTIONS file and ignores these.
+            return rocksdict.Rdict(self._path, chosen, {"default": chosen}, access)
         except Exception as error:
             raise translate(error) from None
 
     @contextmanager
     def writing(self) -> Iterator[Any]:
-        if not self._writable:
-            self.db, self._writable = self._open(writable=True), True
-        try:
-            yield self.db
-        except Exception as error:
-            raise translate(error) from None
+        with self._busy:
+            if not self._writable:
+                self.db, self._writable = self._open(writable=True), True
+            try:
+                yield self.db
+            except Exception as error:
+                raise translate(error) from None
 
     def pin(self) -> Any:
         """The tables as they are now. It changes no file, so `verify` leaves a damaged store as it finds it."""
-        if self._writable:
-            return self.db.snapshot()
-        self._pins += 1
-        return self.db
+        with self._busy:
+            if self._writable:
+                return self.db.snapshot()
+            self._pins += 1
+            return self.db
 
     def unpin(self, pinned: Any) -> None:
         if isinstance(pinned, rocksdict.Rdict):
-            self._pins -= 1
-            if self._writable and self.db is not None and not self._pins:
-                with self.writing() as db:
-                    db.set_options({"disable_auto_compactions": "false"})
+            with self._busy:
+                self._pins -= 1
+                if self._writable and not self._pins:
+                    with suppress(Exception):  # on a full disk they apply, and only saving them fails
+                        self.db.set_options({"disable_auto_compactions": "false"})
 
     def write(self, writes: dict[bytes, bytes | None], erase: Sequence[bytes] = ()) -> None:
         """Atomic, and durable on return. The prefixes are erased last."""
@@ -136,23 +147,46 @@ class Tables:
                 db.compact_range(prefix, past(prefix), thorough)
 
     def close(self) -> None:
-        db, self.db = self.db, None
-        while (
-            db is not None
-            and self._writable
-            and not self._pins
-            and int(db.property_value("rocksdb.num-files-at-level0")) > MOST_WAITING_TABLES
-        ):
-            if db.property_int_value("rocksdb.background-errors"):
-                break
-            time.sleep(0.005)
+        with self._busy:
+            if self._writable and not self._pins:
+                self._wait_while(lambda: self._count("num-files-at-level0") > MOST_WAITING_TABLES)
+            self._replace(None)
 
+    @contextmanager
+    def at_rest(self) -> Iterator[None]:
+        """Finish compacting and go back to reading only, unless a snapshot needs the writer."""
+        with self._busy:
+            if self._writable:
+                self._wait_while(self._is_compacting)
+                if not self._count("num-snapshots"):
+                    with suppress(Error):
+                        self._replace(self._open(writable=False))
+            yield
 
-def _restart_threads() -> None:
-    threads = rocksdict.Env()
-    threads.set_background_threads(1)
-    threads.set_high_priority_background_threads(1)
+    def abandon(self) -> None:
+        """In a forked child: a writer that came along must never be closed, even at exit."""
+        if self._writable:
+            import ctypes
 
+            ctypes.pythonapi.Py_IncRef(ctypes.py_object(self.db))
 
-# A forked child would wait for ever on pool threads that it did not inherit.
-os.register_at_fork(before=lambda: rocksdict.Env().join_all_threads(), after_in_parent=_restart_threads)
+    def _replace(self, reader: Any) -> None:
+        """A writer is closed by hand, since an error's traceback may refer to it, and it keeps RocksDB's lock."""
+        old, was_writable = self.db, self._writable
+        self.db, self._writable = reader, False
+        if was_writable:
+            deadline = time.monotonic() + READ_SECONDS
+            while sys.getrefcount(old) > 2 and time.monotonic() < deadline:
+                time.sleep(PAUSE_SECONDS)
+            with suppress(Exception):  # it repeats an earlier failure, and closes all the same
+                old.close()
+
+    def _is_compacting(self) -> bool:
+        return bool(self._count("num-running-compactions") or (self._count("compaction-pending") and not self._pins))
+
+    def _wait_while(self, is_behind: Callable[[], object]) -> None:
+        while is_behind() and not self._count("background-errors"):
+            time.sleep(PAUSE_SECONDS)
+
+    def _count(self, what: str) -> int:
+        return int(self.db.property_value(f"rocksdb.{what}"))

@@ -1,0 +1,278 @@
+"""A machine that lets the store down: no room, no permission, no sync, no descriptors."""
+
+import errno
+import json
+import os
+import resource
+import shutil
+import signal
+import subprocess
+import sys
+import time
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+
+import cell
+from cell.stores import journal
+from faults.wreckage import files
+from support import CELL, COUNTER, TOOL
+
+
+def need(*line):
+    if not shutil.which(line[0]) or subprocess.run([*line, "true"], capture_output=True).returncode:
+        pytest.skip(f"`{' '.join(line)}` does not work here")
+    return list(line)
+
+
+def limit(kind, most):
+    return {"preexec_fn": lambda: resource.setrlimit(kind, (most, most))}
+
+
+def finish(child):
+    output, errors = child.communicate(timeout=100)
+    assert child.returncode == 0 and "Traceback" not in errors, errors
+    return output
+
+
+FILL = """
+import cell, os, sys
+from cell.stores import embedded
+embedded.JOURNAL_BYTES = int(sys.argv[2])
+
+def fill(store):
+    done = 0
+    try:
+        with cell.open(store) as node:
+            hoard = node.create("~mem + 1", name="hoard")
+            while True:
+                done = hoard.submit(os.urandom(10_000).hex()).state
+    except cell.Storage as error:
+        return done, error  # kept, with its traceback, while the store is opened again
+
+def check(store, done):
+    with cell.open(store) as node:
+        hoard = node.create("~mem + 1", name="hoard")
+        assert hoard.inspect().state in (done, done + 1)
+        assert hoard.submit(0).state > done and node.verify().ok
+"""
+ON_A_SMALL_DISK = """
+for room in (0, 4096, 20_000, 60_000, 300_000, 600_000, 1_500_000):
+    store, ballast = f"{sys.argv[1]}/{room}", f"{sys.argv[1]}/ballast"
+    free = os.statvfs(sys.argv[1])
+    with open(ballast, "wb") as file:
+        file.write(bytes(free.f_bavail * free.f_frsize - room))
+    done, error = fill(store)
+    assert "No space" in str(error), error
+    done = max(done, fill(store)[0])  # it is opened again while the disk is still full
+    os.unlink(ballast)
+    check(store, done)
+print(done)
+"""
+WITH_SMALL_FILES = """
+import resource
+for size in (10, 5000, 100_000, 600_000):
+    resource.setrlimit(resource.RLIMIT_FSIZE, (size, -1))
+    done, error = fill(store := f"{sys.argv[1]}-{size}")
+    assert "too large" in str(error), error
+    resource.setrlimit(resource.RLIMIT_FSIZE, (-1, -1))
+    check(store, done)
+print(done)
+"""
+
+
+@pytest.mark.parametrize("journal_bytes", [8 << 20, 50_000], ids=["in the journal", "in a checkpoint"])
+def test_a_full_disk_refuses_and_loses_nothing(sh, journal_bytes):
+    os.mkdir(sh.store)
+    mount = ["sh", "-c", 'mount -t tmpfs -o size=12m small "$0" && exec "$@"', sh.store]
+    line = need("unshare", "--map-root-user", "--mount", *mount)
+    program = [sys.executable, "-c", FILL + ON_A_SMALL_DISK, sh.store, str(journal_bytes)]
+    assert int(finish(sh.spawn(line + program))) > 10
+
+
+def test_a_limit_on_file_size_refuses_and_loses_nothing(sh):
+    assert int(finish(sh.python(FILL + WITH_SMALL_FILES, 8 << 20))) > 10
+
+
+def test_a_read_only_directory_is_refused_and_can_be_salvaged(sh, victim):
+    unprivileged = need("unshare", "--user") if os.geteuid() == 0 else []  # there, root is held to a file's mode
+    before, paths = files(victim), [victim, *victim.rglob("*")]
+    for path in paths:
+        path.chmod(0o500)
+    try:
+        for store in (victim, victim / "new"):
+            _, errors = sh.spawn([*unprivileged, CELL, "--store", store, "work", "--until-idle"]).communicate()
+            assert json.loads(errors)["code"] == "storage" and "Permission denied" in errors
+        assert json.loads(finish(sh.spawn(unprivileged + sh.line(["repair", "fresh"]))))["complete"]
+    finally:
+        for path in paths:
+            path.chmod(0o700)
+    assert files(victim) == before
+
+
+def fail_once(patch):
+    def fail(_):
+        patch.undo()  # as on Linux, where the next sync succeeds although the pages are lost
+        raise OSError(errno.EIO, os.strerror(errno.EIO))
+
+    patch.setattr(journal, "sync_file", fail)
+
+
+def test_after_a_failed_sync_nothing_is_acknowledged_until_the_store_is_reopened(sh, monkeypatch):
+    with cell.open(sh.store) as node:
+        total = node.create(COUNTER, name="total")
+        total.submit(1)
+        fail_once(monkeypatch)
+        with ThreadPoolExecutor(8) as pool:
+            tries = [pool.submit(total.submit, 10, nonce=str(n)) for n in range(8)]
+        assert all(isinstance(future.exception(), cell.Storage) for future in tries)
+        for command in (total.inspect, total.history, node.list, lambda: total.submit(10, nonce="0")):
+            with pytest.raises(cell.Storage, match="open it again"):
+                command()
+        sh.refused("storage", "inspect", "total")
+    with cell.open(sh.store) as node:
+        for n in range(8):
+            node.cell("total").submit(10, nonce=str(n))
+        assert node.cell("total").inspect().state == 81 and node.verify().ok
+
+
+def test_an_attempt_whose_sync_failed_is_not_carried_out(sh, monkeypatch):
+    charges = []
+    with cell.open(sh.store, adapters=[cell.adapter("host")(charges.append)]) as node:
+        tool = node.create(TOOL, allow=["host"])
+        fail_once(monkeypatch)
+        with pytest.raises(cell.Storage):
+            tool.submit(1)
+    assert charges == []
+
+
+HOLD = """
+import cell, sys
+from cell.stores import embedded
+embedded.JOURNAL_BYTES = 20_000  # each checkpoint needs descriptors of its own
+with cell.open(sys.argv[1]) as node:
+    node.create("~mem + event", name="total")
+    print(flush=True)
+    sys.stdin.read()
+"""
+THREADS = """
+import cell, sys, threading
+from concurrent.futures import ThreadPoolExecutor
+count = int(sys.argv[2])
+with cell.open(sys.argv[1]) as node, ThreadPoolExecutor(count) as pool:
+    total, together = node.cell("total"), threading.Barrier(count)
+    print(flush=True)
+    sys.stdin.readline()
+    list(pool.map(lambda _: (together.wait(), total.submit(1)), range(count)))
+"""
+FEW_DESCRIPTORS = limit(resource.RLIMIT_NOFILE, 256)
+
+
+@pytest.fixture
+def holder(sh):
+    child = sh.python(HOLD, stdin=subprocess.PIPE, **FEW_DESCRIPTORS)
+    child.stdout.readline()
+    yield child
+    finish(child)
+
+
+def test_256_descriptors_serve_400_threads_of_a_client(sh, holder):
+    client = sh.python(THREADS, 400, stdin=subprocess.PIPE, **FEW_DESCRIPTORS)
+    client.stdout.readline()
+    holder.send_signal(signal.SIGSTOP)  # so that all of them wait at once
+    print(file=client.stdin, flush=True)
+    time.sleep(0.5)
+    holder.send_signal(signal.SIGCONT)
+    finish(client)
+    assert sh("inspect", "total")["state"] == 400
+
+
+# Each session connects as a command does.
+CROWD = """
+import resource, sys
+from cell.connecting import open_session
+from cell.node import Node
+resource.setrlimit(resource.RLIMIT_NOFILE, (1024, 1024))
+quiet = dict.fromkeys(["create", "serve", "work", "runs_cells"], False)
+nodes = [Node(open_session(sys.argv[1], "local", (), **quiet)) for _ in range(300)]
+for node in nodes * 2:
+    node.cell("total").submit(1)
+"""
+
+
+def test_256_descriptors_serve_300_clients_that_stay_connected(sh, holder):
+    finish(sh.python(CROWD))
+    assert sh("inspect", "total")["state"] == 600 and sh("verify")["ok"]
+
+
+FORKS = """
+import cell, os, sys, threading, warnings
+from cell.stores import embedded
+warnings.simplefilter("ignore", DeprecationWarning)
+embedded.JOURNAL_BYTES = 20_000
+wait, release = os.pipe()
+
+def child():
+    os.close(release)
+    try:
+        total.submit(1000)
+    except cell.Invalid:
+        os.read(wait, 1)
+        with cell.open(sys.argv[1]) as own:
+            for _ in range(100):
+                own.cell("total").submit(1)
+        sys.exit()
+
+with cell.open(sys.argv[1]) as node:
+    total = node.create("~mem + event", name="total")
+    busy = threading.Thread(target=lambda: [total.submit(1) for _ in range(1500)])
+    busy.start()
+    children = []
+    for n in range(4):
+        while total.inspect().state < 300 * n + 100:
+            pass
+        children.append(os.fork() or child())
+    busy.join()
+os.close(release)
+assert [os.waitpid(pid, 0)[1] for pid in children] == [0] * 4
+"""
+
+
+FORK_IN_AN_EXPORT = """
+import cell, os, sys, warnings
+warnings.simplefilter("ignore", DeprecationWarning)
+wait, release = os.pipe()
+children = []
+
+def purge(node):
+    doomed = node.create("event")
+    doomed.retire()
+    doomed.purge()
+
+def fork(*_):
+    children.append(os.fork())
+    if not children[0]:
+        os.close(release)
+        os.read(wait, 1)
+        with cell.open(sys.argv[1]) as own:
+            purge(own)
+        os._exit(0)
+
+with cell.open(sys.argv[1]) as node:
+    node.create("event")
+    purge(node)
+    node.export("bundle", progress=fork)
+    purge(node)
+os.close(release)
+assert os.waitpid(children[0], 0)[1] == 0
+"""
+
+
+def test_a_child_forked_during_an_export_can_take_the_store_over(sh):
+    finish(sh.python(FORK_IN_AN_EXPORT))
+    assert sh("verify")["cells"] == 1
+
+
+def test_forks_in_the_midst_of_checkpoints_harm_neither_side(sh):
+    finish(sh.python(FORKS))
+    assert sh("inspect", "total")["state"] == 1900 and sh("verify")["ok"]
