@@ -94,6 +94,10 @@ def test_a_value_that_the_original_could_not_hold_faults(event):
     assert run("host(1)", act=lambda *_: event) is Fault
 
 
+def test_a_string_too_deep_to_store_does_not_hinder_an_earlier_act():
+    assert run(f'host(1) == "{"a" * 300}"', act=lambda *_: 1) == 1
+
+
 def test_a_context_reads_as_four_words():
     context = b"".join(word.to_bytes(8, "little") for word in (1, 0xABCDEF, P, 4)).hex()
     assert run("~here", here=context) == run("here", here=context.upper()) == [[1, 0xABCDEF], [P, 4]]

@@ -16,7 +16,7 @@ MOST_TERMS = 50_000
 LONGEST_NEST = 32  # of a string's pairs or a sum's calls; a longer one is laid flat, as rune limits nesting
 
 # The steps of rune allowed for one of the original's. An `inv` takes some 800, in a loop's turn of 20 or more.
-BASE_COST, COST_PER_INVERSE, LARGEST_COST = 30, 40, 400
+BASE_COST, COST_PER_INVERSE, BYTES_PER_COST = 30, 40, 3
 
 SUBJECTS = {"mem": "~mem", **dict.fromkeys(("self", "now", "caps", "code", "libs", "world"), "0")}
 CONSTANTS = {"true": "0", "false": "1"}
@@ -57,13 +57,12 @@ class Resolver:
         self.numbers = count(2)
         self.terms = 0
         self.cost = BASE_COST
-        self.strings: dict[bytes, Binding] = {}  # the long ones, built once so that a loop does not pay for them
         self.input, self.here = self.fresh("input"), self.fresh("here")
 
     def program(self, tree: Tree) -> Term:
         body = self.term(tree, Scope({"event": self.input}))
         context = [Binding(self.here, Form("words(~here)"))] if self.here.used else []
-        return Block([Binding(self.input, Form("noun(event)")), *context, *self.strings.values()], body)
+        return Block([Binding(self.input, Form("noun(event)")), *context], body)
 
     def fresh(self, wanted: str) -> Variable:
         name = stem = wanted.replace("-", "_").strip("_") or "previous"
@@ -80,8 +79,8 @@ class Resolver:
             case "number", number:
                 return Form(str(number))
             case "string", data if len(data) > LONGEST_NEST:
-                made = Binding(self.fresh("string"), Form(f"chain({list(data)})"))
-                return read(self.strings.setdefault(data, made).variable)
+                self.cost += len(data) // BYTES_PER_COST
+                return Form(f"chain({list(data)})")
             case "string", data:
                 return Form("".join(f"[{byte}, " for byte in data) + "0" + "]" * len(data))
             case "subject", name:
@@ -187,7 +186,7 @@ class Resolver:
             return self.term(("binary", OPERATORS[name], *arguments), scope)
         if name in BUILTINS:
             _count(arguments, BUILTINS[name].count("{}"))
-            self.cost = min(self.cost + COST_PER_INVERSE * (name == "inv"), LARGEST_COST)
+            self.cost += COST_PER_INVERSE * (name == "inv")
             return self.form(BUILTINS[name], arguments, scope)
         if isinstance(function := _lookup(name, scope), tuple) and function[0] == "fn":
             return self.expand(function, arguments, scope)

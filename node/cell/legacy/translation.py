@@ -11,6 +11,7 @@ from cell_engine.code import Compiled, compile_code
 from cell_model.errors import Limit
 
 FILE = "migrated.rune"
+LARGEST_COST = 400  # so that an endless event still ends within a minute or so
 CHECKING_STEPS = 2_000_000  # enough to check the shape of the largest noun that the original could take
 
 
@@ -28,7 +29,7 @@ def translate(source: str) -> Translation:
     try:
         code = statements(resolver.program(parse(source)))
         parts = ["/// Translated from the original rune.", _quoted(source), *needed_by(code), code]
-        return Translation(compile_code("\n\n".join(parts) + "\n", FILE), resolver.cost)
+        return Translation(compile_code("\n\n".join(parts) + "\n", FILE), min(resolver.cost, LARGEST_COST))
     except (RecursionError, Limit):
         raise Unfaithful("its source is too large or too deeply nested to translate") from None
 
