@@ -3,6 +3,7 @@
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
+from itertools import chain
 from typing import Any, BinaryIO
 
 from cell_model import limits
@@ -68,14 +69,17 @@ def read_value(argument: str, state: bool = False) -> Any:
 
 def json_lines(file: BinaryIO, name: str) -> Iterator[Any]:
     """One value for each line that is not blank."""
-    for number, line in enumerate(iter(lambda: file.readline(JSON_BYTES + 1), b""), 1):
+    pieces = iter(lambda: file.readline(JSON_BYTES + 1), b"")
+    for number, line in enumerate(chain.from_iterable(map(bytes.splitlines, pieces)), 1):
         try:
             if len(line) > JSON_BYTES:
                 raise Limit("it is larger than the limit of 16 MiB for a value")
             if text := decode(line, "it").strip(" \t\r\n"):
                 yield parse_json(text)
         except Error as error:
-            raise type(error)(f"{name}, line {number}: {str(error).replace('line 1, ', '')}", line=number) from None
+            problem = str(error).replace("line 1, ", "")
+            way = "; each line must be one whole JSON value" if "column" in error.details else ""
+            raise type(error)(f"{name}, line {number}: {problem}{way}. Nothing was done", line=number) from None
 
 
 @contextmanager

@@ -1,5 +1,6 @@
 """The entry point: finds the command, and turns every refusal into a message and an exit code."""
 
+import gc
 import os
 import sys
 from importlib import import_module
@@ -79,6 +80,8 @@ def main() -> None:
         refuse(Limit("the process ran out of memory"))
     except OSError as error:
         refuse(Storage(f"{os.fsdecode(error.filename or 'input or output')} failed: {error.strerror}"))
+    finally:
+        gc.freeze()  # the store is closed, and searching for cycles on the way out would add a tenth to a command
 
 
 def refuse(error: Error) -> None:

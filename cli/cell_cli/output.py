@@ -13,7 +13,7 @@ from cell_model.errors import Error
 
 def answer(fields: dict[str, Any], layout: str, as_json: bool) -> None:
     if as_json or not sys.stdout.isatty():
-        text = json.dumps(fields, ensure_ascii=sys.stdout.isatty())  # a terminal obeys raw C1 controls
+        text = json.dumps(fields)
     else:
         from cell_cli import terminal
 
@@ -25,7 +25,7 @@ def answer(fields: dict[str, Any], layout: str, as_json: bool) -> None:
 def refusal(error: Error, as_json: bool) -> None:
     if as_json or not sys.stderr.isatty():
         fields = {"error": str(error), "code": error.code, **error.details}
-        click.echo(json.dumps(fields, ensure_ascii=sys.stderr.isatty(), default=str), err=True)
+        click.echo(json.dumps(fields, default=str), err=True)
     else:
         from cell_cli import terminal
 

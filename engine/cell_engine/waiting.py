@@ -34,10 +34,11 @@ def _will_settle(turn: Turn, errand: Errand, acts: Acts, horizon: int) -> bool:
     return may_claim(turn, errand, acts[act][0])
 
 
-def retries_pending(turn: Turn) -> bool:
-    """Whether an attempt that has no worker any more will be retried automatically."""
-    attempts = (errand.unsettled for errand in turn.cell.open.values())
-    return any(attempt and attempt.backoff is not None and not is_running(turn, attempt) for attempt in attempts)
+def has_work(turn: Turn, acts: Acts) -> bool:
+    """Whether these adapters can take an operation now, or after an automatic retry that is to come."""
+    errands = (errand for errand in turn.cell.open.values() if _will_settle(turn, errand, acts, -1))
+    unattended = (not (errand.unsettled and is_running(turn, errand.unsettled)) for errand in errands)
+    return turn.cell.lifecycle == "active" and any(unattended)
 
 
 def followed_view(turn: Turn, until: int, origin: str | None, nonce: str | None) -> dict[str, object]:

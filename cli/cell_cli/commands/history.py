@@ -54,7 +54,7 @@ def show_record(reference: str, particle: str) -> None:
 @click.argument("start", metavar="FROM", type=click.IntRange(0))
 @click.argument("end", metavar="TO", type=click.IntRange(0))
 def diff(reference: str, start: int, end: int) -> None:
-    """Show what changed in the state between two commits, given by index."""
+    """Show how the state changed between two commits. FROM and TO are indexes."""
     act(reference, lambda handle: handle.diff(start, end), "changes")
 
 

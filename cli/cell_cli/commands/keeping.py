@@ -48,5 +48,5 @@ def import_bundle(file: str) -> None:
 @command("purge", "cell retire wallet && cell purge wallet")
 @click.argument("reference", metavar="CELL")
 def purge(reference: str) -> None:
-    """Remove a retired cell's content from the store's files, for good."""
+    """Remove a retired cell's content from the store, for good."""
     act(reference, Handle.purge, "fields", long=True)

@@ -10,7 +10,7 @@ from cell_cli.output import progress_bar
 @command("repair", "cell repair salvaged.bbg --store damaged.bbg")
 @click.argument("destination")
 def repair(destination: str) -> None:
-    """Salvage a damaged store into a fresh one, and say what was lost. The damaged one is left as it is."""
+    """Salvage a damaged store into a fresh one. It says what was lost, and leaves the damaged one as it is."""
     from cell.repair import repair as salvage
 
     with progress_bar("salvaging") as draw:

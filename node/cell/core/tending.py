@@ -13,7 +13,7 @@ from cell.core.request import Reply, Request
 from cell_engine import effects, keys, leases, post, waiting
 from cell_engine.commands import Report, Transition
 from cell_engine.port import rows
-from cell_engine.state import Cell, Message
+from cell_engine.state import READY, Cell, Message
 from cell_engine.turn import Turn, load
 from cell_model.errors import Limit, NotFound
 
@@ -43,15 +43,14 @@ def renew(call: Call, lease: list[Any], alive: bool) -> Reply:
     return {}
 
 
-def idle(call: Call, acts: list[str]) -> Reply:
+def idle(call: Call, acts: waiting.Acts) -> Reply:
     """Whether a worker for these acts has nothing to do, short of timers that are not yet due."""
     core = call.core
-    prefixes = [keys.waiting(act) for act in acts if act.isidentifier()]
+    prefixes = map(keys.waiting, acts)
     addresses = (key[len(prefix) :] for prefix in prefixes for key, _ in rows(core.store, prefix))
     turns = (Turn(load(address, core.store), core.store, core.clock()) for address in addresses)
-    return {
-        "idle": not (core.board.has_work(acts) or any(map(waiting.retries_pending, turns)) or core.board.has_work(acts))
-    }
+    has_effects = any(waiting.has_work(turn, acts) for turn in turns)
+    return {"idle": not (has_effects or core.board.has_work([READY, ALARM]))}
 
 
 def tend(call: Call) -> Reply:

@@ -110,7 +110,7 @@ class Worker:
 
     def is_idle(self) -> bool:
         started = self._started
-        return not self._jobs and self.ask("idle", acts=[*self.wanted, ALARM])["idle"] and started == self._started
+        return not self._jobs and self.ask("idle", acts=self.acts)["idle"] and started == self._started
 
     # Doing it
 
