@@ -43,6 +43,8 @@ def next_command(turn: Turn, wait: dict[str, Any] | None) -> str | None:
     status = wait and wait["status"]
     if wait and status == "unknown-outcome":
         return f"cell outcome {cell.hex} {wait['operation']} {wait['attempt']} VALUE"
+    if cell.stranded and cell.lifecycle == "paused":
+        return f"cell upgrade {cell.hex} FILE"
     if cell.lifecycle == "paused" or cell.held:
         return f"cell resume {cell.hex}"
     if wait is None:
