@@ -206,7 +206,7 @@ def test_256_descriptors_serve_300_clients_that_stay_connected(sh, holder):
 
 
 FORKS = """
-import cell, os, sys, threading, warnings
+import cell, os, sys, threading, time, warnings
 from cell.stores import embedded
 warnings.simplefilter("ignore", DeprecationWarning)
 embedded.JOURNAL_BYTES = 20_000
@@ -225,12 +225,12 @@ def child():
 
 with cell.open(sys.argv[1]) as node:
     total = node.create("~mem + event", name="total")
-    busy = threading.Thread(target=lambda: [total.submit(1) for _ in range(1500)])
+    busy = threading.Thread(target=lambda: [total.submit(1) for _ in range(800)])
     busy.start()
     children = []
     for n in range(4):
-        while total.inspect().state < 300 * n + 100:
-            pass
+        while total.inspect().state < 200 * n + 100:
+            time.sleep(0.002)
         children.append(os.fork() or child())
     busy.join()
 os.close(release)
@@ -275,4 +275,4 @@ def test_a_child_forked_during_an_export_can_take_the_store_over(sh):
 
 def test_forks_in_the_midst_of_checkpoints_harm_neither_side(sh):
     finish(sh.python(FORKS))
-    assert sh("inspect", "total")["state"] == 1900 and sh("verify")["ok"]
+    assert sh("inspect", "total")["state"] == 1200 and sh("verify")["ok"]

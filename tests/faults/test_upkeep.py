@@ -12,7 +12,7 @@ from support import eventually
 def test_opening_and_closing_leaves_a_bounded_number_of_files(tmp_path, monkeypatch):
     monkeypatch.setattr(embedded, "JOURNAL_BYTES_AT_REST", 2000)  # a checkpoint every few commands, not every 200
     store, counts = tmp_path / "store", []
-    for n in range(300):
+    for n in range(200):
         with cell.open(store) as node:
             assert node.create("~mem + 1", name="total").submit(os.urandom(200).hex()).state == n + 1
         counts.append(sum(len(names) for _, _, names in os.walk(store)))

@@ -61,9 +61,9 @@ class Salvage:
             "purged": purged,
             "damage": [{"file": hole.file, "problem": hole.problem} for hole in remains.holes + remains.harmless],
             "paused": [entry["cell"] for entry in kept if entry["paused"]],
-            "salvaged": kept,
             "lost": lost,
             "may_be_lost": unknown,
+            "salvaged": kept,
         }
 
     def _landing(self) -> Landing:
