@@ -21,6 +21,7 @@ TASKS = {
     ),
     "Control a cell": ("control", ["pause", "resume", "cancel", "retire", "grant", "revoke", "dismiss"]),
     "Use history": ("history", ["history", "show", "diff", "verify", "fork", "upgrade"]),
+    "Serve over HTTP": ("serving", ["serve", "key", "tenant"]),
     "Keep a store": ("keeping", ["export", "import", "purge"]),
     "Rescue a store": ("rescue", ["repair", "migrate-redb"]),
 }

@@ -15,12 +15,12 @@ _TOKEN = re.compile(r'("(?:[^"\\]++|\\.)*+")(\s*+:)?|[{}]|NaN|-?Infinity|-?\d++[
 _SURROGATE = re.compile("[\ud800-\udfff]")
 
 
-def parse_json(text: str) -> Noun:
+def parse_json(text: str, depth: int = limits.NESTING) -> Noun:
     """The plain noun that a JSON text spells. A leading byte order mark is ignored."""
     text = text.removeprefix("\ufeff")
     try:
         value = json.loads(text, object_pairs_hook=_map)
-        measure(value, limits.NESTING)
+        measure(value, depth)
     except json.JSONDecodeError as error:
         raise _invalid(text, error.pos, error.msg.removesuffix(" at").removesuffix(" starting").lower()) from None
     except Invalid as error:

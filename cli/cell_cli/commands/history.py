@@ -5,8 +5,9 @@ import os
 import click
 
 import cell
+from cell.extras import import_extra
 from cell_cli.common import SETTINGS, act, command, fields, open_cell, open_node, show
-from cell_cli.inputs import read_source
+from cell_cli.inputs import read_source, read_value
 from cell_cli.output import progress_bar
 
 cell_argument = click.argument("reference", metavar="CELL")
@@ -61,8 +62,17 @@ def diff(reference: str, start: int, end: int) -> None:
 @command("verify", "cell verify", "cell verify wallet --head 9c41d07e")
 @click.argument("reference", metavar="[CELL]", required=False)
 @click.option("--head", metavar="COMMIT", help="A commit that you noted earlier, which must still be in the chain.")
-def verify(reference: str | None, head: str | None) -> None:
+@click.option("--receipt", metavar="FILE", help="Check a server's receipt instead. This needs no store.")
+@click.option("--public-key", metavar="HEX", help="The key that must have signed it, as `cell serve` prints it.")
+def verify(reference: str | None, head: str | None, receipt: str | None, public_key: str | None) -> None:
     """Check every particle, link and index, and replay every event. No effect runs."""
+    if receipt is not None:
+        if reference is not None or head is not None:
+            raise click.UsageError("--receipt is checked without a store, so it cannot go with CELL or --head.")
+        receipts = import_extra("cell.server.receipts", "server")
+        return show(receipts.verify(read_value(f"@{receipt}"), public_key))
+    if public_key is not None:
+        raise click.UsageError("--public-key needs --receipt.")
     with open_node(long=True) as node, progress_bar("verifying") as draw:
         answer = fields((node if reference is None else node.cell(reference)).verify(head=head, progress=draw))
     show(answer)

@@ -21,7 +21,7 @@ from cell_model.errors import Conflict, Storage
 
 def export(call: Call, path: str) -> Reply:
     cells = commits = 0
-    with _replacing(path) as file, call.core.store.snapshot() as reader:
+    with replacing(path) as file, call.core.store.snapshot() as reader:
         bundle, count, written = frames.Writer(file), meter(call, reader), set[bytes]()
         for cell in chosen_cells(call, reader):
             _write_cell(bundle, reader, cell, written, count)
@@ -65,7 +65,7 @@ def _batches(items: Iterable[Any]) -> Iterator[list[Any]]:
 
 
 @contextmanager
-def _replacing(path: str) -> Iterator[BinaryIO]:
+def replacing(path: str) -> Iterator[BinaryIO]:
     """The file appears whole or not at all, and only its owner can read it."""
     folder, partial = os.path.dirname(path), None
     try:

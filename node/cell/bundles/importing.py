@@ -16,7 +16,7 @@ from cell_model.errors import Corrupt, Denied, Invalid, Limit
 def import_bundle(call: Call, path: str) -> Reply:
     frames.check(path)  # quick, and it finds all accidental damage before the store is touched
     size, scope = os.path.getsize(path), reach(call)
-    with Landing(call.core, call.request.id, "import") as landing:
+    with Landing(call.core, call.request.id, "import", call.vet) as landing:
         for offset, frame in frames.read(path):
             try:
                 _apply(landing, frame, scope)

@@ -6,6 +6,7 @@ has been taken meanwhile. An `ARRIVING` row claims the space that is written ahe
 clears it if this one dies.
 """
 
+from collections.abc import Callable
 from typing import Self
 
 from cell.core.core import Core
@@ -26,9 +27,10 @@ UNCHANGED = "Nothing was imported"
 
 
 class Landing:
-    def __init__(self, core: Core, request: str, how: str) -> None:
+    def __init__(self, core: Core, request: str, how: str, vet: Callable[[Turn], None] | None = None) -> None:
         self.code: dict[bytes, bytes] = {}  # all that the histories may use, by particle
         self._core, self._store, self._request, self._how = core, core.store, request, how
+        self._vet = vet
         self._last = Change({}, {})
         self._ahead: dict[bytes, bytes | None] = {}
         self._ahead_bytes = 0
@@ -100,6 +102,8 @@ class Landing:
         if self._index <= self._known:
             self._counts["unchanged"] += 1
             return
+        if self._vet:
+            self._vet(turn)
         turn.now = self._core.clock()
         if quarantine(turn, self._how, lost_commits):
             self._paused.append(cell.hex)

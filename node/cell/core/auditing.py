@@ -20,7 +20,7 @@ OWNER = "local"  # the tenant whose whole-store commands reach every tenant
 
 def reach(call: Call) -> bytes:
     """The part of each table that a whole-store command covers."""
-    return b"" if call.request.tenant == OWNER else keys.space(call.request.tenant)
+    return b"" if call.request.tenant == OWNER and not call.vet else keys.space(call.request.tenant)
 
 
 def chosen_cells(call: Call, reader: Reader) -> Iterator[Cell]:

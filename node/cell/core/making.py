@@ -53,6 +53,8 @@ def bear(call: Call, birth: r.Birth, compiled: Compiled) -> Reply:
         created = turn.cell.stored is None
         address = give_birth(turn, birth, compiled)
         mine = address == turn.cell.address
+        if call.vet and mine:
+            call.vet(turn)
 
         def report(turn: Turn) -> Reply:
             shown = turn if mine else call.core.read(address)

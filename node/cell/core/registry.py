@@ -10,6 +10,7 @@ from cell_model.errors import Invalid
 
 if TYPE_CHECKING:
     from cell.core.core import Core
+    from cell_engine.turn import Turn
 
 MODULES = {
     "cell.core.making": ("create", "fork"),
@@ -19,6 +20,9 @@ MODULES = {
     "cell.bundles.importing": ("import_bundle",),
     "cell.core.listing": ("cells", "pending", "settle"),
     "cell.core.tending": ("offers", "recall", "tend", "renew", "idle", "wait", "watch", "changes"),
+    "cell.server.keys": ("create_key", "list_keys", "revoke_key", "find_key", "signing_key"),
+    "cell.server.tenants": ("confined", "allow_acts", "withdraw_acts", "list_tenants"),
+    "cell.server.surveys": ("heads", "offered", "tenant_idle"),
 }
 
 
@@ -26,6 +30,7 @@ class Call(NamedTuple):
     core: "Core"
     request: Request
     progress: Progress | None
+    vet: "Callable[[Turn], None] | None" = None  # set for one who is not the owner: it may refuse a cell that is new
 
 
 @cache

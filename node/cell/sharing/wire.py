@@ -57,15 +57,21 @@ class Channel:
         self.connection.close()
 
 
-def encode_request(request: Request) -> bytes:
-    """Nouns are checked here, since msgpack would quietly turn a tuple into a list. Large ones travel as chunks."""
-    arguments, chunks = dict(request.arguments), Chunks()
+def frozen_arguments(request: Request, chunks: Chunks) -> dict[str, Any]:
+    """Nouns are checked here, since msgpack would quietly turn a tuple into a list."""
+    arguments = dict(request.arguments)
     limit = limits.STATE_BYTES if request.command == "create" else limits.VALUE_BYTES
     if "value" in arguments:
         what = "the outcome" if request.command == "outcome" else "the event"
         arguments["value"] = freeze(arguments["value"], chunks, limit, what)
     if "values" in arguments:
         arguments["values"] = [freeze(value, chunks, limit) for value in arguments["values"]]
+    return arguments
+
+
+def encode_request(request: Request) -> bytes:
+    """Large nouns travel as chunks."""
+    arguments = frozen_arguments(request, chunks := Chunks())
     try:
         return pack((VERSION, request._replace(arguments=arguments), chunks.fresh))
     except (AttributeError, ValueError, OverflowError):

@@ -1,0 +1,121 @@
+"""The route table. Every route under /api/v1, built in or added, is a row of it, and no row lacks a role."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
+
+from cell.log import log
+from cell.node import Node
+from cell.server.fields import Fields
+from cell.server.keys import ROLES, Caller
+from cell.work.adapters import Adapter
+from cell_model.errors import Invalid
+
+if TYPE_CHECKING:
+    from starlette.requests import Request
+
+    from cell.server.host import Tenant
+
+PREFIX = "/api/v1"
+ENTRY_POINTS = "cell.server"
+JSON = "application/json"
+BYTES = "application/octet-stream"
+
+Handler = TypeVar("Handler", bound=Callable[["Call"], Any])
+
+
+@dataclass(slots=True)
+class Call:
+    """A request that has passed authentication, the role check, the limits and its fields' checks."""
+
+    path: dict[str, str]
+    query: dict[str, Any]
+    body: Any
+    caller: Caller
+    within: "Tenant"
+    http: "Request"
+
+    @property
+    def tenant(self) -> str:
+        return self.caller.tenant
+
+    @property
+    def role(self) -> str:
+        return self.caller.role
+
+    @property
+    def node(self) -> Node:
+        """The tenant's node, the same for each request. It can grant only what the owner allows the tenant."""
+        return self.within.node
+
+
+class Signed(NamedTuple):
+    """The answer to a write. It is sent with a `receipt` for `head`, which is None once the cell is purged."""
+
+    answer: Mapping[str, Any]
+    cell: str
+    head: Mapping[str, Any] | None
+
+
+class Route(NamedTuple):
+    method: str
+    path: str
+    role: str
+    handler: Callable[[Call], Any]
+    summary: str
+    query: Fields | None
+    body: Fields | None
+    takes: str
+    gives: str
+
+
+class Api:
+    def __init__(self, store: str) -> None:
+        self.store = store  # its directory or address
+        self.routes: list[Route] = []
+        self.adapters: list[Adapter] = []  # run beside the owner's
+        self.on_stop: list[Callable[[], object]] = []  # called after the last request, while the nodes are open
+
+    def route(
+        self,
+        method: str,
+        path: str,
+        *,
+        role: str,
+        query: Fields | None = None,
+        body: Fields | None = None,
+        summary: str = "",
+        takes: str = JSON,
+        gives: str = JSON,
+    ) -> Callable[[Handler], Handler]:
+        """Add a route under /api/v1 for callers with `role` or a higher one. A plain handler runs on a thread."""
+        if role not in ROLES:
+            raise Invalid(f"there is no role {role!r}; choose from {', '.join(ROLES)}")
+        if any((route.method, route.path) == (method, PREFIX + path) for route in self.routes):
+            raise Invalid(f"there are two routes for {method} {PREFIX}{path}; keep one")
+
+        def add(handler: Handler) -> Handler:
+            about = summary or (handler.__doc__ or "").partition("\n")[0]
+            self.routes.append(Route(method, PREFIX + path, role, handler, about, query, body, takes, gives))
+            return handler
+
+        return add
+
+
+def assemble(store: str) -> Api:
+    """The built-in routes, and those of every entry point whose packages are installed."""
+    from importlib.metadata import entry_points
+
+    from cell.server import bundles, commands, resources
+
+    api = Api(store)
+    for module in (resources, bundles, commands):
+        module.register(api)
+    for entry in entry_points(group=ENTRY_POINTS):
+        try:
+            register = entry.load()
+        except ModuleNotFoundError as error:
+            log().info("the routes of %s are left out, as the package %s is missing", entry.name, error.name)
+        else:
+            register(api)
+    return api

@@ -1,0 +1,64 @@
+"""Export and import. The bundle is the body: a client never names a file of the server's."""
+
+import json
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+from functools import partial
+from tempfile import TemporaryDirectory
+
+from starlette.responses import StreamingResponse
+
+from cell.core.request import Reply
+from cell.remote.address import COUNTS_HEADER
+from cell.server.api import BYTES, Api, Call
+from cell.server.bodies import pieces
+from cell.server.commands import OPTIONAL_TEXT, require_tenant
+from cell.server.resources import receipts
+from cell_model import limits
+from cell_model.errors import Error
+
+TENANT = {"tenant": OPTIONAL_TEXT}
+
+
+def register(api: Api) -> None:
+    api.route("GET", "/export", role="admin", query=TENANT | {"cell": OPTIONAL_TEXT}, gives=BYTES)(export)
+    api.route("POST", "/import", role="admin", query=TENANT, takes=BYTES)(import_bundle)
+
+
+@contextmanager
+def _scratch_file() -> Iterator[str]:
+    with TemporaryDirectory(prefix="cell-bundle-") as folder:
+        path = os.path.join(folder, "bundle")
+        try:
+            yield path
+        except Error as error:
+            raise type(error)(str(error).replace(path, "that was sent"), **error.details) from None
+
+
+def export(call: Call) -> StreamingResponse:
+    """One cell, or all the tenant's, as a bundle."""
+    require_tenant(call, call.query["tenant"])
+    with _scratch_file() as path:
+        counts = call.within.call("export", call.query["cell"], path=path)
+        file = open(path, "rb")  # noqa: SIM115  (it outlives its name, and goes when the answer has been sent)
+    del counts["file"]
+
+    def content() -> Iterator[bytes]:
+        with file:
+            yield from iter(partial(file.read, limits.MIB), b"")
+
+    headers = {"content-length": str(counts["bytes"]), COUNTS_HEADER: json.dumps(counts)}
+    return StreamingResponse(content(), headers=headers, media_type=BYTES)
+
+
+async def import_bundle(call: Call) -> Reply:
+    """Add a bundle's cells, all or none."""
+    require_tenant(call, call.query["tenant"])
+    host = call.within.host
+    with _scratch_file() as path:
+        with open(path, "wb") as file:
+            async for piece in pieces(call.http, host.limits.bundle):
+                file.write(piece)
+        answer = await host.aside(partial(call.within.call, "import_bundle", path=path))
+    return answer | await host.aside(receipts, call, answer["imported"])

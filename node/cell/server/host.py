@@ -1,0 +1,105 @@
+"""The one node that a server opens, and each tenant's share of it."""
+
+import asyncio
+import time
+from collections.abc import Awaitable, Callable, Iterable
+from functools import partial
+from typing import Any, NamedTuple, Self, TypeVar
+
+from prometheus_client import CollectorRegistry, Gauge, Histogram
+
+from cell.aio import AsyncNode
+from cell.core.request import Reply, Request
+from cell.flows import Flow, Session
+from cell.node import Node
+from cell.server.offers import Offers
+from cell.server.receipts import Signer
+from cell.server.tenants import CONFINED
+from cell.work.adapters import Adapter
+from cell_model.errors import Error
+
+T = TypeVar("T")
+
+REQUESTS_AT_ONCE = 128  # of one tenant; more wait their turn, so that it cannot take all the threads
+LATENCY_BUCKETS = (0.001, 0.0025, 0.005, 0.01, 0.025, 0.1, 0.25, 1, 5, 30)
+
+
+class Limits(NamedTuple):
+    rate: int  # requests a second, for each tenant
+    body: int  # bytes
+    bundle: int
+    stall: float  # seconds for which the reader of a stream may take nothing
+
+
+class Host(AsyncNode):
+    """The owner's node, which also runs the cells that are ready, as `cell work` does."""
+
+    def __init__(self, store: str, adapters: Iterable[Adapter], concurrency: int, limits: Limits) -> None:
+        super().__init__(store, adapters=adapters, concurrency=concurrency)
+        self._connect = partial(self._connect, runs_cells=True)
+        self.limits = limits
+        self._tenants: dict[str, Tenant] = {}
+
+    async def __aenter__(self) -> Self:
+        await super().__aenter__()
+        self.signer = Signer((await self.aside(self.ask, "signing_key"))["seed"])
+        return self
+
+    @property
+    def failure(self) -> Error | None:
+        """Why the store can no longer be used, if it cannot."""
+        return self._session.worker.failure if self._session.worker else None
+
+    def tenant(self, name: str) -> "Tenant":
+        if name not in self._tenants:
+            self._tenants[name] = Tenant(self, self._session, name)
+        return self._tenants[name]
+
+    def ask(self, command: str, **arguments: Any) -> Reply:
+        """As the owner. It blocks."""
+        return self._session.link.call(self._session.request(command, None, **arguments))
+
+    def drive(self, flow: Flow[T]) -> Awaitable[T]:
+        return self._drive(flow)
+
+    def aside(self, work: Callable[..., T], *arguments: Any) -> "asyncio.Future[T]":
+        return self._loop.run_in_executor(self._threads, work, *arguments)
+
+
+class Tenant(Session):
+    """A session that is kept to what the owner allows, with the tenant's own allowance of requests and metrics."""
+
+    def __init__(self, host: Host, owner: Session, name: str) -> None:
+        super().__init__(owner.link, name, owner.worker, owner.reopen)
+        self.host, self.node, self.offers = host, Node(self), Offers(self.call)
+        self.room = asyncio.Semaphore(REQUESTS_AT_ONCE)
+        self.streams = 0
+        self._allowance, self._counted_at = float(host.limits.rate), time.monotonic()
+        self.metrics = CollectorRegistry()
+        self.latency = Histogram(
+            "cell_request_seconds", "Time to answer a request.", ["method", "route", "status"],
+            buckets=LATENCY_BUCKETS, registry=self.metrics,
+        )  # fmt: skip
+        Gauge("cell_streams", "Open WebSockets.", registry=self.metrics).set_function(lambda: self.streams)
+
+    def request(self, command: str, cell: str | None, **arguments: Any) -> Request:
+        request = super().request(command, cell, **arguments)
+        if command in CONFINED:
+            return request._replace(command="confined", arguments={"inner": command, **arguments})
+        return request
+
+    def call(self, command: str, cell: str | None = None, **arguments: Any) -> Reply:
+        """It blocks."""
+        return self.link.call(self.request(command, cell, **arguments))
+
+    def close(self) -> None:
+        """The link and the worker are the host's."""
+
+    def is_within_rate(self) -> bool:
+        """Count a request. Up to one second's worth may come at once."""
+        now, rate = time.monotonic(), self.host.limits.rate
+        self._allowance, self._counted_at = min(rate, self._allowance + (now - self._counted_at) * rate), now
+        if self._allowance < 1:
+            return False
+        self._allowance -= 1
+        return True

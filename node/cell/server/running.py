@@ -1,0 +1,119 @@
+"""Listening, logging and stopping."""
+
+import json
+import logging
+import socket
+import sys
+import threading
+import traceback
+from collections.abc import Callable
+from typing import NamedTuple
+
+import uvicorn
+import uvloop
+
+from cell.log import log
+from cell.server.api import assemble
+from cell.server.app import ACCESS_LOG, App
+from cell.server.host import Host, Limits
+from cell.server.issuer import Issuer
+from cell.stores import directory
+from cell.work.adapters import Adapter
+from cell_model import limits
+from cell_model.errors import Invalid
+
+__all__ = ["Issuer", "Limits", "Settings", "serve"]
+
+PARTING_SECONDS = 10  # for the requests under way. Effects are waited for without a bound
+KEEP_ALIVE_SECONDS = 75
+LARGEST_GREETING = 16 * limits.MIB
+# A request takes the interpreter back from a long rune program a dozen times, and by default waits 5 ms for each.
+SWITCH_SECONDS = 0.001
+
+
+class Settings(NamedTuple):
+    store: str | None
+    host: str
+    port: int
+    certificate: str | None
+    private_key: str | None
+    adapters: list[Adapter]
+    concurrency: int
+    limits: Limits
+    issuer: Issuer | None
+    access_log: bool
+
+
+class JsonLines(logging.Formatter):
+    """An exception's text may quote a payload, so only its type and its frames are written."""
+
+    def format(self, record: logging.LogRecord) -> str:
+        line = {"at": round(record.created * 1000), "level": record.levelname.lower(), "message": record.getMessage()}
+        if record.exc_info and (error := record.exc_info[1]):
+            frames = traceback.extract_tb(error.__traceback__)
+            line |= {"exception": type(error).__name__, "frames": [f"{at.filename}:{at.lineno}" for at in frames]}
+        return json.dumps(line | getattr(record, "facts", {}))
+
+
+class Server(uvicorn.Server):
+    def __init__(self, config: uvicorn.Config, must_stop: Callable[[], bool]) -> None:
+        super().__init__(config)
+        self._must_stop = must_stop
+
+    async def on_tick(self, counter: int) -> bool:
+        return await super().on_tick(counter) or self._must_stop()
+
+
+def serve(settings: Settings, announce: Callable[[dict[str, str]], None], stop: threading.Event) -> None:
+    """Until a signal comes, `stop` is set or the store fails."""
+    handler = logging.StreamHandler()
+    handler.setFormatter(JsonLines())
+    logging.basicConfig(handlers=[handler], force=True)
+    log().setLevel(logging.INFO)
+    ACCESS_LOG.setLevel(logging.INFO if settings.access_log else logging.WARNING)
+    sys.setswitchinterval(SWITCH_SECONDS)
+    with _listen(settings.host, settings.port) as listener:
+        uvloop.run(_serve(settings, listener, announce, stop))
+    log().info("stopped")
+
+
+def _listen(host: str, port: int) -> socket.socket:
+    try:
+        return socket.create_server((host, port), family=socket.AF_INET6 if ":" in host else socket.AF_INET)
+    except (OSError, TypeError) as error:
+        raise Invalid(f"cannot listen on port {port} of {host}: {error}. `--port 0` picks a free one") from None
+
+
+async def _serve(
+    settings: Settings, listener: socket.socket, announce: Callable[[dict[str, str]], None], stop: threading.Event
+) -> None:
+    api = assemble(directory.choose(settings.store))
+    adapters = [*settings.adapters, *api.adapters]
+    async with Host(api.store, adapters, settings.concurrency, settings.limits) as host:
+        config = _configure(App(api, host, settings.issuer), settings)
+        name = f"[{settings.host}]" if ":" in settings.host else settings.host
+        url = f"{'https' if config.is_ssl else 'http'}://{name}:{listener.getsockname()[1]}"
+        announce({"url": url, "public_key": host.signer.public_key})
+        log().info("serving", extra={"facts": {"url": url}})
+        try:
+            await Server(config, lambda: stop.is_set() or host.failure is not None).serve([listener])
+        finally:
+            for finish in api.on_stop:
+                await host.aside(finish)
+        if host.failure:
+            raise host.failure
+
+
+def _configure(app: App, settings: Settings) -> uvicorn.Config:
+    config = uvicorn.Config(
+        app, http="httptools", ws="websockets-sansio", lifespan="off", interface="asgi3",
+        log_config=None, access_log=False, proxy_headers=False, server_header=False,
+        timeout_keep_alive=KEEP_ALIVE_SECONDS, timeout_graceful_shutdown=PARTING_SECONDS,
+        ws_max_size=LARGEST_GREETING, ws_per_message_deflate=False,
+        ssl_certfile=settings.certificate, ssl_keyfile=settings.private_key,
+    )  # fmt: skip
+    try:
+        config.load()
+    except OSError as error:
+        raise Invalid(f"cannot use the certificate {settings.certificate} and its private key: {error}") from None
+    return config

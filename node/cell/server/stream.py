@@ -1,0 +1,169 @@
+"""The WebSocket: commits from a cursor, with no gap and no repeat.
+
+Nothing is queued for a reader. The stream keeps only how far it has come in each cell, and reads the next page
+from history when the last has been sent. So a slow reader costs one page, and falling behind loses nothing.
+"""
+
+import asyncio
+from collections.abc import Iterator
+from contextlib import suppress
+from typing import Any
+
+from starlette.responses import JSONResponse
+from starlette.websockets import WebSocket, WebSocketDisconnect, WebSocketState
+
+from cell.server import bodies, refusals
+from cell.server.api import PREFIX
+from cell.server.commands import STATES
+from cell.server.credentials import Credentials, bearer
+from cell.server.fields import Field, read_body, read_query
+from cell.server.host import Host, Tenant
+from cell.server.offers import changed_cells
+from cell.server.refusals import TooOften, Unauthenticated
+from cell_engine import checks
+from cell_model.errors import Error, Invalid, NotFound
+
+PATH = PREFIX + "/ws"
+STREAMS_AT_ONCE = 128  # of one tenant
+PAGE_COMMITS = 64
+POLL_SECONDS = 0.5  # and so how soon a quiet stream is closed when its key is revoked
+GREETING_SECONDS = 5
+REFUSED = 4000  # a stream's close code is this plus the HTTP status
+REASON_BYTES = 123
+
+QUERY = {
+    "cell": Field(str, None),
+    "after": Field(int, -1, least=-1, most=checks.LARGEST_COUNT),
+    "from": Field(str, None),
+    "cursor": Field(dict, {}),
+    **STATES,
+}
+GREETING = {"token": Field(str, ""), "cursor": Field(dict, {})}
+
+
+class Stalled(Error):
+    code, status = "busy", 408
+
+
+class Commits:
+    """The messages of one stream, a page at a time. Each step blocks, but not for long, and may give none."""
+
+    def __init__(self, tenant: Tenant, query: dict[str, Any]) -> None:
+        self._tenant, self._states = tenant, query["states"]
+        self._cell = query["cell"] and tenant.call("identify", query["cell"])["cell"]
+        self._sent: dict[str, int] = {self._cell: query["after"]} if self._cell else {}
+        if query["from"] == "now":
+            self._sent |= dict(self._heads([self._cell] if self._cell else None))
+        self._sent |= {id: checks.count(index, "an index in `cursor`", -1) for id, index in query["cursor"].items()}
+        self.pages = self._of_cell(self._cell) if self._cell else self._of_tenant()
+
+    def _of_cell(self, cell: str) -> Iterator[list[str]]:
+        while True:
+            self._tenant.call("watch", cell, after=self._sent[cell], seconds=POLL_SECONDS)
+            yield self._page(cell)
+
+    def _of_tenant(self) -> Iterator[list[str]]:
+        cursor = None
+        while True:
+            cells, cursor = changed_cells(self._tenant.call, cursor, POLL_SECONDS)
+            for cell, index in self._heads(cells):
+                with suppress(NotFound):  # purged
+                    while self._sent.get(cell, -1) < index:  # and no further, so that a busy cell starves no other
+                        yield self._page(cell)
+            yield []
+
+    def _heads(self, cells: list[str] | None) -> Iterator[tuple[str, int]]:
+        after = None
+        while cells != []:
+            page = self._tenant.call("heads", cells=cells, after=after)
+            yield from page["heads"]
+            if (after := page["next"]) is None:
+                return
+
+    def _page(self, cell: str) -> list[str]:
+        after = self._sent.get(cell, -1)
+        commits = self._tenant.call("history", cell, after=after, limit=PAGE_COMMITS, states=self._states)["history"]
+        self._sent[cell] = after + len(commits)
+        return [bodies.encode({"cell": cell, **commit}) for commit in commits]
+
+
+class Stream:
+    def __init__(self, socket: WebSocket, host: Host, credentials: Credentials) -> None:
+        self._socket, self._host, self._credentials = socket, host, credentials
+
+    async def serve(self) -> None:
+        with suppress(WebSocketDisconnect):
+            try:
+                await self._serve()
+            except WebSocketDisconnect:
+                raise
+            except Exception as error:
+                await self._refuse(*refusals.describe(error))
+
+    async def _serve(self) -> None:
+        socket = self._socket
+        if socket.scope["path"] != PATH:
+            raise NotFound(f"the stream is at {PATH}")
+        query, header = read_query(QUERY, socket.query_params), socket.headers.get("authorization")
+        if query["from"] not in (None, "now", "cursor"):
+            raise Invalid("`from` is `now`, or `cursor` if the first message brings one")
+        if query["after"] >= 0 and not query["cell"]:
+            raise Invalid("`after` is an index in one cell, so it needs `cell`; for all cells, give a `cursor`")
+        greeting = await self._greeting(query) if header is None else None
+        token = greeting if greeting is not None else bearer(header or "")
+        caller = await self._credentials.identify(token)
+        self._credentials.admit(caller, "reader")
+        tenant = self._host.tenant(caller.tenant)
+        if tenant.streams >= STREAMS_AT_ONCE:
+            raise TooOften(f"the tenant has {STREAMS_AT_ONCE} streams open, which is the limit; close one")
+        tenant.streams += 1
+        try:
+            if greeting is None and query["from"] == "cursor":
+                await self._greeting(query)
+            commits = await self._host.aside(Commits, tenant, query)  # `now` is fixed before a handshake ends
+            if socket.application_state is WebSocketState.CONNECTING:
+                await socket.accept()
+            await self._send(commits, token)
+        finally:
+            tenant.streams -= 1
+
+    async def _greeting(self, query: dict[str, Any]) -> str:
+        """Read the first message. Gives its token, and adds its cursor to the query's."""
+        await self._socket.accept()
+        try:
+            async with asyncio.timeout(GREETING_SECONDS):
+                message = await self._socket.receive()
+        except TimeoutError:
+            raise Unauthenticated('send an Authorization header, or {"token": KEY} as the first message') from None
+        if message["type"] == "websocket.disconnect":
+            raise WebSocketDisconnect
+        data = message.get("bytes") or (message.get("text") or "").encode()
+        greeting = read_body(GREETING, await self._host.aside(bodies.parse, data))
+        query["cursor"] = query["cursor"] | greeting["cursor"]
+        return greeting["token"]  # type: ignore[no-any-return]
+
+    async def _send(self, commits: Commits, token: str) -> None:
+        gone = asyncio.create_task(self._until_closed())
+        try:
+            while not gone.done():
+                messages = await self._host.aside(next, commits.pages)
+                await self._credentials.identify(token)  # after the read, so that nothing later than a revocation goes
+                for message in messages:
+                    async with asyncio.timeout(self._host.limits.stall):
+                        await self._socket.send_text(message)
+        except TimeoutError:
+            raise Stalled("you read too slowly; connect again, and resume from the last commit that you got") from None
+        finally:
+            gone.cancel()
+
+    async def _until_closed(self) -> None:
+        while (await self._socket.receive())["type"] != "websocket.disconnect":
+            pass
+
+    async def _refuse(self, status: int, refusal: dict[str, Any]) -> None:
+        socket = self._socket
+        if socket.application_state is WebSocketState.CONNECTING:
+            await socket.send_denial_response(JSONResponse(refusal, status))
+        elif socket.application_state is socket.client_state is WebSocketState.CONNECTED:
+            reason = refusal["error"].encode(errors="replace")[:REASON_BYTES].decode(errors="ignore")
+            await socket.close(REFUSED + status, reason)
