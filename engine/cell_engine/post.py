@@ -11,7 +11,7 @@ from cell_engine import keys
 from cell_engine.admission import admit
 from cell_engine.fold import nonce_row, record
 from cell_engine.lookup import find_cell
-from cell_engine.port import Reader, rows
+from cell_engine.port import Reader, past, rows
 from cell_engine.state import Cell, Errand, Message
 from cell_engine.turn import Turn, load
 from cell_model import freeze, unpack
@@ -24,6 +24,14 @@ def outbox(turn: Turn, due_by: int | None = None) -> Iterator[Message]:
     stop = None if due_by is None else keys.number(due_by + 1)
     for _, row in rows(turn.reader, turn.cell.prefix + keys.OUTBOX, stop=stop):
         yield Message._make(unpack(row, turn.cell.chunks))
+
+
+def next_due(turn: Turn) -> int | None:
+    """The cell's earliest alarm."""
+    prefix = turn.cell.prefix + keys.OUTBOX
+    first = [] if turn.cell.held else turn.reader.scan(prefix, past(prefix), 1)
+    dues = [errand.due for errand in turn.cell.open.values() if errand.due is not None]
+    return min([*dues, *(int.from_bytes(key[-16:-8]) for key, _ in first)], default=None)
 
 
 def target_of(reader: Reader, sender: Cell, target: str) -> bytes | None:

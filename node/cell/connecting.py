@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterable
 from contextlib import closing
 from typing import Any
 
+from cell.base import BaseNode
 from cell.core.core import Core
 from cell.core.request import Link, Request
 from cell.extras import import_extra
@@ -17,7 +18,7 @@ from cell_engine.port import Store
 from cell_model import Chunks, pack, plain, unpack
 from cell_model.errors import Invalid
 
-StoreLike = str | os.PathLike[str] | Store | None
+StoreLike = str | os.PathLike[str] | Store | BaseNode[Any, Any, Any] | None
 
 
 # The module that connects to each kind of address, and the extra that it needs.
@@ -34,8 +35,24 @@ class Borrowed(Core):
         self.board.close()
 
 
+class Lent:
+    """Another node's way to its store, which stays open for that node."""
+
+    def __init__(self, link: Link) -> None:
+        self._link, self.call, self.call_at_once = link, link.call, link.call_at_once
+
+    @property
+    def holds_store(self) -> bool:
+        return self._link.holds_store
+
+    def close(self) -> None:
+        pass
+
+
 def connector(store: StoreLike) -> Callable[[bool, bool], Link]:
     """A function that connects, given whether it may make the store and whether it stays to answer others."""
+    if isinstance(store, BaseNode):
+        return lambda create, serve: Lent(store._session.link)
     if not isinstance(store, str | os.PathLike | None):
         if not hasattr(store, "commit"):
             raise Invalid(f"a store is a directory's path or a store that is open, not {type(store).__name__}")

@@ -71,7 +71,7 @@ class Session:
         taker = worker.taker() if worker and worker.adapters and wait is None else None
         request = Request(command, self.tenant, os.urandom(16).hex(), cell, arguments, taker)
         first = reply = yield request
-        if "until" not in first or wait == 0 or worker is None:
+        if "until" not in first or wait == 0 or worker is None or (worker.is_serving(cell) and "effects" not in first):
             return first  # type: ignore[no-any-return]
         follow = Follow(first["until"], arguments.get("origin"), first.get("nonce"))
         if "effects" in reply:

@@ -157,3 +157,16 @@ def test_a_cancelled_caller_does_not_strand_its_effect(store):
             return (await tool.run(wait=20)).state
 
     assert asyncio.run(main()) == 8
+
+
+def test_an_adapter_that_submits_to_its_own_cell_does_not_wait_for_itself(store):
+    node, tool = open_tool(store, lambda effect: tool.submit(0).status, 'if event == 1 { host(0) } else { ~mem + "!" }')
+    with node:
+        assert tool.submit(1).state == "queued"
+        assert tool.run().state == "queued!"
+
+
+def test_a_second_node_can_use_the_store_of_one_that_is_open(node):
+    with cell.open(node, adapters=[cell.adapter("host")(lambda effect: 3)]) as second:
+        assert second.create(TOOL, allow=["host"], name="tool").submit(0).state == 3
+    assert node.cell("tool").inspect().state == 3

@@ -185,3 +185,14 @@ def test_two_cells_that_call_each_other_unawares_do_not_hang(node):
     node.advance(10)
     assert [one.inspect().status, two.inspect().status] == ["idle", "idle"]
     assert one.inspect().state + two.inspect().state == 3
+
+
+def test_a_timer_survives_the_clock_stepping_back_as_it_fires(node):
+    sleeper = node.create("sleep(1000); 1", allow=["sleep"])
+    sleeper.submit(0)
+    node.now += 1000
+    assert node._worker.ask("offers", acts=["@"], most=1, seconds=0, asker="test")["offers"]
+    node.now -= 5
+    node._worker.tend("local", sleeper.id)
+    node.advance(5)
+    assert sleeper.inspect().state == 1

@@ -45,7 +45,7 @@ class Board:
         address, offered, alarms = notice
         if changed and self.feed:
             self.feed.add(address)
-        if not (alarms or self._watchers or len(self._offers) > (ALARM in self._offers)):
+        if not (alarms or self._watchers or self._offers.keys() - {ALARM}):
             return
         with self._lock:
             for act, offers in self._offers.items():
@@ -54,10 +54,7 @@ class Board:
             if offered is not None and changed:
                 self._offer(offered, address)
             for due in alarms:
-                if due <= self._clock():
-                    self._offer(ALARM, address)
-                else:
-                    self._expect_alarm(due)
+                self._set_alarm(address, due)
             if changed:
                 for watcher in self._watchers.get(address, ()):
                     watcher.set()
@@ -71,7 +68,13 @@ class Board:
         for asker in self._askers.get(act, ()):
             asker.set()
 
-    def _expect_alarm(self, due: int) -> None:
+    def set_alarm(self, address: bytes, due: int) -> None:
+        with self._lock:
+            self._set_alarm(address, due)
+
+    def _set_alarm(self, address: bytes, due: int) -> None:
+        if due <= self._clock():
+            return self._offer(ALARM, address)
         self._unread = min(self._unread, keys.ALARMS + keys.number(due))
         if due < self._next_alarm:
             self._next_alarm = due
@@ -145,7 +148,12 @@ class Board:
     def _listed(self, act: str) -> dict[bytes, float]:
         if act not in self._offers:
             prefix = keys.waiting(act)
-            self._offers[act] = {key[len(prefix) :]: 0 for key, _ in rows(self._store, prefix)}
+            self._offers[act] = {}  # first, so that a commit which the scan misses waits to be heard
+            try:
+                self._offers[act] = {key[len(prefix) :]: 0 for key, _ in rows(self._store, prefix)}
+            except BaseException:
+                del self._offers[act]
+                raise
         offers = self._offers[act]
         if act == ALARM and len(offers) < ALARMS_AT_ONCE:
             self._read_alarms(offers)

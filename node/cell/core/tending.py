@@ -62,7 +62,11 @@ def tend(call: Call) -> Reply:
     try:
         watching = _visit(core, request, address, effects.ring)
         blocked = _deliver_all(core, request, address)
-        again = LOOK_AGAIN_MS if watching or blocked else None
+        if not (watching or blocked):
+            # The board has forgotten the alarm that brought us here, which the clock may since have stepped back from.
+            if (due := post.next_due(core.read(address))) is not None:
+                core.board.set_alarm(address, due)
+            again = None
     except NotFound:
         again = None  # purged
     finally:

@@ -6,6 +6,7 @@ import threading
 import time
 from collections.abc import Awaitable, Callable
 from concurrent.futures import Future, ThreadPoolExecutor
+from contextvars import ContextVar, copy_context
 from typing import TYPE_CHECKING, Any
 
 from cell.core.board import ALARM
@@ -27,6 +28,8 @@ STOCK_THREADS = 4
 POLL_SECONDS = 1.0
 REPORTS = {"outcome": "outcomes", "fail_and_run": "failures", "doubt": "unknown"}
 REASON_LENGTH = checks.REASON_BYTES // 8
+
+_serving: ContextVar[tuple[str, ...]] = ContextVar("serving", default=())
 
 
 class Worker:
@@ -143,12 +146,19 @@ class Worker:
             self._count(0, -1)
 
     def _run(self, effect: Effect) -> Any:
-        given = self.adapters[effect.act]
-        if inspect.iscoroutinefunction(given.function) or given.timeout is None:
-            result = given.function(effect)
-        else:
-            result = self._run_aside(given, effect)
-        return self._await(result, given.timeout) if inspect.isawaitable(result) else result
+        given, outside = self.adapters[effect.act], _serving.set((*_serving.get(), effect.cell))
+        try:
+            if given.timeout is None or inspect.iscoroutinefunction(given.function):
+                result = given.function(effect)
+            else:
+                result = self._run_aside(given, effect)
+            return self._await(result, given.timeout) if inspect.isawaitable(result) else result
+        finally:
+            _serving.reset(outside)
+
+    def is_serving(self, cell: str) -> bool:
+        """Whether the caller is an adapter that this cell waits for, so that waiting for the cell would never end."""
+        return cell in _serving.get()
 
     def _run_aside(self, given: Adapter, effect: Effect) -> Any:
         """A thread cannot be stopped, so one that overruns goes on, and its result is recorded when it comes."""
@@ -164,7 +174,7 @@ class Worker:
             if isinstance(future.exception(), Failed | None):
                 self._report(effect, None, future.result, take_more=False)
 
-        thread = threading.Thread(target=run, name="cell-adapter", daemon=True)
+        thread = threading.Thread(target=copy_context().run, args=(run,), name="cell-adapter", daemon=True)
         thread.start()
         thread.join(given.timeout)
         if future.done():
