@@ -1,0 +1,113 @@
+"""The built-in sources."""
+
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import dataclass
+from typing import Any, Protocol
+
+from cell_agent.briefs.content import Context, Item, Message, Plain, Priority, Tool, json_text, require
+
+
+@dataclass(frozen=True)
+class SystemPrompt:
+    text: str
+    name: str = "system"
+
+    def __post_init__(self) -> None:
+        require(isinstance(self.text, str), "a system prompt must be text")
+
+    def fetch(self, context: Context) -> Iterator[Item]:
+        yield Item("prompt", self.text, Priority.CRITICAL)
+
+
+class UserMessage:
+    """The context's `message`, which ends the conversation."""
+
+    name = "user"
+
+    def fetch(self, context: Context) -> Iterator[Item]:
+        if context.message:
+            yield Item("message", Message("user", context.message), Priority.CRITICAL, last=True)
+
+
+class ToolCatalogue:
+    """Tools, most important first."""
+
+    name = "tools"
+
+    def __init__(self, tools: Iterable[Tool | Mapping[str, Any]]) -> None:
+        self._tools = [Tool.from_json(tool) for tool in tools]
+
+    def fetch(self, context: Context) -> Iterator[Item]:
+        for place, tool in enumerate(self._tools):
+            yield Item(tool.name, tool, Priority.HIGH, 1 - place / len(self._tools))
+
+
+class Perception:
+    """The context's `snapshot`: what the agent sees now, as text or JSON data."""
+
+    name = "perception"
+
+    def fetch(self, context: Context) -> Iterator[Item]:
+        if context.snapshot is not None:
+            yield Item("snapshot", f"Current state: {_text(context.snapshot)}", Priority.HIGH)
+
+
+class History:
+    """The context's `history`; the newer a turn, the more important.
+
+    With no new message the agent is in the middle of a task, so the last user turn is the user message, and critical.
+    """
+
+    name = "history"
+
+    def fetch(self, context: Context) -> Iterator[Item]:
+        turns = context.history
+        asked = [place for place, turn in enumerate(turns) if turn.role == "user"]
+        task = asked[-1] if asked and not context.message else None
+        for place, turn in enumerate(turns):
+            priority = Priority.CRITICAL if place == task else Priority.NORMAL
+            yield Item(str(place), turn, priority, (place + 1) / len(turns))
+
+
+class EarlierReceipts:
+    """The context's `receipts`, oldest first: records of what was already done, as text or JSON data."""
+
+    name = "receipts"
+
+    def fetch(self, context: Context) -> Iterator[Item]:
+        for place, receipt in enumerate(context.receipts):
+            yield Item(str(place), f"Earlier receipt: {_text(receipt)}", importance=(place + 1) / len(context.receipts))
+
+
+class Tiers(Protocol):
+    """The part of `cell_agent.Memory` that a brief needs."""
+
+    def bootstrap(self) -> str: ...
+
+    def hot(self) -> str: ...
+
+    def warm(self, query: str, tokens: int) -> Iterable[Mapping[str, Any]]: ...
+
+
+@dataclass(frozen=True)
+class Recall:
+    """The bootstrap text, the rolling summary, and up to `tokens` of notes that bear on the user's request."""
+
+    memory: Tiers
+    tokens: int = 2500
+    name: str = "memory"
+
+    def fetch(self, context: Context) -> Iterator[Item]:
+        if bootstrap := self.memory.bootstrap():
+            yield Item("bootstrap", bootstrap, Priority.CRITICAL)
+        if summary := self.memory.hot():
+            yield Item("hot", f"Summary of earlier work: {summary}", importance=0.95)
+        notes = list(self.memory.warm(context.request, self.tokens)) if context.request.strip() else []
+        for place, note in enumerate(notes):
+            # Each level has a band of its own, so a higher one outlasts a lower; within it, the better match does.
+            importance = 0.3 + 0.2 * (note["abstraction_level"] + 1 - place / len(notes))
+            yield Item(note["id"], f"From memory: {note['content']}", importance=importance)
+
+
+def _text(value: Any) -> str:
+    return value if isinstance(value, str) else json_text(value.to_json() if isinstance(value, Plain) else value)
