@@ -9,7 +9,7 @@ import { Reader, STRETCH } from "./reader.js";
 import { h, pointerIsOn, redraw } from "./screen.js";
 import { Watch } from "./watch.js";
 
-const CARDS_SHOWN = 20;
+const CARDS_SHOWN = 4;
 const URGENCY = ["awaiting-approval", "unknown-outcome"];
 
 export function cellPage(signal, reference, index) {
@@ -24,13 +24,13 @@ export function cellPage(signal, reference, index) {
 
   async function load() {
     const asked = at;
-    const view = await reader.inspect();
+    const view = await reader.inspect(null, asked === null);
     const head = view.head.index;
     const index = Math.min(asked ?? head, head);
     const find = () => commits.find((commit) => commit.index === index);
     if (asked === null || !find()) commits = await reader.stretch(Math.min(head, index + STRETCH / 2));
     const before = moment;
-    const then = index === head ? view : await reader.inspect(index);
+    const then = asked === null ? view : await reader.inspect(index);
     moment = await reader.moment(find(), then, Math.min(base ?? Math.max(0, index - 1), head));
     now = view;
     redraw();
@@ -83,9 +83,11 @@ export function cellPage(signal, reference, index) {
       commits = drawn;
       travel(index, chosen);
     };
+    const unseen = commits.at(-1).index - drawn.at(-1).index;
+    const held = unseen > 0 && h("span.badge.busy", `${count(unseen)} new, held while you point`);
     return panel(
       "history",
-      [h("h2", "History"), pager("Newer", drawn.at(-1).index + 1), pager("Older", drawn[0].index - 1)],
+      [h("h2", "History ", held), pager("Newer", drawn.at(-1).index + 1), pager("Older", drawn[0].index - 1)],
       scroller(graph(drawn, { at: at ?? moment.view.head.index, chosen: record?.id, unfolded, choose })),
       record && recordView(record, openRecord),
     );

@@ -22,10 +22,10 @@ const DONE = {
 /** `target` is a cell's view or row, or an operation's row. */
 async function command(target, verb, body, headers) {
   const path = ["outcome", "fail", "retry", "approve", "deny"].includes(verb) ? `operations/${target.operation}/` : "";
-  const { fault } = await post(`cells/${target.cell}/${path}${verb}`, body, headers);
+  const { fault } = await post(`cells/${target.cell}/${path}${verb}?states=false`, body, headers);
   const faulted = fault && fault !== target.fault;
   notify(faulted ? "bad" : "good", `${DONE[verb]}: ${label(target)}${faulted ? `. It then faulted: ${fault}` : ""}`);
-  dispatchEvent(new CustomEvent("commanded", { detail: target }));
+  dispatchEvent(new Event("commanded"));
 }
 
 /** A handler for a button or a form. `body` makes the request's JSON from what the form's field holds. */

@@ -21,7 +21,7 @@ const TICK_MS = 5000;
 
 let tab, page, visit, address;
 
-const brand = () => h("span.brand", h("img", { src: "console/icon.svg", alt: "" }), "cell");
+const brand = () => h("span.brand", h("img", { src: "icon.svg", alt: "" }), "cell");
 const reload = () => page.watches.forEach((watch) => watch.now());
 
 function navigate() {
@@ -87,7 +87,7 @@ async function enter(key) {
   addEventListener("commanded", reload);
   listen(
     (commit) => page.heard(commit),
-    () => (reload(), redraw()),
+    () => (page.watches.forEach((watch) => watch.soon()), redraw()),
   );
   setInterval(() => (page.tick(), redraw()), TICK_MS);
 }

@@ -18,8 +18,8 @@ export class Reader {
     return get(this.#path + part, query, this.#signal);
   }
 
-  inspect(at = null) {
-    return this.#get("", { at });
+  inspect(at, states = true) {
+    return this.#get("", { at, states });
   }
 
   record(particle) {
@@ -45,7 +45,7 @@ export class Reader {
   async #code(commit, view) {
     const fault = !view.waiting_at && commit.records.findLast(({ kind, line }) => kind === "fault" && line);
     // An invocation ends on the code that it began with, which an upgrade may since have replaced.
-    const running = fault ? await this.inspect(commit.index - 1) : view;
+    const running = fault ? await this.inspect(commit.index - 1, false) : view;
     const { code, file } = running.waiting_at ?? running;
     if (!this.#sources.has(code)) this.#sources.set(code, (await this.record(code)).source);
     const mark = fault
