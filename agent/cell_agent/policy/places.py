@@ -1,0 +1,103 @@
+"""Where a path really leads, and the places that no rule or approval opens."""
+
+import os
+import re
+import stat
+import sysconfig
+from collections.abc import Iterable, Sequence
+from fnmatch import fnmatchcase, translate
+from pathlib import Path
+from typing import NamedTuple
+
+DATA_SUFFIXES = ("", ".json", ".toml", ".yaml", ".yml", ".ini", ".txt", ".xml", ".csv", ".db")
+SECRET_NAMES = (
+    ".env*", "*.env", "*.env.*", ".flaskenv", ".dev.vars", "*.tfvars", "*.tfstate*",
+    "*.pem", "*.key", "*.p8", "*.p12", "*.pfx", "*.ppk", "*.jks", "*.keystore", "*.kdbx", "*.gpg",
+    "id_rsa*", "id_dsa*", "id_ecdsa*", "id_ed25519*", "ssh_host_*_key",
+    ".ssh", ".aws", ".azure", ".gnupg", ".kube", ".docker", "kubeconfig", ".*_history",
+    "[._]netrc", ".npmrc", ".pypirc", ".pgpass", ".my.cnf", ".s3cfg", ".htpasswd", ".vault-token",
+    "client_secret*.json", "service[-_]account*.json", "token.json", "auth.json",
+    *(stem + suffix for stem in ("*credentials", "secret", "secrets", ".secrets") for suffix in DATA_SUFFIXES),
+)  # fmt: skip
+SECRET_NAME = re.compile("|".join(map(translate, SECRET_NAMES)), re.IGNORECASE)
+BACKUP_SUFFIX = re.compile(r"(~|\.bak|\.old|\.orig)$")
+SECRET_PLACES = ("/proc", "/sys", "/dev", "/etc/shadow")
+OWN_CODE = (sysconfig.get_path("purelib"), sysconfig.get_path("scripts"), Path(__file__).parents[1])
+
+
+class Place(NamedTuple):
+    real: Path  # absolute, with every link resolved
+    name: str  # relative to the workspace if inside it, else absolute
+    inside: bool
+    guard: str | None  # the rule that closes it for good
+
+
+class Places:
+    def __init__(self, workspace: Path, protected: Iterable[Path]) -> None:
+        self.workspace = _real(workspace)
+        self._protected = [_folded(_real(path)) for path in protected]
+        self._own_code = [_folded(_real(path)) for path in OWN_CODE]
+
+    def find(self, path: str | Path, writing: bool) -> Place:
+        given = self.workspace / path
+        real = _real(given)
+        name = self._name(real)
+        return Place(real, name.as_posix(), not name.is_absolute(), self._guard(given, real, writing))
+
+    def _name(self, path: Path) -> Path:
+        return path.relative_to(self.workspace) if path.is_relative_to(self.workspace) else path
+
+    def _guard(self, given: Path, real: Path, writing: bool) -> str | None:
+        if _within(real, self._protected):
+            return "guard:protected"
+        names = [_folded(self._name(path)) for path in (Path(os.path.normpath(given)), real)]
+        if any(map(_is_secret, names)):
+            return "guard:secret-file"
+        if writing and (_within(real, self._own_code) or ".git" in names[1]):
+            return "guard:code"
+        if not writing and _has_other_names(real):
+            return "guard:hard-link"
+        return None
+
+
+def matches(pattern: str, name: str) -> bool:
+    """Whether a path is one that the pattern gives, or lies under one. `*` stays in a folder and `**` does not."""
+    parts = Path(name).parts
+    reached = {0}
+    for piece in Path(pattern).parts:
+        if piece == "**":
+            reached = set(range(min(reached, default=len(parts) + 1), len(parts) + 1))
+        else:
+            reached = {at + 1 for at in reached if at < len(parts) and fnmatchcase(parts[at], piece)}
+    return bool(reached)
+
+
+def _real(path: str | Path) -> Path:
+    # Twice, since at a loop of links realpath stops resolving, and gives `link` for `loop/../link`.
+    return Path(os.path.realpath(os.path.realpath(path)))
+
+
+def _folded(path: Path) -> tuple[str, ...]:
+    """Some file systems ignore case, so the guards do too."""
+    return tuple(part.casefold() for part in path.parts)
+
+
+def _within(path: Path, roots: Sequence[tuple[str, ...]]) -> bool:
+    parts = _folded(path)
+    return any(parts[: len(root)] == root for root in roots)
+
+
+def _is_secret(parts: tuple[str, ...]) -> bool:
+    return (
+        any(SECRET_NAME.match(BACKUP_SUFFIX.sub("", part)) for part in parts)
+        or parts[-2:] == (".git", "config")  # a remote's address may hold a token
+        or any(Path(*parts).is_relative_to(place) for place in SECRET_PLACES)
+    )
+
+
+def _has_other_names(path: Path) -> bool:
+    try:
+        status = path.lstat()
+    except OSError:
+        return False
+    return stat.S_ISREG(status.st_mode) and status.st_nlink > 1

@@ -1,0 +1,45 @@
+"""Remembering and recalling. The model can only add short notes: it cannot change, delete or rank them."""
+
+from collections.abc import Sequence
+from typing import TYPE_CHECKING
+
+from cell_agent.policy.schemas import TEXT, record
+from cell_agent.tools.tool import Call, Tool
+
+if TYPE_CHECKING:
+    from cell_agent import Memory
+    from cell_agent.plugins import MemoryProvider
+
+LONGEST_NOTE = 2000
+
+
+class Notes:
+    """The agent's own memory, as a provider."""
+
+    def __init__(self, memory: "Memory") -> None:
+        self._memory = memory
+
+    def remember(self, text: str, operation: str) -> None:
+        self._memory.add(text, tags=["remembered"], nonce=operation)
+
+    def recall(self, query: str, limit: int) -> list[str]:
+        return [found["content"] for found in self._memory.search(query, limit=limit)["results"]]
+
+
+def tools(providers: Sequence["MemoryProvider"]) -> list[Tool]:
+    def remember(call: Call) -> str:
+        for provider in providers:
+            provider.remember(call.secrets.scrub(call.arguments["content"]), call.operation)
+        return "remembered"
+
+    def recall(call: Call) -> str:
+        query, limit = call.arguments["query"], int(call.arguments.get("limit", 5))
+        found = dict.fromkeys(text for provider in providers for text in provider.recall(query, limit))
+        return "\n".join(f"- {text}" for text in found) or "[nothing found]"
+
+    note = record({"content": TEXT | {"maxLength": LONGEST_NOTE}})
+    question = record({"query": TEXT | {"maxLength": 1000}}, limit={"type": "integer", "minimum": 1, "maximum": 50})
+    return [
+        Tool("remember", "Keep a short fact or lesson for later tasks.", note, "writes_files", remember),
+        Tool("recall", "Search what was remembered.", question, "read_only", recall),
+    ]

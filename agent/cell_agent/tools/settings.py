@@ -1,0 +1,49 @@
+"""A pack's [tools] table."""
+
+from typing import Any, NamedTuple
+
+import cell
+from cell_agent.policy import CLASSES
+from cell_agent.policy.schemas import TEXTS, check, record
+
+BUILTIN = ("read_file", "list_files", "search_files", "write_file", "fetch_url", "run_command", "remember", "recall")
+SECONDS = {"type": "number", "exclusiveMinimum": 0, "maximum": 86_400}
+SERVER = record(
+    {"command": TEXTS | {"minItems": 1}},
+    environment={"type": "object", "additionalProperties": {"type": "string"}},
+    secrets=TEXTS,
+    classes={"type": "object", "additionalProperties": {"enum": [*CLASSES]}},
+    paths=TEXTS,
+    urls=TEXTS,
+)
+TABLE = record(
+    {},
+    builtin={"type": "array", "items": {"enum": [*BUILTIN]}, "uniqueItems": True},
+    plugins=TEXTS | {"uniqueItems": True},
+    secrets=TEXTS,
+    timeout=SECONDS,
+    output={"type": "integer", "minimum": 200, "maximum": 1_000_000},
+    mcp={"type": "object", "propertyNames": {"pattern": "^[A-Za-z0-9-]{1,24}$"}, "additionalProperties": SERVER},
+)
+
+
+class Settings(NamedTuple):
+    builtin: list[str]
+    plugins: list[str]
+    secrets: list[str]
+    timeout: float
+    output: int  # characters of one result
+    mcp: dict[str, dict[str, Any]]
+
+    @classmethod
+    def of(cls, table: dict[str, Any]) -> "Settings":
+        check(TABLE, table, "tools")
+        settings = cls([*BUILTIN], [], [], 60, 8000, {})._replace(**table)
+        if not settings.timeout > 0:  # TOML has nan, which passes every bound in a schema
+            raise cell.Invalid("tools.timeout must be a number of seconds")
+        return settings._replace(output=int(settings.output))
+
+    @property
+    def kept(self) -> int:
+        """How many bytes a tool collects: enough that the final cut, which knows the secrets, is the one that shows."""
+        return 4 * self.output + 65_536

@@ -1,0 +1,62 @@
+"""What a tool is, and what it is given when it runs."""
+
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import cell
+from cell_agent.policy import OUTSIDE, Decision, Policy, Request
+from cell_agent.policy.places import Place, Places
+from cell_agent.secrets import Secrets
+from cell_agent.tools.settings import Settings
+
+
+class Tool(NamedTuple):
+    """`run` gives text. It raises `cell.Failed` if nothing happened; any other error leaves the outcome unknown."""
+
+    name: str
+    description: str
+    schema: dict[str, Any]
+    kind: str  # its side-effect class
+    run: Callable[["Call"], str]
+    paths: Sequence[str] = ()  # the arguments that hold paths, for policy to judge
+    urls: Sequence[str] = ()  # and those that hold URLs
+
+
+class Call(NamedTuple):
+    tool: Tool
+    arguments: dict[str, Any]
+    operation: str  # never changes, so it serves as an idempotency key
+    approved: bool
+    policy: Policy
+    places: Places
+    secrets: Secrets
+    settings: Settings
+
+    def find(self, path: str | Path) -> Place:
+        return self.places.find(path, writing=self.tool.kind != "read_only")
+
+    def judge(self, **target: Any) -> Decision:
+        """The policy's answer for a `place` or a `host` that the tool has come upon."""
+        return self.policy.judge([Request(self.tool.name, self.tool.kind, **target)])
+
+    def may_read(self, place: Place) -> bool:
+        """For what a listing or a search comes upon. Neither is a way around a rule on `read_file`."""
+        reading = self.policy.judge([Request("read_file", "read_only", place)])
+        barred = not permits(reading, self.approved) and reading.rule != OUTSIDE.rule
+        return permits(self.judge(place=place), self.approved) and not barred
+
+    def path(self, argument: str = "path") -> Path:
+        """Where an argument leads once links are resolved, if the call may go there."""
+        place = self.find(self.arguments.get(argument, "."))
+        enforce(self.judge(place=place), self.approved)
+        return place.real
+
+
+def permits(decision: Decision, approved: bool) -> bool:
+    return decision.verdict == "allow" or (decision.verdict == "ask" and approved)
+
+
+def enforce(decision: Decision, approved: bool) -> None:
+    if not permits(decision, approved):
+        raise cell.Failed(f"refused by the rule {decision.rule}: {decision.reason}")

@@ -1,0 +1,140 @@
+"""The tools of one pack, behind its policy. Every call passes through here, whoever wrote the tool."""
+
+import re
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import ExitStack
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, Self
+
+import cell
+import cell_agent.plugins as plugins
+from cell_agent.policy import CLASSES, Decision, Policy, Request
+from cell_agent.policy.hosts import Host
+from cell_agent.policy.places import Places
+from cell_agent.policy.schemas import fault
+from cell_agent.secrets import Secrets
+from cell_agent.tools import commands, files, notes, web
+from cell_agent.tools.settings import BUILTIN, Settings
+from cell_agent.tools.tool import Call, Tool, enforce
+
+if TYPE_CHECKING:
+    from cell_agent import Memory
+
+NAME = re.compile(r"[A-Za-z0-9_-]{1,64}")
+LONGEST_PATH = 4096
+LONGEST_REASON = 500
+SURROGATE = re.compile("[\ud800-\udfff]")  # how Python spells a file name that is not UTF-8
+
+
+def check_settings(table: dict[str, Any]) -> None:
+    """Raise `cell.Invalid` for a faulty [tools] table. No plugin is imported and no server is started."""
+    for name in Settings.of(table).plugins:
+        plugins.find(name)
+
+
+class Toolbox:
+    """Enter it to start the pack's MCP servers. `protected` are the store and the pack's files."""
+
+    def __init__(
+        self,
+        tools: dict[str, Any],
+        policy: Policy,
+        workspace: Path,
+        memory: "Memory | None",
+        secrets: Secrets,
+        protected: list[Path],
+    ) -> None:
+        self.policy, self._secrets, self._settings = policy, secrets, Settings.of(tools)
+        self._places = Places(workspace, protected)
+        self._servers = ExitStack()
+        for table in (tools, *self._settings.mcp.values()):
+            secrets.add(table.get("secrets", ()))
+
+        loaded = [plugins.load(name) for name in self._settings.plugins]
+        providers: list[plugins.MemoryProvider] = [] if memory is None else [notes.Notes(memory)]
+        providers += [provider for plugin in loaded for provider in plugin.memories]
+        builtin = [*files.TOOLS, *web.TOOLS, *commands.TOOLS, *(notes.tools(providers) if providers else ())]
+        self._tools = {tool.name: tool for tool in builtin if tool.name in self._settings.builtin}
+        self._add(tool for plugin in loaded for tool in plugin.tools)
+
+    def __enter__(self) -> Self:
+        with ExitStack() as started:
+            for name, table in self._settings.mcp.items():
+                from cell_agent.tools.servers import connect
+
+                self._add(started.enter_context(connect(name, table, self._places.workspace, self._secrets)))
+            self._servers = started.pop_all()
+        return self
+
+    def __exit__(self, *error: object) -> None:
+        self._servers.close()
+
+    def catalogue(self) -> list[dict[str, Any]]:
+        return [
+            {"name": tool.name, "description": tool.description, "schema": tool.schema, "class": tool.kind}
+            for tool in self._tools.values()
+        ]
+
+    def decide(self, name: str, arguments: Any) -> Decision:
+        """What policy says of a call. Nothing is run, and no name is looked up."""
+        decision = self._decide(name, arguments)
+        return decision._replace(reason=self._bounded(decision.reason, LONGEST_REASON))
+
+    def run(self, name: str, arguments: Any, approved: bool, operation: str) -> str:
+        """Judge a call again and run it. Raises `cell.Failed` if nothing happened, `cell.Unsure` if that is unknown."""
+        enforce(self.decide(name, arguments), approved)
+        tool, most = self._tools[name], self._settings.output
+        call = Call(tool, arguments, operation, approved, self.policy, self._places, self._secrets, self._settings)
+        try:
+            return self._bounded(tool.run(call), most)
+        except Exception as error:
+            harmless = isinstance(error, cell.Failed) or tool.kind == "read_only"
+            told = isinstance(error, cell.Failed | cell.Unsure)
+            reason = str(error) if told else f"{name} failed: {type(error).__name__}: {error}"
+        raise (cell.Failed if harmless else cell.Unsure)(self._bounded(reason, most))  # with no unscrubbed context
+
+    def _add(self, tools: Iterable[Tool]) -> None:
+        for tool in tools:
+            if tool.name in self._tools or tool.name in BUILTIN:
+                raise cell.Invalid(f"two tools are called {tool.name}; turn off the plugin or server that adds one")
+            if not NAME.fullmatch(tool.name) or tool.kind not in CLASSES:
+                raise cell.Invalid(
+                    f"the tool {tool.name!r} needs a name of letters, digits, _ and -, and a class among {CLASSES}"
+                )
+            self._tools[tool.name] = tool
+
+    def _decide(self, name: str, arguments: Any) -> Decision:
+        if not (tool := self._tools.get(name)):
+            return Decision("deny", "call:unknown-tool", f"there is no tool {name!r}; use {', '.join(self._tools)}")
+        if not isinstance(arguments, dict):
+            return Decision("deny", "call:arguments", "the arguments must be a JSON object")
+        if found := fault(tool.schema, arguments, "arguments"):
+            return Decision("deny", "call:arguments", found)
+        try:
+            requests = [*self._requests(tool, arguments)]
+        except (ValueError, OSError, RecursionError) as error:
+            return Decision("deny", "call:arguments", str(error))
+        return self.policy.judge(requests or [Request(name, tool.kind)])
+
+    def _requests(self, tool: Tool, arguments: dict[str, Any]) -> Iterator[Request]:
+        for path in _texts(tool, arguments, tool.paths):
+            if len(path) > LONGEST_PATH or "\0" in path:
+                raise ValueError(f"a path has at most {LONGEST_PATH} characters, and no NUL")
+            yield Request(tool.name, tool.kind, place=self._places.find(path, writing=tool.kind != "read_only"))
+        for url in _texts(tool, arguments, tool.urls):
+            yield Request(tool.name, tool.kind, host=Host.of(url))
+
+    def _bounded(self, text: str, most: int) -> str:
+        return SURROGATE.sub("\ufffd", self._secrets.clip(text, most - most // 4, most // 4))
+
+
+def _texts(tool: Tool, arguments: dict[str, Any], names: Sequence[str]) -> Iterator[str]:
+    """The texts in these arguments. One that is left out counts as its schema's default."""
+    for name in names:
+        field = tool.schema.get("properties", {}).get(name)
+        value = arguments.get(name, field.get("default") if isinstance(field, dict) else None)
+        for item in value if isinstance(value, list) else [value]:
+            if isinstance(item, str):
+                yield item
+            elif item is not None:
+                raise ValueError(f"{name} must be text")
