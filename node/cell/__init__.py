@@ -3,7 +3,8 @@
 from typing import TYPE_CHECKING, Any
 
 from cell.node import Handle, Node, open
-from cell.view import View
+from cell.part import Part
+from cell.view import Row, View
 from cell.work.adapters import Adapter, Effect, Failed, Unsure, adapter
 from cell_model.errors import (
     Busy,
@@ -30,8 +31,8 @@ if TYPE_CHECKING:
 
 __all__ = [
     "Adapter", "AsyncHandle", "AsyncNode", "Busy", "Conflict", "Corrupt", "Denied", "Effect", "Error", "Failed",
-    "Faulted", "Handle", "Invalid", "Legacy", "Lifecycle", "Limit", "Node", "NotFound", "Storage", "Syntax",
-    "UnknownOutcome", "Unsure", "View", "adapter", "check", "evaluate", "open", "open_async", "testing",
+    "Faulted", "Handle", "Invalid", "Legacy", "Lifecycle", "Limit", "Node", "NotFound", "Part", "Row", "Storage",
+    "Syntax", "UnknownOutcome", "Unsure", "View", "adapter", "check", "evaluate", "open", "open_async", "testing",
 ]  # fmt: skip
 
 # Imported on first use, so that a one-command process does not pay for asyncio.

@@ -20,6 +20,18 @@ FROM_SOURCE: Any = object()  # null is a state like any other, so it cannot stan
 class BaseNode(Generic[Answer, Made, Rows]):
     _session: Session
 
+    @property
+    def tenant_id(self) -> str:
+        return self._session.tenant
+
+    @property
+    def cache_directory(self) -> str | None:
+        """Where files derived from the store belong, such as an index. It may not exist yet, and tenants share it.
+
+        It is inside the store's directory, or for an address in the user's cache. A store object has none.
+        """
+        return self._session.cache
+
     def _drive(self, flow: Flow[Any]) -> Any:
         raise NotImplementedError
 

@@ -1,6 +1,7 @@
 """From what a user gives as a store to a session on it."""
 
 import os
+import re
 from collections.abc import Callable, Iterable
 from contextlib import closing
 from typing import Any
@@ -15,7 +16,7 @@ from cell.stores import directory
 from cell.work.adapters import Adapter, by_act
 from cell_engine import checks
 from cell_engine.port import Store
-from cell_model import Chunks, pack, plain, unpack
+from cell_model import Chunks, digest, pack, plain, unpack
 from cell_model.errors import Invalid
 
 StoreLike = str | os.PathLike[str] | Store | BaseNode[Any, Any, Any] | None
@@ -68,6 +69,19 @@ def connector(store: StoreLike) -> Callable[[bool, bool], Link]:
     return lambda create, serve: SharedStore(path, create, serve)
 
 
+def cache_directory(store: StoreLike) -> str | None:
+    if isinstance(store, BaseNode):
+        return store.cache_directory
+    if not isinstance(store, str | os.PathLike | None):
+        return None
+    place = directory.choose(store)
+    if "://" not in place:
+        return os.path.abspath(os.path.join(place, "cache"))
+    without_passwords = re.sub(r"(?<=://)[^/]*@|\w*password=[^&]*", "", place)
+    home = os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache")
+    return os.path.join(home, "cell", digest(os.fsencode(without_passwords)).hex()[:32])
+
+
 def open_session(
     store: StoreLike,
     tenant: str,
@@ -92,7 +106,7 @@ def open_session(
 
     link = connect(create, serve)
     if not work:
-        return Session(link, tenant, None, reopen)
+        return Session(link, tenant, None, reopen, cache_directory(store))
     from cell.work.worker import Worker
 
-    return Session(link, tenant, Worker(link, table, runs_cells or bool(table)), reopen)
+    return Session(link, tenant, Worker(link, table, runs_cells or bool(table)), reopen, cache_directory(store))

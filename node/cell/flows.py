@@ -30,8 +30,15 @@ BATCH_BYTES = 4 * limits.MIB
 class Session:
     """What a node's handles share: the way to the store, the tenant, and the worker if there is one."""
 
-    def __init__(self, link: Link, tenant: str, worker: "Worker | None", reopen: Callable[[str, Any], Any]) -> None:
-        self.link, self.tenant, self.worker, self.reopen = link, tenant, worker, reopen
+    def __init__(
+        self,
+        link: Link,
+        tenant: str,
+        worker: "Worker | None",
+        reopen: Callable[[str, Any], Any],
+        cache: str | None = None,
+    ) -> None:
+        self.link, self.tenant, self.worker, self.reopen, self.cache = link, tenant, worker, reopen, cache
 
     def close(self) -> None:
         try:

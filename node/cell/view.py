@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
+from cell.part import Part
 from cell_model import plain
 from cell_model.errors import Storage
 
@@ -41,6 +42,10 @@ class View(Mapping[str, Any]):
         if name in View.__slots__ or name not in self.raw:
             raise AttributeError(f"this view has no field {name!r}")
         return self[name]
+
+    def part(self) -> Part:
+        """The state, to be read piece by piece."""
+        return Part(self.raw["state"])
 
     def __contains__(self, name: object) -> bool:
         return name in self.raw

@@ -70,7 +70,7 @@ class Tenant(Session):
     """A session that is kept to what the owner allows, with the tenant's own allowance of requests and metrics."""
 
     def __init__(self, host: Host, owner: Session, name: str) -> None:
-        super().__init__(owner.link, name, owner.worker, owner.reopen)
+        super().__init__(owner.link, name, owner.worker, owner.reopen, owner.cache)
         self.host, self.node, self.offers = host, Node(self), Offers(self.call)
         self.room = asyncio.Semaphore(REQUESTS_AT_ONCE)
         self.streams = 0
