@@ -22,6 +22,7 @@ TASKS = {
     "Control a cell": ("control", ["pause", "resume", "cancel", "retire", "grant", "revoke", "dismiss"]),
     "Use history": ("history", ["history", "show", "diff", "verify", "fork", "upgrade"]),
     "Serve over HTTP": ("serving", ["serve", "key", "tenant"]),
+    "Give agents memory": ("memory", ["memory"]),
     "Keep a store": ("keeping", ["export", "import", "purge"]),
     "Rescue a store": ("rescue", ["repair", "migrate-redb"]),
 }

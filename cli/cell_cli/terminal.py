@@ -232,11 +232,20 @@ def rehearsal(answer: Fields) -> str:
     return "\n".join(lines)
 
 
+def results(answer: Fields) -> str:
+    lines = [
+        f"{found['score']:6.2f}  {dim(safe(found['id']))}\n        {brief(found['content'], 200)}"
+        for found in answer["results"]
+    ]
+    return "\n".join(lines) or dim("nothing found")
+
+
 def refusal(error: Error) -> str:
     lines = [safe(line.expandtabs(1)) for line in short(str(error)).split("\n")]
     return click.style(f"error ({error.code}): ", fg="red", bold=True) + "\n".join(lines)
 
 
 LAYOUTS: dict[str, Callable[[Fields], str]] = {
-    layout.__name__: layout for layout in (fields, view, cells, operations, commit, history, changes, rehearsal)
+    layout.__name__: layout
+    for layout in (fields, view, cells, operations, commit, history, changes, rehearsal, results)
 }

@@ -1,0 +1,7 @@
+"""Long-term memory in which every change is a commit. docs/memory.md is the manual."""
+
+from cell_agent.memory.compaction import Summariser
+from cell_agent.memory.embeddings import Embedder, load_embedder
+from cell_agent.memory.memory import Memory
+
+__all__ = ["Embedder", "Memory", "Summariser", "load_embedder"]

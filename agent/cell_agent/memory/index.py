@@ -1,0 +1,161 @@
+"""Notes and artifacts as of one commit of the ledger, in a tantivy index that processes share.
+
+The commit is written in the index itself, so the two cannot part, whenever a process is killed.
+"""
+
+import fcntl
+import json
+import os
+import shutil
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import tantivy
+from tantivy import FieldType, Occur
+
+import cell
+from cell_agent.memory.ranking import GRAIN, LIGHTEST, STRESS, Entry, Query
+
+FORMAT = 1  # raise it when terms or weights change
+MARK = "mark"
+ROUNDING = 1e-6  # the most that a score in 32 bits is off by
+WRITER_BYTES = 64_000_000
+
+
+def _schema() -> tantivy.Schema:
+    builder = tantivy.SchemaBuilder()
+    for name in ("key", "label"):
+        builder.add_text_field(name, tokenizer_name="raw", index_option="basic")
+    for name in ("term", "stressed"):
+        builder.add_text_field(name, tokenizer_name="whitespace", index_option="basic")
+    builder.add_float_field("weight", fast=True).add_float_field("boost", fast=True)
+    return builder.add_float_field("expiry", indexed=True).add_bytes_field("row", stored=True).build()
+
+
+SCHEMA = _schema()
+
+
+def _has(field: str, value: str) -> tantivy.Query:
+    return tantivy.Query.term_query(SCHEMA, field, value, "basic")
+
+
+def _any(queries: Iterable[tantivy.Query]) -> tantivy.Query:
+    return tantivy.Query.boolean_query([(Occur.Should, query) for query in queries])
+
+
+def _document(key: str, stored: Any) -> tantivy.Document:
+    document = tantivy.Document()
+    document.add_text("key", key)
+    document.add_bytes("row", json.dumps(stored).encode())
+    return document
+
+
+def _describe(entry: Entry) -> tantivy.Document:
+    document = _document(entry.key, [entry.kind, entry.row])
+    document.add_text("term", " ".join(entry.terms))
+    document.add_text("stressed", " ".join(entry.stressed))
+    for label in entry.labels:
+        document.add_text("label", label)
+    document.add_float("weight", entry.weight)
+    document.add_float("boost", 2 ** (entry.weight / LIGHTEST) - 2)  # tantivy multiplies by log2(2 + this)
+    if entry.expiry is not None:
+        document.add_float("expiry", entry.expiry)
+    return document
+
+
+@contextmanager
+def locked(cache: str, ledger: str) -> Iterator[Path]:
+    """The folder of one ledger's index, to the exclusion of other processes."""
+    folder = Path(cache, f"memory-{FORMAT}-{ledger}")
+    try:
+        os.makedirs(cache, 0o700, exist_ok=True)
+        with open(f"{folder}.lock", "w") as lock:
+            fcntl.flock(lock, fcntl.LOCK_EX)
+            yield folder
+    except (OSError, ValueError) as error:
+        raise cell.Storage(f"the search index in {folder} failed: {error}. It is safe to delete") from None
+
+
+class Index:
+    """It goes on showing what it held when it was opened or last written, whatever becomes of its files."""
+
+    def __init__(self, folder: Path | None) -> None:
+        """Without a folder it is empty."""
+        self._folder = folder
+        try:
+            self._open()
+        except ValueError:
+            self.clear()
+
+    def _open(self) -> None:
+        if self._folder:
+            self._folder.mkdir(0o700, exist_ok=True)
+        self._index = tantivy.Index(SCHEMA, str(self._folder) if self._folder else None)
+        self._index.config_reader("manual")
+        self._searcher = self._index.searcher()
+        self.mark: tuple[int, str] | None = self.stored(MARK)
+
+    def clear(self) -> None:
+        if self._folder:
+            shutil.rmtree(self._folder)
+        self._open()
+
+    def write(self, changes: Iterable[tuple[str, Entry | None]], position: int, commit: str) -> None:
+        writer = self._index.writer(WRITER_BYTES, 1)
+        for key, entry in changes:
+            if self.mark:
+                writer.delete_documents_by_term("key", key)
+            if entry:
+                writer.add_document(_describe(entry))
+        writer.delete_documents_by_term("key", MARK)
+        writer.add_document(_document(MARK, [position, commit]))
+        writer.commit()
+        writer.wait_merging_threads()
+        self._open()
+
+    def __len__(self) -> int:
+        return self._searcher.num_docs - bool(self.mark)
+
+    def stored(self, key: str) -> Any:
+        hits = self._searcher.search(_has("key", key), 1, count=False).hits
+        return self._load(hits[0][1]) if hits else None
+
+    def _load(self, address: tantivy.DocAddress) -> Any:
+        return json.loads(self._searcher.doc(address)["row"][0])
+
+    def holders(self, term: str) -> int:
+        """`doc_freq` would count deleted rows too."""
+        found: Any = self._searcher.search(_has("term", term), 1)
+        return int(found.count)
+
+    def best(self, query: Query, limit: int, hidden: Iterable[str]) -> list[tuple[float, str, dict[str, Any]]]:
+        """The exact score, kind and row of the best matches, and of any that tie with the last."""
+        wanted, count = self._translate(query, hidden), limit + 16
+        while True:
+            hits = self._searcher.search(wanted, count, count=False, weight_by_field="boost").hits
+            if len(hits) < count or hits[-1][0] < hits[limit - 1][0] * (1 - ROUNDING):
+                break
+            count *= 4
+        weights: Any = self._searcher.fast_field_values("weight", [address for _, address in hits])
+        scores = [
+            round(rough * LIGHTEST / weight * GRAIN) / GRAIN * weight
+            for (rough, _), weight in zip(hits, weights, strict=True)
+        ]
+        least = min(sorted(scores, reverse=True)[:limit], default=0)
+        return [(score, *self._load(hit[1])) for score, hit in zip(scores, hits, strict=True) if score >= least]
+
+    def _translate(self, query: Query, hidden: Iterable[str]) -> tantivy.Query:
+        scored = tantivy.Query.const_score_query
+        match = _any(
+            scored(_has(field, term), rarity * share)
+            for term, rarity in query.rarities.items()
+            for field, share in (("term", 1), ("stressed", STRESS))
+        )
+        filters = [scored(_any(_has("label", label) for label in labels), 0) for labels in query.filters]
+        expired = tantivy.Query.range_query(SCHEMA, "expiry", FieldType.Float, 0.0, query.now, use_inverted_index=True)
+        unwanted = [expired, tantivy.Query.term_set_query(SCHEMA, "key", [*hidden])]
+        return tantivy.Query.boolean_query(
+            [(Occur.Must, part) for part in (match, *filters)] + [(Occur.MustNot, part) for part in unwanted]
+        )

@@ -1,0 +1,112 @@
+"""The score, as a function of memory's rows alone.
+
+    score = (match + likeness) * weight
+
+The match adds up the rarity of the query's terms that a row has. The weight holds all that does not depend on the
+query: length, importance, namespace and age. That is BM25 with the term's frequency cut to "once" or "more", which
+lets it be written as this product. The library's own BM25 will not do: it counts deleted rows until their segment is
+merged, so two indexes of the same memory would disagree.
+"""
+
+import math
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple
+
+from cell_agent.memory import words
+from cell_agent.memory.entities import created_at, expiry, parse_time
+
+GRAIN = 256  # rarities are multiples of its inverse, so their sum is exact in any order, in 32 bits too
+MOST_TERMS = 32
+STRESS = 0.375  # what a term adds if it is repeated, or is in a tag or the title
+FRAGMENT = 0.25
+USUAL_LENGTH, LENGTH_EFFECT, LONG_FLOOR = 30, 0.15, 0.5
+NAMESPACES = {"user": 1.1, "project": 1.1, "team": 1.0, "org": 0.9}
+YEARLY_GAIN, FIRST_YEAR, LAST_YEAR = 1.03, -20, 40  # counted from 2025
+WRITE_GAIN = 2e-7  # of two equal rows the later wins, by more than 32 bits lose
+LIGHTEST, HEAVIEST = 1 / 8, 15
+
+# A turn shares in the scores of those around it, since an answer seldom repeats the question's words.
+NEIGHBOURS = {-2: 0.2, -1: 0.4, 1: 0.2, 2: 0.1}
+CONVERSATION = 0.5
+SPEAKER = 0.3
+
+
+class Entry(NamedTuple):
+    """A row as search sees it."""
+
+    kind: str
+    row: Mapping[str, Any]
+    terms: frozenset[str]
+    stressed: frozenset[str]
+    labels: frozenset[str]  # what it can be filtered by
+    speaker: frozenset[str]
+    weight: float
+    expiry: float | None
+
+    @property
+    def key(self) -> str:
+        return f"{self.kind} {self.row['id']}"
+
+
+def entry_of(kind: str, row: Mapping[str, Any]) -> Entry:
+    body = words.terms(row["content"])
+    heading = words.terms(" ".join([row.get("title", ""), *row.get("tags", ())]))
+    speaker = words.terms(row.get("name") or "")
+    made = parse_time(created_at(row))
+    date = words.terms(words.spell_date(made)) if kind == "turn" and row["created_at"] else []
+    repeated = [term for term, count in Counter(body).items() if count > 1]
+    labels = [f"kind {kind}", *(f"tag {tag}" for tag in row.get("tags", ()))]
+    labels += [f"{name} {row[name]}" for name in ("namespace", "scope_id") if name in row]
+    years = min(max(made.timestamp() / 31_557_600 - 55, FIRST_YEAR), LAST_YEAR)
+    weight = (
+        max(LONG_FLOOR, 1 / (1 + LENGTH_EFFECT * (len(body) / USUAL_LENGTH - 1)))
+        * (0.75 + row.get("importance", 0.5) / 2)
+        * NAMESPACES.get(row.get("namespace", ""), 1.0)
+        * YEARLY_GAIN**years
+        * (1 + WRITE_GAIN * row["serial"])
+    )
+    return Entry(
+        kind,
+        row,
+        frozenset([*body, *heading, *speaker, *date]),
+        frozenset([*repeated, *heading]),
+        frozenset(labels),
+        frozenset(speaker),
+        min(max(weight, LIGHTEST), HEAVIEST),
+        expiry(row),
+    )
+
+
+class Query(NamedTuple):
+    rarities: dict[str, float]
+    filters: list[list[str]]  # a row needs one label of each
+    now: float
+
+    def match(self, entry: Entry) -> float:
+        found = self.rarities.keys() & entry.terms
+        return sum(self.rarities[term] * (1 + STRESS * (term in entry.stressed)) for term in found)
+
+    def admits(self, entry: Entry) -> bool:
+        alive = entry.expiry is None or entry.expiry > self.now
+        return alive and not any(map(entry.labels.isdisjoint, self.filters))
+
+
+def rarities(holders: Mapping[str, int], rows: int) -> dict[str, float]:
+    """For the rarest of the terms, given how many rows have each."""
+    found = {}
+    for count, term in sorted((count, term) for term, count in holders.items() if count)[:MOST_TERMS]:
+        rarity = math.log(1 + (rows - count + 0.5) / (count + 0.5)) * (FRAGMENT if words.is_fragment(term) else 1)
+        found[term] = math.ceil(rarity * GRAIN / 8) * 8 / GRAIN  # a stress is so many eighths
+    return found
+
+
+def in_context(conversation: Sequence[str], own: Mapping[int, float]) -> dict[str, float]:
+    """The scores of a scope's turns, given the scores of those that match by their positions."""
+    shared = dict(own)
+    for position, score in sorted(own.items()):
+        for offset, share in NEIGHBOURS.items():
+            if 0 <= position - offset < len(conversation):
+                shared[position - offset] = shared.get(position - offset, 0) + share * score
+    best = max(own.values())
+    return {conversation[at]: (score + CONVERSATION * best) / (1 + CONVERSATION) for at, score in shared.items()}

@@ -1,0 +1,101 @@
+"""Memory over HTTP. `cell serve` finds `register` by its entry point."""
+
+from functools import cache
+from typing import Any
+
+import cell
+from cell import Row
+from cell.server import Api, Call, Field, Signed
+from cell_agent.memory.entities import ENTITIES, Entity
+from cell_agent.memory.memory import SEARCH, Memory
+from cell_agent.memory.tables import Table, listing
+
+NONCE = {"nonce": Field(str, None, "Makes it safe to repeat. The header Idempotency-Key says the same.")}
+TENANT = {"tenant_id": Field(str, None, "If given, it must be the credential's.")}
+WRITE = NONCE | TENANT
+
+memory_for = cache(Memory)  # a tenant has one node, so its requests share one index
+
+
+def _memory(call: Call) -> Memory:
+    for given in (call.query, call.body):
+        if isinstance(given, dict) and given.pop("tenant_id", None) not in (None, call.tenant):
+            raise cell.Denied(f"the credential is for the tenant {call.tenant!r}; give that `tenant_id`, or none")
+    return memory_for(call.node)
+
+
+def _signed(answer: Row) -> Signed | Row:
+    """A request that found nothing to do has no receipt."""
+    receipt = answer["receipt"]
+    return Signed(answer, receipt["cell"], receipt) if receipt else answer
+
+
+def _add_entity(api: Api, entity: Entity) -> None:
+    every, one, kind = f"/{entity.table}", f"/{entity.table}/{{id}}", entity.kind
+
+    def table(call: Call) -> Table:
+        found: Table = getattr(_memory(call), entity.table)
+        return found
+
+    @api.route("POST", every, role="submitter", body={**entity.fields, **WRITE}, summary=f"Add one {kind}.")
+    def add(call: Call) -> Signed | Row:
+        return _signed(table(call).add(**call.body))
+
+    @api.route("GET", every, role="reader", query=listing(entity) | TENANT, summary=f"List {entity.table}.")
+    def page(call: Call) -> Row:
+        return table(call).list(**call.query)
+
+    @api.route("GET", one, role="reader", summary=f"Read one {kind}.")
+    def get(call: Call) -> Row:
+        return table(call).get(call.path["id"])
+
+    @api.route("PATCH", one, role="submitter", body=entity.changeable | WRITE, summary=f"Change one {kind}.")
+    def update(call: Call) -> Signed | Row:
+        return _signed(table(call).update(call.path["id"], **call.body))
+
+    @api.route("DELETE", one, role="submitter", summary=f"Delete one {kind}, and what belongs to it.")
+    def delete(call: Call) -> Signed | Row:
+        return _signed(table(call).delete(call.path["id"], nonce=call.http.headers.get("idempotency-key")))
+
+
+def register(api: Api) -> None:
+    api.on_stop.append(memory_for.cache_clear)
+    for entity in ENTITIES.values():
+        _add_entity(api, entity)
+
+    @api.route("POST", "/scopes/{id}/close", role="submitter", body=WRITE)
+    def close_scope(call: Call) -> Signed | Row:
+        """Close a scope, and erase its turns."""
+        return _signed(_memory(call).close_scope(call.path["id"], **call.body))
+
+    @api.route("POST", "/trajectories/{id}/close", role="submitter", body=WRITE)
+    def close_trajectory(call: Call) -> Signed | Row:
+        """Close a trajectory and its scopes."""
+        return _signed(_memory(call).close_trajectory(call.path["id"], **call.body))
+
+    @api.route("POST", "/search", role="reader", body=SEARCH | TENANT)
+    def search(call: Call) -> dict[str, Any]:
+        """Search notes, artifacts and the turns of open scopes."""
+        results = _memory(call).search(**call.body)
+        return {"results": results, "total": len(results)}
+
+    @api.route("GET", "/memory", role="reader", query={"query": Field(str, ""), "tokens": Field(int, None, least=0)})
+    def read_tiers(call: Call) -> dict[str, Any]:
+        """The bootstrap and hot tiers, and the warm notes for a query."""
+        memory = _memory(call)
+        return {"bootstrap": memory.bootstrap(), "hot": memory.hot(), "warm": memory.warm(**call.query)}
+
+    @api.route("POST", "/memory/bootstrap", role="admin", body={"section": Field(str), "text": Field(str), **WRITE})
+    def set_bootstrap(call: Call) -> Signed | Row:
+        """Replace identity, policies or project_brief."""
+        return _signed(_memory(call).set_bootstrap(**call.body))
+
+    @api.route("POST", "/memory/compact", role="submitter", body={"scope_id": Field(str, None), **TENANT})
+    def compact(call: Call) -> Signed | Row:
+        """Add turns to the hot summary and the notes."""
+        return _signed(_memory(call).compact(**call.body))
+
+    @api.route("POST", "/memory/gc", role="operator", body=TENANT)
+    def gc(call: Call) -> Signed | Row:
+        """Delete the notes and artifacts that have outlived their time."""
+        return _signed(_memory(call).gc())

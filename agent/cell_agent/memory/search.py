@@ -1,0 +1,204 @@
+"""Search, kept level with the ledger.
+
+A write does nothing for search. A search first reads the ledger's head, and takes in the rows that differ from the
+state that it last saw. They stay in this process, in front of the shared index, until enough have gathered to be
+worth one of tantivy's commits. Turns stay here for good: no file of any machine's index ever has their text.
+"""
+
+import heapq
+import threading
+import time
+from bisect import bisect_left, insort
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Mapping
+from itertools import islice
+from typing import TYPE_CHECKING, Any
+
+from cell_agent.memory import ranking, words
+from cell_agent.memory.embeddings import Embedder
+from cell_agent.memory.entities import ENTITIES
+from cell_agent.memory.index import Index, locked
+from cell_agent.memory.ledger import NOTHING, Ledger, Moment
+from cell_agent.memory.ranking import Entry, Query, entry_of
+from cell_agent.memory.tables import Turns
+
+if TYPE_CHECKING:
+    from cell_agent.memory.vectors import Vectors
+
+MOST_UNINDEXED = 256
+QUERY_CHARACTERS = 4000  # the rest of a query is not read
+
+Found = tuple[float, str, Mapping[str, Any]]  # score, kind, row
+
+
+class Entries(dict[str, Entry]):
+    """Entries by key, which can also be found by term."""
+
+    def __init__(self) -> None:
+        self.holders: dict[str, set[str]] = {}
+
+    def put(self, key: str, entry: Entry | None) -> None:
+        if old := self.pop(key, None):
+            for term in old.terms:
+                self.holders[term].remove(key)
+                if not self.holders[term]:
+                    del self.holders[term]
+        if entry:
+            self[key] = entry
+            for term in entry.terms:
+                self.holders.setdefault(term, set()).add(key)
+
+    def count(self, term: str) -> int:
+        return len(self.holders.get(term, ()))
+
+    def matching(self, terms: Iterable[str]) -> set[str]:
+        return set().union(*(self.holders.get(term, ()) for term in terms))
+
+
+def _changes(before: Moment, after: Moment) -> Iterator[tuple[str, Entry | None]]:
+    """Of notes and artifacts."""
+    for kind in ("note", "artifact"):
+        old, new = (moment.state[ENTITIES[kind].table] for moment in (before, after))
+        for id in new.changed_since(old):
+            yield f"{kind} {id}", (row := new[id].value) and entry_of(kind, row)
+
+
+class Search:
+    def __init__(self, ledger: Ledger, turns: Turns, embedder: Embedder | None) -> None:
+        self._ledger, self._turn_table, self._embedder = ledger, turns, embedder
+        self._lock = threading.Lock()
+        self._forget()
+
+    def _forget(self) -> None:
+        self._seen = NOTHING
+        self._index = Index(None)
+        self._recent = Entries()  # notes and artifacts that are newer than the index
+        self._outdated = Entries()  # and what the index has in their place
+        self._turns = Entries()
+        self._conversations: dict[str, list[str]] = defaultdict(list)
+        self._vectors: Vectors | None = None
+
+    # Keeping level
+
+    def refresh(self) -> None:
+        with self._lock:
+            self._catch_up()
+
+    def _catch_up(self) -> None:
+        now = self._ledger.read()
+        if now.commit == self._seen.commit:
+            return
+        try:
+            if now.cell != self._seen.cell:
+                self._forget()
+            now = self._take_lasting(now)
+            self._take_turns(now)
+            if self._embedder:
+                self._take_vectors(self._embedder, now)
+            self._seen = now
+        except BaseException:
+            self._forget()
+            raise
+
+    def _take_lasting(self, now: Moment) -> Moment:
+        """Gives the moment that was reached, which is a later one if the index had to be waited for."""
+        cache, room = self._ledger.node.cache_directory, MOST_UNINDEXED - len(self._recent) - len(self._outdated)
+        if not (cache and now.cell):
+            self._overlay(_changes(self._seen, now))
+        elif self._seen.cell and len(changes := [*islice(_changes(self._seen, now), max(room, 0) + 1)]) <= room:
+            self._overlay(changes)
+        else:
+            now = self._reopen(cache, now.cell)
+        return now
+
+    def _reopen(self, cache: str, ledger: str) -> Moment:
+        """Start from the shared index, which another process may have moved on, and write it if it is far behind."""
+        with locked(cache, ledger) as folder:
+            index, now = Index(folder), self._ledger.read()
+            indexed = self._ledger.read(index.mark[0]) if index.mark else NOTHING
+            if index.mark and indexed.commit != index.mark[1]:  # of another history, as after a backup is put back
+                index.clear()
+                indexed = NOTHING
+            changes = [*islice(_changes(indexed, now), MOST_UNINDEXED // 4)]
+            if len(changes) == MOST_UNINDEXED // 4:
+                index.write(_changes(indexed, now), now.position, now.commit)
+                changes = []
+        self._index, self._recent, self._outdated = index, Entries(), Entries()
+        self._overlay(changes)
+        return now
+
+    def _overlay(self, changes: Iterable[tuple[str, Entry | None]]) -> None:
+        for key, entry in changes:
+            self._recent.put(key, entry)
+            self._outdated.put(key, self._indexed(key))
+
+    def _indexed(self, key: str) -> Entry | None:
+        stored = self._index.stored(key)
+        return entry_of(*stored) if stored else None
+
+    def _take_turns(self, now: Moment) -> None:
+        table = now.state["turns"]
+        changed = [*table.changed_since(self._seen.state["turns"])]
+        for key in (f"turn {id}" for id in changed):
+            if old := self._turns.get(key):
+                self._turns.put(key, None)
+                conversation = self._conversations[old.row["scope_id"]]
+                del conversation[bisect_left(conversation, key)]
+                if not conversation:
+                    del self._conversations[old.row["scope_id"]]
+        rows = sorted(filter(None, (table[id].value for id in changed)), key=lambda row: row["scope_id"])
+        for row in self._turn_table.complete(rows):
+            entry = entry_of("turn", row)
+            self._turns.put(entry.key, entry)
+            insort(self._conversations[row["scope_id"]], entry.key)
+
+    def _take_vectors(self, embedder: Embedder, now: Moment) -> None:
+        from cell_agent.memory.vectors import Vectors
+
+        self._vectors = self._vectors or Vectors(embedder)
+        self._vectors.take(_changes(self._seen, now), self._ledger.node.cache_directory, now.cell)
+        turns = (f"turn {id}" for id in now.state["turns"].changed_since(self._seen.state["turns"]))
+        self._vectors.take(((key, self._turns.get(key)) for key in turns), None, now.cell)
+
+    # Finding
+
+    def find(self, text: str, limit: int, filters: list[list[str]]) -> list[Found]:
+        text = text[:QUERY_CHARACTERS]
+        terms = words.telling_terms(text) or words.terms(text)
+        with self._lock:
+            self._catch_up()
+            rows = len(self._index) - len(self._outdated) + len(self._recent) + len(self._turns)
+            query = Query(
+                ranking.rarities({term: self._holders(term) for term in {*terms}}, rows), filters, time.time()
+            )
+            likeness = self._vectors.likeness(text, rows) if self._vectors and terms else {}
+            found = [*self._find_lasting(query, likeness, limit), *self._find_turns(query, likeness)]
+        return heapq.nsmallest(limit, found, key=lambda one: (-one[0], one[1], one[2]["id"]))
+
+    def _holders(self, term: str) -> int:
+        return (
+            self._index.holders(term) - self._outdated.count(term) + self._recent.count(term) + self._turns.count(term)
+        )
+
+    def _find_lasting(self, query: Query, likeness: Mapping[str, float], limit: int) -> Iterator[Found]:
+        alike = {key for key in likeness if key not in self._turns}
+        yield from self._index.best(query, limit, {*self._outdated, *alike})
+        for key in self._recent.matching(query.rarities) | alike:
+            entry = self._recent.get(key) or self._indexed(key)
+            if entry and query.admits(entry):
+                yield (query.match(entry) + likeness.get(key, 0)) * entry.weight, entry.kind, entry.row
+
+    def _find_turns(self, query: Query, likeness: Mapping[str, float]) -> Iterator[Found]:
+        own: dict[str, dict[int, float]] = defaultdict(dict)
+        for key in self._turns.matching(query.rarities) | (likeness.keys() & self._turns.keys()):
+            if query.admits(entry := self._turns[key]):
+                scope = entry.row["scope_id"]
+                position = bisect_left(self._conversations[scope], key)
+                own[scope][position] = (query.match(entry) + likeness.get(key, 0)) * entry.weight
+        scores: dict[str, float] = {}
+        for scope, matches in own.items():
+            scores |= ranking.in_context(self._conversations[scope], matches)
+        bonus = ranking.SPEAKER * max(scores.values(), default=0)
+        for key, score in scores.items():
+            entry = self._turns[key]
+            yield score + (0 if entry.speaker.isdisjoint(query.rarities) else bonus), "turn", entry.row

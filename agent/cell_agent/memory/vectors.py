@@ -1,0 +1,82 @@
+"""Likeness of meaning. Vectors are rounded to bytes, so their products are exact, and the same in any order."""
+
+import hashlib
+import math
+import sqlite3
+from collections.abc import Iterable, Iterator
+from contextlib import closing, contextmanager, nullcontext
+
+import numpy as np
+from numpy.typing import NDArray
+
+from cell_agent.memory.embeddings import Embedder
+from cell_agent.memory.index import locked
+from cell_agent.memory.ranking import Entry
+
+SCALE = 127
+MOST_ALIKE = 100
+UNRELATED = 0.2  # the cosine of texts that have nothing to do with each other
+LIKENESS = 2.0  # a cosine of 1 beyond that counts as so many terms that only one row has
+EMBEDDED_CHARACTERS = 4000
+
+
+@contextmanager
+def _saved(cache: str | None, ledger: str) -> Iterator[sqlite3.Connection]:
+    """Vectors by the digest of their model and text. Without a cache, they are kept nowhere."""
+    with (
+        locked(cache, ledger) if cache else nullcontext() as folder,
+        closing(sqlite3.connect(folder / "vectors.sqlite" if folder else ":memory:")) as saved,
+        saved,
+    ):
+        saved.execute("CREATE TABLE IF NOT EXISTS vectors (digest BLOB PRIMARY KEY, vector BLOB)")
+        yield saved
+
+
+class Vectors:
+    def __init__(self, embedder: Embedder) -> None:
+        self._embedder = embedder
+        self._keys: list[str] = []
+        self._places: dict[str, int] = {}
+        self._matrix = np.zeros((64, len(self._embed("width"))), np.float32)
+
+    def _embed(self, text: str) -> NDArray[np.int8]:
+        vector = np.asarray(self._embedder(text), np.float64)
+        return np.rint(vector * SCALE / (np.linalg.norm(vector) or 1)).astype(np.int8)
+
+    def take(self, changes: Iterable[tuple[str, Entry | None]], cache: str | None, ledger: str) -> None:
+        with _saved(cache, ledger) as saved:
+            for key, entry in changes:
+                self._drop(key)
+                if entry:
+                    heading = entry.row.get("title") or entry.row.get("name")
+                    text = f"{heading}: {entry.row['content']}" if heading else entry.row["content"]
+                    self._append(key, self._recall(saved, text[:EMBEDDED_CHARACTERS]))
+
+    def _recall(self, saved: sqlite3.Connection, text: str) -> NDArray[np.int8]:
+        digest = hashlib.sha256(f"{self._embedder.name}\0{text}".encode()).digest()
+        if row := saved.execute("SELECT vector FROM vectors WHERE digest = ?", [digest]).fetchone():
+            return np.frombuffer(row[0], np.int8)
+        vector = self._embed(text)
+        saved.execute("INSERT INTO vectors VALUES (?, ?)", [digest, vector.tobytes()])
+        return vector
+
+    def _append(self, key: str, vector: NDArray[np.int8]) -> None:
+        place = self._places[key] = len(self._keys)
+        if place == len(self._matrix):
+            self._matrix = np.concatenate([self._matrix, np.zeros_like(self._matrix)])
+        self._keys.append(key)
+        self._matrix[place] = vector
+
+    def _drop(self, key: str) -> None:
+        if (place := self._places.pop(key, None)) is not None and (last := self._keys.pop()) != key:
+            self._keys[place], self._places[last] = last, place
+            self._matrix[place] = self._matrix[len(self._keys)]
+
+    def likeness(self, text: str, rows: int) -> dict[str, float]:
+        """What the most alike rows gain, on the scale of a match."""
+        cosines = self._matrix[: len(self._keys)] @ self._embed(text).astype(np.float32) / SCALE**2
+        floor = UNRELATED
+        if len(cosines) > MOST_ALIKE:
+            floor = max(floor, float(np.partition(cosines, -MOST_ALIKE)[-MOST_ALIKE]))
+        scale = LIKENESS * math.log(1 + rows)
+        return {self._keys[at]: scale * (float(cosines[at]) - floor) for at in np.flatnonzero(cosines > floor)}

@@ -1,0 +1,58 @@
+"""From text to the terms that it is found by. Rows and queries go the same way, and a query has no syntax."""
+
+import re
+import unicodedata
+from datetime import datetime
+
+from tantivy import Filter, TextAnalyzerBuilder, Tokenizer
+
+HAN = "\u3400-\u4dbf\u4e00-\u9fff\U00020000-\U0003ffff"
+# Thai, Lao, Myanmar, Khmer, kana, Hangul and Han put no space between words, so they are found by pairs of characters.
+UNSPACED = re.compile(f"[\u0e00-\u0eff\u1000-\u109f\u1780-\u17ff\u3005\u3041-\u30fa\u30fc-\u30ff\uac00-\ud7af{HAN}]+")
+ACCENTS = re.compile("[\u0300-\u036f]")
+LONGEST_WORD = 200
+
+MONTHS = "january february march april may june july august september october november december".split()  # noqa: SIM905
+STOP_WORDS = """
+a about after all also am an and any are as at be been before being both but by can could d did do does doing for from
+had has have having he her hers him his how i if in into is it its ll m many me much my of on or our ours re s she
+should so some such t than that the their theirs them then there these they this those to us ve was we were what when
+where which while who whom whose why will with would you your yours
+""".split()  # noqa: SIM905
+
+
+def _analyzer(stop_words: list[str]) -> TextAnalyzerBuilder:
+    builder = TextAnalyzerBuilder(Tokenizer.regex(r"[\p{L}\p{N}\p{M}]+|\p{So}"))
+    builder = builder.filter(Filter.remove_long(LONGEST_WORD)).filter(Filter.ascii_fold())
+    return builder.filter(Filter.custom_stopword(stop_words)).filter(Filter.stemmer("english"))
+
+
+_ALL, _TELLING = _analyzer([]).build(), _analyzer(STOP_WORDS).build()
+
+
+def _pairs(run: re.Match[str]) -> str:
+    text = run[0]
+    return " ".join(["", *text, *map(str.__add__, text, text[1:]), ""])
+
+
+def _prepared(text: str) -> str:
+    bare = ACCENTS.sub("", unicodedata.normalize("NFKD", text).casefold())
+    return UNSPACED.sub(_pairs, unicodedata.normalize("NFC", bare))
+
+
+def terms(text: str) -> list[str]:
+    return _ALL.analyze(_prepared(text))
+
+
+def telling_terms(text: str) -> list[str]:
+    """Without the words that any sentence has."""
+    return _TELLING.analyze(_prepared(text))
+
+
+def is_fragment(term: str) -> bool:
+    """A single character of a script without spaces is seldom a word."""
+    return len(term) == 1 and UNSPACED.match(term) is not None
+
+
+def spell_date(moment: datetime) -> str:
+    return f"{moment.day} {MONTHS[moment.month - 1]} {moment.year}"
