@@ -59,6 +59,7 @@ def on(stores: Sequence[Probe], function: str, *, once: bool = False) -> list[Pr
 THREADS = Driver("cell", "cell_threads")
 ASYNCIO = Driver("cell, asyncio", "cell_asyncio")
 WORKER = Driver("cell, separate worker", "cell_worker")
+HTTP = Driver("cell, over HTTP", "cell_http")
 EVENTSOURCING = Driver("eventsourcing", "eventsourcing")
 RESTATE = Driver("Restate", "restate", "restate-server", PRIVATE_NETWORK)
 DBOS = Driver("DBOS", "dbos", "dbos")
@@ -144,6 +145,10 @@ GROUPS: dict[str, list[Row]] = {
             ("threads", "64 threads", crowd, 15),
         ]
         if INITDB
+    ],
+    "http": [
+        Row("http-serial", "One caller over HTTP", serial(HTTP), [serial(RESTATE)], at_least(3)),
+        Row("http-crowd", "64 callers over HTTP", crowd(HTTP), [crowd(RESTATE)], at_least(1.5)),
     ],
     "startup": [
         Row("new-process", "`cell submit` as a new process", new_process(THREADS), [new_process(EVENTSOURCING)],

@@ -31,7 +31,9 @@ def cells(call: Call, status: str | None, faulted: bool, states: bool, after: st
         if status in (None, view["status"], view["lifecycle"]) and not (faulted and view["fault"] is None):
             row = {field: view[field] for field in ("cell", "name", "lifecycle", "status", "head", "fault", "queued")}
             found.append(
-                row | {"act": view["act"], "next": view["next"]} | ({"state": plain(view["state"])} if states else {})
+                row
+                | {"act": view["act"], "next": view["next"]}
+                | ({"state": _noun(call, view["state"])} if states else {})
             )
     return {"cells": found, "next": page[-1][0][len(prefix) :].hex() if len(page) == limit else None}
 
@@ -49,9 +51,14 @@ def pending(call: Call, act: str | None, status: str | None, after: list[str] | 
             if status in (None, wait["status"]) and act in (None, wait["act"]):
                 place = {"cell": turn.cell.hex, "name": turn.cell.name, "lifecycle": turn.cell.lifecycle}
                 found.append(
-                    place | wait | {"arguments": plain(wait["arguments"]), "next": views.next_command(turn, wait)}
+                    place | wait | {"arguments": _noun(call, wait["arguments"]), "next": views.next_command(turn, wait)}
                 )
     return {"operations": found, "next": [page[-1][0], page[-1][1].hex()] if len(page) == limit else None}
+
+
+def _noun(call: Call, value: Any) -> Any:
+    """For a tenant it stays lazy, since the server bounds how much of a page is built."""
+    return value if call.vet else plain(value)
 
 
 def _waited_acts(store: Reader) -> Iterator[str]:

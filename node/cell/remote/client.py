@@ -49,9 +49,7 @@ class Client:
 
         def fetch(particle: bytes) -> Any:
             """Large nouns come as references, and their chunks are fetched if and when they are read."""
-            return self.call(Request("chunk", request.tenant, request.id, reply["cell"], {"particle": particle}))[
-                "data"
-            ]
+            return self.call(Request("chunk", request.tenant, "", reply["cell"], {"particle": particle}))["data"]
 
         reply: Reply = unpack(data, Chunks(fetch))
         return reply
@@ -101,7 +99,7 @@ def _envelope(request: Request) -> bytes:
         case "wait":
             arguments["seconds"] = min(arguments["seconds"], LONGEST_POLL_SECONDS)  # JSON has no infinity
     envelope = {
-        "id": request.id,
+        "id": request.id or "0" * 32,  # a read needs none
         "tenant": _tenant(request),
         "cell": request.cell,
         "arguments": arguments,

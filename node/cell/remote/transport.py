@@ -21,6 +21,12 @@ IDLE_CONNECTIONS = 64
 PASSING = (429, 502, 503, 504)  # the statuses after which the same request may succeed
 
 
+def _connect(connection: HTTPConnection) -> None:
+    connection.connect()
+    connection.sock.settimeout(ANSWER_SECONDS)
+    connection.sock.setsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE, 1)
+
+
 class Transport:
     def __init__(self, address: Address, key: str) -> None:
         self._address, self._key = address, key
@@ -76,9 +82,7 @@ class Transport:
 
     def _send(self, connection: HTTPConnection, method: str, path: str, body: bytes | BinaryIO | None) -> HTTPResponse:
         if connection.sock is None:
-            connection.connect()
-            connection.sock.settimeout(ANSWER_SECONDS)
-            connection.sock.setsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE, 1)
+            _connect(connection)
         headers = {"authorization": f"Bearer {self._key}"}
         if isinstance(body, bytes):
             headers["content-type"] = "application/json"

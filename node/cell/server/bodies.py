@@ -2,19 +2,19 @@
 
 import json
 from collections.abc import AsyncIterator, Mapping
-from typing import Any
+from typing import Any, NoReturn
 
 from starlette.requests import ClientDisconnect, Request
 
+from cell.server.abridging import abridged
 from cell.server.host import Host
 from cell.server.refusals import TooLarge
-from cell_model import Tree, limits, measure, particle, plain
+from cell_model import Tree, limits
 from cell_model.errors import Invalid
 from cell_model.jsontext import parse_json
 
 SMALL_BYTES = 16 * 1024
 ENVELOPE_LEVELS = 4  # that a body may put around a noun, whose own depth the core checks
-SHOWN_BYTES = 4 * limits.VALUE_BYTES  # a short program can make a state that is a gigabyte as JSON
 
 
 async def pieces(request: Request, most: int) -> AsyncIterator[bytes]:
@@ -45,40 +45,26 @@ def parse(data: bytes) -> Any:
         raise Invalid(f"the body is not UTF-8 (at byte {error.start:,})") from None
 
 
-class _Large(Exception):
-    pass
+class _Lazy(Exception):
+    """A part of the answer has yet to be read from the store."""
 
 
-def _refuse_large(value: Any) -> Any:
-    if isinstance(value, Tree):
-        raise _Large
-    return _expand(value)
-
-
-def _expand(value: Any) -> Any:
-    if isinstance(value, Tree):
-        return plain(value)
-    if isinstance(value, Mapping):
-        return dict(value)
+def _refuse(value: Any) -> NoReturn:
+    if isinstance(value, Tree | Mapping):
+        raise _Lazy
     raise TypeError(f"a {type(value).__name__} has no JSON form")
 
 
-_encode_small = json.JSONEncoder(separators=(",", ":"), allow_nan=False, default=_refuse_large).encode
-encode = json.JSONEncoder(separators=(",", ":"), allow_nan=False, default=_expand).encode
+_encode = json.JSONEncoder(separators=(",", ":"), allow_nan=False, default=_refuse).encode
 
 
-async def write_json(answer: Any, host: Host) -> bytes:
+def encode(answer: Any) -> str:
+    """It blocks."""
+    return _encode(abridged(answer))
+
+
+async def write_json(answer: Any, host: Host) -> str:
     try:
-        return _encode_small(answer).encode()
-    except _Large:  # its chunks have yet to be read from the store
-        return await host.aside(lambda: encode(_abridged(answer)).encode())
-
-
-def _abridged(answer: Any) -> Any:
-    """A state that is too large to send is named by its particle, as history does it."""
-    if not isinstance(answer, dict):
-        return answer
-    if isinstance(state := answer.get("state"), Tree) and (size := measure(state)[0]) > SHOWN_BYTES:
-        rest = {name: value for name, value in answer.items() if name != "state"}
-        return rest | {"large_state": {"bytes": size, "particle": particle(state).hex()}}
-    return answer | {"view": _abridged(answer["view"])} if "view" in answer else answer
+        return _encode(answer)
+    except _Lazy:
+        return await host.aside(encode, answer)

@@ -73,6 +73,7 @@ class Tenant(Session):
         super().__init__(owner.link, name, owner.worker, owner.reopen, owner.cache)
         self.host, self.node, self.offers = host, Node(self), Offers(self.call)
         self.room = asyncio.Semaphore(REQUESTS_AT_ONCE)
+        self._waiting_room = asyncio.Semaphore(REQUESTS_AT_ONCE)
         self.streams = 0
         self._allowance, self._counted_at = float(host.limits.rate), time.monotonic()
         self.metrics = CollectorRegistry()
@@ -81,6 +82,7 @@ class Tenant(Session):
             buckets=LATENCY_BUCKETS, registry=self.metrics,
         )  # fmt: skip
         Gauge("cell_streams", "Open WebSockets.", registry=self.metrics).set_function(lambda: self.streams)
+        self._waiting = Gauge("cell_waiting", "Requests that wait for an event to be done.", registry=self.metrics)
 
     def request(self, command: str, cell: str | None, **arguments: Any) -> Request:
         request = super().request(command, cell, **arguments)
@@ -91,6 +93,18 @@ class Tenant(Session):
     def call(self, command: str, cell: str | None = None, **arguments: Any) -> Reply:
         """It blocks."""
         return self.link.call(self.request(command, cell, **arguments))
+
+    async def drive(self, flow: Flow[T], wait: float | None) -> T:
+        """A request that waits gives up its place meanwhile, since what it waits for may be another request."""
+        if not wait:
+            return await self.host.drive(flow)
+        self.room.release()
+        try:
+            with self._waiting.track_inprogress():
+                async with self._waiting_room:
+                    return await self.host.drive(flow)
+        finally:
+            await self.room.acquire()
 
     def close(self) -> None:
         """The link and the worker are the host's."""

@@ -82,6 +82,11 @@ async def _ask(call: Call, command: str, arguments: dict[str, Any]) -> Signed | 
     return _answer(call, reply, COMMANDS[command].writes)
 
 
+async def _advance(call: Call, command: str, **arguments: Any) -> Signed | Reply:
+    tenant, wait = call.within, call.body["wait"]
+    return _answer(call, await tenant.drive(tenant.advance(command, call.path["cell"], wait, **arguments), wait))
+
+
 def _answer(call: Call, reply: Reply, writes: bool = True) -> Signed | Reply:
     if not call.query["states"]:
         reply.pop("state", None)
@@ -97,11 +102,11 @@ async def create(call: Call) -> Signed | Reply:
 
 async def submit(call: Call) -> Signed | Reply:
     """Give a cell an event, and run it."""
-    body, tenant = call.body, call.within
+    body = call.body
     event = {"value": body["event"], "nonce": body["nonce"], "origin": body["origin"], "context": body["context"]}
     if _only_queues(body):
         return await _ask(call, "enqueue", event)
-    return _answer(call, await tenant.host.drive(tenant.advance("submit", call.path["cell"], body["wait"], **event)))
+    return await _advance(call, "submit", **event)
 
 
 async def submit_many(call: Call) -> Signed | Reply:
@@ -110,7 +115,7 @@ async def submit_many(call: Call) -> Signed | Reply:
     command, wait = ("enqueue_many", 0) if _only_queues(body) else ("submit_many", body["wait"])
     sender = {name: body[name] for name in SENDER}
     flow = tenant.submit_many(command, call.path["cell"], body["events"], body["nonce"], wait, None, **sender)
-    return _answer(call, (await tenant.host.drive(flow)).raw)
+    return _answer(call, (await tenant.drive(flow, wait)).raw)
 
 
 def _only_queues(body: dict[str, Any]) -> bool:
@@ -121,8 +126,7 @@ def _only_queues(body: dict[str, Any]) -> bool:
 
 async def run(call: Call) -> Signed | Reply:
     """Advance a cell until it has to wait."""
-    tenant = call.within
-    return _answer(call, await tenant.host.drive(tenant.advance("run", call.path["cell"], call.body["wait"])))
+    return await _advance(call, "run")
 
 
 async def upgrade(call: Call) -> Signed | Reply:

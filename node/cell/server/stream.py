@@ -19,15 +19,17 @@ from cell.server.credentials import Credentials, bearer
 from cell.server.fields import Field, read_body, read_query
 from cell.server.host import Host, Tenant
 from cell.server.offers import changed_cells
-from cell.server.refusals import TooOften, Unauthenticated
+from cell.server.refusals import TooLarge, TooOften, Unauthenticated
 from cell_engine import checks
 from cell_model.errors import Error, Invalid, NotFound
 
 PATH = PREFIX + "/ws"
 STREAMS_AT_ONCE = 128  # of one tenant
 PAGE_COMMITS = 64
+PAGE_BYTES = 1 << 20
 POLL_SECONDS = 0.5  # and so how soon a quiet stream is closed when its key is revoked
 GREETING_SECONDS = 5
+STRANGERS_BYTES = 1 << 20  # the most that is parsed for one who has shown no credential yet
 REFUSED = 4000  # a stream's close code is this plus the HTTP status
 REASON_BYTES = 123
 
@@ -83,8 +85,13 @@ class Commits:
     def _page(self, cell: str) -> list[str]:
         after = self._sent.get(cell, -1)
         commits = self._tenant.call("history", cell, after=after, limit=PAGE_COMMITS, states=self._states)["history"]
-        self._sent[cell] = after + len(commits)
-        return [bodies.encode({"cell": cell, **commit}) for commit in commits]
+        messages, size = [], 0
+        for commit in commits:
+            messages.append(bodies.encode({"cell": cell, **commit}))
+            self._sent[cell] = commit["index"]
+            if (size := size + len(messages[-1])) >= PAGE_BYTES:
+                break
+        return messages
 
 
 class Stream:
@@ -138,6 +145,8 @@ class Stream:
         if message["type"] == "websocket.disconnect":
             raise WebSocketDisconnect
         data = message.get("bytes") or (message.get("text") or "").encode()
+        if len(data) > STRANGERS_BYTES and "authorization" not in self._socket.headers:
+            raise TooLarge("a first message over 1 MiB needs the credential in the Authorization header")
         greeting = read_body(GREETING, await self._host.aside(bodies.parse, data))
         query["cursor"] = query["cursor"] | greeting["cursor"]
         return greeting["token"]  # type: ignore[no-any-return]

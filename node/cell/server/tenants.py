@@ -12,6 +12,7 @@ from typing import Any, NamedTuple
 from cell.core import registry
 from cell.core.registry import Call
 from cell.core.request import Reply
+from cell.server.abridging import abridged
 from cell.server.keys import list_keys
 from cell_engine import checks, keys, lifecycle
 from cell_engine.commands import TRANSITIONS, Report, Transition
@@ -23,8 +24,10 @@ from cell_model.errors import Denied, NotFound
 
 TERMS = b"T"
 
-# Those that can give a grant or put one to new use, and those that reach the whole store for its owner.
-CONFINED = frozenset({"create", "fork", "grant", "upgrade", "import_bundle", "export", "verify"})
+GRANTING = ("create", "fork", "grant", "upgrade", "import_bundle")  # or putting a grant to new use
+WHOLE_STORE = ("export", "verify")  # for the owner
+LISTINGS = ("cells", "pending")
+CONFINED = frozenset((*GRANTING, *WHOLE_STORE, *LISTINGS))
 
 
 class Terms(NamedTuple):
@@ -44,7 +47,8 @@ def confined(call: Call, inner: str, **arguments: Any) -> Reply:
     request = call.request._replace(command=inner, arguments=arguments)
     vet = partial(_vet, request.tenant)
     if (transition := TRANSITIONS.get(inner)) is None:
-        return registry.find(inner)(call._replace(request=request, vet=vet), **arguments)
+        reply = registry.find(inner)(call._replace(request=request, vet=vet), **arguments)
+        return abridged(reply) if inner in LISTINGS else reply
 
     def decide(turn: Turn, **given: Any) -> Report | None:
         if inner == "upgrade":

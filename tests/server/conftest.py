@@ -1,0 +1,128 @@
+import json
+import os
+from contextlib import ExitStack, closing
+from itertools import count
+
+import httpx
+import pytest
+from websockets.sync.client import connect
+
+from cell.connecting import open_session
+from cell.server import keys
+from support import Shell
+
+ADAPTERS = """
+import cell
+
+@cell.adapter("owners")
+def owners(effect):
+    return f"{effect.tenant} reached it"
+"""
+
+EXTENSION = '''
+from cell.server import Field, Signed
+
+def register(api):
+    @api.route("POST", "/tallies/{name}", role="submitter", body={"by": Field(int, 1), "allow": Field(list[str], [])})
+    def count(call):
+        """Add to a tally."""
+        if call.body["by"] == 13:
+            raise ValueError("a payload that must not be shown")
+        tally = call.node.create("~mem + event", name=f"tally {call.path['name']}", allow=call.body["allow"])
+        view = tally.submit(call.body["by"])
+        return Signed({"total": view.state, "tenant": call.tenant}, view.cell, view.head)
+'''
+
+TENANTS = (f"tenant-{number}" for number in count())
+
+
+class User:
+    """One credential, and a client of the HTTP API."""
+
+    def __init__(self, served, tenant, key):
+        self.served, self.tenant, self.key = served, tenant, key
+        self.headers = {"authorization": f"Bearer {key}"} if key else {}
+
+    def send(self, method, path, headers=None, **options):
+        url = f"{self.served.url}/api/v1{path}"
+        return self.served.http.request(method, url, headers=self.headers | (headers or {}), **options)
+
+    def answer(self, method, path, **options):
+        response = self.send(method, path, **options)
+        assert response.status_code == 200, response.text
+        return response.json()
+
+    def get(self, path, **query):
+        return self.answer("GET", path, params=query)
+
+    def post(self, path, **body):
+        return self.answer("POST", path, json=body)
+
+    def refused(self, method, path, **body):
+        response = self.send(method, path, json=body or None)
+        return response.status_code, response.json().get("code")
+
+    def stream(self, query="", header=True, **options):
+        url = f"{self.served.url.replace('http', 'ws', 1)}/api/v1/ws?{query}"
+        return connect(url, additional_headers=self.headers if header else {}, proxy=None, **options)
+
+
+class Served:
+    """`cell serve`, and its owner."""
+
+    def __init__(self, shell, *options, port=0):
+        self.shell, self.log = shell, shell.directory / f"log-{os.urandom(4).hex()}"
+        with self.log.open("w") as log:
+            self.process = shell.start("serve", "--port", port, *options, stderr=log)
+        self.url, self.public_key = json.loads(self.process.stdout.readline() or self.log.read_text()).values()
+        self.http = httpx.Client(trust_env=False, timeout=60, verify=False, limits=httpx.Limits())
+
+    def own(self, command, tenant, **arguments):
+        """What `cell key` and `cell tenant` do, without the time that a new process takes."""
+        session = open_session(self.shell.store, tenant, (), create=False, serve=False, work=False, runs_cells=False)
+        with closing(session):
+            return session.link.call(session.request(command, None, **arguments))
+
+    def user(self, tenant=None, role="admin", acts=(), seconds=None):
+        tenant, key = tenant or next(TENANTS), keys.mint()
+        self.own("create_key", tenant, **keys.fingerprint(key), role=role, seconds=seconds)
+        if acts:
+            self.own("allow_acts", tenant, acts=[*acts], steps=None)
+        return self.bearing(key, tenant)
+
+    def bearing(self, token, tenant=None):
+        return User(self, tenant, token)
+
+
+@pytest.fixture(scope="session")
+def served(tmp_path_factory):
+    """One server for all the tests that can share it, each in tenants of its own."""
+    shell = Shell(tmp_path_factory.mktemp("served"))
+    (shell.directory / "tally-1.dist-info").mkdir()
+    shell.write("tally-1.dist-info/METADATA", "Metadata-Version: 2.1\nName: tally\nVersion: 1\n")
+    shell.write("tally-1.dist-info/entry_points.txt", "[cell.server]\ntally = tally:register\nlacking = lacking:go\n")
+    shell.write("tally.py", EXTENSION)
+    shell.write("lacking.py", "import a_package_that_is_not_installed")
+    shell.environment["PYTHONPATH"] = str(shell.directory)
+    server = Served(shell, shell.write("adapters.py", ADAPTERS), "--max-stall", 0.5)
+    with server.http:
+        yield server
+    shell.stop_children()
+
+
+@pytest.fixture
+def user(served):
+    return served.user(acts=["host"])
+
+
+@pytest.fixture
+def serve(sh):
+    """Start a server of the test's own, on the store of `sh`."""
+    with ExitStack() as clients:
+
+        def start(*options, **place):
+            server = Served(sh, *options, **place)
+            clients.enter_context(server.http)
+            return server
+
+        yield start

@@ -1,0 +1,126 @@
+"""`cell.open` and the command line on a server's address. The embedded node's own tests run here again."""
+
+import datetime
+import ipaddress
+import re
+import runpy
+from inspect import signature
+
+import pytest
+from cryptography import x509
+from cryptography.hazmat.primitives import hashes, serialization
+from cryptography.hazmat.primitives.asymmetric import ec
+
+import cell
+from cell.stores.memory import MemoryStore
+from support import CELL, COUNTER, ROOT, TOOL, Shell, eventually, kinds
+
+SUITES = [ROOT / "tests" / name for name in ("node/test_cells.py", "node/test_operations.py", "node/test_adapters.py")]
+SUITES.append(ROOT / "tests/history/test_past.py")
+ACTS = {"host", *(act for suite in SUITES for act in re.findall(r"host::(\w+)", suite.read_text()))}
+
+# These are the owner's, set the clock or a limit, or need a ready cell to stay so, which a server's worker would run.
+EMBEDDED_ONLY = {
+    "test_an_id_comes_from_what_the_cell_is_made_of",
+    "test_tenants_share_nothing",
+    "test_a_full_inbox_delays_a_message",
+    "test_a_timer_survives_the_clock_stepping_back_as_it_fires",
+    "test_the_stock_acts_can_need_approval_too",
+    "test_a_time_out_fails_only_what_was_never_taken",
+    "test_an_overdue_operation_cannot_be_taken",
+    "test_sleep_ends_at_its_time_and_never_blocks_cancel",
+    "test_two_cells_that_call_each_other_unawares_do_not_hang",
+    "test_queue_only_waits_for_run",
+}
+
+for suite in SUITES:
+    for name, test in runpy.run_path(str(suite)).items():
+        if name.startswith("test_") and name not in EMBEDDED_ONLY and {"node", "store"} & {*signature(test).parameters}:
+            globals()[name] = test
+
+
+@pytest.fixture
+def store(served, monkeypatch):
+    monkeypatch.setenv("CELL_API_KEY", served.user(acts=ACTS).key)
+    return served.url
+
+
+def remote_shell(directory, url, key):
+    shell = Shell(directory, None)
+    shell.environment |= {"CELL_STORE": url, "CELL_API_KEY": key}
+    return shell
+
+
+def test_a_bundle_travels_as_the_body(node, tmp_path):
+    counter = node.create(COUNTER, name="counter")
+    counter.submit(2)
+    assert node.export(tmp_path / "bundle").cells == 1
+    with cell.open(MemoryStore(), tenant=counter.submit(1).receipt["tenant"]) as copy:
+        copy.import_(tmp_path / "bundle")
+        assert copy.cell("counter").inspect().state == 2
+        copy.create(COUNTER, initial=9, name="new").export(tmp_path / "bundle")
+    assert len(node.import_(tmp_path / "bundle").receipts) == 1
+    assert node.cell("new").inspect().state == 9
+
+
+@pytest.mark.parametrize("address", ["http://cell.invalid", "https://me:secret@cell.invalid", "http://", "http://[::1"])
+def test_a_key_is_not_sent_where_others_could_read_it(address, monkeypatch):
+    monkeypatch.setenv("CELL_API_KEY", "cell_key")
+    monkeypatch.setattr("socket.create_connection", lambda *_, **__: pytest.fail("it tried to connect"))
+    with pytest.raises(cell.Invalid) as refusal:
+        cell.open(address)
+    assert "secret" not in str(refusal.value)
+
+
+@pytest.mark.parametrize("key", ["", "cell_wrong"])
+def test_a_missing_or_wrong_key_shows_at_once(served, key, monkeypatch):
+    monkeypatch.setenv("CELL_API_KEY", key)
+    with pytest.raises(cell.Denied, match="cell key create"):
+        cell.open(served.url)
+
+
+def test_the_command_line_is_a_client(served, user, tmp_path):
+    sh = remote_shell(tmp_path, served.url, user.key)
+    user.post("/cells", source=TOOL, allow=["host"], name="tool")
+    assert sh("submit", "tool", 1)["status"] == "awaiting-executor"
+    assert sh("work", "--exec", "host=echo 4", "--until-idle")["outcomes"] == 1
+    assert user.get("/cells/tool")["state"] == 4
+    sh.refused("denied", "list", "--tenant", "another")
+    sh.refused("denied", "key", "create")
+
+
+def test_a_remote_worker_survives_a_restart_of_the_server(serve, sh, monkeypatch):
+    server = serve()
+    user = server.user(acts=["host"])
+    monkeypatch.setenv("CELL_API_KEY", user.key)
+    effect = "host=echo x >> effects; while [ ! -e go ]; do sleep 0.02; done; cat; touch done"
+    worker = sh.spawn([CELL, "--store", server.url, "work", "--exec", effect], env=None)
+    with cell.open(server.url) as node:
+        tool = node.create(TOOL, allow=["host"])
+        tool.submit(3)
+        eventually((sh.directory / "effects").exists)
+        server.process.kill()
+        server.process.wait()
+        sh.write("go", "")
+        eventually((sh.directory / "done").exists)
+        serve(port=server.url.rpartition(":")[2])
+        assert tool.submit(4, wait=30).state == 7
+        assert kinds(tool).count("attempt") == len((sh.directory / "effects").read_text().split()) == 2
+    assert worker.poll() is None
+
+
+def test_https_needs_a_certificate_that_is_trusted(serve, sh, monkeypatch):
+    key, now = ec.generate_private_key(ec.SECP256R1()), datetime.datetime.now(datetime.UTC)
+    name, day = x509.Name.from_rfc4514_string("CN=cell"), datetime.timedelta(1)
+    address = x509.SubjectAlternativeName([x509.IPAddress(ipaddress.ip_address("127.0.0.1"))])
+    draft = x509.CertificateBuilder(name, name, key.public_key(), 1, now - day, now + day).add_extension(address, False)
+    pem = serialization.Encoding.PEM
+    sh.write("chain", draft.sign(key, hashes.SHA256()).public_bytes(pem))
+    sh.write("key", key.private_bytes(pem, serialization.PrivateFormat.PKCS8, serialization.NoEncryption()))
+    server = serve("--certificate", "chain", "--private-key", "key")
+    monkeypatch.setenv("CELL_API_KEY", server.user().key)
+    with pytest.raises(cell.Invalid, match="certificate"):
+        cell.open(server.url)
+    monkeypatch.setenv("SSL_CERT_FILE", str(sh.directory / "chain"))
+    with cell.open(server.url) as node:
+        assert node.create(COUNTER).submit(1).state == 1

@@ -1,0 +1,135 @@
+"""Who gets in."""
+
+import json
+import re
+import threading
+import time
+from http.server import BaseHTTPRequestHandler, HTTPServer
+
+import jwt
+import pytest
+from cryptography.hazmat.primitives.asymmetric import ec
+from websockets.exceptions import ConnectionClosed, InvalidStatus
+
+from cell.server.keys import ROLES, id_of, mint
+from support import COUNTER
+
+
+@pytest.fixture(scope="module")
+def routes(served):
+    """Each row of the running server's route table, those of extensions too, with its role."""
+    paths = served.http.get(f"{served.url}/openapi.json").json()["paths"]
+    return [
+        (method, re.sub(r"{\w+}", "x", path.removeprefix("/api/v1")), re.search("`(.*)`", about["description"])[1])
+        for path, methods in paths.items()
+        for method, about in methods.items()
+    ]
+
+
+@pytest.fixture(scope="module")
+def strangers(served):
+    expired, revoked, valid = served.user(seconds=1), served.user(), served.user()
+    assert expired.get("/me") and revoked.get("/me")
+    served.shell("key", "revoke", id_of(revoked.key))
+    assert revoked.refused("GET", "/me") == (401, "denied")
+    time.sleep(0.7)
+    return [expired, revoked, *map(served.bearing, (None, mint(), valid.key[:-1] + "x", "a.b.c"))]
+
+
+def test_every_route_refuses_a_missing_wrong_revoked_or_expired_key(routes, strangers):
+    assert ("post", "/tallies/x", "submitter") in routes
+    for method, path, _ in routes:
+        assert {stranger.refused(method, path) for stranger in strangers} == {(401, "denied")}, path
+
+
+def test_every_route_needs_its_role_and_no_higher_one(served, routes):
+    users = [served.user(role=role) for role in ROLES]
+    for method, path, role in routes:
+        denied = [user.send(method, path).status_code == 403 for user in users]
+        assert denied == [rank < ROLES.index(role) for rank in range(len(ROLES))], path
+
+
+def test_a_reader_has_no_route_that_writes(routes):
+    reads = {"identify", "inspect", "show", "diff", "history", "cells", "pending", "chunk", "watch"}
+    posts = {path for method, path, role in routes if role == "reader" and method != "get"}
+    assert {path for path in posts if path.startswith(("/cells", "/commands"))} == {f"/commands/{r}" for r in reads}
+
+
+def test_a_submitter_cannot_take_by_bringing_a_taker(served):
+    taker = {"worker": "w", "acts": {"host": [1, 0]}, "room": 1}
+    assert served.user(role="submitter").refused("POST", "/commands/run", id="0" * 32, cell="x", taker=taker)[0] == 403
+
+
+def test_the_stream_refuses_them_too(served, strangers):
+    for stranger in strangers:
+        if stranger.key:
+            with pytest.raises(InvalidStatus, match="401"), stranger.stream():
+                pass
+        with stranger.stream(f"token={served.user().key}", header=False) as socket:
+            socket.send(json.dumps({"token": stranger.key}))
+            with pytest.raises(ConnectionClosed, match="4401"):
+                socket.recv(10)
+
+
+def test_a_revoked_key_gets_nothing_more_on_an_open_stream(served, user):
+    reader = served.user(user.tenant, "reader")
+    user.post("/cells", source=COUNTER, name="counter")
+    with reader.stream() as socket:
+        assert json.loads(socket.recv(10))["index"] == 0
+        served.own("revoke_key", "local", id=id_of(reader.key))
+        user.post("/cells/counter/events", event=1)
+        with pytest.raises(ConnectionClosed, match="4401"):
+            socket.recv(10)
+
+
+def test_a_key_is_shown_once_and_only_its_hash_is_kept(sh):
+    made = sh("key", "create", "--tenant", "acme", "--role", "reader")
+    (listed,) = sh("key", "list")["keys"]
+    assert (made["tenant_id"], listed["id"], listed["role"]) == ("acme", made["id"], "reader")
+    secret = made["key"][-64:]
+    files = [path.read_bytes() for path in sh.directory.rglob("*") if path.is_file()]
+    assert not any(secret.encode() in data or bytes.fromhex(secret) in data for data in files)
+    assert secret not in str(listed)
+
+
+@pytest.fixture
+def issuer():
+    """An OpenID issuer on loopback, and its private key."""
+    key = ec.generate_private_key(ec.SECP256R1())
+    public = jwt.algorithms.ECAlgorithm.to_jwk(key.public_key(), as_dict=True) | {"kid": "one"}
+
+    class Handler(BaseHTTPRequestHandler):
+        def do_GET(self):
+            documents = {"/.well-known/openid-configuration": {"jwks_uri": f"{url}/keys"}, "/keys": {"keys": [public]}}
+            self.send_response(200)
+            self.end_headers()
+            self.wfile.write(json.dumps(documents[self.path]).encode())
+
+    with HTTPServer(("127.0.0.1", 0), Handler) as server:
+        url = f"http://127.0.0.1:{server.server_port}"
+        threading.Thread(target=server.serve_forever, args=(0.01,)).start()
+        yield url, key
+        server.shutdown()
+
+
+def test_a_jwt_needs_the_signature_issuer_audience_and_expiry(serve, issuer):
+    url, key = issuer
+    server = serve("--issuer", url, "--audience", "cell")
+
+    def holder(key=key, algorithm="ES256", kid="one", **changes):
+        claims = {"iss": url, "aud": "cell", "exp": time.time() + 60, "sub": "robot", "tenant": "acme"} | changes
+        given = {name: value for name, value in claims.items() if value is not None}
+        return server.bearing(jwt.encode(given, key, algorithm, {"kid": kid}))
+
+    me = holder().get("/me")
+    assert (me["tenant"], me["role"], me["credential"]) == ("acme", "reader", "jwt:robot")
+    assert holder().refused("POST", "/cells", source=COUNTER) == (403, "denied")
+    assert holder(role=["staff", "admin"]).post("/cells", source=COUNTER)["receipt"]["tenant"] == "acme"
+    for wrong in (
+        {"key": ec.generate_private_key(ec.SECP256R1())}, {"key": None, "algorithm": "none"}, {"kid": "two"},
+        {"key": "s" * 32, "algorithm": "HS256"}, {"iss": "https://other.example"}, {"aud": "other"}, {"aud": None},
+        {"exp": 1}, {"exp": None}, {"tenant": None}, {"tenant": "a\0b"}, {"tenant": 7}, {"role": "root"},
+    ):  # fmt: skip
+        assert holder(**wrong).refused("GET", "/me") == (401, "denied"), wrong
+    with holder(exp=int(time.time()) + 2).stream("from=now") as socket, pytest.raises(ConnectionClosed, match="4401"):
+        socket.recv(10)
