@@ -15,7 +15,7 @@ from openai.types.chat.completion_create_params import CompletionCreateParamsNon
 from pydantic import TypeAdapter
 
 import cell
-from cell_agent import Brief, BriefBuilder, TokenBudget, briefs
+from cell_agent import Brief, BriefBuilder, Memory, TokenBudget, briefs
 from cell_agent.briefs import Item, Message, Priority, Redact, Reject, Tool, ToolCall
 
 
@@ -216,6 +216,22 @@ def test_the_snapshot_and_earlier_receipts_join_the_system_prompt():
     brief = builder.build({"snapshot": {"tab": "é"}, "receipts": ["paid"]})
     assert brief.system == 'Be brief.\n\nBe kind.\n\nCurrent state: {"tab": "é"}\n\nEarlier receipt: paid'
     assert list(brief.receipt.sources) == ["system", "system#2", "perception", "receipts"]
+
+
+def test_memory_gives_its_tiers_and_a_tight_budget_keeps_the_higher_level(tmp_path):
+    with cell.open(tmp_path / "store") as node:
+        memory = Memory(node)
+        memory.set_bootstrap("identity", "You run releases.")
+        memory.set_hot("Version 2 shipped.")
+        raw = memory.notes.add(content="The deploy failed on Friday.")
+        principle = memory.notes.add(content="Never deploy without a backup.", abstraction_level=2)
+        memory.notes.add(content="Lunch is at noon.")
+        builder = chat().source(briefs.Recall(memory))
+        full = builder.build("deploy Friday").receipt
+        tight = builder.budget(TokenBudget(full.tokens - 1)).build("deploy Friday")
+    assert {entry.item for entry in full.kept} == {"bootstrap", "hot", raw.id, principle.id, "message"}
+    assert reasons(tight) == {raw.id: "over-budget"}
+    assert tight.system.startswith("You run releases.")
 
 
 def test_sources_are_asked_at_once():

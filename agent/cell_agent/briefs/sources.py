@@ -6,6 +6,8 @@ from typing import Any, Protocol
 
 from cell_agent.briefs.content import Context, Item, Message, Plain, Priority, Tool, json_text, require
 
+_LONGEST_QUERY = 2000  # characters; a pasted document would make the search slow, or be refused
+
 
 @dataclass(frozen=True)
 class SystemPrompt:
@@ -86,7 +88,7 @@ class Tiers(Protocol):
 
     def hot(self) -> str: ...
 
-    def warm(self, query: str, tokens: int) -> Iterable[Mapping[str, Any]]: ...
+    def warm(self, query: str, tokens: int | None) -> Iterable[Mapping[str, Any]]: ...
 
 
 @dataclass(frozen=True)
@@ -94,7 +96,7 @@ class Recall:
     """The bootstrap text, the rolling summary, and up to `tokens` of notes that bear on the user's request."""
 
     memory: Tiers
-    tokens: int = 2500
+    tokens: int | None = None  # by default, the memory's own cap
     name: str = "memory"
 
     def fetch(self, context: Context) -> Iterator[Item]:
@@ -102,7 +104,8 @@ class Recall:
             yield Item("bootstrap", bootstrap, Priority.CRITICAL)
         if summary := self.memory.hot():
             yield Item("hot", f"Summary of earlier work: {summary}", importance=0.95)
-        notes = list(self.memory.warm(context.request, self.tokens)) if context.request.strip() else []
+        query = context.request.strip()[:_LONGEST_QUERY]
+        notes = list(self.memory.warm(query, self.tokens)) if query else []
         for place, note in enumerate(notes):
             # Each level has a band of its own, so a higher one outlasts a lower; within it, the better match does.
             importance = 0.3 + 0.2 * (note["abstraction_level"] + 1 - place / len(notes))
