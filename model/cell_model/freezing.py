@@ -10,6 +10,7 @@ from typing import Any
 
 from cell_model import limits
 from cell_model.chunks import Chunks
+from cell_model.collecting import uncollected
 from cell_model.errors import Error, Invalid, Limit
 from cell_model.nodes import Node, draft
 from cell_model.packing import (
@@ -24,7 +25,7 @@ from cell_model.packing import (
     pack,
     text_header_size,
 )
-from cell_model.sealing import depth_of, seal, size_of
+from cell_model.sealing import Overworked, Sealer, depth_of, size_of
 from cell_model.trees import TREES, Tree
 
 WRAPPED_NESTING = limits.NESTING + 32  # room for what a record or a checkpoint wraps around a noun
@@ -33,13 +34,22 @@ _TEXT_KEYS = frozenset({str})
 _Measured = tuple[Any, int, int]  # a frozen form, its size and its depth
 
 
+@uncollected
 def freeze(
-    value: Noun, chunks: Chunks, limit: int = limits.VALUE_BYTES, what: str = "the value", depth: int = limits.NESTING
+    value: Noun,
+    chunks: Chunks,
+    limit: int = limits.VALUE_BYTES,
+    what: str = "the value",
+    depth: int = limits.NESTING,
+    work: float = inf,
 ) -> Noun:
-    """The canonical form of a noun: plain data if it is small, else a sealed tree with its new chunks in `fresh`."""
+    """The canonical form of a noun: plain data if it is small, else a sealed tree with its new chunks in `fresh`.
+
+    Sealing raises `Overworked` if it has to write more than about `work` bytes, and then leaves no chunk.
+    """
     survey = Survey(chunks)
     (frozen,), _, _ = survey.run([value], limit, depth, what)
-    survey.seal(chunks)
+    survey.seal(chunks, work)
     return frozen
 
 
@@ -97,9 +107,15 @@ class Survey:
             where = f" at {show_path(path)}" if path else ""
             raise refusal.error(f"{what}{where} {refusal.problem}", path=path) from None
 
-    def seal(self, chunks: Chunks) -> None:
-        for tree in self.unsealed:
-            tree.root = seal(tree.root, chunks)
+    def seal(self, chunks: Chunks, work: float = inf) -> None:
+        sealer, earlier = Sealer(chunks, work), len(chunks.fresh)
+        try:
+            for tree in self.unsealed:
+                tree.root = sealer.seal(tree.root)
+        except Overworked:
+            while len(chunks.fresh) > earlier:
+                chunks.fresh.popitem()
+            raise
 
     def _items(self, items: Any, room: float, levels: int, keys: Any = None, offset: int = 0) -> _Measured:
         """Survey a run of values. Errors name a value by `keys`, or else by its position after `offset`."""

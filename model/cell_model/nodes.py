@@ -11,6 +11,7 @@ from __future__ import annotations
 
 from bisect import bisect_right
 from collections.abc import Iterator
+from itertools import accumulate
 from operator import attrgetter
 from typing import TYPE_CHECKING, Any
 
@@ -20,7 +21,7 @@ if TYPE_CHECKING:
     from cell_model.chunks import Chunks
 
 # The most entries that an edit leaves in a draft.
-BRANCH_WIDTH, LEAF_WIDTH, TEXT_WIDTH = 32, 128, 4096
+BRANCH_WIDTH, LEAF_WIDTH, TEXT_WIDTH = 32, 64, 1024
 
 # The branches above a leaf, from the root down, each with the position of the child that was taken.
 Path = list[tuple["Node", int]]
@@ -31,7 +32,8 @@ _key_of = attrgetter("key")
 
 class Node:
     __slots__ = (
-        "__weakref__", "chunks", "closed", "count", "depth", "held", "key", "kind", "level", "particle", "size", "stub",
+        "__weakref__", "chunks", "closed", "count", "depth", "held", "key", "kind", "level", "particle", "size",
+        "starts", "stub",
     )  # fmt: skip
 
     chunks: Chunks  # sealed nodes only
@@ -47,6 +49,7 @@ class Node:
         self.depth = depth  # of the deepest value below; likewise
         self.particle = b""
         self.closed = False  # known to end at a boundary, on its own level and on each below
+        self.starts: list[int] | None = None  # a branch's position of each child, once it is searched by position
 
     def entries(self) -> Any:
         held = self.held
@@ -91,18 +94,17 @@ def leaves(root: Node) -> Iterator[Any]:
 
 
 def find_index(node: Node, index: int) -> tuple[Path, Any, int]:
-    """The way to a position, the entries of its leaf, and the position among them."""
+    """The way to a position, the entries of its leaf, and the position among them. The end is in the last leaf."""
     path: Path = []
     while node.level:
-        at = 0
-        for child in node.entries():
-            if index < child.count:
-                break
-            index -= child.count
-            at += 1
+        children, starts = node.held or node.entries(), node.starts
+        if starts is None:
+            starts = node.starts = [0, *accumulate(map(count_of, children[:-1]))]
+        at = bisect_right(starts, index) - 1
+        index -= starts[at]
         path.append((node, at))
-        node = child
-    return path, node.entries(), index
+        node = children[at]
+    return path, node.held or node.entries(), index
 
 
 def find_key(node: Node, key: str) -> tuple[Path, Any]:
@@ -121,8 +123,14 @@ def replace_leaf(kind: int, path: Path, entries: Any) -> Node:
     nodes = drafts(kind, 0, entries)
     for parent, at in reversed(path):
         children = parent.entries().copy()
-        children[at : at + 1] = nodes
-        nodes = drafts(kind, parent.level, children)
+        if len(nodes) == 1:  # the shape stays, so nothing needs counting again
+            growth = nodes[0].count - children[at].count
+            children[at] = nodes[0]
+            nodes[0] = Node(kind, parent.level, parent.count + growth, children[0].key, children)
+            nodes[0].starts = parent.starts if not growth or at == len(children) - 1 else None
+        else:
+            children[at : at + 1] = nodes
+            nodes = drafts(kind, parent.level, children)
     return root_of(kind, nodes)
 
 

@@ -5,6 +5,9 @@ chunks of one level are the entries of the next, until one chunk is left. Whethe
 only on its own bytes. So when a sealed node comes up just as every level up to its own stands at a
 boundary, cutting would only make it again, and it is taken whole. An edit thus costs its path, and the
 few neighbours that the cuts need to fall back into step.
+
+Versions of one tree share branches, and repeating content never falls back into step. In both cases the same
+branch comes up again behind the same uncut entries, so what it did the first time is remembered.
 """
 
 from bisect import bisect_left
@@ -22,12 +25,15 @@ from cell_model.trees import SCALARS, Tree
 
 MIN_BYTES = 384
 MAX_BYTES = 2048
+REMEMBER_AFTER = 1 << 16  # of work; a few edits have nothing to gain
+_CUT_WORK, _BRANCH_WORK, _ENTRY_WORK = 512, 256, 5  # the least that each takes, as so many bytes
 _BATCH = 8192  # entries cut at a time, which bounds the working memory
 _SCRAMBLE = blake3(b"cell chunk boundaries").digest(256)
 _SHIFTS = (9, 19, 37, 71)
 
 size_of = attrgetter("size")
 depth_of = attrgetter("depth")
+_identity = attrgetter("particle", "closed")
 
 
 def _rolling_hash(data: bytes) -> bytes:
@@ -125,42 +131,74 @@ def _leaf_extent(kind: int, entries: Any, size: int) -> tuple[int, int]:
     return size, max(deepest, depth)
 
 
-def seal(root: Node, chunks: Chunks) -> Node:
-    """The canonical form of a tree whose values are all frozen."""
-    sealer = _Sealer(root.kind, chunks)
-    sealer.feed([root], last=True)
-    return sealer.finish()
+class Overworked(Exception):
+    """Sealing has taken all the work that it was allowed."""
 
 
-class _Sealer:
-    def __init__(self, kind: int, chunks: Chunks) -> None:
-        self.kind = kind
+class Sealer:
+    """Seals trees one after another. Its work is counted in bytes, and may not pass `most_work`."""
+
+    def __init__(self, chunks: Chunks, most_work: float) -> None:
         self.chunks = chunks
-        self.waiting: list[Any] = ["" if kind == TEXT else []]  # by level, the entries that are in no chunk yet
-        self.scanned = [0]  # by level, how many of them are known to hold no boundary
+        self.most_work = most_work
+        self.work = 0
+        self.outcomes: dict[Any, tuple[list[Any], list[Node]]] = {}  # of a branch: what waited after it, and rose
 
-    def feed(self, siblings: list[Node], last: bool) -> None:
+    def seal(self, root: Node) -> Node:
+        """The canonical form of a tree whose values are all frozen."""
+        self.kind = root.kind
+        self.waiting: list[Any] = ["" if root.kind == TEXT else []]  # by level, the entries that are in no chunk yet
+        self.scanned = [0]  # by level, how many of them are known to hold no boundary
+        self._feed([root], last=True)
+        return self._finish()
+
+    def _feed(self, siblings: list[Node], last: bool) -> None:
         """Take the next nodes of the stream. `last` says that nothing follows them."""
         level = siblings[0].level
         above = self._level(level + 1)
         in_step = False
         for position, node in enumerate(siblings, 1):
             ends = last and position == len(siblings)
-            if (node.closed or (ends and node.particle)) and (in_step or self._at_boundary(level)):
+            in_step = bool(node.closed or (ends and node.particle)) and (in_step or self._at_boundary(level))
+            if in_step:
                 above.append(node)
-                in_step = True
-                continue
-            in_step = False
-            entries = node.entries()
-            if level:
-                self.feed(entries, ends)
-                continue
-            for start in range(0, len(entries), _BATCH):
-                if len(self.waiting[0]) >= _BATCH:
-                    self._cut(0, final=False)
-                self.waiting[0] += entries[start : start + _BATCH]
+            elif not level:
+                self._feed_leaf(node.entries())
+            elif self.work < REMEMBER_AFTER:
+                self._feed(node.entries(), ends)
+            else:
+                self._feed_once(node, ends)
 
-    def finish(self) -> Node:
+    def _feed_leaf(self, entries: Any) -> None:
+        for start in range(0, len(entries), _BATCH):
+            if len(self.waiting[0]) >= _BATCH:
+                self._cut(0, final=False)
+            self.waiting[0] += entries[start : start + _BATCH]
+
+    def _feed_once(self, branch: Node, last: bool) -> None:
+        """Feed a branch's children, or repeat the outcome. They touch no level past the one above the branch."""
+        top, above = branch.level, self.waiting[branch.level + 1]
+        entries, *nodes = self._uncut(top)
+        stubs = tuple(node for level in nodes for node in (*map(_identity, level), None))
+        key = _identity(branch) if branch.particle else branch, last, pack(entries), stubs
+        self._count(_BRANCH_WORK + len(key[2]) // 4)
+        if key in self.outcomes:
+            uncut, risen = self.outcomes[key]
+            self.waiting[: top + 1] = [level[:] for level in uncut]
+            self.scanned[: top + 1] = map(len, uncut)
+            above += risen
+        else:
+            before = len(above)
+            self._feed(branch.entries(), last)
+            self.outcomes[key] = [level[:] for level in self._uncut(top)], above[before:]
+
+    def _uncut(self, top: int) -> list[Any]:
+        """What waits on each level up to `top`, once all that can be cut is."""
+        for level in range(top + 1):
+            self._scan(level)
+        return self.waiting[: top + 1]
+
+    def _finish(self) -> Node:
         level = 0
         while not (level and len(self.waiting[level]) == 1 and not any(self.waiting[level + 1 :])):
             if self.waiting[level]:
@@ -176,14 +214,25 @@ class _Sealer:
 
     def _at_boundary(self, top: int) -> bool:
         for level in range(top + 1):
-            if len(self.waiting[level]) > self.scanned[level]:
-                self._cut(level, final=False)
+            self._scan(level)
             if self.waiting[level]:
                 return False
         return True
+
+    def _scan(self, level: int) -> None:
+        if len(self.waiting[level]) > self.scanned[level]:
+            self._cut(level, final=False)
+
+    def _count(self, work: int) -> None:
+        self.work += work
+        if self.work > self.most_work:
+            raise Overworked
 
     def _cut(self, level: int, final: bool) -> None:
         nodes, rest = cut(self.chunks, self.kind, level, self.waiting[level], final)
         self.waiting[level] = rest
         self.scanned[level] = len(rest)
         self._level(level + 1).extend(nodes)
+        written = sum(len(self.chunks.fresh[node.particle]) for node in nodes)
+        entries = sum(map(count_of, nodes)) if not level and self.kind != TEXT else 0
+        self._count(_CUT_WORK + max(written, _ENTRY_WORK * entries))

@@ -8,7 +8,7 @@ from typing import Any, ClassVar, Self
 
 import msgpack
 
-from cell_model.nodes import Node, draft, drafts, find_index, find_key, join, leaves, replace_leaf, root_of, trim
+from cell_model.nodes import Node, drafts, find_index, find_key, join, leaves, replace_leaf, root_of, trim
 from cell_model.packing import LIST, MAP, TEXT, Noun, header_size, text_header_size
 
 _first = itemgetter(0)
@@ -55,10 +55,6 @@ class Tree:
     def _entries(self) -> Iterator[Any]:
         return chain.from_iterable(leaves(self.root))
 
-    def _slice(self, start: int, stop: int) -> Self:
-        overlaps = max(start, 0) < min(stop, self.root.count)
-        return type(self)(root_of(self.kind, [trim(self.root, start, stop)] if overlaps else []))
-
     def _concat(self, other: Self) -> Self:
         if not (self.root.count and other.root.count):
             return self if self.root.count else other
@@ -87,11 +83,13 @@ class TreeList(Tree):
         return TreeList(replace_leaf(LIST, path, items))
 
     def push(self, item: Any) -> "TreeList":
-        return self._concat(TreeList(draft(LIST, 0, [item])))
+        path, items, _ = find_index(self.root, self.root.count)
+        return TreeList(replace_leaf(LIST, path, [*items, item]))
 
     def slice(self, start: int, stop: int) -> "TreeList":
         """The items from `start` up to `stop`. Both are clamped; neither counts from the end."""
-        return self._slice(start, stop)
+        overlaps = max(start, 0) < min(stop, self.root.count)
+        return TreeList(root_of(LIST, [trim(self.root, start, stop)] if overlaps else []))
 
     def concat(self, other: "TreeList | list[Any]") -> "TreeList":
         return self._concat(other if isinstance(other, TreeList) else TreeList.of(other))
@@ -177,7 +175,12 @@ class TreeText(Tree):
         return self.slice(0, len(other) + 1) > str(other)
 
     def slice(self, start: int, stop: int) -> str:
-        return str(self._slice(start, stop))
+        start, stop, text = max(start, 0), min(stop, self.root.count), []
+        while start < stop:
+            _, leaf, at = find_index(self.root, start)
+            text.append(leaf[at : at + stop - start])
+            start += len(leaf) - at
+        return "".join(text)
 
     def concat(self, other: "TreeText | str") -> "TreeText":
         """Join two texts. Freezing the result writes only the seam and what is new."""

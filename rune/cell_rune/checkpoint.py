@@ -8,7 +8,7 @@ it refers to earlier entries by number. So a chain of closures has no depth, and
 from collections.abc import Callable, Iterable
 from typing import Any, NamedTuple
 
-from cell_model import Noun, Tree, freeze, limits
+from cell_model import Noun, Tree
 from cell_model.freezing import WRAPPED_NESTING
 from cell_model.nodes import Node
 from cell_model.packing import MAP, TEXT
@@ -35,7 +35,7 @@ def save(run: Run, frames: list[Frame], deferred: Noun) -> Noun:
         for function, site, registers in frames
     ]
     checkpoint = [VERSION, stack, table.entries, run.sends, run.reply, deferred]
-    return freeze(checkpoint, run.chunks, limits.STATE_BYTES, "what is alive at this act", WRAPPED_NESTING)
+    return run.keep(checkpoint, "what is alive at this act", WRAPPED_NESTING)
 
 
 def load(run: Run, checkpoint: Noun, closure: Callable[[int, Value], Closure]) -> tuple[list[Frame], Noun]:

@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from functools import cached_property
+from itertools import accumulate, pairwise
 from typing import NamedTuple
 
 from cell_rune.library import OPERATIONS
@@ -10,13 +11,15 @@ from cell_rune.program import JUMPS, Function, Instruction, Program, instruction
 from cell_rune.values import NUMBERS
 
 REGISTERS_PER_STEP = 16  # entering a function sets up all of its registers
+WHOLE_INSTRUCTIONS = 1000  # a longer function is generated a region at a time
+REGION_INSTRUCTIONS = 200
 ARITHMETIC = frozenset({"+", "-", "*", "%", "div", "negate", "abs"})
 
 _ANY_CLOSURE = -1
 
 
 class Piece(NamedTuple):
-    """A block, or the part of one between places where the function can suspend."""
+    """A block, or a part of one: it is cut where the function can suspend, and to the length of a region."""
 
     instructions: list[Instruction]
     steps: int  # of the whole block, paid by its first piece
@@ -57,7 +60,10 @@ class Flow:
         self.constants = program.constants
         self.pieces = _split(function, suspending)
         self.sites = {piece.site: number for number, piece in enumerate(self.pieces) if piece.site}
-        self.types: dict[int, type | None] = dict.fromkeys(range(function.arity + 1))
+        self.regions = _regions(self.pieces)
+        self.whole = len(self.regions) == 1
+        # A region cannot tell whether a register that it shares was ever written, so it assumes nothing of those.
+        self.types: dict[int, type | None] = dict.fromkeys(range(function.arity + 1) if self.whole else self.carried)
         self._infer_types()
 
     def type_of(self, operand: int) -> type | None:
@@ -111,11 +117,12 @@ class Flow:
         return [register for register, bit in zip(self.carried, f"{mask:b}"[::-1], strict=False) if bit == "1"]
 
     @cached_property
-    def _places(self) -> dict[int | None, int]:
+    def places(self) -> dict[int | None, int]:
+        """The position of each register in `carried`."""
         return {register: place for place, register in enumerate(self.carried)}
 
     def _bit(self, register: int | None) -> int:
-        return 1 << self._places[register] if register in self._places else 0
+        return 1 << self.places[register] if register in self.places else 0
 
     @cached_property
     def _live_on_entry(self) -> list[int]:
@@ -142,18 +149,31 @@ def _split(function: Function, suspending: set[int]) -> list[Piece]:
     def suspends(each: Instruction) -> bool:
         return each.op in ACTS or (each.op in ("invoke", "apply") and _callee(each) in suspending)
 
-    cuts = [[at for at, each in enumerate(block.instructions) if suspends(each)] for block in function.blocks]
-    firsts = [0]
-    for positions in cuts:
-        firsts.append(firsts[-1] + len(positions) + 1)
+    def cuts(body: list[Instruction]) -> list[int]:
+        ends = (end for end, each in enumerate(body[:-1], 1) if suspends(each) or not end % REGION_INSTRUCTIONS)
+        return [0, *ends, len(body)]
+
+    bounds = [cuts(block.instructions) for block in function.blocks]
+    firsts = [0, *accumulate(len(each) - 1 for each in bounds)]
     pieces: list[Piece] = []
     for number, (handler, body) in enumerate(function.blocks):
         handler = None if handler is None else firsts[handler]
         steps = max(1, sum(map(steps_of, body))) + (0 if number else function.registers // REGISTERS_PER_STEP)
-        start = 0
-        for at in cuts[number]:
-            pieces.append(Piece(body[start : at + 1], steps, handler, [len(pieces) + 1], (number, at)))
-            start, steps = at + 1, 0
-        successors = [firsts[link] for link in body[-1].links] if body[-1].op in JUMPS else []
-        pieces.append(Piece(body[start:], steps, handler, successors, None))
+        for start, end in pairwise(bounds[number]):
+            last = body[end - 1]
+            successors = [firsts[link] for link in last.links] if last.op in JUMPS else []
+            if end < len(body):
+                successors = [len(pieces) + 1]
+            site = (number, end - 1) if suspends(last) else None
+            pieces.append(Piece(body[start:end], 0 if start else steps, handler, successors, site))
     return pieces
+
+
+def _regions(pieces: list[Piece]) -> list[range]:
+    """Runs of pieces that are generated together."""
+    before = [0, *accumulate(len(piece.instructions) for piece in pieces)]
+    starts = [0]
+    for number in range(len(pieces) if before[-1] > WHOLE_INSTRUCTIONS else 0):
+        if before[number] - before[starts[-1]] >= REGION_INSTRUCTIONS:
+            starts.append(number)
+    return [range(start, stop) for start, stop in pairwise([*starts, len(pieces)])]

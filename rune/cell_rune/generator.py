@@ -1,9 +1,12 @@
-"""Python source for a lowered program: one function for each of its functions, with registers as locals.
+"""Python source for a lowered function, with registers as locals.
 
 CPython limits nesting, so control flow is flat. Pieces stand in order, each under `if pc == n`, and a jump
 sets `pc` and falls through to its piece, or round an enclosing loop. That is right for any graph, and lets a
 function resume at any piece. Three things make it quick: a piece with one way in is written where it is entered,
 each innermost loop gets a Python loop of its own, and long runs of pieces are grouped into a search tree.
+
+Compiling Python is slow, so a long function is written a region at a time, when that is first entered. A region
+gives the piece to go on with, or else a list that holds the function's result.
 
 The source is made of fixed text and integers. Constants are data in its namespace, which has no builtins.
 Generated code keeps no positions and saves no frames: the machine reads both from a traceback, through `origins`.
@@ -16,11 +19,12 @@ from typing import NamedTuple
 from cell_model import limits
 from cell_rune.flow import Flow
 from cell_rune.program import Instruction
-from cell_rune.statements import NAMES, Statements, name
+from cell_rune.statements import NAMES, Statements, local
 
 MOST_INLINED = 24  # levels of pieces within pieces
 FAN_OUT = 6
-HOT_INSTRUCTIONS = 5000  # in-line cases are slow to compile, so a huge program has them only this far
+# In-line cases are slow to compile, so a program has them only this far: inside loops, and in functions outside them.
+HOT_INSTRUCTIONS = {True: 5000, False: 1000}
 
 
 class Origin(NamedTuple):
@@ -32,25 +36,33 @@ class Origin(NamedTuple):
 
 
 class Generator:
-    def __init__(self, flows: list[Flow]) -> None:
-        self.lines: list[str] = []
-        self.origins: list[Origin] = []  # one for each line
-        self.hot_left = HOT_INSTRUCTIONS
-        for number, flow in enumerate(flows):
-            _FunctionWriter(self, number, flow).write()
+    """Writes one function, or its regions, one at a time. `hot_left` is the whole program's."""
 
-
-class _FunctionWriter:
-    def __init__(self, output: Generator, number: int, flow: Flow) -> None:
-        self.output, self.number, self.flow, self.pieces = output, number, flow, flow.pieces
+    def __init__(self, number: int, flow: Flow, hot_left: dict[bool, int]) -> None:
+        self.number, self.flow, self.pieces, self.hot_left = number, flow, flow.pieces, hot_left
         self.statements = Statements(flow)
-        self.origin = Origin(number, 0, self.pieces[0].instructions[0])
         self.loops = {  # the last piece of each loop, by its first
             successor: at for at, piece in enumerate(self.pieces) for successor in piece.successors if successor <= at
         }
         self.looping = self._looping()
-        self.labels = self._labels()
+        self.ways_in = Counter(successor for piece in self.pieces for successor in piece.successors)
+        self.handlers = {piece.handler for piece in self.pieces}
+
+    def write(self, region: range) -> tuple[str, list[Origin]]:
+        """The source of a function called `f`, and the origin of each of its lines."""
+        self.lines: list[str] = []
+        self.origins: list[Origin] = []
+        self.origin = Origin(self.number, region.start, self.pieces[region.start].instructions[0])
+        self.region, self.inlined = region, self._inlined(region)
         self.loop = range(0)  # the pieces of the Python loop that is being written
+        if self.flow.whole:
+            self._function()
+        else:
+            self._line(0, "def f(run, depth, r, o, pc):")
+            self._line(1, f"while {region.start} <= pc < {region.stop}:")
+            self._dispatch()
+            self._line(1, "return pc")
+        return "\n".join(self.lines), self.origins
 
     def _looping(self) -> list[bool]:
         inside, end = [], -1
@@ -59,47 +71,49 @@ class _FunctionWriter:
             inside.append(at <= end)
         return inside
 
-    def _labels(self) -> dict[int, None]:
-        """The pieces that are reached through `pc`, in order."""
-        ways_in = Counter(successor for piece in self.pieces for successor in piece.successors)
-        handlers = {piece.handler for piece in self.pieces}
+    def _inlined(self, region: range) -> dict[int, int]:
+        """The pieces that are written where they are entered, and how deep. The rest are reached through `pc`."""
         depths: dict[int, int] = {}
-        for at, piece in enumerate(self.pieces):
-            depth = depths.get(at, 0) + 1
+        for at in region:
+            piece, depth = self.pieces[at], depths.get(at, 0) + 1
             for successor in () if piece.site or depth > MOST_INLINED else piece.successors:
-                if successor > at and ways_in[successor] == 1 and successor not in handlers:
+                if at < successor < region.stop and self.ways_in[successor] == 1 and successor not in self.handlers:
                     depths[successor] = depth
-        return dict.fromkeys(at for at in range(len(self.pieces)) if at not in depths)
+        return depths
 
     def _line(self, indent: int, *lines: str) -> None:
-        self.output.lines += [" " * indent + line for line in lines]
-        self.output.origins += [self.origin] * len(lines)
+        self.lines += [" " * indent + line for line in lines]
+        self.origins += [self.origin] * len(lines)
 
-    def write(self) -> None:
-        parameters = ", ".join(map(name, range(self.flow.function.arity + 1)))
-        self._line(0, f"def f{self.number}(run, depth, {parameters}, resumed=None):")
+    def _function(self) -> None:
+        parameters = ", ".join(map(local, range(self.flow.function.arity + 1)))
+        self._line(0, f"def f(run, depth, {parameters}, resumed=None):")
         if self.number:
             self._line(1, f"if depth > {limits.CALL_DEPTH} or run.fuel < 0: cannot_enter(run)")
         self._line(1, *(f"o{owner} = None" for owner in sorted(self.statements.owners)))
-        if len(self.labels) == 1:
+        if len(self.inlined) == len(self.pieces) - 1:
             return self._piece(0, 1)
         self._line(1, "pc = 0")
         if self.flow.sites:
-            self._line(1, f"if resumed: {', '.join(['pc', *map(name, self.flow.carried)])}, = resumed")
+            self._line(1, f"if resumed: {', '.join(['pc', *map(local, self.flow.carried)])}, = resumed")
         self._line(1, "while True:")
-        if all(piece.handler is None for piece in self.pieces):
+        self._dispatch()
+
+    def _dispatch(self) -> None:
+        if all(self.pieces[at].handler is None for at in self.region):
             return self._sequence(self._groups(), 2)
         self._line(2, "try:")
         self._sequence(self._groups(), 3)
         self._line(2, "except Failure as failure:", " pc = catch(run, failure)", " if pc is None: raise")
 
     def _groups(self) -> list[list[int]]:
-        """The labels, with those of each innermost loop together."""
-        starts = sorted(self.loops)
-        following = dict(pairwise(starts))
+        """The pieces that are reached through `pc`, with those of each innermost loop together."""
+        following = dict(pairwise(at for at in self.region if at in self.loops))
         groups: list[list[int]] = []
         end = -1
-        for label in self.labels:
+        for label in self.region:
+            if label in self.inlined:
+                continue
             if label <= end:
                 groups[-1].append(label)
                 continue
@@ -146,16 +160,18 @@ class _FunctionWriter:
             self.origin = Origin(self.number, at, instruction)
             if instruction.op in ("jump", "branch", "count", "return"):
                 return self._ending(instruction, piece.successors, indent)
-            hot = bool(self.number or self.looping[at]) and self.output.hot_left > 0
-            self.output.hot_left -= hot
+            hot = bool(self.number or self.looping[at]) and self.hot_left[self.looping[at]] > 0
+            self.hot_left[self.looping[at]] -= hot
             self._line(indent, *self.statements.write(instruction, hot, piece.handler is not None))
         for successor in piece.successors:
             self._go(successor, indent)
 
     def _ending(self, instruction: Instruction, successors: list[int], indent: int) -> None:
+        name = self.statements.name
         names = list(map(name, instruction.operands))
         if instruction.op == "return":
-            return self._line(indent, f"return {names[0]}" if self.number else f"return finish(run, {names[0]})")
+            result = names[0] if self.number else f"finish(run, {names[0]})"
+            return self._line(indent, f"return {result}" if self.flow.whole else f"return [{result}]")
         if instruction.op == "jump":
             return self._go(successors[0], indent)
         kind, check = (bool, "condition") if instruction.op == "branch" else (int, "bound")
@@ -168,13 +184,13 @@ class _FunctionWriter:
         if instruction.target is not None:
             self._line(indent + 1, f"{name(instruction.target)} = {names[0]}", f"{names[0]} += 1")
             if instruction.target in self.statements.owners:
-                self._line(indent + 1, f"o{instruction.target} = None")
+                self._line(indent + 1, f"{self.statements.owner(instruction.target)} = None")
         self._go(successors[0], indent + 1)
         self._line(indent, "else:")
         self._go(successors[1], indent + 1)
 
     def _go(self, at: int, indent: int) -> None:
-        if at not in self.labels:
+        if at in self.inlined:
             self._piece(at, indent)
         elif self.loop and at not in self.loop:
             self._line(indent, f"pc = {at}", "break")

@@ -5,74 +5,42 @@ checkpoint. Resuming never rebuilds that stack: it runs the innermost frame on, 
 the next one out, and so on.
 """
 
-from collections.abc import Callable, Container, Iterator
-from types import FrameType
-from typing import Any
+from collections.abc import Container, Iterator
 
 from cell_model import Chunks, Noun
+from cell_model.collecting import uncollected
 from cell_model.errors import Corrupt, Faulted, Limit
 from cell_rune import checkpoint as checkpoints
 from cell_rune.checkpoint import Frame
-from cell_rune.flow import Flow, Piece, suspending_functions
-from cell_rune.generator import Generator, Origin
-from cell_rune.library import OPERATIONS
-from cell_rune.library.acts import Suspension, finish, perform
-from cell_rune.library.control import cannot_enter, uncallable
-from cell_rune.library.numbers import overflow
-from cell_rune.library.texts import joining_steps
+from cell_rune.flow import Piece
+from cell_rune.library.acts import LONGEST_WAIT, Suspension, perform
+from cell_rune.linker import Linker
 from cell_rune.program import Program
 from cell_rune.run import Run, Spent
-from cell_rune.statements import NAMES, name
 from cell_rune.stops import Answer, Done, Fault, OutOfFuel, Send, Stop, Subject, Suspended
-from cell_rune.values import LISTS, MAPS, TEXTS, Closure, Failure, Value
+from cell_rune.values import LISTS, TEXTS, Closure, Failure, Value
 
-_HELPERS: tuple[Any, ...] = (
-    bool, dict, float, int, len, list, repr, str, type,
-    Closure, Failure, Spent, cannot_enter, finish, joining_steps, overflow, uncallable,
-)  # fmt: skip
-
-# All that generated code can reach, beside its own constants and functions.
-_NAMESPACE = {
-    "__builtins__": {},
-    "SIZED": LISTS | MAPS | TEXTS,
-    **{helper.__name__: helper for helper in _HELPERS},
-    **{NAMES[op]: operation.function for op, operation in OPERATIONS.items()},
-}
-
-_STOPPING = (Suspension, Failure, Spent, Limit, Faulted, NameError)
+_STOPPING = (Suspension, Failure, Spent, Limit, Faulted, NameError, RecursionError)
 
 Position = tuple[int, int]
 
 
 class Machine:
-    """One program, ready to run. It never changes, so cells and threads can share it."""
+    """One program, ready to run. Cells and threads can share it."""
 
     def __init__(self, program: Program) -> None:
-        suspending = suspending_functions(program)
-        self._flows = [Flow(program, function, suspending) for function in program.functions]
-        generated = Generator(self._flows)
-        self._origins = generated.origins
-        families: dict[int, dict[int, Callable[..., Value]]] = {}
-        self._entries = [families.setdefault(function.family, {}) for function in program.functions]
-        self._namespace: dict[str, Any] = {
-            **_NAMESPACE,
-            **{name(~number): constant for number, constant in enumerate(program.constants)},
-            "entries": self._entries,
-            "catch": self._catch,
-        }
-        exec(compile("\n".join(generated.lines), "<rune>", "exec"), self._namespace)
-        self._functions = [self._namespace[f"f{number}"] for number in range(len(program.functions))]
-        for number, function in enumerate(program.functions[1:], 1):
-            self._entries[number][function.arity] = self._functions[number]
+        self._linker = Linker(program)
 
+    @uncollected
     def start(self, subject: Subject, fuel: int, direct: Container[str], chunks: Chunks) -> Stop:
         """Run from the top. `emit` and `send` suspend like other acts unless they are in `direct`."""
         run = Run(subject, fuel, direct, chunks)
         try:
-            return _done(run, self._functions[0](run, 0, None))
+            return _done(run, self._linker.function(0)(run, 0, None))
         except _STOPPING as cause:
             return self._stop(run, cause, [], self._position(cause, (1, 1)))
 
+    @uncollected
     def resume(
         self, checkpoint: Noun, answer: Answer, subject: Subject, fuel: int, direct: Container[str], chunks: Chunks
     ) -> Stop:
@@ -99,14 +67,16 @@ class Machine:
 
     def _enter(self, run: Run, frame: Frame, depth: int, ok: bool, value: Value) -> Value:
         """Run a frame on, from the call or act that now has a value or has failed."""
-        flow, piece = self._flows[frame.function], self._piece(frame)
+        flow, piece = self._linker.flow(frame.function), self._piece(frame)
         pc, registers = piece.successors[0] if ok else piece.handler, frame.registers
         if ok:
             registers[piece.instructions[-1].target or 0] = value
         else:
             run.reason = value
         blanks = [None] * (flow.function.arity + 1)
-        return self._functions[frame.function](run, depth, *blanks, [pc, *map(registers.get, flow.carried)])
+        return self._linker.function(frame.function)(
+            run, depth, *blanks, resumed=[pc, *map(registers.get, flow.carried)]
+        )
 
     def _load(self, run: Run, checkpoint: Noun) -> tuple[list[Frame], Noun]:
         """Generated code trusts the types that it inferred, so a checkpoint must prove them."""
@@ -115,7 +85,7 @@ class Machine:
             if [frame.function == 0 for frame in frames] != [True] + [False] * (len(frames) - 1):
                 raise ValueError("it does not begin at the top level")
             for function, site, registers in frames:
-                flow = self._flows[function]
+                flow = self._linker.flow(function)
                 if function < 0 or list(registers) != flow.live_at(flow.sites[site]):
                     raise ValueError("it has other registers")
                 if any(flow.type_of(each) not in (None, type(value)) for each, value in registers.items()):
@@ -129,31 +99,14 @@ class Machine:
     def _closure(self, function: int, captured: Value) -> Closure:
         if function < 1:
             raise ValueError("it names no function")
-        return Closure(function, self._entries[function], captured)
+        return Closure(function, self._linker.entries[function], captured)
 
     def _piece(self, frame: Frame) -> Piece:
-        flow = self._flows[frame.function]
+        flow = self._linker.flow(frame.function)
         return flow.pieces[flow.sites[frame.site]]
 
-    def _catch(self, run: Run, failure: Failure) -> int | None:
-        """The handler for a fault in the function that is asking, if it has one there."""
-        _, origin = next(self._unwound(failure))
-        handler = self._flows[origin.function].pieces[origin.piece].handler
-        if handler is not None:
-            run.reason = failure.args[0]
-            run.spend(0)
-        return handler
-
-    def _unwound(self, cause: BaseException) -> Iterator[tuple[FrameType, Origin]]:
-        """The generated frames that an exception has left, outermost first, and where each one was."""
-        trace = cause.__traceback__
-        while trace:
-            if trace.tb_frame.f_globals is self._namespace:
-                yield trace.tb_frame, self._origins[trace.tb_lineno - 1]
-            trace = trace.tb_next
-
     def _position(self, cause: BaseException, position: Position) -> Position:
-        for _, origin in self._unwound(cause):
+        for _, origin in self._linker.unwound(cause):
             if origin.instruction.line:
                 position = origin.instruction.line, origin.instruction.column
         return position
@@ -165,6 +118,8 @@ class Machine:
     def _stop(self, run: Run, cause: BaseException, outer: list[Frame], position: Position) -> Stop:
         if isinstance(cause, NameError):
             raise Corrupt("a stored program is damaged: it reads a register that it never wrote") from None
+        if isinstance(cause, RecursionError):
+            cause = Limit("calls and values together are nested deeper than Python's recursion limit")
         if isinstance(cause, Suspension):
             try:
                 saved = checkpoints.save(run, [*outer, *self._frames(cause)], cause.deferred)
@@ -180,13 +135,19 @@ class Machine:
         return Fault(run.granted - run.fuel, run.emitted, code, str(cause), *position)
 
     def _frames(self, suspension: Suspension) -> Iterator[Frame]:
-        for frame, (function, at, _) in self._unwound(suspension):
-            flow, variables = self._flows[function], frame.f_locals
-            site = flow.pieces[at].site
+        for frame, origin in self._linker.unwound(suspension):
+            site = self._linker.flow(origin.function).pieces[origin.piece].site
             assert site is not None
-            yield Frame(function, site, {register: variables.get(name(register)) for register in flow.live_at(at)})
+            yield Frame(origin.function, site, self._linker.registers(frame, origin))
 
 
 def _done(run: Run, state: Noun) -> Done:
-    sends = [Send(str(target), value, after) for target, value, after in run.sends] if run.sends else []
-    return Done(run.granted - run.fuel, run.emitted, state, run.reply, sends)
+    return Done(run.granted - run.fuel, run.emitted, state, run.reply, list(map(_send, run.sends)))
+
+
+def _send(fields: Noun) -> Send:
+    """A send may have come through a checkpoint, which is not read whole when it is loaded."""
+    target, value, after = fields if type(fields) in LISTS and len(fields) == 3 else [None] * 3
+    if type(target) not in TEXTS or type(after) is not int or not 0 <= after <= LONGEST_WAIT:
+        raise Corrupt("a checkpoint does not fit its program: a send is malformed")
+    return Send(str(target), value, after)

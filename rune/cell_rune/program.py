@@ -4,9 +4,11 @@ Stored bytes may come from anyone, so decoding proves every shape and index that
 """
 
 from collections.abc import Iterator
+from itertools import chain
 from typing import Any, NamedTuple
 
 from cell_model import Chunks, Noun, measure, pack, plain, unpack
+from cell_model.collecting import uncollected
 from cell_model.errors import Corrupt, Error
 from cell_rune.library import OPERATIONS
 from cell_rune.library.acts import ACTS, HOST_ACTS, NAMED_ACTS
@@ -16,6 +18,8 @@ from cell_rune.stops import Subject
 VERSION = 1  # of this form, of checkpoints, and of every operation's meaning and steps
 
 MOST_REGISTERS = 1 << 21
+
+_INTEGER, _LIST = frozenset({int}), frozenset({list})
 
 
 class Instruction(NamedTuple):
@@ -64,6 +68,7 @@ FORMS = {
     "return": Form(_ONE, writes=False, steps=0),
 }
 JUMPS = frozenset({"jump", "branch", "count"})
+_SHAPES = {op: Form(operation.arity) for op, operation in OPERATIONS.items()} | FORMS
 ENDINGS = JUMPS | {"return", "fail", "mismatch"}
 
 
@@ -92,6 +97,7 @@ class Program:
         return pack((VERSION, self.description, self.initial, self.constants, self.functions))
 
     @classmethod
+    @uncollected
     def decode(cls, data: bytes) -> "Program":
         try:
             version, *parts = unpack(data, Chunks())
@@ -108,12 +114,12 @@ class Program:
 
 
 def instructions(function: Function) -> Iterator[Instruction]:
-    return (instruction for block in function.blocks for instruction in block.instructions)
+    return chain.from_iterable(body for _, body in function.blocks)
 
 
 def _function(fields: Any) -> Function:
     family, arity, registers, blocks = fields
-    blocks = [Block(handler, [Instruction(*each) for each in body]) for handler, body in blocks]
+    blocks = [Block(handler, list(map(Instruction._make, body))) for handler, body in blocks]
     return Function(family, arity, registers, blocks)
 
 
@@ -123,38 +129,47 @@ def _require(holds: object, problem: str) -> None:
 
 
 def _within(numbers: Any, low: int, high: int) -> bool:
-    return type(numbers) is list and all(type(number) is int and low <= number < high for number in numbers)
+    return _INTEGER.issuperset(map(type, numbers)) and (not numbers or (low <= min(numbers) and max(numbers) < high))
 
 
 def _check(program: Program) -> None:
-    _require(program.functions and program.functions[0].arity == 0, "it has no top level")
-    for function in program.functions:
-        family, arity, registers, blocks = function
-        _require(_within([registers], 1, MOST_REGISTERS) and _within([arity], 0, registers), "a bad register count")
-        _require(blocks and _within([family], 0, len(program.functions)), "a bad function")
-        for handler, body in blocks:
-            _require(handler is None or _within([handler], 1, len(blocks)), "a bad handler")
-            _require(body and body[-1].op in ENDINGS, "a block does not end")
-            _require(not any(each.op in ENDINGS for each in body[:-1]), "a block ends early")
-            for instruction in body:
-                _check_instruction(program, function, instruction)
+    """Fields are checked a column at a time, since a long program is decoded by each process that runs it."""
+    functions = program.functions
+    _require(functions and functions[0].arity == 0, "it has no top level")
+    _require(_within([each.family for each in functions], 0, len(functions)), "a bad family")
+    _require(_within([each.registers for each in functions], 1, MOST_REGISTERS), "a bad register count")
+    for function in functions:
+        _, arity, registers, blocks = function
+        _require(blocks and _within([arity], 0, registers), "a bad function")
+        _require(_within([each for each, _ in blocks if each is not None], 1, len(blocks)), "a bad handler")
+        _require(all(body and body[-1].op in ENDINGS for _, body in blocks), "a block does not end")
+        code = list(instructions(function))
+        ops, targets, operands, links, lines, columns = zip(*code, strict=True)
+        _require(_SHAPES.keys() >= set(ops), "an unknown operation")
+        _require(sum(map(ENDINGS.__contains__, ops)) == len(blocks), "a block ends early")
+        _require(_LIST.issuperset(map(type, operands + links)), "a bad instruction")
+        _require(_within(list(chain.from_iterable(operands)), -len(program.constants), registers), "a bad operand")
+        _require(_within([each for each in targets if each is not None], 0, registers), "a bad target")
+        _require(_within(lines + columns, 0, ANY_NUMBER), "a bad position")
+        jumps = [link for each in code if each.op in JUMPS for link in each.links]
+        _require(_within(jumps, 1, len(blocks)), "a bad link")
+        for instruction in code:
+            _check_instruction(program, instruction)
 
 
-def _check_instruction(program: Program, function: Function, instruction: Instruction) -> None:
-    op, target, operands, links, line, column = instruction
-    _require(op in FORMS or op in OPERATIONS, "an unknown operation")
-    form = FORMS.get(op) or Form(OPERATIONS[op].arity)
-    _require(_within(operands, -len(program.constants), function.registers), "a bad operand")
-    _require(len(operands) in form.arity and len(links) == form.links, "a wrong number of operands")
-    _require(_within([target], 0, function.registers) if form.writes else target is None, "a bad target")
-    _require(_within([line, column], 0, ANY_NUMBER), "a bad position")
-    linked = function.blocks if op in JUMPS else Subject._fields if op == "subject" else program.functions
-    _require(_within(links, op != "subject", len(linked)), "a bad link")
-    texts = operands[::2] if op == "map" else operands[:1] if op in HOST_ACTS else []
-    _require(all(each < 0 and type(program.constants[~each]) is str for each in texts), "a name is not a constant")
-    if op in HOST_ACTS:
-        _require(program.constants[~operands[0]] not in NAMED_ACTS, "a host act has a reserved name")
-    elif op == "invoke":
-        _require(program.functions[links[0]].arity == len(operands) - 1, "a call has the wrong arity")
+def _check_instruction(program: Program, instruction: Instruction) -> None:
+    op, target, operands, links, _, _ = instruction
+    form = _SHAPES[op]
+    fits = len(operands) in form.arity and len(links) == form.links and form.writes is not (target is None)
+    _require(fits, "an instruction has the wrong shape")
+    if op == "map" or op in HOST_ACTS:
+        names = operands[::2] if op == "map" else operands[:1]
+        _require(all(each < 0 and type(program.constants[~each]) is str for each in names), "a name is not a constant")
+        _require(op == "map" or program.constants[~operands[0]] not in NAMED_ACTS, "a host act has a reserved name")
+    elif op == "subject":
+        _require(_within(links, 0, len(Subject._fields)), "a bad link")
+    elif op in ("closure", "invoke"):
+        _require(_within(links, 1, len(program.functions)), "a bad link")
+        _require(op == "closure" or program.functions[links[0]].arity == len(operands) - 1, "a call of the wrong arity")
     elif op == "count":
         _require(operands[0] >= 0, "a counter is not a register")

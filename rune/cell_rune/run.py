@@ -9,13 +9,17 @@ the collection becomes a persistent tree, once, and its updates share structure 
 from collections.abc import Container
 from typing import Any
 
-from cell_model import Chunks, Noun, Tree, TreeList, TreeMap, TreeText
+from cell_model import Chunks, Noun, Tree, TreeList, TreeMap, TreeText, freeze, limits
+from cell_model.errors import Limit
 from cell_model.nodes import find_index
+from cell_model.sealing import Overworked
 from cell_rune.stops import Subject
 from cell_rune.values import Value
 
 FREE_COPY_BYTES = 768  # a copy this small is no dearer than a tree's update
 COPY_BYTES_PER_STEP = 24
+FREE_WRITTEN_BYTES = 24 * limits.MIB  # of a state or a checkpoint: any one event or outcome fits
+WRITTEN_BYTES_PER_STEP = 4
 ENTRY_BYTES: dict[type, int] = {str: 1, list: 8, dict: 32}
 
 _TREES: dict[type, Any] = {str: TreeText, list: TreeList, dict: TreeMap}
@@ -32,8 +36,6 @@ class Run:
         "trees",
     )  # fmt: skip
 
-    reason: Value  # of the fault that is being caught
-
     def __init__(self, subject: Subject, fuel: int, direct: Container[str], chunks: Chunks) -> None:
         self.subject = subject
         self.fuel = self.granted = fuel
@@ -42,6 +44,7 @@ class Run:
         self.emitted: list[Noun] = []
         self.sends: Value = []  # of [target, value, after]; a tree, if a checkpoint held many
         self.reply: Noun = None
+        self.reason: Value = None  # of the fault that is being caught
         self.copied = 0
         self.trees: dict[int, tuple[Value, Tree]] = {}  # by id, with the object that keeps the id taken
         self.leaf = _NO_LEAF
@@ -50,6 +53,17 @@ class Run:
         self.fuel -= steps
         if self.fuel < 0:
             raise Spent
+
+    def keep(self, value: Value, what: str, depth: int = limits.NESTING) -> Noun:
+        """Freeze a state or a checkpoint. That costs no steps, but the run's fuel bounds how much it may write."""
+        work = FREE_WRITTEN_BYTES + WRITTEN_BYTES_PER_STEP * self.granted
+        try:
+            return freeze(value, self.chunks, limits.STATE_BYTES, what, depth, work)
+        except Overworked:
+            raise Limit(
+                f"{what} needs more than {work // limits.MIB} MiB of new storage at once, the limit for "
+                f"{self.granted} steps; build it over several events, or allow more steps"
+            ) from None
 
     def may_copy(self, kind: type, entries: int) -> bool:
         """Whether to make a plain text, list or map of this length in an operation that does not pay for it."""

@@ -5,6 +5,8 @@ for and done in line first; such a case must give what the function would, for t
 
 A register that is updated from itself, as by `rebind xs = push(xs, x)`, has a companion `o<n>`. That holds the type
 of the register's value while nothing else refers to the value, which may then be changed in place, and else None.
+
+The registers and companions that outlive a region are not locals, but items of the list `r` and the dict `o`.
 """
 
 from collections.abc import Iterator
@@ -24,19 +26,27 @@ _ARITHMETIC = {"+": "+", "-": "-", "*": "*", "/": "/", "%": "%", "div": "//"}
 _BITWISE = {"bit_and": "&", "bit_or": "|", "bit_xor": "^"}
 _COMPARISONS = {sign: sign for sign in ("<", "<=", ">", ">=", "==", "!=")}
 _SHORT_APPEND = 256
+_MODEST = 1e290
 
 # Conditions, of which "" always holds and None never does; and the statements to run if all hold.
 Case = tuple[list[str | None], list[str]]
 
 
-def name(operand: int) -> str:
+def local(operand: int) -> str:
     return f"r{operand:d}" if operand >= 0 else f"k{~operand:d}"
 
 
 class Statements:
     def __init__(self, flow: Flow) -> None:
         self.flow = flow
+        self.shared = {} if flow.whole else flow.places
         self.owners = {each.operands[0] for each in instructions(flow.function) if self._updates_itself(each)}
+
+    def name(self, operand: int) -> str:
+        return f"r[{self.shared[operand]:d}]" if operand in self.shared else local(operand)
+
+    def owner(self, register: int) -> str:
+        return f"o{register:d}" if self.flow.whole else f"o[{register:d}]"
 
     def _updates_itself(self, instruction: Instruction) -> bool:
         op, target, operands = instruction[:3]
@@ -50,19 +60,20 @@ class Statements:
         assert target is not None
         updating = self._updates_itself(instruction)
         kept = 1 if updating else OPERATIONS[op].borrows if op in OPERATIONS else 0
-        lines = [f"o{each} = None" for each in dict.fromkeys(operands[kept:]) if each in self.owners]
-        result = name(target)
+        lines = [f"{self.owner(each)} = None" for each in dict.fromkeys(operands[kept:]) if each in self.owners]
+        result = self.name(target)
         if updating:
-            arguments = ", ".join(map(name, operands))
-            general = [f"{result} = {NAMES[op]}(run, {arguments}, owned=o{target})", f"o{target} = type({result})"]
+            arguments = ", ".join(map(self.name, operands))
+            owner = self.owner(target)
+            general = [f"{result} = {NAMES[op]}(run, {arguments}, owned={owner})", f"{owner} = type({result})"]
         else:
             general = [f"{result} = {self._expression(instruction)}"]
         cases = [*self._cases(instruction, guarded), *(self._in_place(instruction) if updating else ())] if hot else []
         lines += _choose(cases, general)
-        return [*lines, f"o{target} = None"] if target in self.owners and not updating else lines
+        return [*lines, f"{self.owner(target)} = None"] if target in self.owners and not updating else lines
 
     def _expression(self, instruction: Instruction) -> str:
-        op, links, names = instruction.op, instruction.links, list(map(name, instruction.operands))
+        op, links, names = instruction.op, instruction.links, list(map(self.name, instruction.operands))
         listed = ", ".join(names)
         match op:
             case "move":
@@ -76,17 +87,17 @@ class Statements:
             case "closure":
                 return f"Closure({links[0]:d}, entries[{links[0]:d}], {listed})"
             case "invoke":
-                return f"f{links[0]:d}(run, depth + 1, {listed})"
+                return f"(f{links[0]:d} or generate({links[0]:d}))(run, depth + 1, {listed})"
             case "apply":
                 callee, given = names[0], len(names) - 1
-                entry = f"type({callee}) is Closure and {callee}.entries.get({given}) or uncallable({callee}, {given})"
+                entry = f"type({callee}) is Closure and {callee}.entries.get({given}) or entry({callee}, {given})"
                 return f"({entry})(run, depth + 1, {', '.join([f'{callee}.captured', *names[1:]])})"
         return f"{NAMES[op]}(run, {listed})"
 
     def test(self, operand: int, kind: type) -> str | None:
         """The condition that an operand has a type."""
         known = self.flow.type_of(operand)
-        return f"type({name(operand)}) is {kind.__name__}" if known is None else "" if known is kind else None
+        return f"type({self.name(operand)}) is {kind.__name__}" if known is None else "" if known is kind else None
 
     def _constant(self, operand: int) -> Any:
         return self.flow.constants[~operand] if operand < 0 else ...
@@ -96,7 +107,7 @@ class Statements:
         if type(text := self._constant(operand)) is str:
             return "" if len(text) < COMPARED_PER_STEP else None
         test = self.test(operand, str)
-        return test and f"{test} and len({name(operand)}) < {COMPARED_PER_STEP}"
+        return test and f"{test} and len({self.name(operand)}) < {COMPARED_PER_STEP}"
 
     def _numbers(self, left: int, right: int) -> Iterator[tuple[list[str | None], bool]]:
         """Conditions for the likely pairs of number types, and whether both are integers."""
@@ -106,7 +117,7 @@ class Statements:
 
     def _cases(self, instruction: Instruction, guarded: bool) -> Iterator[Case]:
         op, target, operands = instruction[:3]
-        result, names = name(target or 0), list(map(name, operands))
+        result, names = self.name(target or 0), list(map(self.name, operands))
         if op in _ARITHMETIC or op in _BITWISE:
             yield from self._arithmetic(instruction, "value" if guarded else result)
         elif op in _COMPARISONS:
@@ -134,34 +145,38 @@ class Statements:
         elif op in ("condition", "not"):
             yield [self.test(operands[0], bool)], [f"{result} = {'not ' * (op == 'not')}{names[0]}"]
 
+    def _modest(self, operand: int) -> bool:
+        """Whether an operand is a constant too small to carry any sum past the largest float."""
+        return type(number := self._constant(operand)) in NUMBERS and abs(number) < _MODEST
+
     def _in_range(self, items: int, index: int) -> list[str | None]:
-        return [self.test(index, int), f"0 <= {name(index)} < len({name(items)})"]
+        return [self.test(index, int), f"0 <= {self.name(index)} < len({self.name(items)})"]
 
     def _arithmetic(self, instruction: Instruction, value: str) -> Iterator[Case]:
         op, target, (left, right) = instruction[:3]
-        divisor = name(right) if op in ("/", "%", "div") and self._constant(right) in (..., 0) else ""
+        divisor = self.name(right) if op in ("/", "%", "div") and self._constant(right) in (..., 0) else ""
         for tests, integers in self._numbers(left, right):
             if op in _BITWISE and not integers:
                 continue
-            lines = [f"{value} = {name(left)} {_ARITHMETIC.get(op) or _BITWISE[op]} {name(right)}"]
+            lines = [f"{value} = {self.name(left)} {_ARITHMETIC.get(op) or _BITWISE[op]} {self.name(right)}"]
             if integers and op not in ("/", "%", "div"):
                 lines.append(f"if {value}.bit_length() > {INTEGER_BITS}: raise overflow({value})")
-            elif not integers and op != "%":
+            elif not integers and op != "%" and not (op in ("+", "-") and self._modest(right)):
                 lines.append(f"if {value} - {value} != 0.0: raise overflow({value})")
-            if value != name(target or 0):
-                lines.append(f"{name(target or 0)} = {value}")
+            if value != self.name(target or 0):
+                lines.append(f"{self.name(target or 0)} = {value}")
             yield [*tests, divisor], lines
 
     def _in_place(self, instruction: Instruction) -> Iterator[Case]:
         op, operands = instruction.op, instruction.operands
-        (whole, part, *value), owned = map(name, operands), f"o{operands[0]}"
+        (whole, part, *value), owned = map(self.name, operands), self.owner(operands[0])
         if op in ("push", "collect"):
             yield [f"{owned} is list"], [f"{whole}.append({part})"]
         elif op == "set":
             assign = [f"{whole}[{part}] = {value[0]}"]
             yield [f"{owned} is dict", self._short_text(operands[1])], assign
             yield [f"{owned} is list", *self._in_range(*operands[:2])], assign
-        elif op == "+":  # CPython extends a text in place when one local holds it
+        elif op == "+" and operands[0] not in self.shared:  # CPython extends a text in place when one local holds it
             tests = [f"{owned} is str", self.test(operands[1], str), f"len({part}) < {_SHORT_APPEND}"]
             yield tests, [f"run.fuel -= joining_steps(len({whole}), len({part}))", f"{whole} += {part}"]
 

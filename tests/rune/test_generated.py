@@ -6,7 +6,8 @@ from random import Random
 
 import pytest
 
-from cell_rune import generator
+from cell_model import pack
+from cell_rune import flow, linker
 from cell_rune import run as run_module
 from rune.driver import exact, run
 from rune.oracle import evaluate
@@ -141,10 +142,21 @@ def test_programs_agree_with_the_evaluator(first):
 
 def test_steps_do_not_depend_on_representation_or_on_in_line_cases(monkeypatch):
     usual = [agree(seed).steps for seed in range(1, 25)]
-    monkeypatch.setattr(generator, "HOT_INSTRUCTIONS", 0)
+    monkeypatch.setattr(linker, "HOT_INSTRUCTIONS", {True: 0, False: 0})
     monkeypatch.setattr(run_module, "COPY_BYTES_PER_STEP", 0)
     monkeypatch.setattr(run_module, "FREE_COPY_BYTES", 8)
     assert [agree(seed).steps for seed in range(1, 25)] == usual
+
+
+@pytest.mark.parametrize("length", [1, 7, 40])
+def test_a_function_runs_the_same_in_regions(monkeypatch, length):
+    def outcomes():
+        return [(trip.steps, [pack(act.checkpoint) for act in trip.acts]) for trip in map(agree, range(1, 25))]
+
+    usual = outcomes()
+    monkeypatch.setattr(flow, "WHOLE_INSTRUCTIONS", 0)
+    monkeypatch.setattr(flow, "REGION_INSTRUCTIONS", length)
+    assert outcomes() == usual
 
 
 def test_any_fuel_that_suffices_gives_the_same_run():

@@ -141,3 +141,9 @@ def test_no_argument_crashes_a_builtin(name):
 def test_the_reference_lists_every_builtin():
     reference = (Path(__file__).parents[2] / "specs" / "rune.md").read_text(encoding="utf-8")
     assert [name for name in BUILTIN_NAMES if f"`{name}(" not in reference] == []
+
+
+@pytest.mark.parametrize("rest", ["y", "[y][0]", "(y)", "let z = y; z", "if y > 0 { y } else { 0 }"])
+@pytest.mark.parametrize("value", ["if false { 1 } else { 2 }", "match 1 { _ => 2 }", "try { 2 } catch e { 1 }"])
+def test_a_binding_that_ends_in_a_control_form_needs_no_semicolon(value, rest):
+    assert run(f"let y = {value}\n{rest}").state == 2

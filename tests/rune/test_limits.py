@@ -45,6 +45,19 @@ def test_a_passed_limit_is_named_and_cannot_be_caught(source, limit):
     assert limit in stop.reason
 
 
+def test_a_state_that_is_cheap_to_build_and_dear_to_store_is_refused_and_leaves_no_chunks():
+    machine, chunks = Machine(compile_source("let x = range(400); map(range(40_000), fn(_) { x })")), Chunks()
+    stop = machine.start(Subject(0, 0, "", "", None, 0), 500_000, (), chunks)
+    assert (stop.code, chunks.fresh) == ("limit", {})
+    assert "new storage" in stop.reason
+
+
+def test_versions_of_a_list_are_sealed_together_as_each_would_be_alone():
+    source = "let x = range(30_000); map(range(40), fn(i) { let y = x; rebind y[i * 700] = -1; slice(y, i) })"
+    versions = [[-1 if n == i * 700 else n for n in range(i, 30_000)] for i in range(40)]
+    assert pack(run(source).stop.state) == pack(freeze([freeze(each, Chunks()) for each in versions], Chunks()))
+
+
 def test_the_deepest_value_can_leave_the_deepest_call():
     source = """let x = 0; for i in range(200) { rebind x = {k: x}; }
         fn f(n) { if n == 0 { host(x) == from_json(to_json(x)) && len(hash(x)) == 64 } else { f(n - 1) } } f(255)"""

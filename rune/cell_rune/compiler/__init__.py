@@ -3,6 +3,7 @@
 import re
 
 from cell_model import Chunks, Noun, freeze, limits, plain
+from cell_model.collecting import uncollected
 from cell_model.errors import Limit, Syntax
 from cell_rune.compiler.context import Context, Lowering, drive
 from cell_rune.compiler.control import NEEDS_STATE
@@ -17,6 +18,7 @@ _DESCRIPTION = re.compile(r"(?:\s*+///(?!/)[^\n]*+)*+")
 _SURROGATE = re.compile("[\ud800-\udfff]")
 
 
+@uncollected
 def compile_source(source: str, file: str = "<source>") -> Program:
     """Raises Syntax or Limit, with the place in the message and in `details`."""
     source = normalise(source)

@@ -11,6 +11,7 @@ from lark import Token
 
 from cell_model import limits
 from cell_model.errors import Limit
+from cell_rune.compiler.semicolons import with_semicolons
 from cell_rune.compiler.syntax import Refusal, show
 
 END = "$END"
@@ -46,6 +47,10 @@ _STRAYS = {
 
 def tokens(source: str, spelled: dict[str, str]) -> Iterator[Token]:
     """The tokens of a source, and then END. `spelled` gives the terminal of each keyword and mark."""
+    return with_semicolons(_classified(source, spelled))
+
+
+def _classified(source: str, spelled: dict[str, str]) -> Iterator[Token]:
     opened: list[Token] = []
     previous = ""
     for token, following in pairwise(chain(_scan(source), [Token(END, "")])):

@@ -2,7 +2,7 @@
 
 from typing import NoReturn
 
-from cell_model import Noun, freeze, limits, show_path
+from cell_model import Noun, freeze, show_path
 from cell_model.errors import Faulted, Invalid
 from cell_rune.library.containers import as_list, as_map, push
 from cell_rune.library.conversions import weigh
@@ -126,7 +126,7 @@ def finish(run: Run, state: Value) -> Noun:
     if run.fuel < 0:
         run.spend(0)
     try:
-        return freeze(state, run.chunks, limits.STATE_BYTES, "the state")
+        return run.keep(state, "the state")
     except Invalid as error:
         where = show_path(error.details["path"])
         raise Faulted(f"error: the state holds a function{f' at {where}' * bool(where)}, which is not data") from None

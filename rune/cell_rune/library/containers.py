@@ -9,7 +9,7 @@ from cell_rune.library.texts import COMPARED_PER_STEP, LETTERS_PER_STEP, read_te
 from cell_rune.run import Run
 from cell_rune.values import LISTS, MAPS, TEXTS, Failure, Value, cut, describe, fault, mistyped, quote
 
-UPDATE_STEPS = 8  # what one edit of a tree takes
+UPDATE_STEPS = 16  # what one edit of a tree takes
 SPLICE_STEPS = 24  # and one cut or join
 FEW = 8
 
@@ -39,9 +39,11 @@ def as_key(run: Run, key: Value) -> str:
 
 
 def _position(items: Value, index: Value) -> int:
-    if not -len(items) <= as_integer("an index", index) < len(items):
+    count = len(items)
+    if type(index) is not int or not -count <= index < count:
+        as_integer("an index", index)
         raise fault(f"the index {index} is out of range for {describe(items)}")
-    return int(index % len(items))
+    return int(index % count)
 
 
 def _missing(pairs: Value, key: str) -> Failure:

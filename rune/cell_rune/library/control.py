@@ -83,10 +83,10 @@ def mismatch(run: Run, value: Value) -> NoReturn:
     raise fault(f"no pattern matches {describe(value)}")
 
 
-def uncallable(function: Value, given: int) -> NoReturn:
+def uncallable(function: Value, arities: list[int], given: int) -> NoReturn:
     if type(function) is not Closure:
         raise fault(f"only a function can be called, not {describe(function)}")
-    *fewer, most = sorted(function.entries)
+    *fewer, most = sorted(arities)
     takes = " or ".join([*map(str, fewer), counted(most, "argument")])
     raise fault(f"the function takes {takes}, but got {given}")
 

@@ -1,0 +1,47 @@
+"""The `;` that may be left out after the block which ends a `let` or a `rebind`.
+
+The grammar cannot say so, since a `[` or a `(` there may go on with the value or begin the next statement.
+It begins a statement if it begins a line.
+"""
+
+from collections.abc import Iterator
+
+from lark import Token
+
+_OPERANDS = frozenset({"NAME", "NUMBER", "TEXT", "LITERAL", "SUBJECT"})
+_AWAITING_BLOCK = frozenset({"IF", "MATCH", "WHILE", "FOR", "CATCH", "FN"})
+_BEGINNINGS = _OPERANDS | {"LET", "REBIND", "FN", "RETURN", "BREAK", "CONTINUE", "BANG", "LBRACE"}
+_BEGINNINGS |= {"IF", "MATCH", "WHILE", "FOR", "TRY", "LOOP", "INITIAL"}
+
+
+class _Brackets:
+    """What has been seen directly inside one pair."""
+
+    def __init__(self, block: bool) -> None:
+        self.block = block
+        self.binding = False  # a `let`, a `rebind` or an `initial` has not ended yet
+        self.awaited = 0  # blocks of control forms that have begun
+
+
+def with_semicolons(tokens: Iterator[Token]) -> Iterator[Token]:
+    stack, previous, after_block = [_Brackets(block=True)], Token("SEMICOLON", ";"), False
+    for token in tokens:
+        inside, kind = stack[-1], token.type
+        begins = kind in _BEGINNINGS or (token in ("[", "(") and token.line != previous.line)
+        if after_block and begins and inside.binding and not inside.awaited:
+            inside.binding = False
+            yield Token.new_borrow_pos("SEMICOLON", ";", previous)
+        after_block = False
+        if kind in ("LET", "REBIND", "INITIAL", "SEMICOLON"):
+            inside.binding, inside.awaited = kind != "SEMICOLON", 0
+        elif kind in _AWAITING_BLOCK:
+            inside.awaited += 1
+        elif token in ("{", "[", "("):
+            after_operand = previous.type in _OPERANDS or previous in (")", "]", "}")
+            awaited = kind == "LBRACE" and after_operand and inside.awaited > 0
+            inside.awaited -= awaited
+            stack.append(_Brackets(awaited or previous.type in ("ELSE", "TRY", "LOOP")))
+        elif token in ("}", "]", ")"):
+            after_block = stack.pop().block
+        previous = token
+        yield token

@@ -1,0 +1,132 @@
+"""A program's functions as Python functions. Each is generated when it is first called, so unused code is free."""
+
+import threading
+from bisect import bisect_right
+from collections import defaultdict
+from collections.abc import Callable, Iterator
+from functools import cache, partial
+from operator import attrgetter
+from types import FrameType
+from typing import Any
+
+from cell_model import limits
+from cell_rune.flow import Flow, suspending_functions
+from cell_rune.generator import HOT_INSTRUCTIONS, Generator, Origin
+from cell_rune.library import OPERATIONS
+from cell_rune.library.acts import finish
+from cell_rune.library.control import cannot_enter, uncallable
+from cell_rune.library.numbers import overflow
+from cell_rune.library.texts import joining_steps
+from cell_rune.program import Program
+from cell_rune.run import Run, Spent
+from cell_rune.statements import NAMES, local
+from cell_rune.values import LISTS, MAPS, TEXTS, Closure, Failure, Value
+
+_HELPERS: tuple[Any, ...] = (
+    bool, dict, float, int, len, list, repr, str, type,
+    Closure, Failure, Spent, cannot_enter, finish, joining_steps, overflow,
+)  # fmt: skip
+
+# All that generated code can reach, beside its own constants and functions.
+_NAMESPACE = {
+    "__builtins__": {},
+    "SIZED": LISTS | MAPS | TEXTS,
+    **{helper.__name__: helper for helper in _HELPERS},
+    **{NAMES[op]: operation.function for op, operation in OPERATIONS.items()},
+}
+
+Code = Callable[..., Value]
+
+_start_of = attrgetter("start")
+
+
+class Linker:
+    def __init__(self, program: Program) -> None:
+        self._functions = functions = program.functions
+        suspending = suspending_functions(program)
+        self.flow = cache(lambda number: Flow(program, functions[number], suspending))
+        self.function = cache(self._generate)
+        self._families: dict[int, dict[int, int]] = defaultdict(dict)  # function numbers, by family and arity
+        for number, function in enumerate(functions[1:], 1):
+            self._families[function.family][function.arity] = number
+        called: dict[int, dict[int, Code]] = defaultdict(dict)
+        self.entries = [called[function.family] for function in functions]
+        self._origins: dict[str, list[Origin]] = {}  # by the file name of the code
+        self._hot_left = dict(HOT_INSTRUCTIONS)
+        self._writing = threading.Lock()
+        self._namespace: dict[str, Any] = {
+            **_NAMESPACE,
+            **{local(~number): constant for number, constant in enumerate(program.constants)},
+            **{f"f{number}": None for number in range(len(functions))},
+            "entries": self.entries,
+            "generate": self.function,
+            "entry": self._entry,
+            "catch": self._catch,
+        }
+
+    def unwound(self, cause: BaseException) -> Iterator[tuple[FrameType, Origin]]:
+        """The generated frames that an exception has left, outermost first, and where each one was."""
+        trace = cause.__traceback__
+        while trace:
+            frame = trace.tb_frame
+            if frame.f_globals is self._namespace:
+                yield frame, self._origins[frame.f_code.co_filename][trace.tb_lineno - 1]
+            trace = trace.tb_next
+
+    def registers(self, frame: FrameType, origin: Origin) -> dict[int, Value]:
+        """What a suspended frame may still read."""
+        flow, variables = self.flow(origin.function), frame.f_locals
+        return {
+            register: variables.get(local(register)) if flow.whole else variables["r"][flow.places[register]]
+            for register in flow.live_at(origin.piece)
+        }
+
+    def _generate(self, number: int) -> Code:
+        flow = self.flow(number)
+        build = partial(self._compile, Generator(number, flow, self._hot_left))
+        code = self._namespace[f"f{number}"] = build(0) if flow.whole else _by_regions(flow, cache(build))
+        return code
+
+    def _compile(self, generator: Generator, region: int) -> Code:
+        defined: dict[str, Code] = {}
+        with self._writing:
+            file = f"<rune {len(self._origins)}>"
+            source, self._origins[file] = generator.write(generator.flow.regions[region])
+        exec(compile(source, file, "exec"), self._namespace, defined)
+        return defined["f"]
+
+    def _entry(self, callee: Value, given: int) -> Code:
+        """The code of a function value that was not yet called with this many arguments."""
+        family = self._families[self._functions[callee.function].family] if type(callee) is Closure else {}
+        if given not in family:
+            uncallable(callee, list(family), given)
+        code = callee.entries[given] = self.function(family[given])
+        return code
+
+    def _catch(self, run: Run, failure: Failure) -> int | None:
+        """The handler for a fault in the function that is asking, if it has one there."""
+        _, origin = next(self.unwound(failure))
+        handler = self.flow(origin.function).pieces[origin.piece].handler
+        if handler is not None:
+            run.reason = failure.args[0]
+            run.spend(0)
+        return handler
+
+
+def _by_regions(flow: Flow, region: Callable[[int], Code]) -> Code:
+    """A long function, which is called as any other is."""
+
+    def function(run: Run, depth: int, *arguments: Value, resumed: list[Value] | None = None) -> Value:
+        if depth > limits.CALL_DEPTH or run.fuel < 0:
+            cannot_enter(run)
+        state: list[Value] = resumed or [0] + [None] * len(flow.carried)
+        pc, *registers = state
+        for register, argument in enumerate(() if resumed else arguments):
+            if register in flow.places:
+                registers[flow.places[register]] = argument
+        owners: dict[int, type | None] = defaultdict(type(None))
+        while type(pc) is int:
+            pc = region(bisect_right(flow.regions, pc, key=_start_of) - 1)(run, depth, registers, owners, pc)
+        return pc[0]
+
+    return function
