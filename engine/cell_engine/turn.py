@@ -8,7 +8,7 @@ from cell_model.errors import Corrupt
 from cell_model.records import Commit, Operation, Particle, Record, decode_commit, encode_commit, record_id
 
 # A copy of the head is kept about this often, so any past moment is a short fold away.
-MILESTONE_COMMITS = 64
+MILESTONE_COMMITS = 32
 
 
 class Turn:

@@ -24,7 +24,7 @@ def options() -> rocksdict.Options:
     blocks.set_format_version(5)  # the one that `repair` reads
     blocks.set_checksum_type(rocksdict.ChecksumType.xxh3())
     blocks.set_bloom_filter(10, False)  # most nonce look-ups miss
-    blocks.set_block_cache(rocksdict.Cache(64 << 20))
+    blocks.set_block_cache(rocksdict.Cache(8 << 20))  # small, since the system caches the files too
     chosen = rocksdict.Options(raw_mode=True)  # the other mode pickles
     chosen.set_block_based_table_factory(blocks)
     chosen.set_compression_type(rocksdict.DBCompressionType.lz4())
