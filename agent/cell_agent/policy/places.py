@@ -5,6 +5,7 @@ import re
 import stat
 import sysconfig
 from collections.abc import Iterable, Sequence
+from contextlib import suppress
 from fnmatch import fnmatchcase, translate
 from pathlib import Path
 from typing import NamedTuple
@@ -22,6 +23,7 @@ SECRET_NAMES = (
 SECRET_NAME = re.compile("|".join(map(translate, SECRET_NAMES)), re.IGNORECASE)
 BACKUP_SUFFIX = re.compile(r"(~|\.bak|\.old|\.orig)$")
 SECRET_PLACES = ("/proc", "/sys", "/dev", "/etc/shadow")
+MANIFEST = "agent.toml"  # deployed or not, since it may be deployed next
 OWN_CODE = (sysconfig.get_path("purelib"), sysconfig.get_path("scripts"), Path(__file__).parents[1])
 
 
@@ -39,7 +41,7 @@ class Places:
         self._own_code = [_folded(_real(path)) for path in OWN_CODE]
 
     def find(self, path: str | Path, writing: bool) -> Place:
-        given = self.workspace / path
+        given = self.workspace / os.path.expanduser(path)
         real = _real(given)
         name = self._name(real)
         return Place(real, name.as_posix(), not name.is_absolute(), self._guard(given, real, writing))
@@ -48,7 +50,7 @@ class Places:
         return path.relative_to(self.workspace) if path.is_relative_to(self.workspace) else path
 
     def _guard(self, given: Path, real: Path, writing: bool) -> str | None:
-        if _within(real, self._protected):
+        if _within(real, self._protected) or _in_a_store(real) or (writing and real.name.casefold() == MANIFEST):
             return "guard:protected"
         names = [_folded(self._name(path)) for path in (Path(os.path.normpath(given)), real)]
         if any(map(_is_secret, names)):
@@ -85,6 +87,16 @@ def _folded(path: Path) -> tuple[str, ...]:
 def _within(path: Path, roots: Sequence[tuple[str, ...]]) -> bool:
     parts = _folded(path)
     return any(parts[: len(root)] == root for root in roots)
+
+
+def _in_a_store(path: Path) -> bool:
+    """Any store, besides the agent's own: a copy of it, say."""
+    for folder in (path, *path.parents):
+        if os.path.isfile(mark := folder / "FORMAT"):
+            with suppress(OSError), mark.open("rb") as file:
+                if file.read(10) == b"cell store":
+                    return True
+    return False
 
 
 def _is_secret(parts: tuple[str, ...]) -> bool:

@@ -70,7 +70,7 @@ class Rule(NamedTuple):
             and (not self.classes or kind in self.classes)
             and (not self.paths or (place and any(self._covers(pattern, place) for pattern in self.paths)))
             and (not self.domains or (host and any(fnmatchcase(host.name, pattern) for pattern in self.domains)))
-            and (not self.networks or (host and any(map(self.names, host.addresses))))
+            and (not self.networks or (host and self._reaches(host)))
         )
 
     def names(self, address: Address) -> bool:
@@ -82,6 +82,11 @@ class Rule(NamedTuple):
     def conditions(self) -> str:
         values = (self.tools, self.classes, self.paths, self.domains, [*map(str, self.networks)])
         return ", ".join(f"{key} {' or '.join(some)}" for key, some in zip(CONDITIONS, values, strict=True) if some)
+
+    def _reaches(self, host: Host) -> bool:
+        if not host.addresses:  # a rule that names the domain too lets it be looked up, and is then tried again
+            return bool(self.domains) and self.verdict != "deny"
+        return (all if self.verdict == "allow" else any)(map(self.names, host.addresses))
 
     def _covers(self, pattern: str, place: Place) -> bool:
         if not (os.path.isabs(pattern) or place.inside):

@@ -8,7 +8,7 @@ from cell_agent.tools.tool import Call, Tool
 
 if TYPE_CHECKING:
     from cell_agent import Memory
-    from cell_agent.plugins import MemoryProvider
+    from cell_agent.tools.plugins import MemoryProvider
 
 LONGEST_NOTE = 2000
 
@@ -19,7 +19,7 @@ class Notes:
     def __init__(self, memory: "Memory") -> None:
         self._memory = memory
 
-    def remember(self, text: str, operation: str) -> None:
+    def remember(self, text: str, operation: str | None) -> None:
         self._memory.add(text, tags=["remembered"], nonce=operation)
 
     def recall(self, query: str, limit: int) -> list[str]:

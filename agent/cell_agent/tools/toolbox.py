@@ -7,13 +7,12 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self
 
 import cell
-import cell_agent.plugins as plugins
 from cell_agent.policy import CLASSES, Decision, Policy, Request
 from cell_agent.policy.hosts import Host
 from cell_agent.policy.places import Places
 from cell_agent.policy.schemas import fault
 from cell_agent.secrets import Secrets
-from cell_agent.tools import commands, files, notes, web
+from cell_agent.tools import commands, files, notes, plugins, web
 from cell_agent.tools.settings import BUILTIN, Settings
 from cell_agent.tools.tool import Call, Tool, enforce
 
