@@ -1,4 +1,4 @@
-"""Time a realistic brief: 200 turns given as JSON, 20 tools, a search of real memory, and a redaction rule."""
+"""Time a realistic brief: 200 turns given as JSON, 20 tools, a search of real memory."""
 
 import argparse
 import json
@@ -36,24 +36,28 @@ def tool(number):
     return briefs.Tool(f"tool_{number}", prose(20), {"type": "object", "properties": properties, "required": ["path"]})
 
 
-def measure(memory, total, rounds):
+def spread(times):
+    return f"p50 {statistics.median(times) * 1000:.1f} ms, p95 {statistics.quantiles(times, n=20)[-1] * 1000:.1f} ms"
+
+
+def measure(memory, total, rules, rounds):
     builder = briefs.BriefBuilder().budget(briefs.TokenBudget(total, 1024))
-    builder.governance(briefs.Redact("email", r"\b\w+@[\w.]+\w"))
+    builder.governance(*rules)
     catalogue = briefs.ToolCatalogue(map(tool, range(20)))
     prompt = briefs.SystemPrompt(prose(200))
     for source in (prompt, catalogue, briefs.Recall(memory), briefs.History(), briefs.UserMessage()):
         builder.source(source)
     history = [turn for number in range(50) for turn in exchange(number)]
-    times, processor = [], time.process_time()
+    wall, processor = [], []
     for _ in range(rounds):
         context = {"message": prose(12), "history": history}
-        started = time.perf_counter()
+        started, used = time.perf_counter(), time.process_time()
         receipt = builder.build(context).receipt
-        times.append((time.perf_counter() - started) * 1000)
+        wall.append(time.perf_counter() - started)
+        processor.append(time.process_time() - used)
         assert not receipt.failures, receipt.failures
     print(
-        f"budget {total}: p50 {statistics.median(times):.1f} ms, p95 {statistics.quantiles(times, n=20)[-1]:.1f} ms; "
-        f"{(time.process_time() - processor) * 1000 / rounds:.1f} ms of CPU each; "
+        f"budget {total}, {len(rules)} rules: wall {spread(wall)}; CPU {spread(processor)}; "
         f"{len(receipt.kept)} items kept, {len(receipt.dropped)} dropped"
     )
 
@@ -68,7 +72,8 @@ def main():
         for _ in range(options.notes):
             memory.notes.add(content=prose(25))
         for total in (8000, 128_000):
-            measure(memory, total, options.rounds)
+            for rules in ([], [briefs.Redact("email", r"\b\w+@[\w.]+\w")]):
+                measure(memory, total, rules, options.rounds)
 
 
 if __name__ == "__main__":

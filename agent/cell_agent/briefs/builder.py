@@ -103,8 +103,10 @@ class _Plan:
         candidates.sort(key=lambda candidate: candidate.item.last)
         framing = _REQUEST_FRAME + cost(OPENING, self.budget)
         bundles = prune(bundle(candidates), self.budget, framing)
-        redactions = self._govern(bundles)
-        kept = [candidate for each in prune(bundles, self.budget, framing) for candidate in each]
+        redactions = self._govern(bundles) if self.rules else []
+        if redactions:
+            bundles = prune(bundles, self.budget, framing)
+        kept = [candidate for each in bundles for candidate in each]
 
         tokens = {each.name: 0 for each in self.sources}
         for candidate in kept:

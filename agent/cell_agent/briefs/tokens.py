@@ -20,7 +20,7 @@ _CLASSES = b"".join(
 def estimate_tokens(text: str) -> int:
     """A run of lower-case letters costs one token and more with its length; any other byte costs one."""
     shape = b"." + text.encode(errors="surrogatepass").translate(_CLASSES)
-    others = len(shape) - 1 - shape.count(b"a")
+    others = len(shape.translate(None, b"a")) - 1
     runs = shape.count(b".a") + shape.count(b"Aa")  # one that follows a space is paid for by that space
     length = shape.count(b"a" * 4) + shape.count(b"a" * 9) * 2  # long words are rare ones, which split finely
     return others - shape.count(b" A") + runs + length
