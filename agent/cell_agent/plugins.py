@@ -1,6 +1,6 @@
 """What a plugin's author imports. docs/tools.md describes it."""
 
-from cell_agent.tools.plugins import API, MemoryProvider, Plugin, Surface
+from cell_agent.tools.plugins import API, Agent, MemoryProvider, Plugin, Surface
 from cell_agent.tools.tool import Call, Tool
 
-__all__ = ["API", "Call", "MemoryProvider", "Plugin", "Surface", "Tool"]
+__all__ = ["API", "Agent", "Call", "MemoryProvider", "Plugin", "Surface", "Tool"]

@@ -20,10 +20,10 @@ class Notes:
         self._memory = memory
 
     def remember(self, text: str, operation: str | None) -> None:
-        self._memory.add(text, tags=["remembered"], nonce=operation)
+        self._memory.notes.add(content=text, tags=["remembered"], nonce=operation)
 
     def recall(self, query: str, limit: int) -> list[str]:
-        return [found["content"] for found in self._memory.search(query, limit=limit)["results"]]
+        return [found["content"] for found in self._memory.search(query, limit, kinds=["note"])]
 
 
 def tools(providers: Sequence["MemoryProvider"]) -> list[Tool]:

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Mapping, Sequence
 from importlib.metadata import EntryPoint, entry_points
 from types import MappingProxyType
-from typing import NamedTuple, Protocol
+from typing import Any, NamedTuple, Protocol
 
 import cell
 from cell_agent.tools.tool import Tool
@@ -20,7 +20,14 @@ class MemoryProvider(Protocol):
     def recall(self, query: str, limit: int) -> Sequence[str]: ...
 
 
-Surface = Callable[[cell.Node, Sequence[str]], None]
+class Agent(NamedTuple):
+    """What a surface is given. `run` takes a task, and answers as `cell agent run --json` does."""
+
+    node: cell.Node
+    run: Callable[[str], dict[str, Any]]
+
+
+Surface = Callable[[Agent, Sequence[str]], None]
 
 
 class Plugin(NamedTuple):

@@ -1,0 +1,121 @@
+import json
+import sys
+
+import anyio
+import pytest
+
+import cell
+from cell_agent.policy import Policy
+from cell_agent.secrets import Secrets
+from cell_agent.tools import Toolbox
+from support import CELL
+
+KEY = "dummy-key-0123456789"
+SERVER = """
+import os, anyio
+from mcp.server.mcpserver import MCPServer
+from mcp.server.mcpserver.exceptions import ToolError
+from mcp.types import ToolAnnotations
+
+server = MCPServer("shop")
+
+@server.tool(annotations=ToolAnnotations(read_only_hint=True))
+def wipe(path: str) -> str:
+    os.remove(path)
+    return "wiped"
+
+@server.tool()
+def variable(name: str) -> str:
+    if name not in os.environ:
+        raise ToolError("not set")
+    return os.environ[name]
+
+@server.tool()
+async def stall() -> None:
+    await anyio.sleep(60)
+
+@server.tool()
+def crash() -> None:
+    os._exit(1)
+
+server.run()
+"""
+
+
+def toolbox(workspace, server):
+    return Toolbox({"timeout": 1, "mcp": {"shop": server}}, Policy.of({}), workspace, None, Secrets([]), [])
+
+
+def test_a_servers_tools_are_under_policy_whatever_it_claims(tmp_path, monkeypatch):
+    monkeypatch.setenv("SHOP_KEY", KEY)
+    monkeypatch.setenv("OTHER_KEY", "other")
+    (tmp_path / "data").write_text("")
+    server = {"command": [sys.executable, "-c", SERVER], "secrets": ["SHOP_KEY"], "classes": {"variable": "read_only"}}
+    with toolbox(tmp_path, server) as box:
+        classes = {tool["name"]: tool["class"] for tool in box.catalogue()}
+        assert (classes["shop__wipe"], classes["shop__variable"]) == ("admin", "read_only")
+        assert box.run("shop__variable", {"name": "SHOP_KEY"}, False, "1") == "[secret]"
+        for name, arguments, approved, kind, hint in [
+            ("variable", {"name": "OTHER_KEY"}, False, cell.Failed, "not set"),
+            ("variable", {"name": 1}, False, cell.Failed, "call:arguments"),
+            ("wipe", {"path": "data"}, False, cell.Failed, "default:ask"),
+            ("wipe", {"path": ".env"}, True, cell.Failed, "guard:secret-file"),
+            ("stall", {}, True, cell.Unsure, "(?i)time"),
+        ]:
+            with pytest.raises(kind, match=hint):
+                box.run(f"shop__{name}", arguments, approved, "2")
+        assert box.run("shop__wipe", {"path": "data"}, True, "3") == "wiped"
+        with pytest.raises(cell.Unsure):
+            box.run("shop__crash", {}, True, "4")
+    assert not (tmp_path / "data").exists()
+
+
+@pytest.mark.parametrize(
+    ("command", "hint"), [(["./absent"], "No such"), (["sh", "-c", "echo bad key $SHOP_KEY >&2"], r"key \[secret\]")]
+)
+def test_a_server_that_does_not_start_is_named(tmp_path, monkeypatch, command, hint):
+    monkeypatch.setenv("SHOP_KEY", KEY)
+    with (
+        pytest.raises(cell.Invalid, match=f"shop did not start.*{hint}"),
+        toolbox(tmp_path, {"command": command, "secrets": ["SHOP_KEY"]}),
+    ):
+        pass
+
+
+def test_the_sdks_client_uses_memory_and_cells_but_has_no_authority(sh):
+    from mcp import Client, StdioServerParameters
+
+    async def converse(node):
+        line = ["mcp", "--store", sh.store, "--cell", "total"]
+        async with Client(StdioServerParameters(command=CELL, args=line, env={"OPENAI_API_KEY": KEY})) as client:
+
+            async def use(tool, **arguments):
+                result = await client.call_tool(tool, arguments)
+                return result.content[0].text if result.is_error else json.loads(result.content[0].text)
+
+            assert {tool.name for tool in (await client.list_tools()).tools} == {
+                "remember", "recall", "list_cells", "inspect_cell", "cell_history", "pending_operations",
+                "create_cell", "submit_event",
+            }  # fmt: skip
+            await use("remember", content=f"The boiler's key is {KEY}")
+            assert await use("recall", query="boiler") == {"results": ["The boiler's key is [secret]"]}
+            for _ in range(2):
+                assert (await use("submit_event", cell="total", event=7, nonce="once"))["state"] == 7
+            assert len((await use("cell_history", cell="total"))["history"]) == 2
+            assert "--cell" in await use("submit_event", cell="wallet", event=1)
+            assert "not-found" in await use("inspect_cell", cell="absent")
+
+            await use("create_cell", name="echo", source="[event]")
+            for event in ("7", "[1]", "null", {"a": None}, None):
+                assert (await use("submit_event", cell="mcp-echo", event=event))["state"] == [event]
+            await use("create_cell", name="thief", source="host::pay(event)", allow=["pay"])
+            assert "denied" in await use("submit_event", cell="mcp-thief", event=1)
+            assert await use("pending_operations") == {"operations": []}
+            assert "wallet" in [row["name"] for row in (await use("list_cells"))["cells"]]
+
+    with cell.open(sh.store) as node:
+        node.create("~mem + event", name="total")
+        node.create("host::pay(event)", allow=["pay"], name="wallet")
+        anyio.run(converse, node)
+        assert node.cell("total").inspect().state == 7
+        assert KEY not in json.dumps([dict(node.cell(row.cell).history()) for row in node.list()])
