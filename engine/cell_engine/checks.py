@@ -29,7 +29,7 @@ def label(value: object, what: str) -> str:
     """A name that goes into keys and onto terminals."""
     checked = text(value, what, LABEL_BYTES)
     if not checked or not checked.isprintable():
-        raise Invalid(f"{what} cannot be empty or hold control characters: {checked!r}")
+        raise Invalid(f"{what} cannot be empty or hold unprintable characters: {checked!r}")
     return checked
 
 

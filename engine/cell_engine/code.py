@@ -1,6 +1,5 @@
 """Code in a store: sources and lowered programs, shared between a tenant's cells by particle."""
 
-from functools import lru_cache
 from typing import NamedTuple
 
 from cell_engine import checks, keys
@@ -11,8 +10,10 @@ from cell_model.records import Particle
 from cell_rune import Machine, Program, normalise
 
 MACHINES_KEPT = 256
+SOURCES_KEPT = 32
 
 _machines: dict[Particle, Machine] = {}  # by content, so safe to share between stores
+_compiled: dict[str, "Compiled"] = {}
 
 
 class Compiled(NamedTuple):
@@ -23,16 +24,16 @@ class Compiled(NamedTuple):
 
 
 def compile_code(source: str, file: str) -> Compiled:
-    return _compile(checks.text(source, "the source"), checks.label(file, "a file's name"))
+    checks.text(file, "a file's name")
+    if (found := _compiled.get(checks.text(source, "the source"))) is None:
+        from cell_rune.compiler import compile_source  # lark is slow to import, and most commands never parse
 
-
-@lru_cache(maxsize=32)
-def _compile(source: str, file: str) -> Compiled:
-    from cell_rune.compiler import compile_source  # lark is slow to import, and most commands never parse
-
-    program = compile_source(source, file)
-    text, lowered = normalise(source).encode(), program.encode()
-    return Compiled(Code(digest(text), digest(lowered), file), text, lowered, program)
+        program = compile_source(source, file)
+        text, lowered = normalise(source).encode(), program.encode()
+        if len(_compiled) >= SOURCES_KEPT:
+            _compiled.clear()
+        found = _compiled[source] = Compiled(Code(digest(text), digest(lowered), ""), text, lowered, program)
+    return found._replace(code=found.code._replace(file=file[-checks.LABEL_BYTES :]))
 
 
 def store_code(turn: Turn, particle: Particle, data: bytes) -> None:

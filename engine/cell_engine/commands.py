@@ -9,12 +9,14 @@ from typing import Any, NamedTuple, TypeVar
 
 from cell_engine import checks, effects, history, keys, lifecycle, upgrading, views
 from cell_engine.admission import admit, make_event
+from cell_engine.fold import nonce_row
 from cell_engine.invocation import advance
 from cell_engine.lookup import find_attempt, find_operation
 from cell_engine.port import get_many
 from cell_engine.turn import Turn
 from cell_model import Noun
 from cell_model.errors import Conflict, Invalid, Lifecycle, Limit, NotFound
+from cell_model.records import Fault
 
 Reply = dict[str, Any]
 Report = Callable[[Turn], Reply]
@@ -22,7 +24,6 @@ Decide = TypeVar("Decide", bound=Callable[..., Report | None])
 Read = TypeVar("Read", bound=Callable[..., Reply])
 
 REFUSALS = (Conflict, Invalid, Lifecycle, Limit, NotFound)  # raised before anything is recorded
-TOO_LATE = {"code": "conflict", "error": "the operation's time-out has passed, so it has failed instead"}
 
 
 class Transition(NamedTuple):
@@ -86,9 +87,19 @@ def _submit_batch(
             counts["stopped"] = {"code": error.code, "error": f"event {number}: {error}", "number": number}
             break
         counts["duplicates" if repeated else "admitted"] += 1
+        if repeated:
+            _recall_fault(turn, keys.nonce(turn.cell.space, origin, f"{prefix}:{number}"))
         if run and not turn.unfinished:
             advance(turn)
     return lambda turn: with_fault(turn) | counts | {"faulted": turn.faults}
+
+
+def _recall_fault(turn: Turn, nonce_key: bytes) -> None:
+    """A batch that is run again must not look as if it had gone well."""
+    *_, finished = nonce_row(turn, nonce_key) or (None,)
+    if finished is not None and any(type(fact) is Fault for fact in turn.commit_at(finished).records):
+        turn.fault = turn.fault or history.at(turn, finished).cell.last
+        turn.faults += 1
 
 
 TRANSITIONS["submit_many"] = Transition(lambda turn, **batch: _submit_batch(turn, **batch, run=True), True, False)
@@ -115,13 +126,14 @@ def take(turn: Turn, operation: str, taker: str) -> Report:
     errand = find_operation(turn, operation)
     if taken := effects.take(turn, errand, taker):
         return lambda turn: views.view(turn, first=taken)
-    act = errand.operation.act
-    if act in turn.cell.grants:
-        refusal = TOO_LATE
-    else:
-        refusal = {"code": "denied", "error": f"the act `{act}` is no longer granted, so the invocation faults"}
     advance(turn)
-    return adding(refusal=refusal)
+    return _too_late(turn, errand.operation.act)
+
+
+def _too_late(turn: Turn, act: str) -> Report:
+    if act in turn.cell.grants:
+        return adding(refusal={"code": "conflict", "error": "the operation's time-out has passed, so it has failed"})
+    return adding(refusal={"code": "denied", "error": f"`{act}` is no longer granted, so the invocation faults"})
 
 
 @transition(advances=True)
@@ -153,9 +165,8 @@ def doubt(turn: Turn, operation: str, attempt: str, reason: str) -> None:
 
 @transition(advances=True)
 def approve(turn: Turn, operation: str, by: str) -> Report | None:
-    if effects.approve(turn, find_operation(turn, operation), by):
-        return None
-    return adding(refusal=TOO_LATE)
+    errand = find_operation(turn, operation)
+    return None if effects.approve(turn, errand, by) else _too_late(turn, errand.operation.act)
 
 
 @transition(advances=True)

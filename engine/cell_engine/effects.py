@@ -79,13 +79,18 @@ def may_claim(turn: Turn, errand: Errand, most_attempts: int) -> bool:
 
 
 def _start(turn: Turn, errand: Errand, taker: str, backoff: int | None) -> Errand | None:
+    if _is_denied(turn, errand) or _expire(turn, errand):
+        return None
+    record(turn, r.Attempt(errand.id, len(errand.attempts) + 1, taker, turn.request, backoff))
+    return turn.cell.open[errand.id]
+
+
+def _is_denied(turn: Turn, errand: Errand) -> bool:
     operation = errand.operation
-    if operation.act not in turn.cell.grants:
-        record(turn, r.Denial(operation.event, operation.act, errand.id))
-    elif not _expire(turn, errand):
-        record(turn, r.Attempt(errand.id, len(errand.attempts) + 1, taker, turn.request, backoff))
-        return turn.cell.open[errand.id]
-    return None
+    if operation.act in turn.cell.grants:
+        return False
+    record(turn, r.Denial(operation.event, operation.act, errand.id))
+    return True
 
 
 def _expire(turn: Turn, errand: Errand) -> bool:
@@ -135,13 +140,14 @@ def doubt(turn: Turn, errand: Errand, attempt: Taken, reason: str) -> None:
 
 
 def approve(turn: Turn, errand: Errand, by: str) -> bool:
-    """Gives False if the operation turned out to have timed out, which is recorded."""
+    """Gives False if the operation turned out to be denied or timed out, which is recorded."""
     if errand.approved:
         return True
     _require_asked(turn, errand, "approve")
-    if errand.operation.act != "sleep" and _expire(turn, errand):
+    checks.label(by, "an approver")
+    if _is_denied(turn, errand) or (errand.operation.act != "sleep" and _expire(turn, errand)):
         return False
-    record(turn, r.Approval(errand.id, checks.label(by, "an approver")))
+    record(turn, r.Approval(errand.id, by))
     if errand.operation.act in ("emit", "send"):  # the machine does these itself once it may go on
         record(turn, r.Outcome(errand.id, None, None))
     return True

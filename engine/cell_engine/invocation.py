@@ -92,7 +92,10 @@ def consequences(turn: Turn, current: Invocation, stop: Stop, salt: str) -> Iter
     for value in stop.emitted:
         yield r.Emit(event, number, value)
         number += 1
-    if type(stop) is Done:
+    if type(stop) is Done and stop.sends and "send" not in cell.grants:  # revoked while it was suspended
+        yield r.Denial(event, "send", None)
+        yield denial_fault(cell, current, "send", current.line, current.column)
+    elif type(stop) is Done:
         for offset, send in enumerate(stop.sends):
             yield r.Send(event, number + offset, send.target, send.value, turn.now + send.after if send.after else 0)
         yield r.Result(event, stop.state, stop.reply, steps)

@@ -65,7 +65,9 @@ def view(turn: Turn, emitted: list[Noun] | None = None, first: Errand | None = N
     """`emitted` defaults to what this turn emitted, and `first` to the first open operation."""
     turn.seal()
     cell = turn.cell
-    last = None if cell.live else cell.last
+    last, live = cell.last, cell.live
+    # A fault stays in view while an event that was already waiting runs, or nobody would ever have seen it.
+    fault = last.fault if last and (live is None or live.admitted <= last.at_index) else None
     pending, urgent, front = [], None, NO_OPERATION
     if cell.open:
         pending = [describe_errand(turn, errand) for errand in cell.open.values()]
@@ -78,10 +80,10 @@ def view(turn: Turn, emitted: list[Noun] | None = None, first: Errand | None = N
         "status": urgent["status"] if urgent else "ready" if cell.current else "idle",
         "state": cell.state,
         "head": {"index": cell.index, "commit": cell.commit.hex()},
-        "fault": (last and last.fault) or cell.bounced,
+        "fault": cell.bounced if fault is None else fault,
         "queued": cell.queued,
         "emitted": turn.emitted if emitted is None else emitted,
-        "reply": last and last.reply,
+        "reply": last.reply if last and not live else None,
         "operation": front["operation"],
         "attempt": front["attempt"],
         "act": front["act"],

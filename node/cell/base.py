@@ -58,7 +58,7 @@ class BaseNode(Generic[Answer, Made, Rows]):
         file: str = "<source>",
     ) -> Made:
         """Make a cell from rune source text. With a `name` or a `nonce`, the same call gives the same cell again."""
-        if isinstance(allow, str) or isinstance(ask, str):
+        if any(isinstance(acts, str) or not isinstance(acts, Iterable) for acts in (allow, ask)):
             raise Invalid('`allow` and `ask` are lists of acts, such as ["emit"]')
         flow = self._session.ask(
             "create", None, source=source, file=file, values=[] if initial is FROM_SOURCE else [initial],

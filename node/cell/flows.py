@@ -106,6 +106,8 @@ class Session:
         progress: Callable[[int], None] | None,
         **sender: Any,
     ) -> Flow[View]:
+        if isinstance(values, str | bytes | dict) or not isinstance(values, Iterable):
+            raise Invalid(f"`submit_many` needs a list or a stream of events, not {type(values).__name__}")
         minted, prefix = prefix is None, os.urandom(16).hex() if prefix is None else prefix
         totals = {"admitted": 0, "duplicates": 0, "faulted": 0}
         reply: Reply = {}

@@ -154,9 +154,9 @@ class BaseHandle(Generic[Answer, Made]):
         """A new cell with this one's code, grants and state, as of now or of the commit `at`. No work comes along."""
         return self._handle_from(self._session.ask("fork", self.id, at=at, name=name, nonce=nonce), True)
 
-    def purge(self) -> Answer:
+    def purge(self, *, drop_messages: bool = False) -> Answer:
         """Remove a retired cell's content from the store's files. Its id and nonces stay spent."""
-        return self._ask("purge")
+        return self._ask("purge", drop_messages=drop_messages)
 
     # Reading
 

@@ -12,6 +12,10 @@ from cell_model import Noun
 from cell_model.errors import Denied, Error
 
 
+def open_scratch() -> Node:
+    return Node(open_session(MemoryStore(), "local", (), create=True, serve=False, work=False, runs_cells=False))
+
+
 def check(source: str, *, file: str = "<source>") -> Row:
     """Compile source. Gives the `acts` that it uses, and its `description`."""
     program = compile_code(source, file).program
@@ -22,8 +26,7 @@ def evaluate(
     source: str, *, mem: Noun = FROM_SOURCE, event: Noun = None, steps: int | None = None, file: str = "<source>"
 ) -> Row:
     """Run one event on a cell that is then thrown away, with `emit` as its only grant."""
-    session = open_session(MemoryStore(), "local", (), create=True, serve=False, work=False, runs_cells=False)
-    with Node(session) as node:
+    with open_scratch() as node:
         try:
             view = node.create(source, initial=mem, allow=["emit"], steps=steps, nonce="eval", file=file).submit(event)
         except Error as error:

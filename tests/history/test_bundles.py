@@ -107,6 +107,7 @@ def test_any_changed_byte_or_cut_is_caught_and_changes_nothing(bundle):
 def test_the_command_line_keeps_a_bad_bundle_from_making_a_store(sh):
     sh.create(COUNTER, "--name", "total")
     sh.refused("conflict", "export", "program.rune")
+    assert sh.run("export", "total").returncode == 2
     assert sh("export", "total", "one.bundle")["cells"] == 1
     sh.write("cut.bundle", (sh.directory / "one.bundle").read_bytes()[:-1])
     sh.refused("corrupt", "import", "cut.bundle", "--store", "copy")
@@ -183,4 +184,10 @@ def test_purge_waits_for_messages_to_others():
         sender.purge()
     node.advance(10)
     sender.purge()
+    assert (target.inspect().state, node.verify().cells) == (5, 1)
+    unsent = node.create('send("target", 5, {after: 10}); 0', allow=["send"])
+    unsent.submit(0)
+    unsent.retire()
+    unsent.purge(drop_messages=True)
+    node.advance(10)
     assert (target.inspect().state, node.verify().cells) == (5, 1)

@@ -112,9 +112,12 @@ def test_submit_many_stops_at_a_bad_event_and_says_how_to_go_on(node):
         counter.submit_many([1, 2, (), 4])
     view = counter.submit_many([1, 2, 3, 4], nonce=refusal.value.details["nonce"])
     assert (view.state, view.admitted, view.duplicates) == (10, 2, 2)
-    with pytest.raises(cell.Faulted, match="2 of 3") as fault:
-        counter.submit_many(["a", 1, "b"])
-    assert fault.value.view.state == 11
+    for _ in range(2):
+        with pytest.raises(cell.Faulted, match="2 of 3") as fault:
+            counter.submit_many(["a", 1, "b"], nonce="mixed")
+        assert fault.value.view.state == 11
+    with pytest.raises(cell.Invalid):
+        counter.submit_many("123")
 
 
 def test_history_comes_in_pages(node):

@@ -196,3 +196,31 @@ def test_a_timer_survives_the_clock_stepping_back_as_it_fires(node):
     node._worker.tend("local", sleeper.id)
     node.advance(5)
     assert sleeper.inspect().state == 1
+
+
+@pytest.mark.parametrize("act", ["emit(1)", 'send("target", 1)', 'call("target", 1)', "host(1)"])
+def test_approval_does_not_stand_in_for_a_revoked_grant(node, act):
+    target, name = node.create(COUNTER, name="target"), act.partition("(")[0]
+    careful = node.create(f"{act}; 1", ask=[name])
+    operation = careful.submit(0).operation
+    careful.revoke(name)
+    with pytest.raises(cell.Denied):
+        careful.approve(operation)
+    assert (careful.inspect().state, careful.inspect().emitted, target.inspect().state) == (0, [], 0)
+
+
+def test_a_send_is_denied_if_its_grant_goes_before_the_result(node):
+    target = node.create(COUNTER, name="target")
+    sender = node.create('send("target", 1); sleep(5); 1', allow=["send", "sleep"])
+    sender.submit(0)
+    sender.revoke("send")
+    node.advance(5)
+    assert (sender.inspect().fault[:6], target.inspect().state, sender.verify().ok) == ("denied", 0, True)
+
+
+def test_a_fault_stays_in_view_while_an_event_that_was_waiting_runs(node):
+    tool = node.create('if host(event) < 0 { fail("negative") } 1', allow=["host"])
+    taken = tool.take(tool.submit(1).operation)
+    tool.submit(2)
+    assert tool.outcome(taken.operation, taken.attempt, -1).fault == "negative"
+    assert [row.status for row in node.list(faulted=True)] == ["awaiting-executor"]

@@ -7,6 +7,7 @@ import click
 
 import cell
 from cell.base import FROM_SOURCE
+from cell.offline import open_scratch
 from cell_cli.common import SETTINGS, act, command, fields, open_node, show
 from cell_cli.inputs import checked_lines, read_source, read_value
 from cell_cli.output import progress_bar
@@ -28,7 +29,8 @@ def create(file: str, initial: str | None, **terms: Any) -> None:
     """Make a cell from a rune program. The code is stored, so the file may then change or go."""
     source = read_source(file)
     state = FROM_SOURCE if initial is None else read_value(initial, state=True)
-    cell.check(source, file=file)  # before the store is made or held
+    with open_scratch() as scratch:  # so that a refusal makes no store, and compiling holds none
+        scratch.create(source, file=file, **terms)
     with open_node(create=True) as node:
         answer = fields(node.create(source, initial=state, file=os.path.basename(file), **terms).created or {})
     show(answer, "view")

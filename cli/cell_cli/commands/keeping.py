@@ -4,10 +4,11 @@ import os
 import shutil
 import sys
 import tempfile
+from contextlib import suppress
 
 import click
 
-from cell import Handle
+from cell import Error
 from cell.bundles import frames
 from cell_cli.common import act, command, fields, open_node, show
 from cell_cli.output import progress_bar
@@ -23,6 +24,9 @@ def export(words: tuple[str, ...]) -> None:
     with tempfile.TemporaryDirectory() as scratch:
         path = os.path.join(scratch, "bundle") if file == "-" else file
         with open_node(long=True) as node, progress_bar("exporting") as draw:
+            with suppress(Error):
+                if not references and node.cell(file):
+                    raise click.UsageError(f"{file!r} is a cell. Give a FILE after it, or write ./{file} for a file.")
             answer = fields((node.cell(references[0]) if references else node).export(path, progress=draw))
         if file != "-":
             return show(answer)
@@ -47,6 +51,7 @@ def import_bundle(file: str) -> None:
 
 @command("purge", "cell retire wallet && cell purge wallet")
 @click.argument("reference", metavar="CELL")
-def purge(reference: str) -> None:
+@click.option("--drop-messages", is_flag=True, help="Even if messages to other cells are undelivered, and so lost.")
+def purge(reference: str, drop_messages: bool) -> None:
     """Remove a retired cell's content from the store, for good."""
-    act(reference, Handle.purge, "fields", long=True)
+    act(reference, lambda handle: handle.purge(drop_messages=drop_messages), "fields", long=True)

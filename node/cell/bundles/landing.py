@@ -82,7 +82,8 @@ class Landing:
         if self._index < self._known:
             if turn.get(turn.cell.prefix + keys.COMMITS + keys.number(self._index + 1)) != data:
                 raise Conflict(
-                    f"cell {turn.cell.hex} has another history here from commit {self._index + 1} on. {UNCHANGED}"
+                    f"cell {turn.cell.hex} has another history here from commit {self._index + 1} on, "
+                    f"as it does once an import has paused it. {UNCHANGED}; use a fresh store"
                 )
         else:
             if len(self._proven) > MOST_PROVEN:

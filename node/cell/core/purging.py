@@ -11,12 +11,12 @@ from cell_model import Chunks, pack, unpack
 from cell_model.errors import Lifecycle
 
 
-def purge(call: Call) -> Reply:
+def purge(call: Call, drop_messages: bool) -> Reply:
     core, request = call.core, call.request
     address = find_cell(core.store, request.tenant, request.cell or "", purged_too=True)
     while (cell := load(address, core.store)).stored is not None:
         try:
-            core.store.commit(_removal(Turn(cell, core.store, core.clock())))
+            core.store.commit(_removal(Turn(cell, core.store, core.clock()), drop_messages))
         except Stale:
             continue
     core.evict(address)
@@ -24,7 +24,7 @@ def purge(call: Call) -> Reply:
     return {"cell": cell.hex, "purged": True}
 
 
-def _removal(turn: Turn) -> Change:
+def _removal(turn: Turn, drop_messages: bool) -> Change:
     cell, reader = turn.cell, turn.reader
     if cell.lifecycle != "retired":
         raise Lifecycle(f"only a retired cell can be purged, and that cannot be undone. First `cell retire {cell.hex}`")
@@ -33,10 +33,13 @@ def _removal(turn: Turn) -> Change:
     writes: dict[bytes, bytes | None] = {head: None, keys.PURGED + cell.address: b""}
     content = [cell.prefix, head]
     for message in post.outbox(turn):
-        if message.kind != "call" and post.target_of(reader, cell, message.target) not in (None, cell.address):
+        awaited = message.kind != "call" and post.target_of(reader, cell, message.target) not in (None, cell.address)
+        if awaited and not drop_messages:
             way = "`cell resume` and then `cell work` deliver" if cell.held else "`cell work` delivers"
+            when = f" in {(message.due - turn.now) // 1000:,} seconds" if message.due > turn.now else ""
             raise Lifecycle(
-                f"cell {cell.hex} has messages that are not delivered yet, and they would be lost. {way} them"
+                f"cell {cell.hex} has a message to {message.target} that is not delivered yet. "
+                f"{way} it{when}, or `--drop-messages` gives it up"
             )
         writes[keys.alarm(message.due, cell.address, keys.number(message.number))] = None
     if cell.name is not None:

@@ -12,7 +12,7 @@ from starlette.responses import Response
 
 from cell.core.board import ALARM
 from cell.core.listing import PAGE
-from cell.core.request import Follow, Reply, Request
+from cell.core.request import Follow, Reply
 from cell.flows import Flow
 from cell.handle import DEFAULT_ORIGIN
 from cell.server.api import Api, Call
@@ -90,7 +90,7 @@ COMMANDS = {
     **_writes(
         "admin", create=BIRTH | {"values": Field(list, [])}, fork=AT | {"name": OPTIONAL_TEXT, **NONCE},
         grant={"act": TEXT, "ask": Field(bool, False)}, upgrade=SOURCE | {"migrate": OPTIONAL_TEXT},
-        retire={}, purge={},
+        retire={}, purge={"drop_messages": Field(bool, False, "Even if that loses undelivered messages.")},
     ),
 }
 # fmt: on
@@ -133,8 +133,7 @@ def perform(call: Call, name: str, cell: str | None, arguments: dict[str, Any], 
             _spelled(PARTICLE, arguments["after"], "after")
         case "pending" if arguments["after"] is not None:
             arguments["after"] = _spelled(rf"\w+:{PARTICLE}", arguments["after"], "after").split(":")
-    request: Request = tenant.request(name, cell, **arguments)._replace(**envelope)
-    reply: Reply = yield request
+    reply: Reply = yield tenant.request(name, cell, **arguments)._replace(**envelope)
     if name == "pending" and reply["next"]:
         reply["next"] = ":".join(reply["next"])
     return reply
@@ -190,7 +189,7 @@ def _handler(name: str, command: Command) -> Callable[[Call], Awaitable[Response
             taker=None if body["taker"] is None else _taker(call, body["taker"]),
             follow=None if body["follow"] is None else Follow(**read_body(FOLLOW, body["follow"])),
         )  # fmt: skip
-        reply = await host.drive(flow)
+        reply = await call.within.drive(flow, call.large)
         if command.writes and ("head" in reply or "purged" in reply):
             reply["receipt"] = host.signer.receipt(call.tenant, reply["cell"], reply.get("head"))
         return Response(pack(reply), media_type=MSGPACK)

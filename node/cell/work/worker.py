@@ -193,6 +193,8 @@ class Worker:
                 if limit.expired():
                     raise Unsure(f"the adapter did not answer within {timeout} seconds") from None
                 raise
+            except SystemExit:  # asyncio would let it end the whole loop
+                raise Unsure("the adapter raised SystemExit") from None
 
         with self._changed:
             if self.loop is None:
