@@ -7,91 +7,120 @@ the cells that it made and to those that the owner names.
 
 import json
 from collections.abc import Callable, Mapping, Sequence
-from functools import wraps
-from typing import Annotated, Any
+from typing import Any
 
-from mcp.server.mcpserver import MCPServer
-from mcp.server.mcpserver.exceptions import ToolError
-from mcp.types import ToolAnnotations
-from pydantic import Field
+import anyio
+from mcp import types
+from mcp.server import Server
+from mcp.server.stdio import stdio_server
 
 import cell
 from cell_agent import Memory
+from cell_agent.policy.schemas import TEXT, check, record
 from cell_agent.secrets import Secrets
-from cell_agent.tools.notes import LONGEST_NOTE, Notes
+from cell_agent.tools.notes import NOTE, QUESTION, RECALLED, Notes
 
 ORIGIN = "mcp"
 PREFIX = "mcp-"  # of the names of the client's cells, which keeps them from standing in for any other
 LONGEST_ANSWER = 100_000
 
-Count = Annotated[int, Field(ge=1, le=200)]
-Answering = Callable[..., Mapping[str, Any]]
+Answer = Mapping[str, Any]
+CELL = TEXT | {"description": "A name or an id"}
+INDEX = {"type": "integer", "minimum": 0}
+READS = {
+    "recall": QUESTION,
+    "list_cells": record({}, status=TEXT),
+    "inspect_cell": record({"cell": CELL}, at=INDEX),
+    "cell_history": record({"cell": CELL}, after=INDEX, limit={"type": "integer", "minimum": 1, "maximum": 200}),
+    "pending_operations": record({}),
+}
+WRITES = {
+    "remember": NOTE,
+    "create_cell": record({"name": TEXT, "source": TEXT}, initial={}),
+    "submit_event": record({"cell": CELL, "event": {}}, nonce=TEXT),
+}
 
 
-def build(
-    node: cell.Node, memory: Memory, secrets: Secrets, cells: Sequence[str], acts: Sequence[str], read_only: bool
-) -> MCPServer:
-    """`cells` may be sent events, and `acts` are granted to the cells that the client makes."""
-    server = MCPServer("cell", log_level="WARNING")
-    notes, named = Notes(memory), {node.cell(reference).id for reference in cells}
+class Offer:
+    """Each method is a tool, and its docstring is what the client is told.
 
-    def tool(writes: bool = False) -> Callable[[Answering], None]:
-        def offer(function: Answering) -> None:
-            @wraps(function)
-            def answer(**arguments: Any) -> str:
-                try:
-                    fields = dict(function(**secrets.scrub(arguments)))
-                except cell.Error as error:
-                    raise ToolError(secrets.scrub(f"{error.code}: {error}")) from None
-                return secrets.clip(json.dumps(fields, ensure_ascii=False), LONGEST_ANSWER)
+    `cells` may be sent events, and `acts` are granted to the cells that the client makes.
+    """
 
-            if not (writes and read_only):
-                server.add_tool(answer, annotations=ToolAnnotations(read_only_hint=not writes), structured_output=False)
+    def __init__(self, node: cell.Node, cells: Sequence[str], acts: Sequence[str]) -> None:
+        self._node, self._notes, self._acts = node, Notes(Memory(node)), acts
+        self._named = {node.cell(reference).id for reference in cells}
 
-        return offer
-
-    @tool()
-    def recall(query: str, limit: Count = 5) -> Mapping[str, Any]:
+    def recall(self, query: str, limit: int = RECALLED) -> Answer:
         """Search long-term memory."""
-        return {"results": notes.recall(query, limit)}
+        return {"results": self._notes.recall(query, limit)}
 
-    @tool(writes=True)
-    def remember(content: Annotated[str, Field(min_length=1, max_length=LONGEST_NOTE)]) -> Mapping[str, Any]:
+    def remember(self, content: str) -> Answer:
         """Keep a short fact or lesson in long-term memory."""
-        notes.remember(content, None)
+        self._notes.remember(content, None)
         return {"remembered": True}
 
-    @tool()
-    def list_cells(status: str | None = None) -> Mapping[str, Any]:
+    def list_cells(self, status: str | None = None) -> Answer:
         """List the cells, which are durable actors, or those with one status."""
-        return {"cells": node.list(status=status, states=False)}
+        return {"cells": self._node.list(status=status, states=False)}
 
-    @tool()
-    def inspect_cell(cell: str, at: int | None = None) -> Mapping[str, Any]:
-        """A cell's state and status, now or as of a commit's index. `cell` is a name or an id."""
-        return node.cell(cell).inspect(at)
+    def inspect_cell(self, cell: str, at: int | None = None) -> Answer:
+        """A cell's state and status, now or as of a commit's index."""
+        return self._node.cell(cell).inspect(at)
 
-    @tool()
-    def cell_history(cell: str, after: int | None = None, limit: Count = 20) -> Mapping[str, Any]:
+    def cell_history(self, cell: str, after: int | None = None, limit: int = 20) -> Answer:
         """A page of a cell's commits. Pass its `next` as `after` for the following one."""
-        return node.cell(cell).history(after, limit, states=False)
+        return self._node.cell(cell).history(after, limit, states=False)
 
-    @tool()
-    def pending_operations() -> Mapping[str, Any]:
+    def pending_operations(self) -> Answer:
         """The effects that wait for an adapter, an approval or a person's decision."""
-        return {"operations": node.pending()}
+        return {"operations": self._node.pending()}
 
-    @tool(writes=True)
-    def create_cell(name: str, source: str) -> Mapping[str, Any]:
+    def create_cell(self, name: str, source: str, **initial: Any) -> Answer:
         """Make a cell, whose name gets the prefix mcp-. Its rune `source` gives the next state: `~mem + event`."""
-        return node.create(source, name=PREFIX + name.removeprefix(PREFIX), allow=acts).inspect()
+        return self._node.create(source, name=PREFIX + name.removeprefix(PREFIX), allow=self._acts, **initial).inspect()
 
-    @tool(writes=True)
-    def submit_event(cell: str, event: Any, nonce: str | None = None) -> Mapping[str, Any]:
+    def submit_event(self, cell: str, event: Any, nonce: str | None = None) -> Answer:
         """Send a cell a JSON event. Sent again with the same `nonce`, it counts once."""
-        handle = node.cell(cell)
-        if handle.id not in named and not (handle.inspect().name or "").startswith(PREFIX):
-            raise ToolError("denied: this cell takes no events from here; its owner can run `cell mcp --cell NAME`")
-        return handle.submit(event, nonce=nonce, origin=ORIGIN)
+        return self._writable(cell).submit(event, nonce=nonce, origin=ORIGIN)
 
-    return server
+    def _writable(self, reference: str) -> cell.Handle:
+        handle = self._node.cell(reference)
+        if handle.id not in self._named and not (handle.inspect().name or "").startswith(PREFIX):
+            raise cell.Denied("this cell takes no events from here; its owner can run `cell mcp --cell NAME`")
+        return handle
+
+
+def serve(offer: Offer, secrets: Secrets, read_only: bool) -> None:
+    """Answer on standard input and output, until the client hangs up."""
+    schemas = READS if read_only else READS | WRITES
+    methods: dict[str, Callable[..., Answer]] = {name: getattr(offer, name) for name in schemas}
+
+    def answer(name: str, arguments: dict[str, Any]) -> tuple[Answer, bool]:
+        try:
+            if name not in schemas:
+                raise cell.NotFound(f"there is no tool {name!r}; use {', '.join(schemas)}")
+            check(schemas[name], arguments, "arguments")
+            return dict(methods[name](**secrets.scrub(arguments))), False
+        except cell.Error as error:
+            return {"error": str(error), "code": error.code}, True
+
+    async def call_tool(context: Any, asked: types.CallToolRequestParams) -> types.CallToolResult:
+        fields, refused = await anyio.to_thread.run_sync(answer, asked.name, asked.arguments or {})
+        text = secrets.clip(json.dumps(fields, ensure_ascii=False), LONGEST_ANSWER)
+        return types.CallToolResult(content=[types.TextContent(text=text)], is_error=refused)
+
+    async def list_tools(context: Any, asked: Any) -> types.ListToolsResult:
+        return types.ListToolsResult(tools=[_described(name, methods[name], schemas[name]) for name in schemas])
+
+    async def run() -> None:
+        server = Server("cell", on_list_tools=list_tools, on_call_tool=call_tool)
+        async with stdio_server() as (reading, writing):
+            await server.run(reading, writing, server.create_initialization_options())
+
+    anyio.run(run)
+
+
+def _described(name: str, method: Callable[..., Answer], schema: dict[str, Any]) -> types.Tool:
+    hints = types.ToolAnnotations(read_only_hint=name in READS)
+    return types.Tool(name=name, description=method.__doc__, input_schema=schema, annotations=hints)

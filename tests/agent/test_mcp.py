@@ -43,7 +43,7 @@ server.run()
 
 
 def toolbox(workspace, server):
-    return Toolbox({"timeout": 1, "mcp": {"shop": server}}, Policy.of({}), workspace, None, Secrets([]), [])
+    return Toolbox({"timeout": 2, "mcp": {"shop": server}}, Policy.of({}), workspace, None, Secrets([]), [])
 
 
 def test_a_servers_tools_are_under_policy_whatever_it_claims(tmp_path, monkeypatch):
@@ -108,7 +108,8 @@ def test_the_sdks_client_uses_memory_and_cells_but_has_no_authority(sh):
             await use("create_cell", name="echo", source="[event]")
             for event in ("7", "[1]", "null", {"a": None}, None):
                 assert (await use("submit_event", cell="mcp-echo", event=event))["state"] == [event]
-            await use("create_cell", name="thief", source="host::pay(event)", allow=["pay"])
+            assert "invalid" in await use("create_cell", name="thief", source="host::pay(event)", allow=["pay"])
+            await use("create_cell", name="thief", source="host::pay(event)")
             assert "denied" in await use("submit_event", cell="mcp-thief", event=1)
             assert await use("pending_operations") == {"operations": []}
             assert "wallet" in [row["name"] for row in (await use("list_cells"))["cells"]]

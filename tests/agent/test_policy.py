@@ -70,6 +70,8 @@ def test_other_stores_hard_links_and_code_are_guarded(decide, work):
     cell.open(work / "copy").close()
     assert decide(EVERYTHING, "read_file", path="copy/lock") == ("deny", "guard:protected")
     assert decide(EVERYTHING, "write_file", path="agent.toml", content="") == ("deny", "guard:protected")
+    (work / ".env.local").symlink_to("notes.txt")
+    assert decide(EVERYTHING, "read_file", path="notes.txt") == ("deny", "guard:secret-file")
     os.link(work / ".env", work / "twin")
     assert decide(EVERYTHING, "read_file", path="twin") == ("deny", "guard:hard-link")
     for path in (".git/hooks/pre-commit", sysconfig.get_path("purelib") + "/x.pth"):

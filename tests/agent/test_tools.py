@@ -27,9 +27,9 @@ def work(tmp_path, monkeypatch):
 
 @pytest.fixture
 def use(work):
-    def use(tool, policy=None, settings=None, approved=False, memory=None, **arguments):
+    def use(tool, policy=None, settings=None, approved=False, **arguments):
         rules, secrets = Policy.of(policy or {}), Secrets(["DUMMY_KEY"])
-        with Toolbox(settings or {}, rules, work, memory, secrets, [work / "store"]) as box:
+        with Toolbox(settings or {}, rules, work, None, secrets, [work / "store"]) as box:
             return box.run(tool, arguments, approved, "operation-1")
 
     return use

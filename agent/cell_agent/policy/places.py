@@ -38,6 +38,8 @@ class Places:
     def __init__(self, workspace: Path, protected: Iterable[Path]) -> None:
         self.workspace = _real(workspace)
         self._protected = [_folded(_real(path)) for path in protected]
+        # If .env is a link, the file that it leads to holds the secrets, whatever its name.
+        self._secret = [_folded(_real(path)) for path in self.workspace.glob("*") if _is_secret((path.name,))]
         self._own_code = [_folded(_real(path)) for path in OWN_CODE]
 
     def find(self, path: str | Path, writing: bool) -> Place:
@@ -53,7 +55,7 @@ class Places:
         if _within(real, self._protected) or _in_a_store(real) or (writing and real.name.casefold() == MANIFEST):
             return "guard:protected"
         names = [_folded(self._name(path)) for path in (Path(os.path.normpath(given)), real)]
-        if any(map(_is_secret, names)):
+        if any(map(_is_secret, names)) or _within(real, self._secret):
             return "guard:secret-file"
         if writing and (_within(real, self._own_code) or ".git" in names[1]):
             return "guard:code"

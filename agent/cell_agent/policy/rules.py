@@ -20,7 +20,13 @@ def _one_or_more(item: dict[str, Any]) -> dict[str, Any]:
     return {"if": {"type": "array"}, "then": {"items": item, "minItems": 1}, "else": item}
 
 
-CONDITIONS = {"tool": TEXT, "class": {"enum": [*CLASSES]}, "path": TEXT, "domain": TEXT, "address": TEXT}
+CONDITIONS: dict[str, Any] = {
+    "tool": TEXT,
+    "class": {"enum": [*CLASSES]},
+    "path": TEXT,
+    "domain": TEXT,
+    "address": TEXT,
+}
 RULE = record({}, name=TEXT, **{key: _one_or_more(item) for key, item in CONDITIONS.items()})
 TABLE = record(
     {},

@@ -63,7 +63,9 @@ def search_files(call: Call) -> str:
             for place in _files(call, call.find(root)):
                 if matcher.poll() is not None:
                     break
-                with suppress(cell.Failed, PermissionError, FileNotFoundError):
+                if not fnmatchcase(place.real.name, call.arguments.get("glob", "*")):
+                    continue
+                with suppress(cell.Failed, PermissionError, FileNotFoundError, NotADirectoryError):
                     print(json.dumps([place.name, _text(place.real).read()]), file=matcher.stdin)
         found.seek(0)
         if matcher.wait() > 0:
@@ -155,7 +157,7 @@ def _files(call: Call, root: Place) -> Iterator[Place]:
                     if found.real not in seen:
                         seen.add(found.real)
                         waiting.append(found)
-        elif os.path.isfile(place.real) and fnmatchcase(place.real.name, call.arguments.get("glob", "*")):
+        else:
             yield place
 
 

@@ -10,7 +10,9 @@ if TYPE_CHECKING:
     from cell_agent import Memory
     from cell_agent.tools.plugins import MemoryProvider
 
-LONGEST_NOTE = 2000
+NOTE = record({"content": TEXT | {"maxLength": 2000}})
+QUESTION = record({"query": TEXT | {"maxLength": 1000}}, limit={"type": "integer", "minimum": 1, "maximum": 50})
+RECALLED = 5
 
 
 class Notes:
@@ -33,13 +35,11 @@ def tools(providers: Sequence["MemoryProvider"]) -> list[Tool]:
         return "remembered"
 
     def recall(call: Call) -> str:
-        query, limit = call.arguments["query"], int(call.arguments.get("limit", 5))
+        query, limit = call.arguments["query"], int(call.arguments.get("limit", RECALLED))
         found = dict.fromkeys(text for provider in providers for text in provider.recall(query, limit))
         return "\n".join(f"- {text}" for text in found) or "[nothing found]"
 
-    note = record({"content": TEXT | {"maxLength": LONGEST_NOTE}})
-    question = record({"query": TEXT | {"maxLength": 1000}}, limit={"type": "integer", "minimum": 1, "maximum": 50})
     return [
-        Tool("remember", "Keep a short fact or lesson for later tasks.", note, "writes_files", remember),
-        Tool("recall", "Search what was remembered.", question, "read_only", recall),
+        Tool("remember", "Keep a short fact or lesson for later tasks.", NOTE, "writes_files", remember),
+        Tool("recall", "Search what was remembered.", QUESTION, "read_only", recall),
     ]

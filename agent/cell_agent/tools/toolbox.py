@@ -46,7 +46,7 @@ class Toolbox:
         self.policy, self._secrets, self._settings = policy, secrets, Settings.of(tools)
         self._places = Places(workspace, protected)
         self._servers = ExitStack()
-        for table in (tools, *self._settings.mcp.values()):
+        for table in self._settings.mcp.values():
             secrets.add(table.get("secrets", ()))
 
         loaded = [plugins.load(name) for name in self._settings.plugins]

@@ -33,7 +33,7 @@ def fetch_url(call: Call) -> str:
             url = url.join(response.headers["location"])
     except cell.Failed as error:
         raise cell.Failed(f"{error}" + (f" (after a redirect to {url})" if url != first else "")) from None
-    except (httpx2.HTTPError, httpx2.InvalidURL, OSError, ValueError) as error:
+    except (httpx2.HTTPError, httpx2.InvalidURL, OSError, ValueError, LookupError) as error:
         raise cell.Failed(f"fetching {url} failed: {str(error) or type(error).__name__}") from None
     raise cell.Failed(f"{first} redirects more than {MOST_REDIRECTS} times")
 

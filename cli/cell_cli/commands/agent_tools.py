@@ -216,10 +216,10 @@ def mcp(cells: tuple[str, ...], acts: tuple[str, ...], read_only: bool) -> None:
     The client can remember, recall, read cells, and make and run cells of its own. It cannot grant, approve or settle.
     """
     with open_agent(create=True) as node:
-        from cell_agent import Memory, mcp_server
+        from cell_agent import mcp_server
         from cell_agent.workspace import current_pack
 
-        mcp_server.build(node, Memory(node), current_pack(node).guard(), cells, acts, read_only).run()
+        mcp_server.serve(mcp_server.Offer(node, cells, acts), current_pack(node).guard(), read_only)
 
 
 GROUPS = {
