@@ -22,7 +22,9 @@ TASKS = {
     "Control a cell": ("control", ["pause", "resume", "cancel", "retire", "grant", "revoke", "dismiss"]),
     "Use history": ("history", ["history", "show", "diff", "verify", "fork", "upgrade"]),
     "Serve over HTTP": ("serving", ["serve", "key", "tenant"]),
+    "Run an agent": ("agent", ["agent", "pack", "doctor"]),
     "Give agents memory": ("memory", ["memory"]),
+    "Serve MCP clients": ("agent_tools", ["mcp"]),
     "Keep a store": ("keeping", ["export", "import", "purge"]),
     "Rescue a store": ("rescue", ["repair", "migrate-redb"]),
 }

@@ -240,6 +240,36 @@ def results(answer: Fields) -> str:
     return "\n".join(lines) or dim("nothing found")
 
 
+def run(answer: Fields) -> str:
+    if answer["status"] != "done":
+        return fields({name: answer.get(name) for name in ("run", "status", "arguments", "next", "continue")})
+    return "\n".join(safe(line.expandtabs(4)) for line in ["", *str(answer.get("answer", "")).splitlines()])
+
+
+def states(answer: Fields) -> str:
+    rows = [
+        [
+            safe(row["name"]),
+            row["particle"][:SHORT_ID],
+            row["at"],
+            safe(row["pack"] or "-"),
+            "-" if row["notes"] is None else f"{row['notes']:,}",
+        ]
+        for row in answer["states"]
+    ]
+    facts = [
+        ("deployed", f"{safe(answer['deployed'])}, with {answer['notes']:,} notes"),
+        ("starters", ", ".join(starter["name"] for starter in answer["starters"])),
+        ("saved", f"{len(rows)} of {answer['quota']}; backups last {answer['retention_days']} days"),
+    ]
+    return labelled(facts) + "\n\n" + table(["NAME", "PARTICLE", "SAVED", "PACK", "NOTES"], rows, "no saved states")
+
+
+def checks(answer: Fields) -> str:
+    marks = {True: click.style("ok   ", fg="green"), False: click.style("fix  ", fg="red")}
+    return labelled([(check["name"], marks[check["ok"]] + safe(check["detail"])) for check in answer["checks"]])
+
+
 def refusal(error: Error) -> str:
     lines = [safe(line.expandtabs(1)) for line in short(str(error)).split("\n")]
     return click.style(f"error ({error.code}): ", fg="red", bold=True) + "\n".join(lines)
@@ -247,5 +277,5 @@ def refusal(error: Error) -> str:
 
 LAYOUTS: dict[str, Callable[[Fields], str]] = {
     layout.__name__: layout
-    for layout in (fields, view, cells, operations, commit, history, changes, rehearsal, results)
+    for layout in (fields, view, cells, operations, commit, history, changes, rehearsal, results, run, states, checks)
 }

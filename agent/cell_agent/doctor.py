@@ -1,0 +1,46 @@
+"""Whether a run could start here. No model is contacted; the pack's MCP servers are started and stopped."""
+
+from collections.abc import Callable, Iterator, Mapping
+from pathlib import Path
+from typing import Any
+
+import cell
+from cell_agent import models
+from cell_agent.packs import read_pack
+from cell_agent.states import RUN_PREFIX
+from cell_agent.workspace import current_pack, open_toolbox
+
+
+def examine(node: cell.Node, workspace: Path, options: Mapping[str, str | None]) -> Iterator[dict[str, Any]]:
+    def pack() -> str:
+        deployed = current_pack(node)
+        if deployed.files and Path(manifest := deployed.files[0]).exists() and read_pack(manifest) != deployed:
+            raise cell.Conflict(f"{manifest} differs from the deployed pack; `cell agent deploy` it to use it")
+        return deployed.name
+
+    def model() -> str:
+        chosen = models.choose(current_pack(node).model, options)
+        return f"{chosen.name}, at {chosen.base_url or chosen.provider}"
+
+    def secrets() -> str:
+        deployed = current_pack(node)
+        if unset := [name for name in deployed.secret_names() if not deployed.guard().get(name)]:
+            raise cell.NotFound(f"set {', '.join(unset)} in the environment")
+        return ", ".join(deployed.secret_names()) or "the pack names none"
+
+    def tools() -> str:
+        with open_toolbox(node, workspace) as toolbox:
+            return ", ".join(tool["name"] for tool in toolbox.catalogue()) or "none"
+
+    def runs() -> str:
+        waiting = {row.name for row in node.pending() if (row.name or "").startswith(RUN_PREFIX)}
+        return f"{len(waiting)} unfinished; `cell pending` lists what they wait for" if waiting else "none unfinished"
+
+    return map(_finding, (pack, model, secrets, tools, runs))
+
+
+def _finding(check: Callable[[], str]) -> dict[str, Any]:
+    try:
+        return {"name": check.__name__, "ok": True, "detail": check()}
+    except cell.Error as error:
+        return {"name": check.__name__, "ok": False, "detail": str(error)}

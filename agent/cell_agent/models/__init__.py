@@ -1,0 +1,5 @@
+"""Models, reached through their providers' own SDKs."""
+
+from cell_agent.models.settings import KEY_NAMES, PROVIDERS, SETTINGS, Model, check_settings, choose
+
+__all__ = ["KEY_NAMES", "PROVIDERS", "SETTINGS", "Model", "check_settings", "choose"]

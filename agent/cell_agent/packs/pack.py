@@ -1,0 +1,57 @@
+"""A pack with its files read in, so that it can be stored, and the files may change or go."""
+
+from dataclasses import asdict, dataclass, field
+from typing import Any, Self
+
+import cell
+from cell_agent.models import KEY_NAMES
+from cell_agent.secrets import Secrets
+
+# The acts that a run serves. A loop may also use `emit` and `sleep`.
+ACTS = ("brief", "model", "judge", "look", "act", "ask", "learn")
+
+
+@dataclass(frozen=True)
+class Budgets:
+    steps: int = 25  # model calls in a run
+    tokens: int = 500_000  # sent and received in a run
+    prompt: int = 16_000  # tokens in one model call, the answer included
+    answer: int = 2_048
+    warm: int = 2_500  # tokens of recalled notes in a prompt
+    retries: int = 3  # of one model call that failed for certain
+    backoff_ms: int = 500
+
+
+@dataclass(frozen=True)
+class Pack:
+    name: str
+    loop: str
+    description: str = ""
+    identity: str = ""
+    skills: dict[str, str] = field(default_factory=dict)
+    secrets: list[str] = field(default_factory=list)
+    model: dict[str, Any] = field(default_factory=dict)
+    budgets: Budgets = field(default_factory=Budgets)
+    tools: dict[str, Any] = field(default_factory=dict)
+    policy: dict[str, Any] = field(default_factory=dict)
+    files: list[str] = field(default_factory=list)  # where it was read from; no tool may touch these
+
+    @classmethod
+    def of(cls, noun: dict[str, Any]) -> Self:
+        return cls(**{**noun, "budgets": Budgets(**noun["budgets"])})
+
+    def noun(self) -> dict[str, Any]:
+        return asdict(self)
+
+    def secret_names(self) -> list[str]:
+        tables = (self.tools, *self.tools.get("mcp", {}).values())
+        own_key = [self.model["key_env"]] if "key_env" in self.model else []
+        return [*self.secrets, *own_key, *(name for table in tables for name in table.get("secrets", ()))]
+
+    def guard(self) -> Secrets:
+        """The secrets that it names, and the keys that are secret under any pack."""
+        return Secrets([*self.secret_names(), *KEY_NAMES, "CELL_API_KEY"])
+
+    def refuse_secrets(self) -> None:
+        if self.guard().scrub(self.noun()) != self.noun():
+            raise cell.Invalid("the pack holds a secret's value, and would be stored for good; give only its name")

@@ -1,0 +1,113 @@
+"""The adapters of one run. Whatever they give or raise is scrubbed here, on its one way into history."""
+
+import json
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import cell
+from cell_agent.briefs import Brief, estimate_tokens
+from cell_agent.memory import Memory
+from cell_agent.models.calling import Caller
+from cell_agent.packs import ACTS, Pack
+from cell_agent.runs.briefing import brief_for
+from cell_agent.secrets import Secrets
+from cell_agent.tools import Toolbox
+
+# Given a kind of news and its words.
+Report = Callable[[str, str], None]
+
+NEVER_REPEATED = ("act", "ask")
+LEARNED_LENGTH = 1000  # of a task, and of its answer
+HOT_LENGTH = 300
+
+
+@dataclass
+class Acts:
+    pack: Pack
+    toolbox: Toolbox
+    memory: Memory
+    caller: Caller
+    secrets: Secrets
+    report: Report
+
+    def adapters(self, mark: str) -> list[cell.Adapter]:
+        return [
+            cell.adapter(f"{act}_{mark}", idempotent=act not in NEVER_REPEATED)(self._scrubbed(getattr(self, act)))
+            for act in ACTS
+        ]
+
+    def _scrubbed(self, serve: Callable[[cell.Effect], Any]) -> Callable[[cell.Effect], Any]:
+        def scrubbed(effect: cell.Effect) -> Any:
+            try:
+                return self.secrets.scrub(serve(effect))
+            except (cell.Failed, cell.Invalid, cell.Limit) as error:
+                definite, reason = True, str(error)
+            except Exception as error:
+                definite = False
+                reason = str(error) if isinstance(error, cell.Unsure) else f"{type(error).__name__}: {error}"
+            reason = self.secrets.scrub(reason)
+            self.report("failed" if definite else "unsure", reason)
+            raise (cell.Failed if definite else cell.Unsure)(reason)
+
+        return scrubbed
+
+    def brief(self, effect: cell.Effect) -> Any:
+        asked = effect.arguments
+        brief = brief_for(self.pack, self.toolbox, self.memory, asked["task"], asked["messages"])
+        for failure in brief.receipt.failures:
+            self.report("failed", self.secrets.scrub(f"going on without {failure.source}: {failure.error}"))
+        return brief.to_json()
+
+    def model(self, effect: cell.Effect) -> Any:
+        brief = Brief.from_json(effect.arguments)
+        self.report("model", f"{brief.receipt.tokens:,} tokens at most")
+        said = self.caller(brief)
+        if said["calls"] and said["text"].strip():
+            self.report("says", self.secrets.scrub(said["text"]))
+        return said
+
+    def judge(self, effect: cell.Effect) -> Any:
+        name = effect.arguments["tool"]
+        decision = self.toolbox.decide(name, effect.arguments["arguments"])
+        if decision.verdict == "deny":
+            self.report("refused", f"{decision.reason} ({decision.rule})")
+        return {**decision._asdict(), "class": self._class_of(name)}
+
+    def look(self, effect: cell.Effect) -> Any:
+        if self._class_of(effect.arguments["tool"]) != "read_only":
+            raise cell.Failed("`look` may be run again after a kill, so it takes only read-only tools; use `act`")
+        return self.act(effect)
+
+    def act(self, effect: cell.Effect, approved: bool = False) -> Any:
+        name, arguments = effect.arguments["tool"], effect.arguments["arguments"]
+        self.report("tool", f"{name} {json.dumps(arguments, ensure_ascii=False)}")
+        return self.toolbox.run(name, arguments, approved, effect.operation)
+
+    def ask(self, effect: cell.Effect) -> Any:
+        """The core offers this act only once a person has approved it."""
+        return self.act(effect, approved=True)
+
+    def learn(self, effect: cell.Effect) -> Any:
+        """A note for later runs to find, and a shorter line at the end of the hot summary."""
+
+        def summary(length: int) -> str:
+            task, answer = (self.secrets.clip(effect.arguments[part], length) for part in ("task", "answer"))
+            return f"Task: {task}\nAnswer: {answer}"
+
+        note = self.memory.notes.add(
+            content=summary(LEARNED_LENGTH),
+            type="semantic",
+            abstraction_level=1,
+            sources=[effect.cell],
+            nonce=effect.operation,
+        )
+        line = " ".join(summary(HOT_LENGTH).split())
+        lines = [*(earlier for earlier in self.memory.hot().splitlines() if earlier != line), line]
+        while lines and estimate_tokens("\n".join(lines) + "\n\n") > self.memory.caps.hot:
+            del lines[0]
+        self.memory.set_hot("\n".join(lines))
+        return note.id
+
+    def _class_of(self, name: str) -> str | None:
+        return next((tool["class"] for tool in self.toolbox.catalogue() if tool["name"] == name), None)

@@ -1,0 +1,63 @@
+"""What the model is shown. What it is told that it can do comes from the pack alone, and never from memory."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any
+
+from cell_agent import briefs
+from cell_agent.memory import Memory
+from cell_agent.packs import Pack
+from cell_agent.tools import Toolbox
+
+CUT = "\n[cut to fit the prompt]"
+
+
+@dataclass(frozen=True)
+class Skills:
+    texts: dict[str, str]
+    name: str = "skills"
+
+    def fetch(self, context: briefs.Context) -> Iterator[briefs.Item]:
+        return (briefs.Item(name, text, briefs.Priority.HIGH, 0) for name, text in self.texts.items())
+
+
+def brief_for(pack: Pack, toolbox: Toolbox, memory: Memory, task: str, messages: list[dict[str, Any]]) -> briefs.Brief:
+    budgets = pack.budgets
+    tools = [briefs.Tool(tool["name"], tool["description"], tool["schema"]) for tool in toolbox.catalogue()]
+    builder = (
+        briefs.BriefBuilder()
+        .source(briefs.SystemPrompt(pack.identity))
+        .source(Skills(pack.skills))
+        .source(briefs.ToolCatalogue(tools))
+        .source(briefs.Recall(memory, budgets.warm), timeout=60)
+        .source(briefs.History())
+        .budget(briefs.TokenBudget(budgets.prompt, budgets.answer))
+    )
+    room = budgets.prompt - budgets.answer
+    while True:  # were the newest results dropped as too large, the model would only ask for them again
+        room //= 2
+        history = [briefs.Message("user", task), *_turns(messages, room)]
+        brief = builder.build(briefs.Context(history=history))
+        if brief.messages[-1] == history[-1] or not room:
+            return brief
+
+
+def _turns(messages: list[dict[str, Any]], room: int) -> Iterator[briefs.Message]:
+    """One step's results share `room` tokens."""
+    share = room
+    for message in messages:
+        if calls := message.get("tool_calls"):
+            share = room // len(calls)
+            # A provider refuses malformed arguments even in a past turn; the call's result says what was wrong.
+            calls = [call if isinstance(call["arguments"], dict) else {**call, "arguments": {}} for call in calls]
+            message = {**message, "tool_calls": calls}
+        elif message["role"] == "tool":
+            message = {**message, "content": _within(message["content"], share)}
+        yield briefs.Message.from_json(message)
+
+
+def _within(text: str, tokens: int) -> str:
+    kept = text
+    while (needed := briefs.estimate_tokens(kept)) > tokens and kept:
+        kept = kept[: len(kept) * tokens // needed]
+    return text if kept == text else kept + CUT

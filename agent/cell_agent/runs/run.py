@@ -1,0 +1,125 @@
+"""Starting a run, finding it again, and seeing it through.
+
+A node's adapters are offered every cell's operations for their act. So a run's acts are its own: the loop's
+`host::model` becomes `host::model_5f0c…`, and only a process that has read this run's terms serves that. The terms
+(task, workspace, pack and model) are the cell's first state, so a run keeps them whatever is deployed later.
+"""
+
+import os
+import re
+import time
+from collections.abc import Callable, Mapping
+from contextlib import closing
+from dataclasses import asdict
+from datetime import UTC, datetime
+from pathlib import Path
+from typing import Any, Self
+
+import cell
+from cell_agent import models
+from cell_agent.memory import Memory
+from cell_agent.models.calling import Caller
+from cell_agent.packs import ACTS, Pack
+from cell_agent.runs.acts import Acts, Report
+from cell_agent.states import RUN_PREFIX, States
+from cell_agent.workspace import toolbox_of
+
+HOST_ACT = re.compile(rf"\bhost\s*::\s*({'|'.join(ACTS)})\b")
+POLL_SECONDS = 0.1
+
+# Given the cell and the operation that needs a person. It answers whether to look again.
+Attend = Callable[[cell.Handle, Mapping[str, Any]], bool]
+
+
+class Run:
+    def __init__(self, node: cell.Node, reference: str) -> None:
+        birth = node.cell(reference).inspect(0)
+        self.node, self.id, self.name = node, birth.cell, birth.name or ""
+        self._mark = self.name.rpartition("-")[2]
+        # A key cannot grant these acts, so terms that come with them are the owner's.
+        if not self.name.startswith(RUN_PREFIX) or f"act_{self._mark}" not in birth.grants:
+            raise cell.Invalid(f"the cell {reference} is no run of an agent")
+        self.terms = birth.state
+
+    @classmethod
+    def start(cls, node: cell.Node, task: str, workspace: Path, options: Mapping[str, str | None]) -> Self:
+        """Record a run of the deployed pack. `options` may name a model's `provider`, `name` and `base_url`."""
+        if not task.strip():
+            raise cell.Invalid("the task is empty; say what the agent should do")
+        pack = States(node).pack()
+        model = models.choose(pack.model, options)
+        said = pack.guard().scrub({"task": task, "model": model._asdict()})
+        mark = os.urandom(5).hex()
+        made = node.create(
+            HOST_ACT.sub(rf"host::\1_{mark}", pack.loop),
+            initial={**said, "workspace": str(workspace.resolve()), "pack": pack.noun()},
+            allow=["emit", "sleep", *(f"{act}_{mark}" for act in ACTS)],
+            ask=[f"ask_{mark}"],
+            name=f"{RUN_PREFIX}{datetime.now(UTC):%Y%m%d-%H%M%S.%f}"[:-3] + f"-{mark}",
+            file="loop.rune",
+        )
+        return cls(node, made.id)
+
+    @classmethod
+    def latest(cls, node: cell.Node, workspace: Path) -> Self:
+        """The workspace's last unfinished run, or else its last."""
+        rows = [row for row in node.list(states=False) if (row.name or "").startswith(RUN_PREFIX)]
+        for row in sorted(rows, key=lambda row: (row.lifecycle != "retired", row.name), reverse=True):
+            try:
+                run = cls(node, row.cell)
+            except (cell.Invalid, cell.NotFound):
+                continue
+            if run.terms["workspace"] == str(workspace.resolve()):
+                return run
+        raise cell.NotFound(f'no run was started in {workspace.resolve()}; start one with `cell agent run "TASK"`')
+
+    def advance(
+        self,
+        options: Mapping[str, str | None] | None = None,
+        report: Report = lambda kind, words: None,
+        attend: Attend = lambda handle, operation: False,
+    ) -> dict[str, Any]:
+        """Go on from wherever the run is, until it ends or needs a person who is not there."""
+        pack = Pack.of(self.terms["pack"])
+        model = models.choose(self.terms["model"], options or {})
+        secrets, memory = pack.guard(), Memory(self.node)
+        with (
+            toolbox_of(self.node, pack, Path(self.terms["workspace"]), memory) as toolbox,
+            closing(Caller(model, secrets)) as caller,
+        ):
+            adapters = Acts(pack, toolbox, memory, caller, secrets, report).adapters(self._mark)
+            with cell.open(self.node, adapters=adapters, tenant=self.node.tenant_id) as serving:
+                event = {"task": self.terms["task"], "budgets": asdict(pack.budgets)}
+                view = self._see_through(serving.cell(self.id), event, attend)
+        return self._answer(view)
+
+    def _see_through(self, handle: cell.Handle, event: dict[str, Any], attend: Attend) -> cell.View:
+        while True:
+            try:
+                view = handle.submit(event, nonce=self.name)  # a repeat admits nothing, and goes on
+            except cell.Error as error:
+                if error.view is None:
+                    raise
+                handle.retire()
+                fault = error.view.fault
+                raise type(error)(f"the run ended: {fault}", run=self.name, cell=self.id, fault=fault) from None
+            if view.status in ("idle", "cancelled"):
+                handle.retire()
+                return view
+            if view.lifecycle == "paused":
+                return view
+            if view.status not in ("awaiting-approval", "unknown-outcome"):
+                time.sleep(POLL_SECONDS)
+            elif not attend(handle, next(wait for wait in view.pending if wait.status == view.status)):
+                return view
+
+    def _answer(self, view: cell.View) -> dict[str, Any]:
+        which = {"run": self.name, "cell": self.id}
+        if view.status != "idle":
+            waiting = ("status", "lifecycle", "operation", "attempt", "arguments", "next")
+            return {**which, "answer": None, **{name: view[name] for name in waiting}}
+        result = view.state if isinstance(view.state, dict) else {"answer": view.state}
+        if spent := result.get("spent"):
+            message = f"the run used up its {spent} before it had an answer; raise `budgets.{spent}` in the pack"
+            raise cell.Limit(message, **result | which)
+        return {**result, **which, "status": "done"}

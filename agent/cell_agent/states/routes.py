@@ -1,0 +1,46 @@
+"""Saved states over HTTP. A key can choose among the packs that the owner has deployed, and never brings its own."""
+
+from typing import Any
+
+import cell
+from cell.server import Api, Call, Field, Signed
+from cell_agent.states.states import WAIT_SECONDS, States
+
+WAIT = {"wait": Field(int, WAIT_SECONDS, "Seconds that running work has to finish.", least=0, most=WAIT_SECONDS)}
+
+
+def _signed(answer: dict[str, Any]) -> Signed:
+    return Signed(answer, answer["cell"], answer["head"])
+
+
+def register(api: Api) -> None:
+    @api.route("GET", "/states", role="reader")
+    def overview(call: Call) -> dict[str, Any]:
+        """List the saved states, the deployed pack and the starters."""
+        return States(call.node).overview()
+
+    parts = {"name": Field(str), "code": Field(bool, True), "memory": Field(bool, True)}
+
+    @api.route("POST", "/states", role="operator", body=parts)
+    def save(call: Call) -> Signed:
+        """Save the code, the memory or both under a name."""
+        return _signed(States(call.node).save(**call.body))
+
+    @api.route("POST", "/states/deploy", role="admin", body={"name": Field(str), **WAIT})
+    def deploy(call: Call) -> Signed:
+        """Deploy a starter, or a saved state's code. Memory stays."""
+        return _signed(States(call.node).deploy(call.body["name"], call.body["wait"]))
+
+    @api.route(
+        "POST", "/states/restore", role="admin", body={"name": Field(str, None), "empty": Field(bool, False), **WAIT}
+    )
+    def restore(call: Call) -> Signed:
+        """Restore a saved state's memory, or empty the memory. Code stays."""
+        if call.body["empty"] == (call.body["name"] is not None):
+            raise cell.Invalid("give either `name` or `empty`")
+        return _signed(States(call.node).restore(call.body["name"], call.body["wait"]))
+
+    @api.route("POST", "/states/forget", role="admin", body={"name": Field(str)})
+    def forget(call: Call) -> Signed:
+        """Remove a saved state."""
+        return _signed(States(call.node).forget(call.body["name"]))

@@ -1,0 +1,162 @@
+"""Saving, deploying and restoring.
+
+One cell, the ledger, names the deployed pack and the saved states. It holds only references: to a starter or a pack's
+own cell, and to a commit of the memory. A deploy is one commit there. A restore is a backup there and then one commit
+of the memory, so a kill leaves the old or the new, and at worst a spare backup.
+
+Any key of the tenant can send the ledger events, and a pack says what runs on the owner's machine. So a pack's cell
+is born with the grant `SEAL`, which only the owner can give, and no other cell is read as a pack.
+"""
+
+import re
+import time
+from datetime import UTC, datetime
+from pathlib import Path
+from typing import Any
+
+import cell
+from cell_agent.memory import Memory
+from cell_agent.packs import STARTERS, Pack, read_pack
+
+LEDGER = "agent states"
+SOURCE = Path(__file__).with_name("ledger.rune")
+EMPTY = {"pack": {"name": STARTERS[0], "cell": None}, "saved": {}, "backups": 0, "quota": 50, "retention_days": 30}
+SEAL = "agent_pack"
+RUN_PREFIX = "run-"
+NAME = re.compile(r"(?!backup-\d+$|.*\.toml$)\w[\w .-]{0,63}")
+REFUSALS = {kind.code: kind for kind in (cell.Conflict, cell.Limit)}
+WAIT_SECONDS = 60
+
+
+class States:
+    """Each write gives the `cell` and `head` of the commit that has it."""
+
+    def __init__(self, node: cell.Node) -> None:
+        self._node = node
+
+    def pack(self) -> Pack:
+        return self._pack(self._read()["pack"])
+
+    def overview(self) -> dict[str, Any]:
+        ledger = self._read()
+        saved = sorted(ledger["saved"].values(), key=lambda state: (state["at"], state["number"]), reverse=True)
+        return {
+            "states": [*map(_shown, saved)],
+            "deployed": ledger["pack"]["name"],
+            "notes": Memory(self._node).snapshot().notes,
+            "starters": [{"name": name, "description": read_pack(name).description} for name in STARTERS],
+            "quota": ledger["quota"],
+            "retention_days": ledger["retention_days"],
+        }
+
+    def save(self, name: str, *, code: bool = True, memory: bool = True) -> dict[str, Any]:
+        if not NAME.fullmatch(name) or name in STARTERS:
+            raise cell.Invalid(
+                "a state's name is up to 64 letters, digits, spaces, `.`, `_` and `-`. "
+                f"It is not {', '.join(STARTERS)} or backup-N, and does not end in .toml"
+            )
+        if not (code or memory):
+            raise cell.Invalid("a state holds code, memory or both")
+        view = self._write("save", name=name, code=code, memory=Memory(self._node).snapshot() if memory else None)
+        return _written(view, **_shown(view.reply))
+
+    def forget(self, name: str) -> dict[str, Any]:
+        self._saved(name)
+        return _written(self._write("forget", name=name), forgotten=name)
+
+    def keep(self, quota: int | None = None, retention_days: int | None = None) -> dict[str, Any]:
+        """Set how many states there may be, and how long automatic backups last."""
+        ledger, given = self._read(), {"quota": quota, "retention_days": retention_days}
+        terms = {name: ledger[name] if value is None else value for name, value in given.items()}
+        if not all(1 <= value <= 100_000 for value in terms.values()):
+            raise cell.Invalid("the quota and the days of retention are from 1 to 100,000")
+        return _written(self._write("keep", **terms), **terms)
+
+    def has(self, name: str) -> bool:
+        """Whether `deploy` knows the name."""
+        return name in STARTERS or name in self._read()["saved"]
+
+    def deploy(self, given: Pack | str, wait: float = WAIT_SECONDS) -> dict[str, Any]:
+        """Swap in a pack, a starter, or a saved state's code. Memory stays."""
+        reference: dict[str, Any]
+        if isinstance(given, Pack):
+            made = self._node.create("~mem", initial=given.noun(), allow=[SEAL], nonce=SEAL, file="pack.rune")
+            reference = {"name": given.name, "cell": made.id}
+        elif given in STARTERS:
+            reference = {"name": given, "cell": None}
+        elif not (reference := self._saved(given)["pack"]):
+            raise cell.Invalid(f"the state {given} holds only memory; `cell agent restore` puts that back")
+        self._let_runs_finish(wait)
+        view = self._write("deploy", pack=reference)
+        return _written(view, deployed=reference["name"], backup=view.reply["name"])
+
+    def restore(self, name: str | None, wait: float = WAIT_SECONDS) -> dict[str, Any]:
+        """Swap in a saved state's memory, or with None an empty one. Code stays."""
+        wanted = None
+        if name is not None and not (wanted := self._saved(name)["memory"]):
+            raise cell.Invalid(f"the state {name} holds only code; `cell agent deploy` puts that back")
+        self._let_runs_finish(wait)
+        memory = Memory(self._node)
+        before = memory.snapshot()
+        backup = self._write("back up", memory=before)
+        swap = memory.restore(wanted)
+        if swap.previous.particle != before.particle:  # a note came in between
+            backup = self._write("back up", memory=swap.previous)
+        done = {"restored": name, "notes": wanted["notes"] if wanted else 0, "backup": backup.reply["name"]}
+        return {**done, "cell": swap.receipt.cell, "head": {part: swap.receipt[part] for part in ("index", "commit")}}
+
+    def _let_runs_finish(self, seconds: float) -> None:
+        """A run that waits for a person, or whose process is gone, holds nothing up: it keeps its own pack."""
+        deadline = time.monotonic() + seconds
+        while busy := [
+            row.name
+            for row in self._node.pending()
+            if (row.name or "").startswith(RUN_PREFIX) and row.status in ("running", "sleeping")
+        ]:
+            if time.monotonic() >= deadline:
+                raise cell.Busy(f"{busy[0]} is still at work, so nothing was changed; try again, or wait longer")
+            time.sleep(0.1)
+
+    def _pack(self, reference: dict[str, Any]) -> Pack:
+        if reference["cell"] is None and reference["name"] in STARTERS:
+            return read_pack(reference["name"])
+        birth = self._node.cell(reference["cell"]).inspect(0) if reference["cell"] else None
+        if birth is None or SEAL not in birth.grants:
+            raise cell.Denied("the deployed pack was not made by the store's owner; `cell agent deploy` another")
+        return Pack.of(birth.state)
+
+    def _saved(self, name: str) -> Any:
+        if not (state := self._read()["saved"].get(name)):
+            raise cell.NotFound(f"no state is saved as {name!r}; `cell agent states` lists them")
+        return state
+
+    def _read(self) -> Any:
+        try:
+            return self._node.cell(LEDGER).inspect().state
+        except cell.NotFound:
+            return EMPTY
+
+    def _write(self, op: str, **change: Any) -> cell.View:
+        try:
+            ledger = self._node.cell(LEDGER)
+        except cell.NotFound:
+            ledger = self._node.create(SOURCE.read_text("utf-8"), initial=EMPTY, name=LEDGER, file="states.rune")
+        view = ledger.submit({"op": op, **change})
+        if refusal := (view.reply or {}).get("refusal"):
+            raise REFUSALS[refusal["code"]](refusal["error"])
+        return view
+
+
+def _written(view: cell.View, **answer: Any) -> dict[str, Any]:
+    return {**answer, "cell": view.cell, "head": view.head}
+
+
+def _shown(state: dict[str, Any]) -> dict[str, Any]:
+    return {
+        "name": state["name"],
+        "particle": state["particle"],
+        "at": f"{datetime.fromtimestamp(state['at'] // 1000, UTC):%Y-%m-%dT%H:%M:%SZ}",
+        "pack": state["pack"] and state["pack"]["name"],
+        "notes": state["memory"] and state["memory"]["notes"],
+        "automatic": state["automatic"],
+    }

@@ -1,0 +1,31 @@
+"""Where a pack meets a directory: its tools, behind its policy, with the store out of their reach."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+import cell
+from cell_agent.memory import Memory
+from cell_agent.packs import Pack
+from cell_agent.policy import Policy
+from cell_agent.states import States
+from cell_agent.tools import Toolbox
+
+
+def current_pack(node: cell.Node) -> Pack:
+    """The deployed pack, or else the default starter."""
+    return States(node).pack()
+
+
+def toolbox_of(node: cell.Node, pack: Pack, workspace: Path, memory: Memory) -> Toolbox:
+    if not workspace.is_dir():
+        raise cell.NotFound(f"the workspace {workspace} is not a directory")
+    store = [Path(node.cache_directory).parent] if node.cache_directory else []
+    protected = [*store, *map(Path, pack.files)]
+    return Toolbox(pack.tools, Policy.of(pack.policy), workspace, memory, pack.guard(), protected)
+
+
+@contextmanager
+def open_toolbox(node: cell.Node, workspace: Path = Path()) -> Iterator[Toolbox]:
+    with toolbox_of(node, current_pack(node), workspace, Memory(node)) as toolbox:
+        yield toolbox

@@ -1,0 +1,26 @@
+import pytest
+
+import forking
+import scripted
+
+
+@pytest.fixture(scope="session")
+def nursery():
+    started = forking.Nursery()
+    yield started
+    started.close()
+
+
+@pytest.fixture
+def model():
+    with scripted.Model() as server:
+        yield server
+
+
+@pytest.fixture
+def agent(tmp_path, nursery, model):
+    """The command line in a workspace, with the scripted model set."""
+    shell = forking.Forked(tmp_path, nursery)
+    shell.environment |= model.variables()
+    yield shell
+    shell.stop_children()
