@@ -3,7 +3,10 @@ import json
 import pytest
 
 import cell
+import scripted
 from cell_agent.workspace import open_toolbox
+from scripted import call
+from support import CELL, eventually
 
 
 @pytest.fixture
@@ -19,13 +22,19 @@ def test_tools_and_rules_can_be_looked_at(sh, node):
     assert "edit-workspace" in sh.on_terminal("agent", "policy", "explain", "--pack", "coder")
 
 
-def test_a_waiting_call_is_approved_from_another_process(sh, node):
-    run = node.create("host::ask_1(event)", ask=["ask_1"], allow=["ask_1"], name="run-1")
-    run.submit({"tool": "write_file"})
-    [waiting] = sh("agent", "policy", "approve")["approvals"]
-    assert waiting["call"] == {"tool": "write_file"}
-    assert sh("agent", "policy", "approve", waiting["operation"][:6])["run"] == "run-1"
-    assert run.inspect().status == "awaiting-executor"
+def test_a_run_uses_an_mcp_tool_once_another_process_approves(sh, node):
+    server = f'command = ["{CELL}", "mcp", "--store", "other"]\nclasses = {{recall = "read_only"}}'
+    sh("agent", "deploy", sh.write("agent.toml", f'name = "linked"\n[tools.mcp.other]\n{server}'))
+    with scripted.Model() as model:
+        model.script = [call("other__remember", content="blue door"), call("other__recall", query="door"), "Blue."]
+        sh.environment |= model.variables()
+        run = sh.start("agent", "run", "Note the door's colour.", "--wait", 60)
+        eventually(lambda: node.pending(status="awaiting-approval"))
+        [waiting] = sh("agent", "policy", "approve")["approvals"]
+        assert (waiting["call"]["tool"], waiting["call"]["rule"]) == ("other__remember", "default:ask")
+        sh("agent", "policy", "approve", waiting["operation"][:6])
+        assert json.loads(run.communicate()[0])["answer"] == "Blue."
+    assert json.loads(scripted.results(model.requests[-1])[1]) == {"results": ["blue door"]}
 
 
 def test_what_one_toolbox_remembers_the_next_recalls_once(sh, node):

@@ -7,6 +7,7 @@ import sysconfig
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from fnmatch import fnmatchcase, translate
+from itertools import accumulate
 from pathlib import Path
 from typing import NamedTuple
 
@@ -22,7 +23,7 @@ SECRET_NAMES = (
 )  # fmt: skip
 SECRET_NAME = re.compile("|".join(map(translate, SECRET_NAMES)), re.IGNORECASE)
 BACKUP_SUFFIX = re.compile(r"(~|\.bak|\.old|\.orig)$")
-SECRET_PLACES = ("/proc", "/sys", "/dev", "/etc/shadow")
+SECRET_PLACES = [Path(place).parts for place in ("/proc", "/sys", "/dev", "/etc/shadow")]
 MANIFEST = "agent.toml"  # deployed or not, since it may be deployed next
 OWN_CODE = (sysconfig.get_path("purelib"), sysconfig.get_path("scripts"), Path(__file__).parents[1])
 
@@ -49,15 +50,17 @@ class Places:
         return Place(real, name.as_posix(), not name.is_absolute(), self._guard(given, real, writing))
 
     def _name(self, path: Path) -> Path:
-        return path.relative_to(self.workspace) if path.is_relative_to(self.workspace) else path
+        root = self.workspace.parts
+        return Path(*path.parts[len(root) :]) if _within(path.parts, [root]) else path
 
     def _guard(self, given: Path, real: Path, writing: bool) -> str | None:
-        if _within(real, self._protected) or _in_a_store(real) or (writing and real.name.casefold() == MANIFEST):
+        parts = _folded(real)
+        if _within(parts, self._protected) or _in_a_store(real) or (writing and real.name.casefold() == MANIFEST):
             return "guard:protected"
         names = [_folded(self._name(path)) for path in (Path(os.path.normpath(given)), real)]
-        if any(map(_is_secret, names)) or _within(real, self._secret):
+        if any(map(_is_secret, names)) or _within(parts, self._secret):
             return "guard:secret-file"
-        if writing and (_within(real, self._own_code) or ".git" in names[1]):
+        if writing and (_within(parts, self._own_code) or ".git" in names[1]):
             return "guard:code"
         if not writing and _has_other_names(real):
             return "guard:hard-link"
@@ -86,16 +89,15 @@ def _folded(path: Path) -> tuple[str, ...]:
     return tuple(part.casefold() for part in path.parts)
 
 
-def _within(path: Path, roots: Sequence[tuple[str, ...]]) -> bool:
-    parts = _folded(path)
+def _within(parts: tuple[str, ...], roots: Sequence[tuple[str, ...]]) -> bool:
     return any(parts[: len(root)] == root for root in roots)
 
 
 def _in_a_store(path: Path) -> bool:
     """Any store, besides the agent's own: a copy of it, say."""
-    for folder in (path, *path.parents):
-        if os.path.isfile(mark := folder / "FORMAT"):
-            with suppress(OSError), mark.open("rb") as file:
+    for folder in accumulate(path.parts, os.path.join):
+        if os.path.isfile(mark := f"{folder}/FORMAT"):
+            with suppress(OSError), open(mark, "rb") as file:
                 if file.read(10) == b"cell store":
                     return True
     return False
@@ -105,7 +107,7 @@ def _is_secret(parts: tuple[str, ...]) -> bool:
     return (
         any(SECRET_NAME.match(BACKUP_SUFFIX.sub("", part)) for part in parts)
         or parts[-2:] == (".git", "config")  # a remote's address may hold a token
-        or any(Path(*parts).is_relative_to(place) for place in SECRET_PLACES)
+        or _within(parts, SECRET_PLACES)
     )
 
 
