@@ -3,7 +3,7 @@
 import os
 from collections.abc import Sequence
 from functools import cache
-from typing import Any, Protocol
+from typing import Protocol
 
 import cell
 
@@ -20,15 +20,15 @@ class OnnxEmbedder:
     def __init__(self, name: str) -> None:
         import onnxruntime
         from huggingface_hub import hf_hub_download
-        from tokenizers import Tokenizer
+        from tokenizers import Tokenizer, Truncation
 
         def find(file: str) -> str:
             return os.path.join(name, file) if os.path.isdir(name) else str(hf_hub_download(name, file))
 
         self.name = name
-        self._tokenizer: Any = Tokenizer.from_file(find("tokenizer.json"))
-        self._tokenizer.enable_truncation(LONGEST_INPUT)
-        self._tokenizer.no_padding()
+        tokenizer = Tokenizer.from_file(find("tokenizer.json"))
+        tokenizer.truncation, tokenizer.padding = Truncation(LONGEST_INPUT), None
+        self._tokenizer = tokenizer.compile()
         options = onnxruntime.SessionOptions()
         options.intra_op_num_threads = 1  # one short text at a time gains little from more, and they spin
         self._model = onnxruntime.InferenceSession(find("onnx/model.onnx"), options, ["CPUExecutionProvider"])

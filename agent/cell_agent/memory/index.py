@@ -7,6 +7,8 @@ import fcntl
 import json
 import os
 import shutil
+import sqlite3
+import zlib
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -21,6 +23,7 @@ from cell_agent.memory.ranking import GRAIN, LIGHTEST, STRESS, Entry, Query
 FORMAT = 1  # raise it when terms or weights change
 MARK = "mark"
 ROUNDING = 1e-6  # the most that a score in 32 bits is off by
+COMMON = 500  # a term that so many rows have is slow to count, and there are few such
 WRITER_BYTES = 64_000_000
 
 
@@ -66,16 +69,33 @@ def _describe(entry: Entry) -> tantivy.Document:
 
 
 @contextmanager
+def explaining(cache: str | None) -> Iterator[None]:
+    try:
+        yield
+    except (OSError, ValueError, sqlite3.Error) as error:  # tantivy raises ValueError for everything
+        raise cell.Storage(f"the search index failed: {error}. Its folder is safe to delete: {cache}") from error
+
+
+@contextmanager
 def locked(cache: str, ledger: str) -> Iterator[Path]:
     """The folder of one ledger's index, to the exclusion of other processes."""
     folder = Path(cache, f"memory-{FORMAT}-{ledger}")
-    try:
-        os.makedirs(cache, 0o700, exist_ok=True)
-        with open(f"{folder}.lock", "w") as lock:
-            fcntl.flock(lock, fcntl.LOCK_EX)
-            yield folder
-    except (OSError, ValueError) as error:
-        raise cell.Storage(f"the search index in {folder} failed: {error}. It is safe to delete") from None
+    os.makedirs(cache, 0o700, exist_ok=True)
+    with open(f"{folder}.lock", "w") as lock:
+        fcntl.flock(lock, fcntl.LOCK_EX)
+        folder.mkdir(0o700, exist_ok=True)
+        yield folder
+
+
+def _check_files(folder: Path) -> None:
+    """Tantivy ends each file with a checksum, and never looks at it: on damage it panics, or answers wrongly."""
+    listing = folder / "meta.json"
+    for segment in json.loads(listing.read_bytes())["segments"] if listing.exists() else ():
+        for file in folder.glob(segment["segment_id"].replace("-", "") + ".*"):
+            data = memoryview(file.read_bytes())
+            end = -8 - int.from_bytes(data[-8:-4], "little")  # the body, a footer in JSON, its length, a constant
+            if zlib.crc32(data[:end]) != json.loads(bytes(data[end:-8]))["crc"]:
+                raise ValueError(f"{file} is damaged")
 
 
 class Index:
@@ -85,25 +105,28 @@ class Index:
         """Without a folder it is empty."""
         self._folder = folder
         try:
+            if folder:
+                _check_files(folder)
             self._open()
-        except ValueError:
+        except (ValueError, KeyError):
             self.clear()
 
     def _open(self) -> None:
-        if self._folder:
-            self._folder.mkdir(0o700, exist_ok=True)
         self._index = tantivy.Index(SCHEMA, str(self._folder) if self._folder else None)
         self._index.config_reader("manual")
         self._searcher = self._index.searcher()
+        self._common: dict[str, int] = {}
         self.mark: tuple[int, str] | None = self.stored(MARK)
 
     def clear(self) -> None:
         if self._folder:
             shutil.rmtree(self._folder)
+            self._folder.mkdir(0o700)
         self._open()
 
     def write(self, changes: Iterable[tuple[str, Entry | None]], position: int, commit: str) -> None:
         writer = self._index.writer(WRITER_BYTES, 1)
+        writer.garbage_collect_files()  # a writer that was killed leaves files under the names that this one will use
         for key, entry in changes:
             if self.mark:
                 writer.delete_documents_by_term("key", key)
@@ -127,8 +150,11 @@ class Index:
 
     def holders(self, term: str) -> int:
         """`doc_freq` would count deleted rows too."""
-        found: Any = self._searcher.search(_has("term", term), 1)
-        return int(found.count)
+        if not (count := self._common.get(term, 0)):
+            count = self._searcher.search(_has("term", term), 1).count  # type: ignore[attr-defined]
+            if count >= COMMON:
+                self._common[term] = count
+        return count
 
     def best(self, query: Query, limit: int, hidden: Iterable[str]) -> list[tuple[float, str, dict[str, Any]]]:
         """The exact score, kind and row of the best matches, and of any that tie with the last."""

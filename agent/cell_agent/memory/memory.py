@@ -3,13 +3,13 @@
 import logging
 import os
 from collections.abc import Iterable, Mapping
-from copy import deepcopy
 from functools import cached_property
 from typing import Any
 
 import cell
-from cell import Node, Row
+from cell import Node, Part, Row
 from cell.server import Field, read_body
+from cell_agent.briefs.tokens import estimate_tokens
 from cell_agent.memory import cards, entities, memstate, tiers
 from cell_agent.memory.compaction import Summariser, condense
 from cell_agent.memory.embeddings import Embedder, load_embedder
@@ -40,7 +40,7 @@ class Memory:
         *,
         embedder: Embedder | str | None = None,
         summarise: Summariser | None = None,
-        count_tokens: Counter = tiers.estimate_tokens,
+        count_tokens: Counter = estimate_tokens,
         caps: Caps = Caps(),  # noqa: B008
     ) -> None:
         """`embedder` is one, or a model's name; by default `$CELL_EMBEDDER`, and without that, none."""
@@ -82,7 +82,7 @@ class Memory:
         found = self._search.find(check_text("query", query, LONGEST_CONTENT), asked["limit"], filters)
         tenant, unweighed = self._ledger.node.tenant_id, {"importance": 0.5, "abstraction_level": 0}
         return [
-            Row({"kind": kind, "score": score, **unweighed, **ENTITIES[kind].show(deepcopy(row), tenant)})
+            Row({"kind": kind, "score": score, **unweighed, **ENTITIES[kind].show(Part(row).value, tenant)})
             for score, kind, row in found
         ]
 

@@ -9,8 +9,8 @@ merged, so two indexes of the same memory would disagree.
 """
 
 import math
-from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections import Counter, defaultdict
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from cell_agent.memory import words
@@ -18,7 +18,7 @@ from cell_agent.memory.entities import created_at, expiry, parse_time
 
 GRAIN = 256  # rarities are multiples of its inverse, so their sum is exact in any order, in 32 bits too
 MOST_TERMS = 32
-STRESS = 0.375  # what a term adds if it is repeated, or is in a tag or the title
+STRESS = 0.25  # what a term adds if it is repeated, or is in a tag or the title
 FRAGMENT = 0.25
 USUAL_LENGTH, LENGTH_EFFECT, LONG_FLOOR = 30, 0.15, 0.5
 NAMESPACES = {"user": 1.1, "project": 1.1, "team": 1.0, "org": 0.9}
@@ -26,27 +26,26 @@ YEARLY_GAIN, FIRST_YEAR, LAST_YEAR = 1.03, -20, 40  # counted from 2025
 WRITE_GAIN = 2e-7  # of two equal rows the later wins, by more than 32 bits lose
 LIGHTEST, HEAVIEST = 1 / 8, 15
 
-# A turn shares in the scores of those around it, since an answer seldom repeats the question's words.
-NEIGHBOURS = {-2: 0.2, -1: 0.4, 1: 0.2, 2: 0.1}
-CONVERSATION = 0.5
-SPEAKER = 0.3
+# An answer seldom repeats the question's words, so a turn shares its score with those so many places from it.
+SHARES = {-2: 0.1, -1: 0.3, 0: 1.0, 1: 0.2, 2: 0.2}
+SHARES_OF_QUESTION = SHARES | {0: 0.7, 1: 0.5}
+BEST_TURN, COVERAGE = 0.25, 0.4  # what each gains of its scope's best score, and of the terms that the scope has
+SPEAKER = 0.3  # of the top score, for the turns of someone whom the query names
 
 
 class Entry(NamedTuple):
     """A row as search sees it."""
 
+    key: str
     kind: str
     row: Mapping[str, Any]
     terms: frozenset[str]
     stressed: frozenset[str]
     labels: frozenset[str]  # what it can be filtered by
     speaker: frozenset[str]
+    asks: bool
     weight: float
     expiry: float | None
-
-    @property
-    def key(self) -> str:
-        return f"{self.kind} {self.row['id']}"
 
 
 def entry_of(kind: str, row: Mapping[str, Any]) -> Entry:
@@ -67,12 +66,14 @@ def entry_of(kind: str, row: Mapping[str, Any]) -> Entry:
         * (1 + WRITE_GAIN * row["serial"])
     )
     return Entry(
+        f"{kind} {row['id']}",
         kind,
         row,
         frozenset([*body, *heading, *speaker, *date]),
         frozenset([*repeated, *heading]),
         frozenset(labels),
         frozenset(speaker),
+        "?" in row["content"] or "\uff1f" in row["content"],
         min(max(weight, LIGHTEST), HEAVIEST),
         expiry(row),
     )
@@ -101,12 +102,15 @@ def rarities(holders: Mapping[str, int], rows: int) -> dict[str, float]:
     return found
 
 
-def in_context(conversation: Sequence[str], own: Mapping[int, float]) -> dict[str, float]:
-    """The scores of a scope's turns, given the scores of those that match by their positions."""
-    shared = dict(own)
+def in_context(query: Query, conversation: Sequence[Entry], own: Mapping[int, float]) -> Iterator[tuple[float, Entry]]:
+    """The scores of a scope's turns, given the scores of those that match, by their positions."""
+    shared: dict[int, float] = defaultdict(float)
+    covered: set[str] = set()
     for position, score in sorted(own.items()):
-        for offset, share in NEIGHBOURS.items():
-            if 0 <= position - offset < len(conversation):
-                shared[position - offset] = shared.get(position - offset, 0) + share * score
-    best = max(own.values())
-    return {conversation[at]: (score + CONVERSATION * best) / (1 + CONVERSATION) for at, score in shared.items()}
+        turn = conversation[position]
+        covered |= query.rarities.keys() & turn.terms
+        for offset, share in (SHARES_OF_QUESTION if turn.asks else SHARES).items():
+            if 0 <= position + offset < len(conversation):
+                shared[position + offset] += share * score
+    topic = BEST_TURN * max(own.values()) + COVERAGE * sum(map(query.rarities.__getitem__, covered))
+    return (((score + topic) / (1 + BEST_TURN + COVERAGE), conversation[at]) for at, score in shared.items())

@@ -9,15 +9,16 @@ import heapq
 import threading
 import time
 from bisect import bisect_left, insort
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Mapping
 from itertools import islice
+from operator import attrgetter
 from typing import TYPE_CHECKING, Any
 
 from cell_agent.memory import ranking, words
 from cell_agent.memory.embeddings import Embedder
 from cell_agent.memory.entities import ENTITIES
-from cell_agent.memory.index import Index, locked
+from cell_agent.memory.index import Index, explaining, locked
 from cell_agent.memory.ledger import NOTHING, Ledger, Moment
 from cell_agent.memory.ranking import Entry, Query, entry_of
 from cell_agent.memory.tables import Turns
@@ -29,6 +30,8 @@ MOST_UNINDEXED = 256
 QUERY_CHARACTERS = 4000  # the rest of a query is not read
 
 Found = tuple[float, str, Mapping[str, Any]]  # score, kind, row
+
+_key = attrgetter("key")
 
 
 class Entries(dict[str, Entry]):
@@ -75,13 +78,14 @@ class Search:
         self._recent = Entries()  # notes and artifacts that are newer than the index
         self._outdated = Entries()  # and what the index has in their place
         self._turns = Entries()
-        self._conversations: dict[str, list[str]] = defaultdict(list)
+        self._conversations: dict[str, list[Entry]] = defaultdict(list)
+        self._speakers: Counter[str] = Counter()
         self._vectors: Vectors | None = None
 
     # Keeping level
 
     def refresh(self) -> None:
-        with self._lock:
+        with self._lock, explaining(self._ledger.node.cache_directory):
             self._catch_up()
 
     def _catch_up(self) -> None:
@@ -143,14 +147,16 @@ class Search:
             if old := self._turns.get(key):
                 self._turns.put(key, None)
                 conversation = self._conversations[old.row["scope_id"]]
-                del conversation[bisect_left(conversation, key)]
+                del conversation[bisect_left(conversation, key, key=_key)]
+                self._speakers.subtract(old.speaker)
                 if not conversation:
                     del self._conversations[old.row["scope_id"]]
         rows = sorted(filter(None, (table[id].value for id in changed)), key=lambda row: row["scope_id"])
         for row in self._turn_table.complete(rows):
             entry = entry_of("turn", row)
             self._turns.put(entry.key, entry)
-            insort(self._conversations[row["scope_id"]], entry.key)
+            insort(self._conversations[row["scope_id"]], entry, key=_key)
+            self._speakers.update(entry.speaker)
 
     def _take_vectors(self, embedder: Embedder, now: Moment) -> None:
         from cell_agent.memory.vectors import Vectors
@@ -165,13 +171,13 @@ class Search:
     def find(self, text: str, limit: int, filters: list[list[str]]) -> list[Found]:
         text = text[:QUERY_CHARACTERS]
         terms = words.telling_terms(text) or words.terms(text)
-        with self._lock:
+        with self._lock, explaining(self._ledger.node.cache_directory):
             self._catch_up()
             rows = len(self._index) - len(self._outdated) + len(self._recent) + len(self._turns)
             query = Query(
                 ranking.rarities({term: self._holders(term) for term in {*terms}}, rows), filters, time.time()
             )
-            likeness = self._vectors.likeness(text, rows) if self._vectors and terms else {}
+            likeness = self._vectors.likeness(self._without_speakers(text), rows) if self._vectors and terms else {}
             found = [*self._find_lasting(query, likeness, limit), *self._find_turns(query, likeness)]
         return heapq.nsmallest(limit, found, key=lambda one: (-one[0], one[1], one[2]["id"]))
 
@@ -193,12 +199,18 @@ class Search:
         for key in self._turns.matching(query.rarities) | (likeness.keys() & self._turns.keys()):
             if query.admits(entry := self._turns[key]):
                 scope = entry.row["scope_id"]
-                position = bisect_left(self._conversations[scope], key)
+                position = bisect_left(self._conversations[scope], key, key=_key)
                 own[scope][position] = (query.match(entry) + likeness.get(key, 0)) * entry.weight
-        scores: dict[str, float] = {}
-        for scope, matches in own.items():
-            scores |= ranking.in_context(self._conversations[scope], matches)
-        bonus = ranking.SPEAKER * max(scores.values(), default=0)
-        for key, score in scores.items():
-            entry = self._turns[key]
+        scored = [
+            found
+            for scope, matches in own.items()
+            for found in ranking.in_context(query, self._conversations[scope], matches)
+        ]
+        bonus = ranking.SPEAKER * max((score for score, _ in scored), default=0)
+        for score, entry in scored:
             yield score + (0 if entry.speaker.isdisjoint(query.rarities) else bonus), "turn", entry.row
+
+    def _without_speakers(self, text: str) -> str:
+        """A name pulls a query's vector towards every greeting, and the speaker's bonus has it covered."""
+        kept = [word for word in text.split() if not any(map(self._speakers.get, words.terms(word)))]
+        return " ".join(kept) or text

@@ -20,10 +20,6 @@ class Caps(NamedTuple):
     warm: int = 2500
 
 
-def estimate_tokens(text: str) -> int:
-    return -(-len(text.encode()) // 3)
-
-
 def entry(text: str, count: Counter) -> dict[str, Any]:
     """A piece of a tier, charged for the blank line that joins it to the next."""
     return {"text": text, "tokens": count(text + "\n\n") if text else 0}

@@ -15,8 +15,8 @@ from cell_agent.memory.ranking import Entry
 
 SCALE = 127
 MOST_ALIKE = 100
-UNRELATED = 0.2  # the cosine of texts that have nothing to do with each other
-LIKENESS = 2.0  # a cosine of 1 beyond that counts as so many terms that only one row has
+UNRELATED = 0.15  # the cosine of texts that have nothing to do with each other
+LIKENESS = 3.0  # a cosine of 1 beyond that counts as so many terms that only one row has
 EMBEDDED_CHARACTERS = 4000
 
 
@@ -48,8 +48,7 @@ class Vectors:
             for key, entry in changes:
                 self._drop(key)
                 if entry:
-                    heading = entry.row.get("title") or entry.row.get("name")
-                    text = f"{heading}: {entry.row['content']}" if heading else entry.row["content"]
+                    text = f"{entry.row.get('title', '')}\n{entry.row['content']}".strip()
                     self._append(key, self._recall(saved, text[:EMBEDDED_CHARACTERS]))
 
     def _recall(self, saved: sqlite3.Connection, text: str) -> NDArray[np.int8]:

@@ -20,6 +20,18 @@ should so some such t than that the their theirs them then there these they this
 where which while who whom whose why will with would you your yours
 """.split()  # noqa: SIM905
 
+# What a stemmer cannot know. Each word comes first, then its forms.
+IRREGULAR = """
+become/became begin/began/begun break/broke/broken bring/brought build/built buy/bought catch/caught child/children
+choose/chose/chosen come/came draw/drew/drawn drink/drank drive/drove/driven eat/ate/eaten fall/fell/fallen feel/felt
+fight/fought find/found fly/flew/flown forget/forgot/forgotten freeze/froze/frozen get/got/gotten give/gave/given
+go/went/gone/goes grow/grew/grown hear/heard hide/hid/hidden hold/held keep/kept know/knew/known lead/led learn/learnt
+lose/lost make/made man/men mean/meant meet/met pay/paid ride/rode/ridden run/ran say/said see/saw/seen sell/sold
+send/sent sing/sang/sung sit/sat sleep/slept speak/spoke/spoken spend/spent stand/stood steal/stole/stolen swim/swam
+take/took/taken teach/taught tell/told think/thought throw/threw/thrown understand/understood wake/woke wear/wore/worn
+win/won woman/women write/wrote/written
+"""
+
 
 def _analyzer(stop_words: list[str]) -> TextAnalyzerBuilder:
     builder = TextAnalyzerBuilder(Tokenizer.regex(r"[\p{L}\p{N}\p{M}]+|\p{So}"))
@@ -28,6 +40,7 @@ def _analyzer(stop_words: list[str]) -> TextAnalyzerBuilder:
 
 
 _ALL, _TELLING = _analyzer([]).build(), _analyzer(STOP_WORDS).build()
+_ROOTS = {form: root for root, *forms in map(_ALL.analyze, IRREGULAR.split()) for form in forms}
 
 
 def _pairs(run: re.Match[str]) -> str:
@@ -41,12 +54,12 @@ def _prepared(text: str) -> str:
 
 
 def terms(text: str) -> list[str]:
-    return _ALL.analyze(_prepared(text))
+    return [_ROOTS.get(term, term) for term in _ALL.analyze(_prepared(text))]
 
 
 def telling_terms(text: str) -> list[str]:
     """Without the words that any sentence has."""
-    return _TELLING.analyze(_prepared(text))
+    return [_ROOTS.get(term, term) for term in _TELLING.analyze(_prepared(text))]
 
 
 def is_fragment(term: str) -> bool:

@@ -1,0 +1,106 @@
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+import cell
+from cell_agent import Memory
+
+CARD = """\
+---
+id: 007
+type: decision
+tags: [no, 1.10]
+scope: team
+importance: 0.8
+created_at: 2024-05-08T13:56:00+02:00
+owner: ops
+---
+
+Déployer le lundi.
+
+---
+    indented
+"""
+FIELDS = ("id", "content", "type", "tags", "namespace", "importance", "created_at", "abstraction_level", "metadata")
+TRICKY = st.text() | st.lists(st.sampled_from(["---", "\n", "\r", " ", "\x85", "\ufeff", "é", "null", "*a"])).map(
+    "".join
+)
+
+
+@pytest.fixture
+def memories(tmp_path):
+    with cell.open(tmp_path / "store") as node, cell.open(node, tenant="other") as other:
+        yield Memory(node), Memory(other)
+
+
+def kept(memory):
+    return [{name: note[name] for name in FIELDS} for note in memory.notes]
+
+
+def test_any_note_survives_export_and_import_also_through_a_windows_editor(memories, tmp_path):
+    source, copy = memories
+    note, folder = source.notes.add(content="x", abstraction_level=2), tmp_path / "cards"
+
+    @settings(max_examples=60)
+    @given(TRICKY.filter(str.strip), st.lists(TRICKY, max_size=2), st.floats(0, 1))
+    def check(content, tags, importance):
+        source.notes.update(note.id, content=content, tags=tags, importance=importance)
+        source.export_cards(folder)
+        (file,) = folder.iterdir()
+        assert not copy.import_cards(folder).refused and kept(copy) == kept(source)
+        file.write_bytes(b"\xef\xbb\xbf" + file.read_bytes().replace(b"\n", b"\r\n") + b"\r\n")
+        assert copy.import_cards(folder).unchanged == source.import_cards(file).unchanged == 1
+
+    check()
+
+
+def test_a_tree_is_imported_as_it_is_and_bad_cards_are_named(memories, tmp_path):
+    memory, tree = memories[0], tmp_path / ".celler-door"
+    bad = {
+        "plain.md": "no front matter", "yaml.md": "---\ntags: [a\n---\nx", "type.md": "---\ntype: rumour\n---\nx",
+        "alias.md": "---\na: &a [1]\nb: *a\n---\nx", "deep.md": f"---\na: {'[' * 500}\n---\nx", "twin.md": CARD,
+        "nan.md": "---\nweight: .nan\n---\nx", "empty.md": "---\nid: e\n---\n", "list.md": "---\n- a\n---\nx",
+        "twice.md": "---\ntype: fact\ntype: lesson\n---\nx",
+    }  # fmt: skip
+    good = {"cards/a.md": CARD, "bootstrap/identity.md": "A helper.\n", "hot/summary.md": "Lately.", "log.jsonl": "{}"}
+    for name, text in (good | {f"other/{name}": text for name, text in bad.items()}).items():
+        (tree / name).parent.mkdir(parents=True, exist_ok=True)
+        (tree / name).write_text(text, "utf-8")
+    (tree / "other/latin.md").write_text(CARD, "latin-1")
+    first, again = memory.import_cards(tree), memory.import_cards(tree)
+    assert {row.file.rpartition("/")[2] for row in first.refused} == {*bad, "latin.md"}
+    assert (first.imported, again.imported, again.unchanged) == (1, 0, 1)
+    assert (memory.bootstrap(), memory.hot()) == ("A helper.", "Lately.")
+    assert kept(memory) == [{
+        "id": "007", "content": "Déployer le lundi.\n\n---\n    indented", "type": "decision", "tags": ["no", "1.10"],
+        "namespace": "team", "importance": 0.8, "created_at": "2024-05-08T13:56:00+02:00", "abstraction_level": 0,
+        "metadata": {"owner": "ops"},
+    }]  # fmt: skip
+
+
+def test_an_export_stays_in_its_folder(memories, tmp_path):
+    (source, copy), cards, out = memories, tmp_path / "cards", tmp_path / "deep/out"
+    cards.mkdir()
+    out.mkdir(parents=True)
+    for number, id in enumerate(["../up", f"{tmp_path}/absolute", "..", "Linked", "linked"]):
+        (cards / f"{number}.md").write_text(f"---\nid: {id}\n---\ntext")
+    (tmp_path / "victim").write_text("mine")
+    (out / "linked.md").symlink_to(tmp_path / "victim")
+    assert source.import_cards(cards).imported == source.export_cards(out).exported == 5
+    assert len({file.name.lower() for file in out.iterdir()}) == 5 and [*out.parent.iterdir()] == [out]
+    assert (tmp_path / "victim").read_text() == "mine" and not [*tmp_path.glob("absolute*")]
+    copy.import_cards(out)
+    assert kept(copy) == kept(source)
+
+
+def test_the_commands(sh):
+    sh.refused("not-found", "memory", "search", "anything")
+    note = sh("memory", "add", "Deploys are frozen on Fridays", "--type", "decision", "--tag", "ops")
+    assert note["note_id"] == note["id"] and note["receipt"]["commit"]
+    assert sh("memory", "export", "cards")["exported"] == 1
+    sh.write("cards/bad.md", "no front matter")
+    assert "bad.md" in sh.refused("invalid", "memory", "import", "cards", "--tenant", "team")["error"]
+    found = sh("memory", "search", "deploying", "--tenant", "team")
+    assert (found["total"], found["results"][0]["id"]) == (1, note["id"])
+    assert "frozen on Fridays" in sh.on_terminal("memory", "search", "ops")
+    assert sh("memory", "compact")["notes"] == [] and sh("memory", "gc")["notes"] == 0

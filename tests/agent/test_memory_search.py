@@ -1,0 +1,148 @@
+import json
+import random
+import runpy
+import shutil
+
+import pytest
+
+import cell
+from cell_agent import Memory
+from support import ROOT
+
+WRITER = """
+import sys, cell, cell_agent
+with cell.open(sys.argv[1]) as node:
+    memory = cell_agent.Memory(node)
+    for n in range(10**9):
+        memory.add_notes({"content": f"filler {k % 7}"} for k in range(40))
+        print(memory.notes.add(content=f"mark{sys.argv[2]}x{n}").content, flush=True)
+        memory.search("filler")
+"""
+
+
+class Colours:
+    """An embedder that knows two meanings."""
+
+    name = "colours"
+
+    def __call__(self, text):
+        return [sum(map(text.count, group)) for group in (("red", "crimson"), ("blue", "azure"))]
+
+
+@pytest.fixture
+def node(tmp_path):
+    with cell.open(tmp_path / "store") as opened:
+        yield opened
+
+
+def contents(rows):
+    return [row.content for row in rows]
+
+
+@pytest.mark.parametrize("padding", [0, 100], ids=["in the process", "in the index"])
+def test_text_is_found_as_people_write_it(node, padding):
+    cases = {
+        "数据库": "我们决定使用数据库迁移", "猫": "我的猫很可爱", "東京": "来週東京へ行きます", "ﾃﾞｰﾀ": "データを保存する",
+        "cafe zurich": "Café in Zürich", "RÉSUMÉ": "my resume", "strasse": "Straße", "lodz": "Łódź",
+        "किताब": "मेरी किताब", "buying": "she bought it", 'term:"kiwi* AND (-[': "a kiwi", "to be": "to be or not",
+    }  # fmt: skip
+    memory = Memory(node)
+    memory.add_notes({"content": text} for text in [*cases.values(), *["padding"] * padding])
+    assert {query: memory.search(query)[0].content for query in cases} == cases
+    assert memory.search("") == memory.search("*") == memory.search("absent") == []
+
+
+def test_tags_importance_namespace_and_age_decide_between_equal_matches(node):
+    memory = Memory(node)
+    for word, better, worse in [
+        ("alpha", {"tags": ["alpha"]}, {}),
+        ("beta", {"importance": 0.6}, {}),
+        ("gamma", {"namespace": "project"}, {"namespace": "team"}),
+        ("delta", {"namespace": "team"}, {"namespace": "org"}),
+        ("epsilon", {"created_at": "2024-02-01"}, {"created_at": "2024-01-01"}),
+    ]:
+        ids = [memory.notes.add(content=word, **fields).id for fields in (better, worse)]
+        assert [row.id for row in memory.search(word)] == ids
+
+
+def test_an_answer_is_found_by_the_question_before_it(node):
+    memory = Memory(node)
+    scope = memory.scopes.add(trajectory_id=memory.trajectories.add(title="chat").id)
+    for name, line in [("Ann", "Hello."), ("Ann", "Where is your holiday?"), ("Bo", "Lisbon."), ("Ann", "Nice.")]:
+        memory.turns.add(scope_id=scope.id, role="user", name=name, content=line)
+    assert memory.search("Bo's holiday")[0].content == "Lisbon."
+
+
+@pytest.mark.parametrize("embedder", [None, Colours()], ids=["words", "vectors"])
+def test_results_do_not_depend_on_how_the_index_came_about(node, embedder):
+    chance, memory, ids = random.Random(1), Memory(node, embedder=embedder), []
+    vocabulary = ["red", "blue", "fox", "owl", "elm", "oak", "sun", "fog"]
+    asks = [("red fox", 5, {}), ("owl", 30, {"tags": ["b"]}), ("azure elm oak", 1, {}), ("sun", 1000, {})]
+
+    def note():
+        return {"content": " ".join(chance.choices(vocabulary, k=chance.randint(1, 4))), "tags": [chance.choice("ab")]}
+
+    def results(memory):
+        return [memory.search(query, limit, **only) for query, limit, only in asks]
+
+    for added in (300, 3, 270, 10):
+        ids += memory.add_notes(note() for _ in range(added))
+        results(memory)
+        for _ in range(8):
+            memory.notes.update(chance.choice(ids), **note())
+            memory.notes.delete(ids.pop(chance.randrange(len(ids))))
+    grown = results(memory)
+    assert all(grown) and results(Memory(node, embedder=embedder)) == grown
+    shutil.rmtree(node.cache_directory)
+    assert results(memory) == results(Memory(node, embedder=embedder)) == grown
+
+
+def test_an_index_that_is_damaged_or_of_another_history_is_rebuilt(tmp_path):
+    for word in ("first", "second"):
+        with cell.open(tmp_path / word) as node:
+            Memory(node).add_notes({"content": word} for _ in range(100))
+            Memory(node).search(word)
+    shutil.rmtree(tmp_path / "second/cache")
+    shutil.copytree(tmp_path / "first/cache", tmp_path / "second/cache")
+    with cell.open(tmp_path / "second") as node:
+        assert {*contents(Memory(node).search("first second"))} == {"second"}
+        for pattern in ("meta.json", "*.term", "*.store"):
+            for file in (tmp_path / "second/cache").rglob(pattern):
+                file.write_bytes(b"damaged" + file.read_bytes()[7:])
+            assert len(Memory(node).search("second")) == 10
+        sound = [*(tmp_path / "second/cache").rglob("*.store")]
+        assert Memory(node).search("second") and all(file.exists() for file in sound)
+
+
+def test_other_processes_writes_are_found_at_once_and_after_they_are_killed(anywhere):
+    with cell.open(anywhere.store) as node:
+        memory, writers = Memory(node), [anywhere.python(WRITER, name) for name in "ab"]
+        for writer in writers * 6:
+            mark = writer.stdout.readline().strip()
+            assert contents(memory.search(mark)) == [mark]
+        anywhere.stop_children()
+        survived = Memory(node).search("filler 3", 50)
+        shutil.rmtree(node.cache_directory)
+        assert memory.search("filler 3", 50) == Memory(node).search("filler 3", 50) == survived
+
+
+def test_an_embedder_finds_meaning_and_no_turn_reaches_its_cache(node, tmp_path):
+    memory = Memory(node, embedder=Colours())
+    memory.add_notes([{"content": "a red door"}, {"content": "a blue door"}])
+    assert contents(memory.search("crimson")) == ["a red door"]
+    cached = {file: file.read_bytes() for file in (tmp_path / "store/cache").rglob("*") if file.is_file()}
+    scope = memory.scopes.add(trajectory_id=memory.trajectories.add(title="chat").id)
+    memory.turns.add(scope_id=scope.id, role="user", content="the red sky")
+    assert contents(memory.search("crimson", kinds=["turn"])) == ["the red sky"]
+    assert cached == {file: file.read_bytes() for file in (tmp_path / "store/cache").rglob("*") if file.is_file()}
+
+
+def test_an_embedder_that_cannot_be_loaded_is_named(node, tmp_path):
+    with pytest.raises(cell.Invalid, match=r"tokenizer\.json"):
+        Memory(node, embedder=str(tmp_path)).search("anything")
+
+
+def test_recall_on_a_long_conversation(node, shared):
+    conversation = json.loads(shared("recall/locomo-dev.jsonl").read_text("utf-8").splitlines()[1])
+    shares = [*runpy.run_path(ROOT / "benchmarks/memory.py")["recalls"](Memory(node), conversation)]
+    assert sum(shares) / len(shares) >= 0.76

@@ -1,0 +1,42 @@
+"""Agent memory over HTTP."""
+
+import json
+
+SECRET = "xq7zvk9w"
+
+
+def test_a_closed_scope_leaves_what_was_extracted_and_none_of_its_text(served, user):
+    def holders():
+        files = (file for file in (served.shell.directory / "store").rglob("*") if file.is_file())
+        return [file for file in files if SECRET.encode() in file.read_bytes()]
+
+    task = user.post("/trajectories", title="Fix the login", tenant_id=user.tenant)["trajectory_id"]
+    scope = user.post("/scopes", trajectory_id=task, token_budget=5)["scope_id"]
+    turn = user.post("/turns", scope_id=scope, role="user", name=SECRET, content=f"My login token is {SECRET}")
+    user.answer("PATCH", f"/turns/{turn['id']}", json={"content": f"The login token is {SECRET}"})
+    artifact = user.post("/artifacts", trajectory_id=task, type="code", title="Login fix", content="retry once")
+    note = user.post("/notes", content="Login errors need a retry", abstraction_level=2, sources=[artifact["id"]])
+    assert user.post("/search", query=SECRET)["results"][0]["id"] == turn["id"] and holders()
+    assert user.get(f"/scopes/{scope}")["tokens_used"] > 5
+
+    closed = user.answer("POST", f"/scopes/{scope}/close")
+    found = user.post("/search", query=f"login {SECRET}", limit=10)
+    assert {row["id"] for row in found["results"]} == {artifact["id"], note["id"]} and found["total"] == 2
+    assert not holders() and user.refused("GET", f"/turns/{turn['id']}") == (404, "not-found")
+    assert user.refused("POST", "/turns", scope_id=scope, role="user", content="late") == (409, "lifecycle")
+    assert served.shell("verify", "--receipt", served.shell.write("closed.json", json.dumps(closed)))["ok"]
+
+
+def test_memory_keeps_to_tenants_roles_and_nonces(served, user):
+    stranger, reader = served.user(), served.user(user.tenant, "reader")
+    once = {"json": {"content": "quokka"}, "headers": {"Idempotency-Key": "once"}}
+    id = user.answer("POST", "/notes", **once)["id"]
+    assert user.answer("POST", "/notes", **once)["id"] == id
+    assert [note["id"] for note in reader.get("/notes", limit=5)["notes"]] == [id]
+    assert reader.get("/memory", query="quokka")["warm"][0]["id"] == id
+    assert reader.refused("DELETE", f"/notes/{id}") == (403, "denied")
+    assert stranger.post("/search", query="quokka") == {"results": [], "total": 0}
+    assert stranger.refused("POST", "/search", query="quokka", tenant_id=user.tenant) == (403, "denied")
+    assert stranger.refused("GET", f"/notes/{id}") == stranger.refused("DELETE", f"/notes/{id}") == (404, "not-found")
+    assert user.refused("POST", "/notes", content="x", importance=2) == (400, "invalid")
+    assert user.answer("DELETE", f"/notes/{id}")["receipt"]["signature"]
