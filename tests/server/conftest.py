@@ -70,10 +70,10 @@ class User:
 class Served:
     """`cell serve`, and its owner."""
 
-    def __init__(self, shell, *options, port=0):
+    def __init__(self, shell, *options, port=0, **process):
         self.shell, self.log = shell, shell.directory / f"log-{os.urandom(4).hex()}"
         with self.log.open("w") as log:
-            self.process = shell.start("serve", "--port", port, *options, stderr=log)
+            self.process = shell.start("serve", "--port", port, *options, stderr=log, **process)
         self.url, self.public_key = json.loads(self.process.stdout.readline() or self.log.read_text()).values()
         self.http = httpx.Client(trust_env=False, timeout=60, verify=False, limits=httpx.Limits())
 

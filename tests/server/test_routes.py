@@ -1,9 +1,12 @@
 """The API as a program in another language meets it."""
 
 import json
+import resource
 import signal
+import socket
 import threading
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack
 
 import pytest
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PublicKey
@@ -174,6 +177,17 @@ def test_limits_logs_and_a_graceful_stop(serve, sh):
     assert "private" not in log and user.key[-64:] not in log
 
 
+def test_strangers_cannot_use_up_memory_or_descriptors(serve):
+    server = serve(preexec_fn=lambda: resource.setrlimit(resource.RLIMIT_NOFILE, (320, 320)))
+    place = ("127.0.0.1", int(server.url.rpartition(":")[2]))
+    with socket.create_connection(place, 10) as endless, pytest.raises(ConnectionError):
+        endless.sendall(b"GET / HTTP/1.1\r\nx: " + b"x" * 2**26)
+    with ExitStack() as silent:
+        for _ in range(400):
+            silent.enter_context(socket.create_connection(place))
+        assert server.user().post("/cells", source=COUNTER)["created"]
+
+
 def test_without_the_extra_serve_says_how_to_install_it(sh):
     program = "import sys; sys.modules['uvicorn'] = None; sys.argv[1:] = ['serve']; import cell_cli.__main__"
     assert "pip install '.[server]'" in sh.python(program).communicate()[1]
@@ -184,12 +198,12 @@ def test_two_servers_share_a_store_and_its_keys(anywhere, serve):
     here = first.user()
     there = second.bearing(here.key)
     assert first.public_key == second.public_key
-    with there.stream() as socket:
+    with there.stream() as stream:
         here.post("/cells", source=COUNTER, name="counter")
         assert [each.post("/cells/counter/events", event=1)["state"] for each in (here, there, here)] == [1, 2, 3]
-        assert [json.loads(socket.recv(10))["index"] for _ in range(4)] == [0, 1, 2, 3]
+        assert [json.loads(stream.recv(10))["index"] for _ in range(4)] == [0, 1, 2, 3]
         assert there.refused("POST", "/cells/counter/grant", act="host") == (403, "denied")
         first.process.kill()
-        assert there.post("/cells/counter/events", event=1)["state"] == json.loads(socket.recv(10))["index"] == 4
+        assert there.post("/cells/counter/events", event=1)["state"] == json.loads(stream.recv(10))["index"] == 4
     second.own("revoke_key", "local", id=there.get("/me")["credential"].removeprefix("key:"))
     assert there.refused("GET", "/me") == (401, "denied")

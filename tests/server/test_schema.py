@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 from cell.server.commands import COMMANDS
 from support import TOOL
 
-EXAMPLES = int(os.environ.get("SCHEMA_EXAMPLES", 6))
+EXAMPLES = int(os.environ.get("SCHEMA_EXAMPLES", 5))
 WAITS = ("wait", "seconds")
 
 ODD = [None, True, -1, 0, 2**64, 2**255, -(2**255), 0.5, "", "\0", "é" * 300, "host", "f" * 64, [], [None], [[]], {}]

@@ -34,6 +34,7 @@ class Call:
     caller: Caller
     within: "Tenant"
     http: "Request"
+    large: bool  # its body is
 
     @property
     def tenant(self) -> str:

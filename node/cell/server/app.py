@@ -3,6 +3,7 @@
 import inspect
 import logging
 import time
+from functools import partial
 from pathlib import Path
 from typing import Any
 from urllib.parse import unquote
@@ -105,8 +106,12 @@ class App:
     async def _handle(self, route: Route, path: dict[str, str], caller: Caller, request: Request) -> Response:
         given = request.query_params if request.scope["query_string"] else {}
         query = dict(given) if route.query is None else read_query(route.query, given)
-        body = await self._body(route, request) if route.takes == JSON and route.method != "GET" else None
-        call = Call(path, query, body, caller, self._host.tenant(caller.tenant), request)
+        body, large = None, False
+        if route.takes == JSON and route.method != "GET":
+            data = b"".join([piece async for piece in bodies.pieces(request, self._host.limits.body)])
+            read, large = partial(_checked_body, route, request, data), len(data) > bodies.SMALL_BYTES
+            body = await self._host.aside(read) if large else read()
+        call = Call(path, query, body, caller, self._host.tenant(caller.tenant), request, large)
         if inspect.iscoroutinefunction(route.handler):
             answer = await route.handler(call)
         else:
@@ -116,18 +121,6 @@ class App:
         if isinstance(answer, Signed):
             answer = {**answer.answer, "receipt": self._host.signer.receipt(caller.tenant, answer.cell, answer.head)}
         return await self._json(answer)
-
-    async def _body(self, route: Route, request: Request) -> Any:
-        body = await bodies.read_json(request, self._host)
-        if route.body is None:
-            return body
-        body = read_body(route.body, body)
-        if "nonce" in route.body and (header := request.headers.get("idempotency-key")) is not None:
-            nonce = header.encode("latin-1").decode(errors="surrogateescape")  # the core refuses what is not UTF-8
-            if body.get("nonce") not in (None, nonce):
-                raise Invalid("`nonce` and the header Idempotency-Key differ; give one of them")
-            body["nonce"] = nonce
-        return body
 
     async def _json(self, answer: Any, status: int = 200) -> Response:
         return Response(await bodies.write_json(answer, self._host), status, HEADERS_BY_STATUS.get(status), JSON)
@@ -151,3 +144,16 @@ class App:
             who = {"tenant": caller.tenant, "credential": caller.credential} if caller else {}
             facts = {"method": method, "route": pattern, "status": status, "ms": round(seconds * 1000, 2), **who}
             ACCESS_LOG.info("request", extra={"facts": facts})
+
+
+def _checked_body(route: Route, request: Request, data: bytes) -> Any:
+    body = bodies.parse(data)
+    if route.body is None:
+        return body
+    body = read_body(route.body, body)
+    if "nonce" in route.body and (header := request.headers.get("idempotency-key")) is not None:
+        nonce = header.encode("latin-1").decode(errors="surrogateescape")  # the core refuses what is not UTF-8
+        if body.get("nonce") not in (None, nonce):
+            raise Invalid("`nonce` and the header Idempotency-Key differ; give one of them")
+        body["nonce"] = nonce
+    return body

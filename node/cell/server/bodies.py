@@ -32,13 +32,8 @@ async def pieces(request: Request, most: int) -> AsyncIterator[bytes]:
         raise Invalid("the body was cut short") from None
 
 
-async def read_json(request: Request, host: Host) -> Any:
-    """An empty body is an object with no fields."""
-    data = b"".join([piece async for piece in pieces(request, host.limits.body)])
-    return parse(data) if len(data) <= SMALL_BYTES else await host.aside(parse, data)
-
-
 def parse(data: bytes) -> Any:
+    """An empty body is an object with no fields."""
     try:
         return parse_json(data.decode() or "{}", limits.NESTING + ENVELOPE_LEVELS)
     except UnicodeDecodeError as error:

@@ -2,14 +2,14 @@
 
 import asyncio
 import time
-from collections.abc import Awaitable, Callable, Iterable
+from collections.abc import Callable, Iterable
 from functools import partial
 from typing import Any, NamedTuple, Self, TypeVar
 
 from prometheus_client import CollectorRegistry, Gauge, Histogram
 
 from cell.aio import AsyncNode
-from cell.core.request import Reply, Request
+from cell.core.request import Link, Progress, Reply, Request
 from cell.flows import Flow, Session
 from cell.node import Node
 from cell.server.offers import Offers
@@ -59,18 +59,37 @@ class Host(AsyncNode):
         """As the owner. It blocks."""
         return self._session.link.call(self._session.request(command, None, **arguments))
 
-    def drive(self, flow: Flow[T]) -> Awaitable[T]:
-        return self._drive(flow)
-
     def aside(self, work: Callable[..., T], *arguments: Any) -> "asyncio.Future[T]":
         return self._loop.run_in_executor(self._threads, work, *arguments)
+
+
+class Confined:
+    """The host's way to the store, without the owner's rights."""
+
+    def __init__(self, link: Link) -> None:
+        self._link = link
+
+    @property
+    def holds_store(self) -> bool:
+        return self._link.holds_store
+
+    def call(self, request: Request, progress: Progress | None = None) -> Reply:
+        if request.command in CONFINED:
+            request = request._replace(command="confined", arguments={"inner": request.command, **request.arguments})
+        return self._link.call(request, progress)
+
+    def call_at_once(self, request: Request) -> tuple[Reply, Callable[[], None]] | None:
+        return None if request.command in CONFINED else self._link.call_at_once(request)
+
+    def close(self) -> None:
+        pass
 
 
 class Tenant(Session):
     """A session that is kept to what the owner allows, with the tenant's own allowance of requests and metrics."""
 
     def __init__(self, host: Host, owner: Session, name: str) -> None:
-        super().__init__(owner.link, name, owner.worker, owner.reopen, owner.cache)
+        super().__init__(Confined(owner.link), name, owner.worker, owner.reopen, owner.cache)
         self.host, self.node, self.offers = host, Node(self), Offers(self.call)
         self.room = asyncio.Semaphore(REQUESTS_AT_ONCE)
         self._waiting_room = asyncio.Semaphore(REQUESTS_AT_ONCE)
@@ -84,30 +103,27 @@ class Tenant(Session):
         Gauge("cell_streams", "Open WebSockets.", registry=self.metrics).set_function(lambda: self.streams)
         self._waiting = Gauge("cell_waiting", "Requests that wait for an event to be done.", registry=self.metrics)
 
-    def request(self, command: str, cell: str | None, **arguments: Any) -> Request:
-        request = super().request(command, cell, **arguments)
-        if command in CONFINED:
-            return request._replace(command="confined", arguments={"inner": command, **arguments})
-        return request
-
     def call(self, command: str, cell: str | None = None, **arguments: Any) -> Reply:
         """It blocks."""
         return self.link.call(self.request(command, cell, **arguments))
 
-    async def drive(self, flow: Flow[T], wait: float | None) -> T:
-        """A request that waits gives up its place meanwhile, since what it waits for may be another request."""
+    async def drive(self, flow: Flow[T], large: bool, wait: float | None = None) -> T:
+        """A `large` request would hold up the event loop, so all of it goes to a thread.
+
+        One that may `wait` gives up its place meanwhile, since what it waits for may be another request.
+        """
         if not wait:
-            return await self.host.drive(flow)
+            return await (self.host.aside(self.node._drive, flow) if large else self.host._drive(flow))  # type: ignore[no-any-return]
         self.room.release()
         try:
             with self._waiting.track_inprogress():
                 async with self._waiting_room:
-                    return await self.host.drive(flow)
+                    return await self.drive(flow, large)
         finally:
             await self.room.acquire()
 
     def close(self) -> None:
-        """The link and the worker are the host's."""
+        """The worker is the host's."""
 
     def is_within_rate(self) -> bool:
         """Count a request. Up to one second's worth may come at once."""

@@ -78,13 +78,15 @@ def _add_plain(api: Api, method: str, path: str, command: str, summary: str) -> 
 
 
 async def _ask(call: Call, command: str, arguments: dict[str, Any]) -> Signed | Reply:
-    reply = await call.within.host.drive(perform(call, command, call.path.get("cell"), arguments))
+    reply = await call.within.drive(perform(call, command, call.path.get("cell"), arguments), call.large)
     return _answer(call, reply, COMMANDS[command].writes)
 
 
 async def _advance(call: Call, command: str, **arguments: Any) -> Signed | Reply:
     tenant, wait = call.within, call.body["wait"]
-    return _answer(call, await tenant.drive(tenant.advance(command, call.path["cell"], wait, **arguments), wait))
+    return _answer(
+        call, await tenant.drive(tenant.advance(command, call.path["cell"], wait, **arguments), call.large, wait)
+    )
 
 
 def _answer(call: Call, reply: Reply, writes: bool = True) -> Signed | Reply:
@@ -115,7 +117,7 @@ async def submit_many(call: Call) -> Signed | Reply:
     command, wait = ("enqueue_many", 0) if _only_queues(body) else ("submit_many", body["wait"])
     sender = {name: body[name] for name in SENDER}
     flow = tenant.submit_many(command, call.path["cell"], body["events"], body["nonce"], wait, None, **sender)
-    return _answer(call, (await tenant.drive(flow, wait)).raw)
+    return _answer(call, (await tenant.drive(flow, call.large, wait)).raw)
 
 
 def _only_queues(body: dict[str, Any]) -> bool:
