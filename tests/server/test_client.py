@@ -19,23 +19,23 @@ SUITES = [ROOT / "tests" / name for name in ("node/test_cells.py", "node/test_op
 SUITES.append(ROOT / "tests/history/test_past.py")
 ACTS = {"host", *(act for suite in SUITES for act in re.findall(r"host::(\w+)", suite.read_text()))}
 
-# These are the owner's, set the clock or a limit, or need a ready cell to stay so, which a server's worker would run.
+# These are the owner's, patch a limit, or need a ready cell to stay so, which a server's worker would run.
 EMBEDDED_ONLY = {
     "test_an_id_comes_from_what_the_cell_is_made_of",
     "test_tenants_share_nothing",
     "test_a_full_inbox_delays_a_message",
-    "test_a_timer_survives_the_clock_stepping_back_as_it_fires",
-    "test_the_stock_acts_can_need_approval_too",
-    "test_a_time_out_fails_only_what_was_never_taken",
-    "test_an_overdue_operation_cannot_be_taken",
-    "test_sleep_ends_at_its_time_and_never_blocks_cancel",
-    "test_two_cells_that_call_each_other_unawares_do_not_hang",
     "test_queue_only_waits_for_run",
 }
+SETS_THE_CLOCK = {"advance", "now"}
+
+
+def can_run_remotely(test):
+    return {"node", "store"} & {*signature(test).parameters} and SETS_THE_CLOCK.isdisjoint(test.__code__.co_names)
+
 
 for suite in SUITES:
     for name, test in runpy.run_path(str(suite)).items():
-        if name.startswith("test_") and name not in EMBEDDED_ONLY and {"node", "store"} & {*signature(test).parameters}:
+        if name.startswith("test_") and name not in EMBEDDED_ONLY and can_run_remotely(test):
             globals()[name] = test
 
 

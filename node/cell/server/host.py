@@ -63,8 +63,14 @@ class Host(AsyncNode):
         return self._loop.run_in_executor(self._threads, work, *arguments)
 
 
+def _confine(request: Request) -> Request:
+    if request.command not in CONFINED:
+        return request
+    return request._replace(command="confined", arguments={"inner": request.command, **request.arguments})
+
+
 class Confined:
-    """The host's way to the store, without the owner's rights."""
+    """The host's way to the store without the owner's rights, which is all that a node opened on a tenant's gets."""
 
     def __init__(self, link: Link) -> None:
         self._link = link
@@ -74,12 +80,10 @@ class Confined:
         return self._link.holds_store
 
     def call(self, request: Request, progress: Progress | None = None) -> Reply:
-        if request.command in CONFINED:
-            request = request._replace(command="confined", arguments={"inner": request.command, **request.arguments})
-        return self._link.call(request, progress)
+        return self._link.call(_confine(request), progress)
 
     def call_at_once(self, request: Request) -> tuple[Reply, Callable[[], None]] | None:
-        return None if request.command in CONFINED else self._link.call_at_once(request)
+        return self._link.call_at_once(_confine(request))
 
     def close(self) -> None:
         pass
@@ -102,6 +106,10 @@ class Tenant(Session):
         )  # fmt: skip
         Gauge("cell_streams", "Open WebSockets.", registry=self.metrics).set_function(lambda: self.streams)
         self._waiting = Gauge("cell_waiting", "Requests that wait for an event to be done.", registry=self.metrics)
+
+    def request(self, command: str, cell: str | None, **arguments: Any) -> Request:
+        """Confined here too, since the host sends a flow's requests over its own link."""
+        return _confine(super().request(command, cell, **arguments))
 
     def call(self, command: str, cell: str | None = None, **arguments: Any) -> Reply:
         """It blocks."""
