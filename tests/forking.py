@@ -3,6 +3,7 @@
 A process can be told to kill itself once the store has answered its nth write.
 """
 
+import gc
 import json
 import os
 import signal
@@ -72,7 +73,7 @@ def be_the_command(line, cwd, env, streams, die_after, counting):
 
 
 def serve():
-    import openai.resources.chat  # noqa: F401
+    import openai.resources.chat
 
     import cell
     import cell_agent.doctor
@@ -80,6 +81,8 @@ def serve():
     import cell_cli.commands.agent  # noqa: F401
 
     cell.check("0")
+    openai.OpenAI(api_key="none", base_url="http://127.0.0.1").close()  # it imports more, and connects to nothing
+    gc.freeze()
     for order in sys.stdin:
         if child := os.fork():
             print(os.waitstatus_to_exitcode(os.waitpid(child, 0)[1]), flush=True)

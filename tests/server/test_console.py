@@ -184,3 +184,23 @@ def test_a_reader_can_search_but_not_act_and_a_wrong_key_is_refused(server, node
     expect(button(page, "Pause")).to_be_disabled()
     button(page, "Sign out").click()
     sign_in(page, server.key)
+
+
+def test_the_state_tab_saves_deploys_and_restores(page, server):
+    def confirm(verb):
+        page.get_by_role("dialog").get_by_role("button", name=verb).click()
+
+    server("memory", "add", "kept")
+    page.get_by_role("link", name="State", exact=True).click()
+    page.get_by_role("button", name="Save…").click()
+    page.get_by_label("Name").fill("first")
+    confirm("Save")
+    page.get_by_role("button", name="Empty the memory…").click()
+    confirm("Empty the memory")
+    expect(page.get_by_text("0 notes")).to_be_visible()
+    page.locator(".toolbar", has_text="coder").get_by_role("button", name="Deploy…").click()
+    confirm("Deploy")
+    page.get_by_role("row", name="first").get_by_role("button", name="Restore…").click()
+    confirm("Restore")
+    expect(page.get_by_text("1 note", exact=True)).to_be_visible()
+    expect(page.get_by_role("heading", name="Deployed: coder")).to_be_visible()

@@ -12,10 +12,12 @@ import { cellPage } from "./cell.js";
 import { cellsPage } from "./cells.js";
 import { problem } from "./parts.js";
 import { h, redraw, show } from "./screen.js";
+import { statesPage } from "./states.js";
 
 const TABS = [
   { path: "attention", title: "Attention", page: attentionPage },
   { path: "cells", title: "Cells", page: cellsPage, itemPage: cellPage },
+  { path: "state", title: "State", page: statesPage },
 ];
 const TICK_MS = 5000;
 
