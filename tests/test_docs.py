@@ -15,7 +15,7 @@ def blocks(page, language):
     return re.findall(rf"^```{language}\n(.*?)^```", (ROOT / page).read_text(), re.MULTILINE | re.DOTALL)
 
 
-@pytest.mark.parametrize("page", ["README.md", "docs/python.md", "docs/adapters.md"])
+@pytest.mark.parametrize("page", ["README.md", "docs/python.md", "docs/adapters.md", "docs/memory.md"])
 def test_the_python_on_a_page_runs(sh, page):
     assert blocks(page, "python")
     for program in blocks(page, "python"):

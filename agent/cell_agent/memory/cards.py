@@ -99,9 +99,11 @@ _Loader.add_constructor("tag:yaml.org,2002:timestamp", lambda loader, node: node
 def _front(text: str) -> dict[str, Any]:
     """YAML would make 7 of the id 007 and false of the tag `no`, so fields of text are read as they are spelled."""
     try:
-        typed = yaml.load(text, _Loader) or {}
-        spelled = yaml.load(text, yaml.BaseLoader) or {}
-    except (yaml.YAMLError, RecursionError, ValueError) as error:
+        loader = _Loader(text)
+        if (node := loader.get_single_node()) is None:
+            return {}
+        typed, spelled = loader.construct_document(node), yaml.BaseLoader("").construct_document(node)
+    except (yaml.YAMLError, RecursionError, ValueError, LookupError) as error:
         line = f" at line {mark.line + 2}" if (mark := getattr(error, "problem_mark", None)) else ""
         raise cell.Invalid(f"the front matter is not valid YAML{line}: {getattr(error, 'problem', error)}") from None
     if not isinstance(typed, dict):

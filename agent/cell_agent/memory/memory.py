@@ -207,6 +207,7 @@ class Memory:
                 changed.append(card)
         for batch in batches(changed):
             done["receipt"] = self._ledger.write("import", notes=batch)[1]
+        self._search.refresh()
         return Row(done, imported=len(changed))
 
     # The memstate
