@@ -43,8 +43,9 @@ def contents(rows):
 def test_text_is_found_as_people_write_it(node, padding):
     cases = {
         "数据库": "我们决定使用数据库迁移", "猫": "我的猫很可爱", "東京": "来週東京へ行きます",
-        "ﾃﾞｰﾀ": "データを保存する", "cafe zurich": "Café in Zürich", "RÉSUMÉ": "my resume", "strasse": "Straße", "lodz": "Łódź",
-        "किताब": "मेरी किताब", "buying": "she bought it", 'term:"kiwi* AND (-[': "a kiwi", "to be": "to be or not",
+        "ﾃﾞｰﾀ": "データを保存する", "cafe zurich": "Café in Zürich", "RÉSUMÉ": "my resume", "strasse": "Straße",
+        "lodz": "Łódź", "किताब": "मेरी किताब", "buying": "she bought it", 'term:"kiwi* AND (-[': "a kiwi",
+        "to be": "to be or not",
     }  # fmt: skip
     memory = Memory(node)
     memory.add_notes({"content": text} for text in [*cases.values(), *["padding"] * padding])
