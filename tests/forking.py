@@ -1,6 +1,6 @@
 """The `cell` command in a process forked from one that has loaded the SDKs, which saves seconds each time.
 
-A process can be told to kill itself once the store has answered its nth write.
+A process can be told to kill itself once the store has answered its nth write, and to run some seconds `later`.
 """
 
 import gc
@@ -10,6 +10,7 @@ import signal
 import subprocess
 import sys
 import threading
+import time
 import traceback
 
 from support import Shell
@@ -38,10 +39,10 @@ class Forked(Shell):
         self.nursery, self.streams = nursery, directory.parent / f"{directory.name}-stream"
         self.environment = {name: os.environ[name] for name in ("PATH", "HOME") if name in os.environ}
 
-    def run(self, *arguments, stdin="", die_after=None, counting=WRITES):
+    def run(self, *arguments, stdin="", die_after=None, counting=WRITES, later=0):
         streams = [self.streams.with_suffix(f".{number}") for number in range(3)]
         streams[0].write_text(stdin)
-        line, how = self.line(arguments), {"die_after": die_after, "counting": counting}
+        line, how = self.line(arguments), {"die_after": die_after, "counting": counting, "later": later}
         code = self.nursery.run(
             line=line, cwd=str(self.directory), env=self.environment, streams=[*map(str, streams)], **how
         )
@@ -50,7 +51,7 @@ class Forked(Shell):
         return done
 
 
-def be_the_command(line, cwd, env, streams, die_after, counting):
+def be_the_command(line, cwd, env, streams, die_after, counting, later):
     from cell.sharing.shared import SharedStore
     from cell_cli.main import main
 
@@ -69,6 +70,7 @@ def be_the_command(line, cwd, env, streams, die_after, counting):
         return reply
 
     SharedStore.call = mortal
+    time.time_ns = lambda now=time.time_ns: now() + later * 10**9
     main()
 
 

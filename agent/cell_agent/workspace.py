@@ -17,12 +17,16 @@ def current_pack(node: cell.Node) -> Pack:
     return States(node).pack()
 
 
-def toolbox_of(node: cell.Node, pack: Pack, workspace: Path, memory: Memory) -> Toolbox:
+def checked(workspace: Path) -> Path:
     if not workspace.is_dir():
         raise cell.NotFound(f"the workspace {workspace} is not a directory")
+    return workspace.resolve()
+
+
+def toolbox_of(node: cell.Node, pack: Pack, workspace: Path, memory: Memory) -> Toolbox:
     store = [Path(node.cache_directory).parent] if node.cache_directory else []
     protected = [*store, *map(Path, pack.files)]
-    return Toolbox(pack.tools, Policy.of(pack.policy), workspace, memory, pack.guard(), protected)
+    return Toolbox(pack.tools, Policy.of(pack.policy), checked(workspace), memory, pack.guard(), protected)
 
 
 @contextmanager

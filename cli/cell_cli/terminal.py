@@ -150,7 +150,7 @@ def operations(answer: Fields) -> str:
             (row["attempt"] or "")[:SHORT_ID],
             row["status"],
             when(row["at"]),
-            f"{row['act']}({brief(row['arguments'], 40)})",
+            f"{row['act']}({_noun(row, 'arguments')})",
         ]
         for row in answer["operations"]
     ]
@@ -258,7 +258,8 @@ def states(answer: Fields) -> str:
         for row in answer["states"]
     ]
     facts = [
-        ("deployed", f"{safe(answer['deployed'])}, with {answer['notes']:,} notes"),
+        ("deployed", safe(answer["deployed"])),
+        ("notes", f"{answer['notes']:,}"),
         ("starters", ", ".join(starter["name"] for starter in answer["starters"])),
         ("saved", f"{len(rows)} of {answer['quota']}; backups last {answer['retention_days']} days"),
     ]

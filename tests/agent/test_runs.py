@@ -47,15 +47,15 @@ def test_killed_after_each_step_in_turn_it_repeats_nothing(agent, model):
 
     assert agent.run("agent", "run", "look", die_after=1).returncode == -signal.SIGKILL
     kills = 1
-    while (done := agent.run("agent", "run", "--continue", die_after=1, counting=["outcome"])).returncode or (
-        view := json.loads(done.stdout)
-    )["status"] != "done":
-        if done.returncode == 0:  # the command was taken, and the kill came before it began
-            assert (view["status"], view["arguments"]["tool"]) == ("unknown-outcome", "run_command")
-            agent("retry", view["cell"], view["operation"], view["attempt"])
-        else:
-            assert done.returncode == -signal.SIGKILL, done.stderr
+    for later in range(2, 100, 2):  # so that nothing waits for a back-off
+        done = agent.run("agent", "run", "--continue", die_after=1, counting=["outcome"], later=later)
+        if done.returncode == -signal.SIGKILL:
             kills += 1
+        elif (view := json.loads(done.stdout))["status"] == "done":
+            break
+        else:  # the command was taken, and the kill came before it began
+            assert (view["status"], view["arguments"]["tool"]) == ("unknown-outcome", "run_command")
+            agent("retry", view["cell"], view["operation"], view["attempt"], later=later)
     assert (view["answer"], kills) == (expected, 12)
     assert len(model.requests) == 2 * 3
     assert (agent.directory / "log").read_text() == "ran\n" * 2

@@ -32,7 +32,7 @@ class Caller:
         self._client.close()
 
     def __call__(self, brief: Brief) -> dict[str, Any]:
-        """Gives `text`, `calls` and `tokens`. A call's malformed `arguments` are kept as text, for policy to refuse."""
+        """A call's malformed `arguments` are kept as text, for policy to refuse."""
         try:
             text, calls, tokens = (self._openai if self._model.provider == "openai" else self._anthropic)(brief)
             said = {"text": _unicode(text), "calls": _calls(calls), "tokens": int(tokens) or brief.receipt.tokens}
@@ -53,7 +53,7 @@ class Caller:
             ) from None
         if not (text.strip() or calls):
             raise cell.Failed("the model said nothing; `budgets.answer` may be too small for it")
-        return said
+        return {**said, "model": self._model.name}
 
     def _openai(self, brief: Brief) -> Said:
         answer = self._client.chat.completions.create(model=self._model.name, **to_openai(brief))

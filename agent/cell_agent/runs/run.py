@@ -22,7 +22,7 @@ from cell_agent.models.calling import Caller
 from cell_agent.packs import ACTS, Pack
 from cell_agent.runs.acts import Acts, Report
 from cell_agent.states import RUN_PREFIX, States
-from cell_agent.workspace import toolbox_of
+from cell_agent.workspace import checked, toolbox_of
 
 HOST_ACT = re.compile(rf"\bhost\s*::\s*({'|'.join(ACTS)})\b")
 POLL_SECONDS = 0.1
@@ -52,7 +52,7 @@ class Run:
         mark = os.urandom(5).hex()
         made = node.create(
             HOST_ACT.sub(rf"host::\1_{mark}", pack.loop),
-            initial={**said, "workspace": str(workspace.resolve()), "pack": pack.noun()},
+            initial={**said, "workspace": str(checked(workspace)), "pack": pack.noun()},
             allow=["emit", "sleep", *(f"{act}_{mark}" for act in ACTS)],
             ask=[f"ask_{mark}"],
             name=f"{RUN_PREFIX}{datetime.now(UTC):%Y%m%d-%H%M%S.%f}"[:-3] + f"-{mark}",

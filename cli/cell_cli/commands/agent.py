@@ -57,7 +57,7 @@ def agent_group() -> None:
 @click.option("--pack", "starter", type=click.Choice(["reader", "coder"]), help="The starter.  [default: reader]")
 @model_options
 def init(starter: str | None, **model: str | None) -> None:
-    """Copy a starter pack to agent.toml, unless that exists, and deploy it."""
+    """Deploy agent.toml, made from a starter if need be."""
     packs, settings = part("packs"), {key: value for key, value in model.items() if value}
     if not MANIFEST.exists():
         packs.write_starter(starter or packs.STARTERS[0], MANIFEST, settings)

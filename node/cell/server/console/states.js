@@ -24,7 +24,8 @@ export function statesPage(signal) {
   };
 }
 
-const absent = () => h("div.empty", h("h2", "No agent here"), h("p", "This server lacks the ", h("code", "agent"), " extra."));
+const absent = () =>
+  h("div.empty", h("h2", "No agent here"), h("p", "This server lacks the ", h("code", "agent"), " extra."));
 
 /** `body` makes the request from the dialog's form, and `done` the notice from the answer. */
 const ask = (path, body, done, dialog) => () =>
@@ -61,13 +62,34 @@ function swapButton(words, path, body, title, effect, done) {
 const withBackup = (words) => (answer) => `${words}. To undo it, use ${answer.backup}`;
 
 const deploy = (name) =>
-  swapButton("Deploy", "states/deploy", { name }, `Deploy ${name}?`, `Memory stays. ${BACKED_UP}`, withBackup("Deployed"));
+  swapButton(
+    "Deploy",
+    "states/deploy",
+    { name },
+    `Deploy ${name}?`,
+    `Memory stays. ${BACKED_UP}`,
+    withBackup("Deployed"),
+  );
 
 const restore = (name) =>
-  swapButton("Restore", "states/restore", { name }, `Restore ${name}?`, `Code stays. ${BACKED_UP}`, withBackup("Restored"));
+  swapButton(
+    "Restore",
+    "states/restore",
+    { name },
+    `Restore ${name}?`,
+    `Code stays. ${BACKED_UP}`,
+    withBackup("Restored"),
+  );
 
 const empty = () =>
-  swapButton("Empty the memory", "states/restore", { empty: true }, "Empty the memory?", `The agent forgets all its notes and its summary. ${BACKED_UP}`, withBackup("Emptied"));
+  swapButton(
+    "Empty the memory",
+    "states/restore",
+    { empty: true },
+    "Empty the memory?",
+    `The agent forgets all its notes and its summary. ${BACKED_UP}`,
+    withBackup("Emptied"),
+  );
 
 const forget = (name) =>
   swapButton("Forget", "states/forget", { name }, `Forget ${name}?`, "This cannot be undone.", () => `Forgot ${name}`);
@@ -83,7 +105,13 @@ const current = ({ deployed, notes }) =>
 
 function saved({ states, quota, retention_days }) {
   const terms = `${count(states.length)} of ${count(quota)}. Automatic backups last ${count(retention_days)} days.`;
-  const head = h("thead", h("tr", COLUMNS.map((column) => h("th", column))));
+  const head = h(
+    "thead",
+    h(
+      "tr",
+      COLUMNS.map((column) => h("th", column)),
+    ),
+  );
   return [
     h("header.group", h("h2", "Saved states"), h("p", terms)),
     states.length > 0 && h("table.panel", head, h("tbody.steady", states.map(row))),
@@ -105,6 +133,6 @@ const row = ({ name, particle, at, pack, notes }) =>
 const starters = (overview) => [
   h("header.group", h("h2", "Starter packs"), h("p", "They ship with cell, and cannot be changed.")),
   overview.starters.map(({ name, description }) =>
-    h("div.toolbar", { key: name }, h("b", name), h("span", description), h("span.tally", deploy(name))),
+    h("div.toolbar", { key: name }, h("b", name), h("span.tally", description), deploy(name)),
   ),
 ];
