@@ -66,7 +66,9 @@ def submit(turn: Turn, value: Noun, nonce: str | None, origin: str, context: str
     text = turn.request if nonce is None else nonce
     turn.until, repeated = admit(turn, make_event(turn, value, text, checks.origin(origin), context))
     extra = {"nonce": text, "duplicate": repeated and nonce is not None}
-    return lambda turn: views.event_view(turn, keys.nonce(turn.cell.space, origin, text)) | extra
+    key = keys.nonce(turn.cell.space, origin, text)
+    # A caller who is handed an effect gets the view once that is done.
+    return lambda turn: ({"cell": turn.cell.hex} if turn.taken else views.event_view(turn, key)) | extra
 
 
 TRANSITIONS["enqueue"] = Transition(submit, advances=False, once=False)

@@ -16,7 +16,7 @@ class Turn:
 
     __slots__ = (
         "alarms", "cell", "emitted", "expect", "fault", "faults", "fetched", "now", "reader", "records", "request",
-        "reserved", "spent", "stored_head", "unfinished", "until", "writes",
+        "reserved", "spent", "stored_head", "taken", "unfinished", "until", "writes",
     )  # fmt: skip
 
     def __init__(self, cell: Cell, reader: Reader, now: int, request: str = "") -> None:
@@ -35,6 +35,7 @@ class Turn:
         self.emitted: list[Noun] = []
         self.fault: Ending | None = None  # the first invocation that faulted in this turn
         self.faults = 0
+        self.taken: list[Errand] = []  # for the request's taker
         self.stored_head = cell.stored  # as of the last change that the node has committed
         self.until: int | None = None  # the caller waits for the events admitted up to this commit
 

@@ -39,7 +39,14 @@ def records(handle):
 @pytest.mark.parametrize("first", range(0, KILLS, KILLS_PER_STORE))
 def test_kills_lose_nothing_acknowledged_and_repeat_no_effect(sh, tmp_path, first):
     killer = sh.spawn(
-        [sys.executable, Path(killing.__file__), tmp_path, str(min(KILLS - first, KILLS_PER_STORE)), str(first)]
+        [
+            sys.executable,
+            "-Wignore::DeprecationWarning",
+            Path(killing.__file__),
+            tmp_path,
+            str(min(KILLS - first, KILLS_PER_STORE)),
+            str(first),
+        ]
     )
     assert killer.communicate() == ("", "")
     assert not witnessed(tmp_path)["failed"]

@@ -9,7 +9,6 @@ import threading
 import time
 from collections import OrderedDict
 from collections.abc import Callable
-from typing import Any
 
 from cell.core import registry
 from cell.core.board import Board
@@ -130,7 +129,6 @@ class Core:
         until = follow.until if follow else turn.until
         if transition.advances and not turn.unfinished:
             advance(turn)
-        taken = []
         while True:
             while turn.unfinished:
                 if at_once:
@@ -143,12 +141,12 @@ class Core:
                 advance(turn)
             if not (taker and cell.open) or (until is not None and cell.is_done_with(until)):
                 break
-            taken = effects.claim(turn, taker)
+            turn.taken = effects.claim(turn, taker)
             if cell.waiting_on != READY:
                 break
             advance(turn)  # taking showed that the act was denied, or too late
         turn.seal()
-        reply = _reply(turn, request, report, until, taken)
+        reply = _reply(turn, request, report, until)
         self._commit(turn)
         return reply
 
@@ -204,8 +202,8 @@ def _decide(turn: Turn, request: Request, transition: Transition) -> Report | No
     return report
 
 
-def _reply(turn: Turn, request: Request, report: Report | None, until: int | None, taken: list[Any]) -> Reply:
-    cell = turn.cell
+def _reply(turn: Turn, request: Request, report: Report | None, until: int | None) -> Reply:
+    cell, taken = turn.cell, turn.taken
     reply: Reply
     if request.follow and report is None:
         reply = {"cell": cell.hex} if taken else followed_view(turn, *request.follow)

@@ -38,6 +38,7 @@ QUERY = {
     "after": Field(int, -1, least=-1, most=checks.LARGEST_COUNT),
     "from": Field(str, None),
     "cursor": Field(dict, {}),
+    "ready": Field(bool, False),
     **STATES,
 }
 GREETING = {"token": Field(str, ""), "cursor": Field(dict, {})}
@@ -130,6 +131,8 @@ class Stream:
             commits = await self._host.aside(Commits, tenant, query)  # `now` is fixed before a handshake ends
             if socket.application_state is WebSocketState.CONNECTING:
                 await socket.accept()
+            if query["ready"]:
+                await socket.send_text('{"ready":true}')
             await self._send(commits, token)
         finally:
             tenant.streams -= 1

@@ -5,7 +5,6 @@ import { parse } from "./noun.js";
 const API = new URL("api/v1/", document.baseURI);
 const ROLES = ["reader", "submitter", "operator", "admin"];
 const RECONNECT_MS = 2000;
-const STARTING_MS = [0, 1500, 15000];
 
 export const session = { key: sessionStorage.getItem("key"), tenant: null, role: null, live: false };
 
@@ -46,17 +45,17 @@ async function request(path, options) {
 
 /** Stays connected for good. `onGap` is called whenever commits may have gone unheard. */
 export function listen(onCommit, onGap) {
-  const socket = new WebSocket(new URL("ws?from=now&states=false", API));
+  const socket = new WebSocket(new URL("ws?from=now&states=false&ready=true", API));
   const setLive = (live) => {
     session.live = live;
     onGap();
   };
-  socket.onopen = () => {
-    socket.send(JSON.stringify({ token: session.key }));
-    // The server does not say when its "now" has been fixed, and with many cells that takes seconds.
-    for (const delay of STARTING_MS) setTimeout(() => socket.readyState === WebSocket.OPEN && setLive(true), delay);
+  socket.onopen = () => socket.send(JSON.stringify({ token: session.key }));
+  socket.onmessage = ({ data }) => {
+    const message = parse(data);
+    if (message.ready) setLive(true);
+    else onCommit(message);
   };
-  socket.onmessage = ({ data }) => onCommit(parse(data));
   socket.onclose = () => {
     setLive(false);
     setTimeout(listen, RECONNECT_MS, onCommit, onGap);
