@@ -229,7 +229,9 @@ def _retry(turn: Turn, retry: r.Retry) -> None:
 def _settlement(turn: Turn, result: r.Outcome | r.Failure) -> None:
     old = new = _errand(turn, result.operation)
     if result.attempt is not None:
-        new = _amend(old, result.attempt, result=record_id(turn.cell.id, result))
+        id = record_id(turn.cell.id, result)
+        attempts = tuple([Taken(*taken[:-1], id) if taken.id == result.attempt else taken for taken in old.attempts])
+        new = Errand(old.id, old.operation, old.at, attempts, *old[4:])
     superseded = result.attempt is not None and old.attempts[-1].id != result.attempt
     if not old.closed and not superseded:
         new = Errand(*new[:5], True, (type(result) is r.Outcome, result[2]))

@@ -4,6 +4,8 @@ An *address* is a tenant, a zero byte and a cell's id. All that belongs to one c
 `OWNED + address`, so export is a scan and purge is a range delete.
 """
 
+from functools import lru_cache
+
 from cell_model import digest
 
 HEADS = b"H"
@@ -46,6 +48,7 @@ def space_of(address: bytes) -> bytes:
     return address[:-ID_BYTES]
 
 
+@lru_cache(maxsize=16)  # one event asks for its key four times
 def nonce(space: bytes, origin: str, text: str) -> bytes:
     """Hashed, so that a nonce stays spent after `purge` without its text staying behind."""
     return NONCES + space + digest(f"{origin}\0{text}".encode())[:NONCE_DIGEST_BYTES]

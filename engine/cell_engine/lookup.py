@@ -1,6 +1,7 @@
 """From what a person types (an id, a prefix, a name) to the one thing that it means."""
 
 from collections.abc import Iterable
+from functools import lru_cache
 
 from cell_engine import checks, keys
 from cell_engine.port import Reader, past
@@ -28,9 +29,10 @@ def find_cell(reader: Reader, tenant: str, reference: str, purged_too: bool = Fa
     return space + found
 
 
+@lru_cache(maxsize=1024)
 def address_of(tenant: str, reference: str) -> bytes | None:
     """Where a cell would be, if the reference is a whole id."""
-    is_id = isinstance(reference, str) and len(reference) == 2 * keys.ID_BYTES and checks.is_hex(reference)
+    is_id = len(reference) == 2 * keys.ID_BYTES and checks.is_hex(reference)
     return keys.space(tenant) + bytes.fromhex(reference) if is_id else None
 
 
@@ -57,6 +59,9 @@ def find_operation(turn: Turn, reference: str) -> Errand:
 
 
 def find_attempt(errand: Errand, reference: str) -> Taken:
+    for attempt in errand.attempts:
+        if attempt.id.hex() == reference:
+            return attempt
     attempts = {attempt.id: attempt for attempt in errand.attempts}
     found = _one(matching(attempts, checks.text(reference, "an attempt", checks.LABEL_BYTES)), reference, "attempt")
     if found is None:

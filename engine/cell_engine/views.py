@@ -1,4 +1,7 @@
-"""What a cell looks like from outside: its status, what it waits on, and the command that moves it on."""
+"""What a cell looks like from outside: its status, what it waits on, and the command that moves it on.
+
+A turn is sealed before it is looked at.
+"""
 
 from typing import Any
 
@@ -63,7 +66,6 @@ NO_OPERATION = {"operation": None, "attempt": None, "act": None, "arguments": No
 
 def view(turn: Turn, emitted: list[Noun] | None = None, first: Errand | None = None) -> dict[str, Any]:
     """`emitted` defaults to what this turn emitted, and `first` to the first open operation."""
-    turn.seal()
     cell = turn.cell
     last, live = cell.last, cell.live
     # A fault stays in view while an event that was already waiting runs, or nobody would ever have seen it.
@@ -113,7 +115,6 @@ def inspection(turn: Turn) -> dict[str, Any]:
 
 def event_view(turn: Turn, nonce_key: bytes) -> dict[str, Any]:
     """The view as one event's sender sees it: the status, state, reply, emits and fault are that event's own."""
-    turn.seal()
     cell = turn.cell
     bound = nonce_row(turn, nonce_key)
     assert bound

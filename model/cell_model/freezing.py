@@ -34,7 +34,6 @@ _TEXT_KEYS = frozenset({str})
 _Measured = tuple[Any, int, int]  # a frozen form, its size and its depth
 
 
-@uncollected
 def freeze(
     value: Noun,
     chunks: Chunks,
@@ -47,6 +46,13 @@ def freeze(
 
     Sealing raises `Overworked` if it has to write more than about `work` bytes, and then leaves no chunk.
     """
+    if value is None or (type(value) is int and -(1 << 63) <= value < 1 << 63 and limit >= 9):
+        return value  # most events, outcomes and replies
+    return _freeze(value, chunks, limit, what, depth, work)
+
+
+@uncollected
+def _freeze(value: Noun, chunks: Chunks, limit: int, what: str, depth: int, work: float) -> Noun:
     survey = Survey(chunks)
     (frozen,), _, _ = survey.run([value], limit, depth, what)
     survey.seal(chunks, work)
@@ -136,6 +142,8 @@ class Survey:
                     size += 9
                 elif item is None or kind is bool:
                     size += 1
+                elif kind is list and not item:
+                    item, size, depth = [], size + 1, depth or 1
                 else:
                     item, its_size, its_depth = self.known.get(id(item)) or self._compound(item, room - size, levels)
                     size += its_size

@@ -1,7 +1,7 @@
 """What can be known of a lowered function before it runs: where it resumes, its types, and its live registers."""
 
 from collections import defaultdict
-from functools import cached_property
+from functools import cache, cached_property
 from itertools import accumulate, pairwise
 from typing import NamedTuple
 
@@ -56,6 +56,7 @@ def _callee(call: Instruction) -> int:
 
 class Flow:
     def __init__(self, program: Program, function: Function, suspending: set[int]) -> None:
+        self.live_at = cache(self._live_at)
         self.function = function
         self.constants = program.constants
         self.pieces = _split(function, suspending)
@@ -108,7 +109,7 @@ class Flow:
                 written.add(instruction.target)
         return sorted(carried)
 
-    def live_at(self, number: int) -> list[int]:
+    def _live_at(self, number: int) -> list[int]:
         """The registers that may still be read, while a piece is suspended at its end."""
         piece, live = self.pieces[number], self._live_on_entry
         mask = live[number + 1] & ~self._bit(piece.instructions[-1].target)

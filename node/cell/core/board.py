@@ -45,8 +45,6 @@ class Board:
         address, offered, alarms = notice
         if changed and self.feed:
             self.feed.add(address)
-        if not (alarms or self._watchers or self._offers.keys() - {ALARM}):
-            return
         with self._lock:
             for act, offers in self._offers.items():
                 if act != ALARM and (changed or act != offered):
@@ -148,12 +146,7 @@ class Board:
     def _listed(self, act: str) -> dict[bytes, float]:
         if act not in self._offers:
             prefix = keys.waiting(act)
-            self._offers[act] = {}  # first, so that a commit which the scan misses waits to be heard
-            try:
-                self._offers[act] = {key[len(prefix) :]: 0 for key, _ in rows(self._store, prefix)}
-            except BaseException:
-                del self._offers[act]
-                raise
+            self._offers[act] = {key[len(prefix) :]: 0 for key, _ in rows(self._store, prefix)}
         offers = self._offers[act]
         if act == ALARM and len(offers) < ALARMS_AT_ONCE:
             self._read_alarms(offers)

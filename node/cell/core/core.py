@@ -21,7 +21,7 @@ from cell_engine.port import Change, Stale, Store
 from cell_engine.state import READY, Cell
 from cell_engine.turn import Turn, load
 from cell_engine.waiting import followed_view
-from cell_model.errors import Busy, Error, Storage
+from cell_model.errors import Busy, Error, Invalid, Storage
 
 CELLS_KEPT = 10_000
 MOST_TRIES = 1000
@@ -78,7 +78,9 @@ class Core:
 
     def find(self, request: Request) -> bytes:
         """A whole id is taken at its word, which saves a read: `read` and `act` notice if there is no such cell."""
-        return address_of(request.tenant, request.cell) or find_cell(self.store, request.tenant, request.cell)  # type: ignore[arg-type]
+        if not isinstance(reference := request.cell, str):
+            raise Invalid(f"a cell is named by text, not by {type(reference).__name__}")
+        return address_of(request.tenant, reference) or find_cell(self.store, request.tenant, reference)
 
     def read(self, address: bytes) -> Turn:
         """A turn for reading. It takes no lock, so a long run on the cell does not hold it up."""

@@ -40,6 +40,7 @@ class EmbeddedStore:
         self._disk = threading.RLock()  # over the files; taken first
         self._snapshots = 0
         self._snapshots_ended = threading.Condition()
+        self._writing = _Writing(self)
         self._group = Group(self._flush)
         self._packer = msgpack.Packer()
         try:
@@ -91,7 +92,7 @@ class EmbeddedStore:
     def _erase(self, change: Change) -> None:
         with self._disk, self._lock:
             self._expect(change)
-            with self._writing():
+            with self._writing:
                 self._checkpoint(change)
 
     def sync(self) -> None:
@@ -102,7 +103,7 @@ class EmbeddedStore:
         self._check()
 
     def _flush(self) -> None:
-        with self._disk, self._writing():
+        with self._disk, self._writing:
             with self._lock:
                 batch, self._unsynced, reach = self._unsynced, [], self._committed
             if batch:
@@ -123,18 +124,6 @@ class EmbeddedStore:
         self._recent, self._unsynced = Overlay(), []
         self._journal.restart(generation)
         self._durable = self._committed
-
-    @contextmanager
-    def _writing(self) -> Iterator[None]:
-        """After a write fails or is interrupted, what the disk holds is unknown, so nothing more is acknowledged."""
-        self._check()
-        try:
-            yield
-        except BaseException as error:
-            self._failure = self._explain(error)
-            if isinstance(error, Error | OSError):
-                raise self._failure from None
-            raise
 
     def _check(self) -> None:
         if self._failure:
@@ -173,7 +162,7 @@ class EmbeddedStore:
     def scrub(self, prefixes: Sequence[bytes]) -> None:
         with self._snapshots_ended:  # RocksDB keeps whatever a snapshot can see
             self._snapshots_ended.wait_for(lambda: not self._snapshots)
-        with self._disk, self._writing():
+        with self._disk, self._writing:
             self._journal.shrink()
             self._tables.compact(prefixes)
 
@@ -184,7 +173,7 @@ class EmbeddedStore:
                     self._flush()
                 if not (self._failure or self._damaged):  # a damaged store is left for `repair`
                     if self._journal.end > JOURNAL_BYTES_AT_REST:
-                        with self._lock, self._writing():
+                        with self._lock, self._writing:
                             self._checkpoint()
                     if self._journal.is_oversized():
                         self._journal.shrink()
@@ -199,6 +188,22 @@ class EmbeddedStore:
         for part in ("_tables", "_journal"):
             if opened := getattr(self, part, None):
                 opened.close()
+
+
+class _Writing:
+    """After a write fails or is interrupted, what the disk holds is unknown, so nothing more is acknowledged."""
+
+    def __init__(self, store: EmbeddedStore) -> None:
+        self._store = store
+
+    def __enter__(self) -> None:
+        self._store._check()
+
+    def __exit__(self, kind: object, error: BaseException | None, _: object) -> None:
+        if error is not None:
+            self._store._failure = self._store._explain(error)
+            if isinstance(error, Error | OSError):
+                raise self._store._failure from None
 
 
 class _Snapshot:

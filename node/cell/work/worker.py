@@ -40,14 +40,16 @@ class Worker:
         self.acts = {act: (given.attempts, round(given.backoff * 1000)) for act, given in adapters.items()}
         self.wanted = [*adapters, READY] if runs_cells else []
         self.name = f"worker-{os.getpid()}-{os.urandom(6).hex()}"
+        self._takers = [[Taker(Lease(self.name, holds), self.acts, room) for room in (0, 1)] for holds in (False, True)]
         self.loop: AbstractEventLoop | None = None  # where async adapters run
         self.stopping = threading.Event()
         self.failure: Error | None = None
         self.reported = dict.fromkeys(REPORTS.values(), 0)
         self._own_loop = False
         self._stopped = threading.Event()
-        self._changed = threading.Condition()
-        self._jobs = self._started = self._effects = 0
+        self._lock = threading.Lock()
+        self._jobs = self._started = 0
+        self._effects: set[str] = set()  # the attempts under way
         self._leased = False
         self._threads: list[threading.Thread] = []
 
@@ -100,13 +102,10 @@ class Worker:
             self._count(-1)
             room.release()
 
-    def _count(self, jobs: int, effects: int = 0) -> None:
-        with self._changed:
+    def _count(self, jobs: int) -> None:
+        with self._lock:
             self._jobs += jobs
-            self._effects += effects
             self._started += jobs > 0
-            if self.stopping.is_set():
-                self._changed.notify_all()
 
     def ask(self, command: str, **arguments: Any) -> Reply:
         return self.link.call(Request(command, "local", os.urandom(16).hex(), None, arguments))
@@ -119,7 +118,7 @@ class Worker:
 
     def taker(self) -> Taker:
         self._leased = True
-        return Taker(Lease(self.name, self.link.holds_store), self.acts, 0 if self.stopping.is_set() else 1)
+        return self._takers[self.link.holds_store][not self.stopping.is_set()]
 
     def tend(self, tenant: str, cell: str) -> None:
         self.link.call(Request("tend", tenant, os.urandom(16).hex(), cell, {}))
@@ -139,11 +138,11 @@ class Worker:
         """Run the effect that a reply took, and report it. The answer may have taken the next."""
         ((operation, attempt, act, arguments),) = reply["effects"]
         effect = Effect(None, operation, attempt, reply["cell"], act, tenant)
-        self._count(0, 1)
+        self._effects.add(attempt)
         try:
-            return self._report(effect, follow, lambda: self._run(effect._replace(arguments=plain(arguments))))
+            return self._report(effect, follow, lambda: self._run(Effect(plain(arguments), *effect[1:])))
         finally:
-            self._count(0, -1)
+            self._effects.discard(attempt)
 
     def _run(self, effect: Effect) -> Any:
         given, outside = self.adapters[effect.act], _serving.set((*_serving.get(), effect.cell))
@@ -152,7 +151,7 @@ class Worker:
                 result = given.function(effect)
             else:
                 result = self._run_aside(given, effect)
-            return self._await(result, given.timeout) if inspect.isawaitable(result) else result
+            return self._await(result, given.timeout) if hasattr(result, "__await__") else result
         finally:
             _serving.reset(outside)
 
@@ -196,7 +195,7 @@ class Worker:
             except SystemExit:  # asyncio would let it end the whole loop
                 raise Unsure("the adapter raised SystemExit") from None
 
-        with self._changed:
+        with self._lock:
             if self.loop is None:
                 self.loop, self._own_loop = asyncio.new_event_loop(), True
                 threading.Thread(target=self.loop.run_forever, name="cell-loop", daemon=True).start()
@@ -210,7 +209,7 @@ class Worker:
             while True:
                 try:
                     reply = self.link.call(request)
-                    with self._changed:
+                    with self._lock:
                         self.reported[REPORTS[command]] += 1
                     return reply
                 except Busy:  # the result exists nowhere else, so keep it until a holder has it
@@ -259,8 +258,8 @@ class Worker:
                 self._stopped.wait(0.01)
             for thread in self._threads:
                 thread.join(0.05)
-        with self._changed:
-            self._changed.wait_for(lambda: not self._effects)
+        while self._effects:  # those that callers run on their own threads
+            time.sleep(0.005)
         self._stopped.set()
         if self._leased and not self.failure:
             self._renew(False)
