@@ -1,5 +1,6 @@
 """The docs are true: their programs run, their links lead somewhere, and the tests that they name exist."""
 
+import os
 import re
 import subprocess
 import sys
@@ -27,6 +28,14 @@ def test_the_commands_in_the_readme_run(sh):
     script = f'cell() {{ "{CELL}" "$@"; }}\n' + "".join(blocks("README.md", "sh"))
     done = subprocess.run(["sh", "-ec", script], cwd=sh.directory, env=sh.environment, check=True, capture_output=True)
     assert b'"state": 12' in done.stdout
+
+
+def test_the_tutorial_runs_and_prints_what_it_says(sh):
+    script = f'PATH="{os.path.dirname(CELL)}:$PATH"\n' + "".join(blocks("docs/tutorial.md", "sh"))
+    expecting = re.sub(r"^(cell .*?) +# prints (.*)$", r"\1 2>&1 | grep -F '\2'", script, flags=re.MULTILINE)
+    assert expecting.count("grep -F") >= 8
+    done = subprocess.run(["sh", "-exc", expecting], cwd=sh.directory, env=sh.environment, capture_output=True)
+    assert done.returncode == 0, done.stderr.decode()
 
 
 def test_every_link_leads_to_a_file_and_a_heading():

@@ -61,13 +61,15 @@ class Command(click.Command):
 
 
 def command(name: str, *examples: str) -> Callable[[Callable[..., None]], click.Command]:
-    epilog = "\b\nExample:\n" + "\n".join(f"  {line}" for line in examples)
+    return lambda function: common_options(click.command(name, cls=Command, epilog=_epilog(examples))(function))
 
-    def make(function: Callable[..., None]) -> click.Command:
-        made = click.command(name, cls=Command, epilog=epilog)(function)
-        return common_options(made)
 
-    return make
+def group(name: str, *examples: str) -> Callable[[Callable[..., None]], click.Group]:
+    return lambda function: common_options(click.group(name, epilog=_epilog(examples))(function))
+
+
+def _epilog(examples: tuple[str, ...]) -> str:
+    return "\b\nExample:\n" + "\n".join(f"  {line}" for line in examples)
 
 
 def open_node(*, create: bool = False, long: bool = False, waits: bool = False) -> Node:

@@ -1,9 +1,11 @@
 """Bad input gets a coded error, and the store is as it was."""
 
+import subprocess
+
 import pytest
 
 from cell_cli.main import TASKS
-from support import COUNTER, Shell
+from support import CELL, COUNTER, Shell
 
 
 def test_bad_source_names_its_place_and_makes_no_store(sh):
@@ -82,3 +84,12 @@ def test_a_terminal_gets_a_layout_in_which_text_stays_text(sh):
     assert "status" in shown and "error (faulted)" in shown and '{"cell"' not in shown
     assert not any(control in shown for control in ("\x1b[2J", "\x1b]", "\x07", "\x9b", "\u202e"))
     assert "100%" in sh.on_terminal("submit", echo, "--lines", sh.write("many.jsonl", "1\n" * 600))
+
+
+def test_the_shell_completes_commands_and_options(sh):
+    def complete(line):
+        asking = {"_CELL_COMPLETE": "bash_complete", "COMP_WORDS": line, "COMP_CWORD": str(line.count(" "))}
+        return subprocess.run([CELL], env=sh.environment | asking, capture_output=True, text=True).stdout.split()
+
+    assert complete("cell sub") == ["plain,submit"]
+    assert complete("cell submit total --qu") == ["plain,--queue-only"]

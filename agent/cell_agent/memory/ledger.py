@@ -19,6 +19,7 @@ NAME = "agent memory"
 TEXTS = """\
 /// The text of one scope's turns. It is purged when the scope closes.
 initial {};
+if !starts_with(~origin, "admin:") { fail("only the memory may write here") }
 let texts = ~mem;
 rebind texts[event.key] = event.text;
 texts
@@ -64,7 +65,7 @@ class Ledger:
         except cell.NotFound:
             source = files(__package__).joinpath("ledger.rune").read_text("utf-8")
             handle = self.node.create(source, name=NAME, file="ledger.rune")
-        view = handle.submit({"op": op, **change}, nonce=nonce, origin="memory")
+        view = handle.submit({"op": op, **change}, nonce=nonce, origin="admin:memory")
         if refusal := view.reply.get("refusal"):
             raise REFUSALS[refusal["code"]](refusal["error"])
         return view.reply["answer"], Row(cell=view.cell, **view.head)
@@ -80,7 +81,7 @@ class Ledger:
     def keep_text(self, scope: str, key: str, text: dict[str, Any], nonce: str | None) -> None:
         self._require_open(scope)
         try:
-            self._texts(scope).submit({"key": key, "text": text}, nonce=nonce, origin="memory text")
+            self._texts(scope).submit({"key": key, "text": text}, nonce=nonce, origin="admin:memory text")
         except cell.Error:
             self._require_open(scope)
             raise

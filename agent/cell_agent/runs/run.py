@@ -96,7 +96,7 @@ class Run:
     def _see_through(self, handle: cell.Handle, event: dict[str, Any], attend: Attend) -> cell.View:
         while True:
             try:
-                view = handle.submit(event, nonce=self.name)  # a repeat admits nothing, and goes on
+                view = handle.submit(event, nonce=self.name, origin="admin:run")  # a repeat admits nothing, and goes on
             except cell.Error as error:
                 if error.view is None:
                     raise

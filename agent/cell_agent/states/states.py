@@ -141,7 +141,7 @@ class States:
             ledger = self._node.cell(LEDGER)
         except cell.NotFound:
             ledger = self._node.create(SOURCE.read_text("utf-8"), initial=EMPTY, name=LEDGER, file="states.rune")
-        view = ledger.submit({"op": op, **change})
+        view = ledger.submit({"op": op, **change}, origin="admin:states")
         if refusal := (view.reply or {}).get("refusal"):
             raise REFUSALS[refusal["code"]](refusal["error"])
         return view

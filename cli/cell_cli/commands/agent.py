@@ -13,7 +13,7 @@ import cell
 from cell.extras import import_extra
 from cell_cli import agent_screen
 from cell_cli.commands import agent_tools
-from cell_cli.common import SETTINGS, Function, command, common_options, fields, open_node, show
+from cell_cli.common import SETTINGS, Function, command, fields, group, open_node, show
 from cell_cli.inputs import read_text
 from cell_model import limits
 
@@ -47,8 +47,7 @@ def with_states(do: Callable[[Any], dict[str, Any]], layout: str = "fields", *, 
     show({name: value for name, value in answer.items() if name not in ("cell", "head")}, layout)
 
 
-@click.group("agent")
-@common_options
+@group("agent", 'cell agent run "Summarise the README"')
 def agent_group() -> None:
     """Run an agent, and save and swap its code and memory."""
 
@@ -165,8 +164,7 @@ def forget(name: str) -> None:
     with_states(lambda states: states.forget(name))
 
 
-@click.group("pack")
-@common_options
+@group("pack", "cell pack validate agent.toml")
 def pack_group() -> None:
     """Check an agent's pack."""
 

@@ -12,7 +12,7 @@ import click
 
 import cell
 from cell.extras import import_extra
-from cell_cli.common import SETTINGS, command, common_options, fields, open_node, show
+from cell_cli.common import SETTINGS, command, fields, group, open_node, show
 from cell_cli.inputs import read_value
 
 if TYPE_CHECKING:
@@ -53,8 +53,7 @@ def show_table(name: str, rows: list[dict[str, Any]]) -> None:
     click.echo(table([key.upper() for row in rows[:1] for key in row], texts, f"no {name}"))
 
 
-@click.group("policy")
-@common_options
+@group("policy", "cell agent policy explain")
 def policy() -> None:
     """See what the agent may do, and answer what it asks."""
 
@@ -104,8 +103,7 @@ def approve_call(operation: str | None, reason: str | None, by: str) -> None:
     show(fields({verdict: operation, "run": view.name, "next": f"cell agent run --continue {view.name}"}))
 
 
-@click.group("tool")
-@common_options
+@group("tool", "cell agent tool list")
 def tool() -> None:
     """See the agent's tools."""
 
@@ -133,8 +131,7 @@ def describe(name: str, pack: str | None, workspace: Path) -> None:
     show(tools[name])
 
 
-@click.group("plugin")
-@common_options
+@group("plugin", "cell agent plugin list")
 def plugin() -> None:
     """Turn installed plugins on and off, and run their surfaces."""
 
@@ -227,6 +224,6 @@ GROUPS = {
     tool: (list_tools, describe),
     plugin: (add_plugin, remove_plugin, list_plugins, run_surface),
 }
-for group, members in GROUPS.items():
+for parent, members in GROUPS.items():
     for member in members:
-        group.add_command(member)
+        parent.add_command(member)

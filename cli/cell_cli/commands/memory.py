@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from cell.extras import import_extra
-from cell_cli.common import command, common_options, open_node, show
+from cell_cli.common import command, group, open_node, show
 from cell_model.errors import Invalid
 
 if TYPE_CHECKING:
@@ -21,8 +21,7 @@ def open_memory(*, create: bool = False) -> Iterator["Memory"]:
         yield module.Memory(node)
 
 
-@click.group("memory")
-@common_options
+@group("memory", "cell memory search 'deploy days'")
 def memory_group() -> None:
     """Keep and search what agents remember."""
 

@@ -12,7 +12,7 @@ from cell.connecting import open_session
 from cell.extras import import_extra
 from cell.server import keys
 from cell.stores import directory
-from cell_cli.common import SETTINGS, command, common_options, show
+from cell_cli.common import SETTINGS, command, group, show
 from cell_model.limits import MIB
 
 POSITIVE = click.IntRange(1)
@@ -79,8 +79,7 @@ def serve(file: str | None, commands: tuple[str, ...], issuer: str | None, audie
         running.serve(settings, lambda facts: click.echo(json.dumps(facts), out), working.stop_on_signals())
 
 
-@click.group("key")
-@common_options
+@group("key", "cell key create --tenant acme")
 def key_group() -> None:
     """Make, list and revoke API keys."""
 
@@ -108,8 +107,7 @@ def revoke_key(key: str) -> None:
     show(ask("revoke_key", id=keys.id_of(key)))
 
 
-@click.group("tenant")
-@common_options
+@group("tenant", "cell tenant allow acme charge")
 def tenant_group() -> None:
     """Decide which acts a tenant's keys may grant."""
 

@@ -27,6 +27,7 @@ from cell_model.errors import Denied, Invalid
 
 MSGPACK = "application/msgpack"
 PARTICLE = "[0-9a-f]{64}"
+ADMIN_ORIGINS = "admin:"  # so that a program can keep events from lower roles, by looking at ~origin
 
 TEXT, OPTIONAL_TEXT, INDEX = Field(str), Field(str, None), Field(int, least=0)
 AT = {"at": Field(int, None, "The index of a commit.", least=0)}
@@ -110,6 +111,7 @@ FOLLOW = {"until": INDEX, "origin": OPTIONAL_TEXT, "nonce": OPTIONAL_TEXT}
 def perform(call: Call, name: str, cell: str | None, arguments: dict[str, Any], **envelope: Any) -> Flow[Reply]:
     """Ask the holder, in the caller's tenant and under the caller's name."""
     tenant = call.within
+    require_origin(call, arguments)
     match name:
         case "offers":
             acts = _worker_acts(arguments.pop("acts"))
@@ -137,6 +139,11 @@ def perform(call: Call, name: str, cell: str | None, arguments: dict[str, Any], 
     if name == "pending" and reply["next"]:
         reply["next"] = ":".join(reply["next"])
     return reply
+
+
+def require_origin(call: Call, arguments: dict[str, Any]) -> None:
+    if arguments.get("origin", "").startswith(ADMIN_ORIGINS):
+        require(call.caller, "admin")
 
 
 def _spelled(pattern: str, text: str, field: str) -> str:

@@ -9,7 +9,7 @@ from starlette.responses import Response
 
 from cell.core.request import Reply
 from cell.server.api import Api, Call, Signed
-from cell.server.commands import BIRTH, COMMANDS, NONCE, SENDER, STATES, perform
+from cell.server.commands import BIRTH, COMMANDS, NONCE, SENDER, STATES, perform, require_origin
 from cell.server.fields import ABSENT, Field
 from cell_model.errors import Invalid, NotFound
 
@@ -84,6 +84,7 @@ async def _ask(call: Call, command: str, arguments: dict[str, Any]) -> Signed | 
 
 async def _advance(call: Call, command: str, **arguments: Any) -> Signed | Reply:
     tenant, wait = call.within, call.body["wait"]
+    require_origin(call, arguments)
     return _answer(
         call, await tenant.drive(tenant.advance(command, call.path["cell"], wait, **arguments), call.large, wait)
     )
@@ -116,6 +117,7 @@ async def submit_many(call: Call) -> Signed | Reply:
     body, tenant = call.body, call.within
     command, wait = ("enqueue_many", 0) if _only_queues(body) else ("submit_many", body["wait"])
     sender = {name: body[name] for name in SENDER}
+    require_origin(call, sender)
     flow = tenant.submit_many(command, call.path["cell"], body["events"], body["nonce"], wait, None, **sender)
     return _answer(call, (await tenant.drive(flow, call.large, wait)).raw)
 
