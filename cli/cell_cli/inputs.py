@@ -2,31 +2,21 @@
 
 import sys
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from itertools import chain
 from typing import Any, BinaryIO
 
+from cell.files import open_input
 from cell_model import limits
-from cell_model.errors import Error, Invalid, Limit, NotFound
+from cell_model.errors import Error, Invalid, Limit
 from cell_model.jsontext import parse_json
 
 # JSON may spell a byte in six, and be indented; the noun itself is measured exactly afterwards.
 JSON_BYTES = 8 * limits.VALUE_BYTES
 
 
-@contextmanager
-def opened(path: str) -> Iterator[BinaryIO]:
-    if path == "-":
-        yield sys.stdin.buffer
-        return
-    try:
-        file = open(path, "rb")  # noqa: SIM115  (only the opening is ours to explain)
-    except FileNotFoundError:
-        raise NotFound(f"there is no file {path}") from None
-    except OSError as error:
-        raise Invalid(f"cannot read {path}: {error.strerror}") from None
-    with file:
-        yield file
+def opened(path: str) -> AbstractContextManager[BinaryIO]:
+    return nullcontext(sys.stdin.buffer) if path == "-" else open_input(path)
 
 
 def decode(data: bytes, what: str) -> str:

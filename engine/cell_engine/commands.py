@@ -223,7 +223,7 @@ def inspect(turn: Turn, at: int | None) -> Reply:
 
 @query
 def identify(turn: Turn) -> Reply:
-    return {"cell": turn.cell.hex}
+    return {"cell": turn.cell.hex, "index": turn.cell.index}
 
 
 @query

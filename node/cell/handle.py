@@ -152,7 +152,12 @@ class BaseHandle(Generic[Answer, Made]):
 
     def fork(self, at: int | None = None, *, name: str | None = None, nonce: str | None = None) -> Made:
         """A new cell with this one's code, grants and state, as of now or of the commit `at`. No work comes along."""
-        return self._handle_from(self._session.ask("fork", self.id, at=at, name=name, nonce=nonce), True)
+        return self._handle_from(self._fork(at, name, nonce), True)
+
+    def _fork(self, at: int | None, name: str | None, nonce: str | None) -> Flow[View]:
+        if at is None:  # fixed first, so that a request which is sent again makes the same cell
+            at = (yield self._session.request("identify", self.id))["index"]
+        return (yield from self._session.ask("fork", self.id, at=at, name=name, nonce=nonce))
 
     def purge(self, *, drop_messages: bool = False) -> Answer:
         """Remove a retired cell's content from the store's files. Its id and nonces stay spent."""

@@ -10,8 +10,9 @@ from typing import Any, BinaryIO
 
 import msgpack
 
+from cell.files import open_input
 from cell_model import digest
-from cell_model.errors import Corrupt, Invalid, NotFound
+from cell_model.errors import Corrupt
 
 KIND = b"cell bundle, format "
 MAGIC = KIND + b"1\n"
@@ -34,13 +35,7 @@ class Writer:
 
 def read(path: str) -> Iterator[tuple[int, list[Any]]]:
     """Each frame, and the offset of its end. The iteration finishes only if the whole file is sound."""
-    try:
-        file = open(path, "rb")  # noqa: SIM115  (only the opening is ours to explain)
-    except FileNotFoundError:
-        raise NotFound(f"there is no file {path}") from None
-    except OSError as error:
-        raise Invalid(f"cannot read {path}: {error.strerror}") from None
-    with file:
+    with open_input(path) as file:
         if (first := file.read(len(MAGIC))) != MAGIC:
             newer = "is of a format that this version does not know; upgrade cell"
             other = newer if first.startswith(KIND) else "is not a bundle; `cell export` makes one"
