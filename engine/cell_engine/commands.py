@@ -63,10 +63,13 @@ def with_fault(turn: Turn) -> Reply:
 @transition(advances=True)
 def submit(turn: Turn, value: Noun, nonce: str | None, origin: str, context: str | None) -> Report:
     """Without a nonce the request's id is the nonce, so a request that is sent again admits nothing."""
-    text = turn.request if nonce is None else nonce
-    turn.until, repeated = admit(turn, make_event(turn, value, text, checks.origin(origin), context))
+    cell, text = turn.cell, turn.request if nonce is None else nonce
+    event = make_event(turn, value, text, checks.origin(origin), context)
+    key = keys.nonce(cell.space, origin, text)
+    if turn.hopeful and cell.current is None and cell.lifecycle == "active":
+        turn.fetched[key] = None  # most nonces are new, and the commit is conditional on that, so save the read
+    turn.until, repeated = admit(turn, event)
     extra = {"nonce": text, "duplicate": repeated and nonce is not None}
-    key = keys.nonce(turn.cell.space, origin, text)
     # A caller who is handed an effect gets the view once that is done.
     return lambda turn: ({"cell": turn.cell.hex} if turn.taken else views.event_view(turn, key)) | extra
 

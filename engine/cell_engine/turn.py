@@ -15,20 +15,21 @@ class Turn:
     """Reads see the store with this turn's own writes on top. Nothing leaves until `change` is committed."""
 
     __slots__ = (
-        "alarms", "cell", "emitted", "expect", "fault", "faults", "fetched", "now", "reader", "records", "request",
-        "reserved", "spent", "stored_head", "taken", "unfinished", "until", "writes",
+        "alarms", "cell", "emitted", "expect", "fault", "faults", "fetched", "hopeful", "now", "reader", "records",
+        "request", "reserved", "spent", "stored_head", "taken", "unfinished", "until", "writes",
     )  # fmt: skip
 
-    def __init__(self, cell: Cell, reader: Reader, now: int, request: str = "") -> None:
+    def __init__(self, cell: Cell, reader: Reader, now: int, request: str = "", hopeful: bool = False) -> None:
         self.cell = cell
         self.reader = reader
         self.now = now
         self.request = request  # random, and the same when a client has to ask again
+        self.hopeful = hopeful  # it may guess at a row, since it will be taken again without guessing if it is stale
         self.records: list[Record] = []
         self.writes: dict[bytes, bytes | None] = {}
         self.expect: dict[bytes, bytes | None] = {}
         self.alarms: list[int] = []  # the times that this turn set alarms for
-        self.fetched: dict[bytes, bytes | None] = {}  # read ahead, for a batch
+        self.fetched: dict[bytes, bytes | None] = {}  # read ahead for a batch, or guessed
         self.spent = 0  # steps, since the last change
         self.unfinished = False  # commit and sync, then `advance` again
         self.reserved = False  # this turn holds the reservation that lets it run long

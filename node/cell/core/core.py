@@ -97,14 +97,14 @@ class Core:
         if not slot.lock.acquire(not at_once):
             raise Slow
         try:
-            for _ in range(MOST_TRIES):
+            for tried in range(MOST_TRIES):
                 cell, slot.cell = slot.cell or load(address, self.store), None  # put back only if the turn ends well
                 if cell.stored is None and not may_be_new:
                     self.board.withdraw_all(address)
                     raise missing(self.store, address)
                 if cell.current and cell.current.reservations and self._run_long(address, slot):
                     continue  # whoever reserved it may have finished meanwhile
-                turn = Turn(cell, self.store, self.clock(), request.id)
+                turn = Turn(cell, self.store, self.clock(), request.id, not tried)
                 try:
                     reply = self._take_turn(turn, slot, request, transition, at_once)
                 except Stale:
