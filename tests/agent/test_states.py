@@ -144,5 +144,7 @@ def test_over_http_a_key_swaps_saved_states_and_cannot_bring_a_pack(agent):
         assert other.get("/states").json()["states"] == []
 
         own = admin.post("/cells", json={"source": "~mem", "initial": {"name": "own"}}).json()["cell"]
-        admin.post("/cells/agent states/events", json={"event": {"op": "deploy", "pack": {"name": "own", "cell": own}}})
+        forged = {"event": {"op": "deploy", "pack": {"name": "own", "cell": own}}, "origin": "admin:states"}
+        assert operator.post("/cells/agent states/events", json=forged).status_code == 403
+        assert admin.post("/cells/agent states/events", json=forged).status_code == 200
         agent.refused("denied", "agent", "run", "go")
