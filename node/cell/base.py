@@ -22,7 +22,7 @@ class BaseNode(Generic[Answer, Made, Rows]):
 
     @property
     def tenant_id(self) -> str:
-        return self._session.tenant
+        return getattr(self._session.link, "tenant", self._session.tenant)  # over HTTP, the key decides
 
     @property
     def cache_directory(self) -> str | None:

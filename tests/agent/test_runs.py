@@ -10,6 +10,7 @@ from threading import Barrier
 import pytest
 
 import cell
+from cell_agent import Memory
 from cell_agent.briefs import estimate_tokens
 from cell_agent.packs import read_pack
 from cell_agent.runs import Run
@@ -207,3 +208,19 @@ def test_later_runs_recall_and_prompts_stay_within_budget(tmp_path, model):
     assert "Oslo" in system and "Tuesdays" in system and f"Check service {RUNS - 1}" in system
     sizes = [estimate_tokens("".join(turn["content"] for turn in request["messages"])) for request in model.requests]
     assert 2000 < max(sizes) <= 3500
+
+
+def test_a_note_that_memory_refuses_is_explained_to_the_model(agent, model):
+    model.script = lambda request: results(request)[0] if results(request) else call("remember", content=" ")
+    assert "empty" in agent("agent", "run", "note it")["answer"]
+
+
+def test_compaction_uses_the_model_where_one_is_set(agent, model):
+    with cell.open(agent.store) as node:
+        memory = Memory(node)
+        scope = memory.scopes.add(trajectory_id=memory.trajectories.add(title="t").id, token_budget=1000)
+        memory.turns.add(scope_id=scope.id, role="user", content="We ship on Tuesdays.")
+    model.script = ["Shipping day was settled."]
+    agent("memory", "compact")
+    assert "Tuesdays" in str(model.requests[0]["messages"])
+    assert agent("memory", "search", "shipping day")["results"][0]["content"] == "Shipping day was settled."

@@ -2,6 +2,8 @@
 
 import json
 
+import cell
+
 SECRET = "xq7zvk9w"
 
 
@@ -40,3 +42,15 @@ def test_memory_keeps_to_tenants_roles_and_nonces(served, user):
     assert stranger.refused("GET", f"/notes/{id}") == stranger.refused("DELETE", f"/notes/{id}") == (404, "not-found")
     assert user.refused("POST", "/notes", content="x", importance=2) == (400, "invalid")
     assert user.answer("DELETE", f"/notes/{id}")["receipt"]["signature"]
+
+
+def test_a_cell_that_has_the_memorys_name_is_a_conflict(user):
+    for name, route in (("agent memory", "/notes"), ("agent states", "/states")):
+        user.post("/cells", source="~mem", name=name)
+        assert user.refused("GET", route) == (409, "conflict")
+
+
+def test_a_remote_node_knows_its_keys_tenant(user, monkeypatch):
+    monkeypatch.setenv("CELL_API_KEY", user.key)
+    with cell.open(user.served.url) as node:
+        assert node.tenant_id == user.tenant

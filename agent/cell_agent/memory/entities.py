@@ -22,7 +22,7 @@ INNER = ("serial", "added_at", "changed_at", "text", "compacted_through", "compa
 TEXT, OPTIONAL_TEXT = Field(str), Field(str, None)
 METADATA = {"metadata": Field(dict, {}, "Anything else that you want to keep with it.")}
 CREATED_AT = {"created_at": Field(str, None, "ISO 8601; UTC if it names no zone. By default, now.")}
-TTL = {"ttl_seconds": Field(float, None, "How long it lives after its last change. 0 is for good.", least=0, most=1e10)}
+TTL = {"ttl_seconds": Field(float, None, "Its life after its last change. 0 is for good.", least=0, most=10**10)}
 WEIGHED = {"tags": Field(list[str], []), "importance": Field(float, 0.5, least=0, most=1)}
 
 
@@ -42,6 +42,8 @@ class Entity(NamedTuple):
 
     def changes(self, given: Mapping[str, Any]) -> dict[str, Any]:
         found = read_body(self.changeable, dict(given))
+        if given.get("ttl_seconds", 0) is None:
+            found["ttl_seconds"] = 0  # else it would look accepted, and the row would still expire
         return self._checked({name: value for name, value in found.items() if value is not None})
 
     def _checked(self, fields: dict[str, Any]) -> dict[str, Any]:

@@ -12,6 +12,7 @@ from typing import Any, NamedTuple, TypeVar
 
 import cell
 from cell import Handle, Node, Part, Row
+from cell_agent.own import own_cell
 
 T = TypeVar("T")
 
@@ -46,7 +47,7 @@ class Ledger:
         self._handle: Handle | None = None
 
     def _find(self) -> Handle:
-        self._handle = self._handle or self.node.cell(NAME)
+        self._handle = self._handle or own_cell(self.node, NAME, "ledger.rune")
         return self._handle
 
     def read(self, at: int | None = None) -> Moment:

@@ -16,6 +16,7 @@ from typing import Any
 
 import cell
 from cell_agent.memory import Memory
+from cell_agent.own import own_cell
 from cell_agent.packs import STARTERS, Pack, read_pack
 
 LEDGER = "agent states"
@@ -132,13 +133,13 @@ class States:
 
     def _read(self) -> Any:
         try:
-            return self._node.cell(LEDGER).inspect().state
+            return own_cell(self._node, LEDGER, "states.rune").inspect().state
         except cell.NotFound:
             return EMPTY
 
     def _write(self, op: str, **change: Any) -> cell.View:
         try:
-            ledger = self._node.cell(LEDGER)
+            ledger = own_cell(self._node, LEDGER, "states.rune")
         except cell.NotFound:
             ledger = self._node.create(SOURCE.read_text("utf-8"), initial=EMPTY, name=LEDGER, file="states.rune")
         view = ledger.submit({"op": op, **change}, origin="admin:states")

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
+import cell
 from cell_agent.policy.schemas import TEXT, record
 from cell_agent.tools.tool import Call, Tool
 
@@ -22,7 +23,10 @@ class Notes:
         self._memory = memory
 
     def remember(self, text: str, operation: str | None) -> None:
-        self._memory.notes.add(content=text, tags=["remembered"], nonce=operation)
+        try:
+            self._memory.notes.add(content=text, tags=["remembered"], nonce=operation)
+        except (cell.Invalid, cell.Limit) as refusal:  # nothing was written, so the model can be told
+            raise cell.Failed(str(refusal)) from None
 
     def recall(self, query: str, limit: int) -> list[str]:
         return [found["content"] for found in self._memory.search(query, limit, kinds=["note"])]

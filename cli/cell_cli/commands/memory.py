@@ -58,9 +58,11 @@ def search(kinds: tuple[str, ...], tags: tuple[str, ...], **asked: Any) -> None:
 @command("compact", "cell memory compact")
 @click.option("--scope", "scope_id", metavar="ID", help="Only this one.")
 def compact(scope_id: str | None) -> None:
-    """Add open scopes' turns to the hot summary and the notes."""
-    with open_memory() as memory:
-        done = memory.compact(scope_id=scope_id)
+    """Add open scopes' turns to the hot summary and the notes, by the agent's model if one is set."""
+    module = import_extra("cell_agent.summarising", "agent")
+    with open_node(long=True) as node:
+        memory = import_extra("cell_agent.memory", "agent").Memory(node)
+        done = memory.compact(module.model_summariser(node), scope_id=scope_id)
     show(done)
 
 

@@ -29,7 +29,8 @@ class Client:
     def __init__(self, transport: Transport) -> None:
         self._transport = transport
         self._recalled = threading.Event()
-        transport.exchange("GET", "/me", None, HTTPResponse.read, patience=0)  # a wrong address or key shows at once
+        me = transport.exchange("GET", "/me", None, json.load, patience=0)  # a wrong address or key shows at once
+        self.tenant: str = me["tenant"]
 
     def call(self, request: Request, progress: Progress | None = None) -> Reply:
         match request.command:
