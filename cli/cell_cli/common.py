@@ -24,6 +24,8 @@ class Settings:
 
 SETTINGS = Settings()
 
+cell_argument = click.argument("reference", metavar="CELL")
+
 
 def common_options(function: Function) -> Function:
     """They are accepted both before the command and after it."""

@@ -8,7 +8,7 @@ import click
 import cell
 from cell.base import FROM_SOURCE
 from cell.offline import open_scratch
-from cell_cli.common import SETTINGS, act, command, fields, open_node, show
+from cell_cli.common import SETTINGS, act, cell_argument, command, fields, open_node, show
 from cell_cli.inputs import checked_lines, read_source, read_value
 from cell_cli.output import progress_bar
 
@@ -37,7 +37,7 @@ def create(file: str, initial: str | None, **terms: Any) -> None:
 
 
 @command("submit", "cell submit counter 7 --nonce order-1", "cell submit counter --lines events.jsonl --nonce import-1")
-@click.argument("reference", metavar="CELL")
+@cell_argument
 @click.argument("value", required=False)
 @click.option("--lines", metavar="FILE", help="One event for each line of JSON; - is standard input.")
 @click.option("--nonce", help="Makes it safe to repeat: a repeat admits nothing. With --lines, a prefix.")
@@ -66,7 +66,7 @@ def submit(reference: str, value: str | None, lines: str | None, **options: Any)
 
 
 @command("run", "cell run wallet")
-@click.argument("reference", metavar="CELL")
+@cell_argument
 @wait_option
 def run(reference: str, wait: float | None) -> None:
     """Advance a cell until it has to wait."""
@@ -74,7 +74,7 @@ def run(reference: str, wait: float | None) -> None:
 
 
 @command("inspect", "cell inspect wallet", "cell inspect wallet --at 3")
-@click.argument("reference", metavar="CELL")
+@cell_argument
 @click.option("--at", type=click.IntRange(0), metavar="INDEX", help="As that commit left it.")
 def inspect(reference: str, at: int | None) -> None:
     """Show a cell's state, and what it waits for."""

@@ -3,9 +3,7 @@
 import click
 
 from cell import Handle
-from cell_cli.common import act, command
-
-cell_argument = click.argument("reference", metavar="CELL")
+from cell_cli.common import act, cell_argument, command
 
 
 @command("pause", "cell pause wallet")

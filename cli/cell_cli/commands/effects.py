@@ -2,11 +2,10 @@
 
 import click
 
-from cell_cli.common import SETTINGS, act, command, fields, open_node, show
+from cell_cli.common import SETTINGS, act, cell_argument, command, fields, open_node, show
 from cell_cli.inputs import checked_lines, read_value
 from cell_model.errors import BY_CODE
 
-cell_argument = click.argument("reference", metavar="CELL")
 operation_argument = click.argument("operation")
 attempt_argument = click.argument("attempt")
 

@@ -6,11 +6,9 @@ import click
 
 import cell
 from cell.extras import import_extra
-from cell_cli.common import SETTINGS, act, command, fields, open_cell, open_node, show
+from cell_cli.common import SETTINGS, act, cell_argument, command, fields, open_cell, open_node, show
 from cell_cli.inputs import read_source, read_value
 from cell_cli.output import progress_bar
-
-cell_argument = click.argument("reference", metavar="CELL")
 
 
 @command("history", "cell history wallet", "cell history wallet --after 49 --limit 200")

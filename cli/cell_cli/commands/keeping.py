@@ -10,7 +10,7 @@ import click
 
 from cell import Error
 from cell.bundles import frames
-from cell_cli.common import act, command, fields, open_node, show
+from cell_cli.common import act, cell_argument, command, fields, open_node, show
 from cell_cli.output import progress_bar
 
 
@@ -50,7 +50,7 @@ def import_bundle(file: str) -> None:
 
 
 @command("purge", "cell retire wallet && cell purge wallet")
-@click.argument("reference", metavar="CELL")
+@cell_argument
 @click.option("--drop-messages", is_flag=True, help="Even if messages to other cells are undelivered, and so lost.")
 def purge(reference: str, drop_messages: bool) -> None:
     """Remove a retired cell's content from the store, for good."""
