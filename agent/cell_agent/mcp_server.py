@@ -103,7 +103,7 @@ def serve(offer: Offer, secrets: Secrets, read_only: bool) -> None:
             check(schemas[name], arguments, "arguments")
             return dict(methods[name](**secrets.scrub(arguments))), False
         except cell.Error as error:
-            return {"error": str(error), "code": error.code}, True
+            return error.to_json(), True
 
     async def call_tool(context: Any, asked: types.CallToolRequestParams) -> types.CallToolResult:
         fields, refused = await anyio.to_thread.run_sync(answer, asked.name, asked.arguments or {})

@@ -76,11 +76,9 @@ def _epilog(examples: tuple[str, ...]) -> str:
 
 def open_node(*, create: bool = False, long: bool = False, waits: bool = False) -> Node:
     """A `long` command answers other processes while it holds the store. One that `waits` also fires timers."""
-    session = open_session(
-        SETTINGS.store, SETTINGS.tenant, (), create=create, serve=long or waits, work=waits, runs_cells=False
-    )
-    if session.worker:
-        session.worker.start(1)
+    session = open_session(SETTINGS.store, SETTINGS.tenant, create=create, serve=long or waits)
+    if waits:
+        session.start_worker({}, 1)
     return Node(session)
 
 

@@ -24,8 +24,7 @@ def answer(fields: dict[str, Any], layout: str, as_json: bool) -> None:
 
 def refusal(error: Error, as_json: bool) -> None:
     if as_json or not sys.stderr.isatty():
-        fields = {"error": str(error), "code": error.code, **error.details}
-        click.echo(json.dumps(fields, default=str), err=True)
+        click.echo(json.dumps(error.to_json(), default=str), err=True)
     else:
         from cell_cli import terminal
 

@@ -14,6 +14,7 @@ import click
 
 from cell import Adapter, Error, Invalid, NotFound
 from cell.connecting import open_session
+from cell.work.adapters import by_act
 from cell.work.programs import program_adapter
 
 IDLE_CHECK_SECONDS = 0.02
@@ -64,14 +65,13 @@ def stop_on_signals() -> threading.Event:
     return stop
 
 
-def work(store: str | None, adapters: list[Adapter], concurrency: int, until_idle: bool) -> dict[str, Any]:
+def work(store: str | None, tenant: str, adapters: list[Adapter], concurrency: int, until_idle: bool) -> dict[str, Any]:
     logging.basicConfig(format="%(asctime)s %(levelname)s %(message)s")
     stop = stop_on_signals()
-    session = open_session(store, "local", adapters, create=True, serve=True, work=True, runs_cells=True)
-    worker = session.worker
-    assert worker
+    table = by_act(adapters)
+    session = open_session(store, tenant, create=True, serve=True)
     with redirect_stdout(sys.stderr), closing(session):  # standard output is for the answer alone
-        worker.start(concurrency)
+        worker = session.start_worker(table, concurrency, runs_cells=True)
         if sys.stderr.isatty() and not until_idle:
             click.echo(f"working on {', '.join([*worker.adapters, 'timers and messages'])}; Ctrl-C stops", err=True)
         while not stop.wait(IDLE_CHECK_SECONDS if until_idle else 1.0):

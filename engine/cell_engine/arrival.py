@@ -4,17 +4,14 @@ from types import UnionType
 from typing import Any, get_args, get_origin
 
 from cell_engine import checks, history, keys
-from cell_engine.audit import blaming
+from cell_engine.audit import blaming, check_field
 from cell_engine.fold import record
-from cell_engine.port import rows
-from cell_engine.state import STOCK_ACTS
+from cell_engine.state import LIFECYCLES, STOCK_ACTS
 from cell_engine.turn import Turn
-from cell_model import check_frozen, limits
+from cell_model import limits
 from cell_model import records as r
 from cell_model.errors import Corrupt
-from cell_model.freezing import WRAPPED_NESTING
 
-LIFECYCLES = ("active", "paused", "retired")
 MODES = ("allow", "ask")
 PLAIN = (type(None), bool)
 
@@ -38,7 +35,7 @@ def _check_fields(fact: r.Record, proven: set[bytes]) -> None:
     for value, expected in zip(fact, _FIELD_TYPES[type(fact)], strict=True):
         if expected is None:
             if type(value) not in PLAIN and not (type(value) is int and abs(value) < limits.INTEGER_BOUND):
-                check_frozen(value, proven, 4 * limits.STATE_BYTES, WRAPPED_NESTING)
+                check_field(value, proven)
         elif type(value) not in expected or (type(value) is bytes and len(value) != keys.ID_BYTES):
             raise Corrupt(f"a field of its {r.TAGS[type(fact)]} record has the wrong type")
         elif type(value) is int and not 0 <= value < 1 << 63:
@@ -75,9 +72,8 @@ def _check_meaning(turn: Turn, fact: r.Record) -> None:
 
 def quarantine(turn: Turn, how: str, always: bool = False) -> bool:
     """Pause a cell that has work in flight, since the original may have done that work. Gives whether it did."""
-    cell, outbox = turn.cell, turn.cell.prefix + keys.OUTBOX
-    messages = {*(key for key, _ in rows(turn.reader, outbox)), *(key for key in turn.writes if key.startswith(outbox))}
-    if not (always or cell.current or any(turn.get(key) for key in messages)):
+    cell = turn.cell
+    if not (always or cell.current or turn.outbox_keys()):
         return False
     for errand in list(cell.open.values()):
         attempt = errand.unsettled

@@ -19,7 +19,7 @@ from cell_engine.port import Reader, get_many, rows
 from cell_engine.state import Cell
 from cell_engine.turn import Turn
 from cell_engine.upgrading import migrate
-from cell_model import check_frozen, digest, limits, pack
+from cell_model import Noun, check_frozen, digest, limits, pack
 from cell_model import records as r
 from cell_model.errors import Corrupt, Error, Storage
 from cell_model.freezing import WRAPPED_NESTING
@@ -32,6 +32,7 @@ ROW_NAMES = {
     keys.HEADS: "head", keys.NAMES: "name", keys.NONCES: "nonce", keys.CODE_USERS: "code user",
     keys.WAITING: "waiting", keys.ALARMS: "alarm", keys.COMMITS: "commit", keys.INBOX: "inbox",
     keys.OUTBOX: "outbox", keys.OPERATIONS: "operation", keys.OWN_CODE: "code", keys.MILESTONES: "milestone",
+    keys.FLAGGED: "flag",
 }  # fmt: skip
 REWRITTEN = (keys.CODE_USERS, keys.OWN_CODE, keys.ALARMS)  # may be set twice, so they are judged only at the end
 
@@ -99,7 +100,10 @@ class Audit:
         if len(self._proven) > MOST_PROVEN:
             self._proven.clear()
         cell.chunks.fresh.clear()  # the replay made these again, and the store must have them by itself
-        check_trees(commit, self._proven)
+        for fact in commit.records:
+            for value in fact:
+                if type(value) not in LEAVES:
+                    check_field(value, self._proven)
         turn.seal(data)
         del turn.writes[cell.prefix + keys.COMMITS + keys.number(cell.index)]
 
@@ -135,11 +139,9 @@ def require_count(reader: Reader, prefix: bytes, expected: int, owner: str) -> N
         raise Corrupt(f"{owner} has {extra:,} {ROW_NAMES[prefix[-1:]]} rows that no history accounts for")
 
 
-def check_trees(commit: r.Commit, proven: set[bytes]) -> None:
-    for fact in commit.records:
-        for value in fact:
-            if type(value) not in LEAVES:
-                check_frozen(value, proven, 4 * limits.STATE_BYTES, WRAPPED_NESTING)
+def check_field(value: Noun, proven: set[bytes]) -> None:
+    """A checkpoint wraps several nouns, so a record's field may be larger and deeper than a state."""
+    check_frozen(value, proven, 4 * limits.STATE_BYTES, WRAPPED_NESTING)
 
 
 def _replay(turn: Turn, recorded: list[r.Record]) -> None:

@@ -8,7 +8,6 @@ from collections.abc import Callable
 from typing import Any
 
 from cell_engine import keys
-from cell_engine.port import rows
 from cell_engine.state import Code, Ending, Errand, Invocation, Message, Taken
 from cell_engine.turn import Turn
 from cell_model import Noun, pack, unpack
@@ -57,12 +56,10 @@ def _grant(turn: Turn, grant: r.Grant) -> None:
 def _lifecycle(turn: Turn, change: r.Lifecycle) -> None:
     cell = turn.cell
     if change.held != cell.held:
-        prefix = cell.prefix + keys.OUTBOX
-        for key in {key for key, _ in rows(turn.reader, prefix)} | {k for k in turn.writes if k.startswith(prefix)}:
-            due, tag = int.from_bytes(key[-16:-8]), key[-8:]
+        for due, tag in map(keys.split_message, turn.outbox_keys()):
             if change.held:
                 turn.writes[keys.alarm(due, cell.address, tag)] = None
-            elif turn.get(key) is not None:
+            else:
                 turn.set_alarm(due, tag)
     cell.lifecycle, cell.reason, cell.held = change.lifecycle, change.reason, change.held
     cell.stranded = cell.stranded or change.stranded
@@ -245,7 +242,7 @@ def _post(turn: Turn, kind: str, id: Particle, target: str, value: Noun, due: in
     cell = turn.cell
     tag = keys.number(cell.posted)
     message = Message(kind, id, target, value, due, cell.posted)
-    turn.writes[cell.prefix + keys.OUTBOX + keys.number(due) + tag] = pack(message)
+    turn.writes[keys.message(cell.address, due, cell.posted)] = pack(message)
     cell.posted += 1
     if not cell.held:
         turn.set_alarm(due, tag)
@@ -263,7 +260,7 @@ def _send(turn: Turn, send: r.Send) -> None:
 
 def _delivery(turn: Turn, delivery: r.Delivery | r.Bounce) -> None:
     cell, tag = turn.cell, keys.number(delivery.number)
-    turn.writes[cell.prefix + keys.OUTBOX + keys.number(delivery.due) + tag] = None
+    turn.writes[keys.message(cell.address, delivery.due, delivery.number)] = None
     turn.writes[keys.alarm(delivery.due, cell.address, tag)] = None
     if type(delivery) is r.Bounce:
         cell.bounced = delivery.reason

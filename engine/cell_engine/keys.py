@@ -15,6 +15,7 @@ NONCES = b"N"
 CODE = b"S"
 CODE_USERS = b"U"
 WAITING = b"P"
+FLAGGED = b"F"
 ALARMS = b"W"
 LEASES = b"L"
 LAST_CODE_USER = b"V"
@@ -60,6 +61,15 @@ def name(space: bytes, text: str) -> bytes:
 
 def waiting(act: str, address: bytes = b"") -> bytes:
     return WAITING + act.encode() + b"\0" + address
+
+
+def message(address: bytes, due: int, position: int) -> bytes:
+    return OWNED + address + OUTBOX + number(due) + number(position)
+
+
+def split_message(key: bytes) -> tuple[int, bytes]:
+    """A message's time, and the tag of its alarm."""
+    return int.from_bytes(key[-16:-8]), key[-8:]
 
 
 def alarm(due: int, address: bytes, tag: bytes) -> bytes:

@@ -31,7 +31,7 @@ def next_due(turn: Turn) -> int | None:
     prefix = turn.cell.prefix + keys.OUTBOX
     first = [] if turn.cell.held else turn.reader.scan(prefix, past(prefix), 1)
     dues = [errand.due for errand in turn.cell.open.values() if errand.due is not None]
-    return min([*dues, *(int.from_bytes(key[-16:-8]) for key, _ in first)], default=None)
+    return min([*dues, *(keys.split_message(key)[0] for key, _ in first)], default=None)
 
 
 def target_of(reader: Reader, sender: Cell, target: str) -> bytes | None:
@@ -95,7 +95,7 @@ def missing(message: Message) -> str:
 def conclude(turn: Turn, message: Message, failure: str | None) -> None:
     """Record in the sender what became of a message."""
     cell = turn.cell
-    if turn.get(cell.prefix + keys.OUTBOX + keys.number(message.due) + keys.number(message.number)) is None:
+    if turn.get(keys.message(cell.address, message.due, message.number)) is None:
         return  # another node got there first
     own_timer = cell.lifecycle == "retired" and target_of(turn.reader, cell, message.target) == cell.address
     if failure is not None and message.kind == "send" and not own_timer:

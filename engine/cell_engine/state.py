@@ -9,6 +9,7 @@ from cell_model.errors import Corrupt
 from cell_model.records import Event, Operation, Particle
 
 STOCK_ACTS = frozenset({"emit", "send", "sleep", "call"})  # the runtime serves these; nobody can take them
+LIFECYCLES = ("active", "paused", "retired")
 READY = ""  # in place of an act: the cell waits only to be run
 
 # An idempotent attempt's lease is first looked at after this long, so that quick effects never cost a check.
@@ -144,6 +145,7 @@ class Cell:
         self.chunks = Chunks(lambda particle: reader.get(chunk_prefix + particle))
         self.stored: bytes | None = None  # the head row that the store holds
         self.indexed: str | None = None  # the act under which the store's waiting index lists it
+        self.flagged = False  # whether the store's index of paused and faulted cells does
 
         self.index = -1
         self.commit: Particle = b""
@@ -203,6 +205,18 @@ class Cell:
     @property
     def queued(self) -> int:
         return self.admitted - self.finished - (self.live is not None)
+
+    @property
+    def fault(self) -> str | None:
+        """The last invocation's, or a bounce. It stays while an event that was already waiting runs, to be seen."""
+        last = self.last
+        if last and last.fault is not None and not (self.live and self.live.admitted > last.at_index):
+            return last.fault
+        return self.bounced
+
+    @property
+    def needs_attention(self) -> bool:
+        return self.lifecycle == "paused" or self.fault is not None
 
     @property
     def waiting_on(self) -> str | None:

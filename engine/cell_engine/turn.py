@@ -1,7 +1,7 @@
 """One command's work on one cell: the records so far, and the rows that they change."""
 
 from cell_engine import keys
-from cell_engine.port import Change, Notice, Reader
+from cell_engine.port import Change, Notice, Reader, rows
 from cell_engine.state import Cell, Ending, Errand
 from cell_model import Noun, digest, pack, unpack
 from cell_model.errors import Corrupt
@@ -49,6 +49,11 @@ class Turn:
         if data is None:
             raise Corrupt(f"{what} of cell {self.cell.hex} is missing. `cell repair DESTINATION` salvages the rest")
         return data
+
+    def outbox_keys(self) -> set[bytes]:
+        prefix = self.cell.prefix + keys.OUTBOX
+        known = {key for key, _ in rows(self.reader, prefix)} | {key for key in self.writes if key.startswith(prefix)}
+        return {key for key in known if self.get(key) is not None}
 
     def commit_at(self, index: int) -> Commit:
         cell = self.cell
@@ -100,6 +105,9 @@ class Turn:
                 if act is not None:
                     writes[keys.waiting(act, cell.address)] = b""
                 cell.indexed = act
+            if cell.needs_attention != cell.flagged:
+                cell.flagged = not cell.flagged
+                writes[keys.FLAGGED + cell.address] = b"" if cell.flagged else None
             for particle, chunk in cell.chunks.fresh.items():
                 writes[cell.prefix + keys.CHUNKS + particle] = chunk
             cell.stored = writes[keys.HEADS + cell.address] = cell.head()
@@ -119,5 +127,5 @@ def load(address: bytes, reader: Reader, head: bytes | None = None) -> Cell:
             if type(record) is Operation:
                 row = turn.need(cell.prefix + keys.OPERATIONS + record_id(cell.id, record), "an operation")
                 cell.keep(Errand.of(unpack(row, cell.chunks)))
-    cell.indexed = cell.waiting_on
+    cell.indexed, cell.flagged = cell.waiting_on, cell.needs_attention
     return cell

@@ -68,8 +68,6 @@ def view(turn: Turn, emitted: list[Noun] | None = None, first: Errand | None = N
     """`emitted` defaults to what this turn emitted, and `first` to the first open operation."""
     cell = turn.cell
     last, live = cell.last, cell.live
-    # A fault stays in view while an event that was already waiting runs, or nobody would ever have seen it.
-    fault = last.fault if last and (live is None or live.admitted <= last.at_index) else None
     pending, urgent, front = [], None, NO_OPERATION
     if cell.open:
         pending = [describe_errand(turn, errand) for errand in cell.open.values()]
@@ -82,7 +80,7 @@ def view(turn: Turn, emitted: list[Noun] | None = None, first: Errand | None = N
         "status": urgent["status"] if urgent else "ready" if cell.current else "idle",
         "state": cell.state,
         "head": {"index": cell.index, "commit": cell.commit.hex()},
-        "fault": cell.bounced if fault is None else fault,
+        "fault": cell.fault,
         "queued": cell.queued,
         "emitted": turn.emitted if emitted is None else emitted,
         "reply": last.reply if last and not live else None,
@@ -98,8 +96,8 @@ def view(turn: Turn, emitted: list[Noun] | None = None, first: Errand | None = N
 def inspection(turn: Turn) -> dict[str, Any]:
     """The view, with all that the latest invocation emitted, and the terms that the cell runs under."""
     cell = turn.cell
-    latest = cell.live or cell.last
     live = cell.live
+    latest = live or cell.last
     return view(turn, history.emitted(turn, latest and latest.emits)) | {
         "reason": cell.reason,
         "undelivered": cell.bounced,

@@ -1,5 +1,6 @@
 """Every refusal that cell makes: a message for a person, and a code for a program."""
 
+from collections.abc import Mapping
 from typing import Any, ClassVar
 
 
@@ -12,6 +13,15 @@ class Error(Exception):
     def __init__(self, message: str, **details: Any) -> None:
         super().__init__(message)
         self.details = details
+
+    def to_json(self) -> dict[str, Any]:
+        """As the command line prints it, and as it travels."""
+        return {"error": str(self), "code": self.code, **self.details}
+
+    @staticmethod
+    def from_json(data: Mapping[str, Any]) -> "Error":
+        details = dict(data)
+        return BY_CODE[details.pop("code")](details.pop("error"), **details)
 
 
 class Syntax(Error):

@@ -17,7 +17,7 @@ from cell.flows import Flow
 from cell.handle import BaseHandle
 from cell.node import DEFAULT_CONCURRENCY
 from cell.view import Row, View
-from cell.work.adapters import Adapter
+from cell.work.adapters import Adapter, by_act
 from cell_engine import checks
 
 THREADS = 1024  # made as needed: one for each caller that is waiting for an effect or for another process
@@ -36,6 +36,8 @@ class AsyncHandle(BaseHandle[Coroutine[Any, Any, View], Coroutine[Any, Any, "Asy
 class AsyncNode(BaseNode[Coroutine[Any, Any, View], Coroutine[Any, Any, AsyncHandle], Coroutine[Any, Any, list[Row]]]):
     """Use it in an `async with`, or await it and later `close` it. It belongs to the loop that opened it."""
 
+    _runs_cells = False
+
     def __init__(
         self,
         store: StoreLike = None,
@@ -45,10 +47,8 @@ class AsyncNode(BaseNode[Coroutine[Any, Any, View], Coroutine[Any, Any, AsyncHan
         tenant: str = "local",
         create: bool = True,
     ) -> None:
-        self._concurrency = checks.count(concurrency, "`concurrency`", 1)
-        self._connect = partial(
-            open_session, store, tenant, adapters, create=create, serve=True, work=True, runs_cells=False
-        )
+        self._work = by_act(adapters), checks.count(concurrency, "`concurrency`", 1)
+        self._connect = partial(open_session, store, tenant, create=create, serve=True)
         self._threads = ThreadPoolExecutor(THREADS, "cell-async")
         self._syncer = ThreadPoolExecutor(1, "cell-sync")
         self._unsynced: list[asyncio.Future[None]] = []
@@ -58,9 +58,7 @@ class AsyncNode(BaseNode[Coroutine[Any, Any, View], Coroutine[Any, Any, AsyncHan
     async def __aenter__(self) -> Self:
         self._loop = asyncio.get_running_loop()
         self._session = await self._loop.run_in_executor(self._threads, self._connect)
-        assert self._session.worker
-        self._session.worker.loop = self._loop
-        self._session.worker.start(self._concurrency)
+        self._session.start_worker(*self._work, self._runs_cells, self._loop)
         return self
 
     def __await__(self) -> Generator[Any, None, Self]:

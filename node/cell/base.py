@@ -107,7 +107,7 @@ class BaseNode(Generic[Answer, Made, Rows]):
         return self._drive(self._settle(iter(rows)))  # type: ignore[no-any-return]
 
     def _settle(self, rows: Any) -> Flow[View]:
-        from cell.core.listing import ROW_FIELDS
+        from cell.core.settling import ROW_FIELDS
 
         done, refused = 0, []
         while batch := [*islice(rows, BATCH_EVENTS)]:

@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from contextlib import closing
 from typing import Any
 
@@ -13,7 +13,6 @@ from cell.extras import import_extra
 from cell.flows import Session
 from cell.sharing.shared import SharedStore
 from cell.stores import directory
-from cell.work.adapters import Adapter, by_act
 from cell_engine import checks
 from cell_engine.port import Store
 from cell_model import Chunks, digest, pack, plain, unpack
@@ -82,19 +81,9 @@ def cache_directory(store: StoreLike) -> str | None:
     return os.path.join(home, "cell", digest(os.fsencode(without_passwords)).hex()[:32])
 
 
-def open_session(
-    store: StoreLike,
-    tenant: str,
-    adapters: Iterable[Adapter],
-    *,
-    create: bool,
-    serve: bool,
-    work: bool,
-    runs_cells: bool,
-) -> Session:
-    """The worker, if `work` asks for one, is not started yet."""
+def open_session(store: StoreLike, tenant: str, *, create: bool = False, serve: bool = False) -> Session:
     checks.label(tenant, "a tenant")
-    table, connect = by_act(adapters), connector(store)
+    connect = connector(store)
 
     def reopen(cell: str, lazy: Any) -> Any:
         """Read a large value of a view whose node has been closed since."""
@@ -104,9 +93,4 @@ def open_session(
             )
             return plain(unpack(pack(lazy), chunks))
 
-    link = connect(create, serve)
-    if not work:
-        return Session(link, tenant, None, reopen, cache_directory(store))
-    from cell.work.worker import Worker
-
-    return Session(link, tenant, Worker(link, table, runs_cells or bool(table)), reopen, cache_directory(store))
+    return Session(connect(create, serve), tenant, reopen, cache_directory(store))

@@ -12,10 +12,13 @@ from typing import TYPE_CHECKING, Any, TypeVar
 
 from cell.core.request import Follow, Link, Progress, Reply, Request
 from cell.view import View
+from cell.work.adapters import Adapter
 from cell_model import Noun, limits, measure, plain
-from cell_model.errors import BY_CODE, Error, Invalid, Limit
+from cell_model.errors import Error, Invalid, Limit
 
 if TYPE_CHECKING:
+    from asyncio import AbstractEventLoop
+
     from cell.work.worker import Worker
 
 T = TypeVar("T")
@@ -30,15 +33,22 @@ BATCH_BYTES = 4 * limits.MIB
 class Session:
     """What a node's handles share: the way to the store, the tenant, and the worker if there is one."""
 
-    def __init__(
+    def __init__(self, link: Link, tenant: str, reopen: Callable[[str, Any], Any], cache: str | None = None) -> None:
+        self.link, self.tenant, self.reopen, self.cache = link, tenant, reopen, cache
+        self.worker: Worker | None = None
+
+    def start_worker(
         self,
-        link: Link,
-        tenant: str,
-        worker: "Worker | None",
-        reopen: Callable[[str, Any], Any],
-        cache: str | None = None,
-    ) -> None:
-        self.link, self.tenant, self.worker, self.reopen, self.cache = link, tenant, worker, reopen, cache
+        adapters: dict[str, Adapter],
+        concurrency: int,
+        runs_cells: bool = False,
+        loop: "AbstractEventLoop | None" = None,
+    ) -> "Worker":
+        from cell.work.worker import Worker  # a short command has none, and starts sooner for that
+
+        self.worker = Worker(self.link, self.tenant, adapters, runs_cells, loop)
+        self.worker.start(concurrency)
+        return self.worker
 
     def close(self) -> None:
         try:
@@ -57,7 +67,7 @@ class Session:
         refusal = reply.pop("refusal", None)
         view = View(reply, self.reopen)
         if refusal:
-            error = BY_CODE[refusal.pop("code")](refusal.pop("error"), **refusal)
+            error = Error.from_json(refusal)
             error.view = view
             raise error
         return view
@@ -121,7 +131,7 @@ class Session:
                 totals = {name: count + reply[name] for name, count in totals.items()}
                 fault = fault or reply.get("refusal")
                 if stopped := reply.get("stopped"):
-                    raise BY_CODE[stopped["code"]](stopped["error"], number=stopped["number"])
+                    raise Error.from_json(stopped)
                 if progress:
                     progress(done)
         except Error as error:

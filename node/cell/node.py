@@ -9,7 +9,7 @@ from cell.core.request import Request
 from cell.flows import Flow, Session
 from cell.handle import BaseHandle
 from cell.view import Row, View
-from cell.work.adapters import Adapter
+from cell.work.adapters import Adapter, by_act
 from cell_engine import checks
 
 DEFAULT_CONCURRENCY = 16
@@ -73,10 +73,10 @@ def open(
     """Open a store, making it if need be. The default is `$CELL_STORE`, then `bbg`.
 
     While it is open, the node fires timers, delivers messages, and runs `adapters`: up to `concurrency` effects at
-    once in the background, besides those that a waiting `submit` runs on its own thread.
+    once in the background, besides those that a waiting `submit` runs on its own thread. They serve
+    `tenant`'s cells, and under the default, `local`, every tenant's.
     """
-    checks.count(concurrency, "`concurrency`", 1)
-    session = open_session(store, tenant, adapters, create=create, serve=True, work=True, runs_cells=False)
-    assert session.worker
-    session.worker.start(concurrency)
+    work = by_act(adapters), checks.count(concurrency, "`concurrency`", 1)
+    session = open_session(store, tenant, create=create, serve=True)
+    session.start_worker(*work)
     return Node(session)

@@ -13,7 +13,7 @@ from cell_model.errors import Denied, Error
 
 
 def open_scratch() -> Node:
-    return Node(open_session(MemoryStore(), "local", (), create=True, serve=False, work=False, runs_cells=False))
+    return Node(open_session(MemoryStore(), "local"))
 
 
 def check(source: str, *, file: str = "<source>") -> Row:

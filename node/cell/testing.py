@@ -13,7 +13,7 @@ from typing import Any
 from cell import node
 from cell.core.board import ALARM
 from cell.core.core import Core
-from cell.core.request import Reply, Request
+from cell.core.request import OWNER, Reply, Request
 from cell.flows import Flow, Session
 from cell.stores.memory import MemoryStore
 from cell.work.adapters import Adapter, by_act
@@ -52,9 +52,8 @@ class Node(node.Node):
     def __init__(self, *, adapters: Iterable[Adapter] = (), now: int = START, store: Store | None = None) -> None:
         self.now = now  # Unix milliseconds, as `~now` gives them
         self._core = Core(store or MemoryStore(), lambda: self.now)
-        table = by_act(adapters)
-        self._worker = _Stepped(self._core, table, runs_cells=bool(table))
-        super().__init__(Session(self._core, "local", self._worker, lambda cell, value: value))
+        super().__init__(Session(self._core, OWNER, lambda cell, value: value))
+        self._worker = self._session.worker = _Stepped(self._core, OWNER, by_act(adapters))
 
     def _drive(self, flow: Flow[Any]) -> Any:
         try:
@@ -69,5 +68,5 @@ class Node(node.Node):
             raise Invalid("the clock only goes forward")
         while self.now < end:
             self._worker.drain()
-            self.now = max(self.now + 1, min(end, self._core.board.next_alarm()))
+            self.now = max(self.now + 1, min(end, self._core.board.alarms.next_due))
         self._worker.drain()

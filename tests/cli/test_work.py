@@ -137,3 +137,18 @@ def test_wait_and_follow_see_what_a_worker_does(sh):
     sh.start("work", "--exec", "host=cat")
     assert sh("submit", tool, 2, "--wait", 30)["state"] == 3
     assert [json.loads(follower.stdout.readline())["index"] for _ in range(7)] == list(range(7))
+
+
+def test_a_tenants_worker_leaves_the_others_operations_alone(anywhere):
+    tenants = ("acme", "local", "other")
+    for tenant in tenants:
+        anywhere.create(TOOL, "--allow", "host", "--name", "tool", "--tenant", tenant)
+        anywhere("submit", "tool", 1, "--tenant", tenant)
+
+    def states():
+        return [anywhere("inspect", "tool", "--tenant", tenant)["state"] for tenant in tenants]
+
+    assert anywhere("work", "--exec", "host=echo 5", "--until-idle", "--tenant", "acme")["outcomes"] == 1
+    assert states() == [5, 0, 0]
+    anywhere("work", "--exec", "host=echo 7", "--until-idle")
+    assert states() == [5, 7, 7]

@@ -193,8 +193,7 @@ import resource, sys
 from cell.connecting import open_session
 from cell.node import Node
 resource.setrlimit(resource.RLIMIT_NOFILE, (1024, 1024))
-quiet = dict.fromkeys(["create", "serve", "work", "runs_cells"], False)
-nodes = [Node(open_session(sys.argv[1], "local", (), **quiet)) for _ in range(300)]
+nodes = [Node(open_session(sys.argv[1], "local")) for _ in range(300)]
 for node in nodes * 2:
     node.cell("total").submit(1)
 """

@@ -5,7 +5,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 import cell
-from support import COUNTER, TOOL, kinds
+from support import COUNTER, TOOL, kinds, populate
 
 
 def test_an_id_comes_from_what_the_cell_is_made_of(node):
@@ -156,3 +156,25 @@ def test_tenants_share_nothing(store):
         with pytest.raises(cell.NotFound):
             b.cell(mine.id)
         assert [row.state for row in a.list()] == [1]
+
+
+def test_a_filtered_list_is_the_whole_list_filtered(node):
+    populate(node)
+    for name in ("paused", "paused and ready", "mended", "purged"):
+        handle = node.create(COUNTER, name=name)
+        with pytest.raises(cell.Faulted):
+            handle.submit("text")
+    node.cell("mended").submit(1)
+    node.cell("paused and ready").submit(1, queue_only=True)
+    for name in ("paused", "paused and ready"):
+        node.cell(name).pause()
+    handle.retire()
+    handle.purge()
+    node.create(COUNTER, name="ready").submit(1, queue_only=True)
+
+    everything = node.list()
+    for status in ("paused", "ready", "unknown-outcome", "awaiting-approval", "sleeping", "idle", "retired"):
+        assert node.list(status=status) == [row for row in everything if status in (row.status, row.lifecycle)]
+    assert node.list(faulted=True) == [row for row in everything if row.fault is not None] != []
+    assert {row.name for row in node.list(status="ready")} == {"ready", "paused and ready"}
+    assert node.verify().ok

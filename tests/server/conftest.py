@@ -79,7 +79,7 @@ class Served:
 
     def own(self, command, tenant, **arguments):
         """What `cell key` and `cell tenant` do, without the time that a new process takes."""
-        session = open_session(self.shell.store, tenant, (), create=False, serve=False, work=False, runs_cells=False)
+        session = open_session(self.shell.store, tenant)
         with closing(session):
             return session.link.call(session.request(command, None, **arguments))
 

@@ -25,6 +25,7 @@ EMBEDDED_ONLY = {
     "test_tenants_share_nothing",
     "test_a_full_inbox_delays_a_message",
     "test_queue_only_waits_for_run",
+    "test_a_filtered_list_is_the_whole_list_filtered",
 }
 SETS_THE_CLOCK = {"advance", "now"}
 

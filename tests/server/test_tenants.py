@@ -113,8 +113,12 @@ def test_a_remote_worker_is_offered_only_its_tenants_work_and_hides_none(served,
     for each in (user, other):
         each.post("/cells/tool/events", event=1)
     asking = {"acts": ["host", "@"], "most": 100, "seconds": 0}
-    for each, asker, offered in ((user, "a", mine), (user, "b", mine), (other, "a", theirs)):
-        assert command(each, "offers", arguments=asking | {"asker": asker})["offers"] == [[each.tenant, offered]]
+    for each, offered in ((user, mine), (other, theirs)):
+        assert command(each, "offers", arguments=asking | {"asker": "a"})["offers"] == [[each.tenant, offered]]
+    owners = served.own("offers", "local", acts=["host"], most=1000, seconds=0, asker="a")["offers"]
+    assert {mine, theirs} <= {id for _, id in owners}
+    local = served.user("local")
+    assert command(local, "offers", arguments=asking | {"asker": "a"})["offers"] == []
     assert command(other, "claim", cell="tool", taker={"worker": "w", "acts": {"host": [1, 0]}, "room": 1})["effects"]
     assert [command(each, "idle", arguments={"acts": {"host": [1, 0]}})["idle"] for each in (user, other)] == [0, 1]
     for lease in ("w", other.get("/cells/tool")["pending"][0]["taker"]):

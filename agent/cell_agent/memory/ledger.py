@@ -25,7 +25,6 @@ let texts = ~mem;
 rebind texts[event.key] = event.text;
 texts
 """
-REFUSALS = {kind.code: kind for kind in (cell.Conflict, cell.Lifecycle, cell.Limit, cell.NotFound)}
 BATCH_ROWS, BATCH_CHARACTERS = 500, 1_000_000
 
 
@@ -68,7 +67,7 @@ class Ledger:
             handle = self.node.create(source, name=NAME, file="ledger.rune")
         view = handle.submit({"op": op, **change}, nonce=nonce, origin="admin:memory")
         if refusal := view.reply.get("refusal"):
-            raise REFUSALS[refusal["code"]](refusal["error"])
+            raise cell.Error.from_json(refusal)
         return view.reply["answer"], Row(cell=view.cell, **view.head)
 
     # The text of turns

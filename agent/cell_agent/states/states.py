@@ -25,7 +25,6 @@ EMPTY = {"pack": {"name": STARTERS[0], "cell": None}, "saved": {}, "backups": 0,
 SEAL = "agent_pack"
 RUN_PREFIX = "run-"
 NAME = re.compile(r"(?!backup-\d+$|.*\.toml$)\w[\w .-]{0,63}")
-REFUSALS = {kind.code: kind for kind in (cell.Conflict, cell.Limit)}
 WAIT_SECONDS = 60
 
 
@@ -144,7 +143,7 @@ class States:
             ledger = self._node.create(SOURCE.read_text("utf-8"), initial=EMPTY, name=LEDGER, file="states.rune")
         view = ledger.submit({"op": op, **change}, origin="admin:states")
         if refusal := (view.reply or {}).get("refusal"):
-            raise REFUSALS[refusal["code"]](refusal["error"])
+            raise cell.Error.from_json(refusal)
         return view
 
 

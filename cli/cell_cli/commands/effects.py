@@ -36,7 +36,7 @@ def work(
     from cell_cli import working
 
     adapters = working.gather_adapters(file, commands, idempotent, timeout)
-    show(working.work(SETTINGS.store, adapters, concurrency, until_idle))
+    show(working.work(SETTINGS.store, SETTINGS.tenant, adapters, concurrency, until_idle))
 
 
 @command("pending", "cell pending --status unknown-outcome")

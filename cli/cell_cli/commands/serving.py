@@ -26,7 +26,7 @@ def require_owner() -> None:
 def ask(name: str, tenant: str | None = None, create: bool = False, **arguments: Any) -> dict[str, Any]:
     require_owner()
     tenant = SETTINGS.tenant if tenant is None else tenant
-    session = open_session(SETTINGS.store, tenant, (), create=create, serve=False, work=False, runs_cells=False)
+    session = open_session(SETTINGS.store, tenant, create=create)
     with closing(session):
         return session.link.call(session.request(name, None, **arguments))
 

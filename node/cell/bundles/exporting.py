@@ -7,7 +7,7 @@ from contextlib import contextmanager, suppress
 from typing import Any, BinaryIO
 
 from cell.bundles import frames
-from cell.core.auditing import chosen_cells, meter, reach, spent_nonces
+from cell.core.auditing import chosen_cells, meter, spent_nonces
 from cell.core.registry import Call
 from cell.core.request import Reply
 from cell.stores.directory import sync_directory
@@ -27,9 +27,9 @@ def export(call: Call, path: str) -> Reply:
             _write_cell(bundle, reader, cell, written, count)
             cells, commits = cells + 1, commits + cell.index + 1
         if call.request.cell is None:
-            for batch in _batches(key[len(keys.PURGED) :] for key, _ in rows(reader, keys.PURGED + reach(call))):
+            for batch in _batches(key[len(keys.PURGED) :] for key, _ in rows(reader, keys.PURGED + call.scope)):
                 bundle.write("purged", batch)
-            for batch in _batches((key[len(keys.NONCES) :], row) for key, row in spent_nonces(reader, reach(call))):
+            for batch in _batches((key[len(keys.NONCES) :], row) for key, row in spent_nonces(reader, call.scope)):
                 bundle.write("spent", batch)
         bundle.write("end")
         size = file.tell()

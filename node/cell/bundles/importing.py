@@ -5,7 +5,6 @@ from typing import Any
 
 from cell.bundles import frames
 from cell.bundles.landing import Landing
-from cell.core.auditing import reach
 from cell.core.registry import Call
 from cell.core.request import Reply
 from cell_engine import checks, keys
@@ -15,7 +14,7 @@ from cell_model.errors import Corrupt, Denied, Invalid, Limit
 
 def import_bundle(call: Call, path: str) -> Reply:
     frames.check(path)  # quick, and it finds all accidental damage before the store is touched
-    size, scope = os.path.getsize(path), reach(call)
+    size, scope = os.path.getsize(path), call.scope
     with Landing(call.core, call.request.id, "import", call.vet) as landing:
         for offset, frame in frames.read(path):
             try:

@@ -15,18 +15,11 @@ from cell_engine.turn import Turn, load
 from cell_model import Chunks, digest, unpack
 from cell_model.errors import Corrupt, Invalid
 
-OWNER = "local"  # the tenant whose whole-store commands reach every tenant
-
-
-def reach(call: Call) -> bytes:
-    """The part of each table that a whole-store command covers."""
-    return b"" if call.request.tenant == OWNER and not call.vet else keys.space(call.request.tenant)
-
 
 def chosen_cells(call: Call, reader: Reader) -> Iterator[Cell]:
     """The cell that the request names, or else all that it reaches. Only their heads are loaded."""
     request = call.request
-    scope = reach(call) if request.cell is None else find_cell(reader, request.tenant, request.cell)
+    scope = call.scope if request.cell is None else find_cell(reader, request.tenant, request.cell)
     for key, head in rows(reader, keys.HEADS + scope):
         cell = Cell(key[len(keys.HEADS) :], reader)
         cell.restore(head)
@@ -59,7 +52,7 @@ def verify(call: Call, head: str | None) -> Reply:
             found |= audit.run(head and head.lower(), count)
             tally += audit.tally
             commits, carried = commits + last.index + 1, carried + audit.carried
-        if call.request.cell is None and not reach(call):
+        if call.request.cell is None and not call.scope:
             _check_shared_tables(reader, tally)
     if head is not None and not found:
         raise Corrupt(f"commit {head} is not in the chain: that history was cut or rewritten, or is another cell's")
@@ -76,7 +69,7 @@ def verify(call: Call, head: str | None) -> Reply:
 def _check_shared_tables(reader: Reader, tally: Counter[bytes]) -> None:
     """Each row that a history gives is there. What remains to be seen is that there are no others."""
     spent = sum(1 for _ in spent_nonces(reader, b""))
-    for table in (keys.NAMES, keys.NONCES, keys.CODE_USERS, keys.WAITING, keys.ALARMS):
+    for table in (keys.NAMES, keys.NONCES, keys.CODE_USERS, keys.WAITING, keys.FLAGGED, keys.ALARMS):
         require_count(reader, table, tally[table] + spent * (table == keys.NONCES), "the store")
     for key, data in rows(reader, keys.CODE):
         if digest(data) != key[-keys.ID_BYTES :]:

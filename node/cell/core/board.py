@@ -7,20 +7,22 @@ that cell follows, it is offered again, so a worker that dies between the two lo
 
 import threading
 import time
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Callable, Collection, Hashable, Iterator
 from contextlib import contextmanager
-from typing import TypeVar
 
+from cell.core.alarms import ALARMS_AT_ONCE, Alarms
 from cell.core.feed import Feed
 from cell_engine import keys
-from cell_engine.port import Notice, Reader, past, rows
+from cell_engine.port import Notice, Reader, rows
 
 ALARM = "@"  # in place of an act: a timer, a time-out or a message is due
+EVERYONE = b""  # in place of a tenant's space
 LENT_SECONDS = 2.0
-ALARMS_AT_ONCE = 1000
-NEVER = 1 << 63
+UNASKED_SECONDS = 60.0  # after which a list is dropped, since each run of an agent has acts of its own
 
-Key = TypeVar("Key")
+Topic = tuple[str, bytes]  # an act, and whose cells
+Loans = dict[bytes, float]  # each address, and until when it is lent
+RINGING: Topic = (ALARM, EVERYONE)
 
 
 class Waiter(threading.Event):
@@ -31,14 +33,16 @@ class Board:
     def __init__(self, store: Reader, clock: Callable[[], int]) -> None:
         self._store, self._clock = store, clock
         self._lock = threading.Lock()
-        self._offers: dict[str, dict[bytes, float]] = {}  # by act: each address, and until when it is lent
-        self._askers: dict[str, set[Waiter]] = {}
-        self._watchers: dict[bytes, set[Waiter]] = {}
-        self._put_off: dict[bytes, int] = {}  # alarms that could not be served yet, and when to try again
-        self._unread = keys.ALARMS  # the alarms before this key have been put on the board
-        self._next_alarm = 0
+        self._offers: dict[Topic, Loans] = {}
+        self._asked: dict[Topic, float] = {}  # when last, the longest ago first
+        self._acts: dict[bytes, str] = {}  # the act that each address is on offer for
+        self._waiters: dict[Hashable, set[Waiter]] = {}  # by topic, by a worker's name, and by address
+        self._tended: list[bytes] = []
+        self.alarms = Alarms(store)
         self.feed: Feed | None = None  # made when someone first asks for it
         self.closed = False
+
+    # Hearing of changes
 
     def hear(self, notice: Notice, changed: bool) -> None:
         """Learn how a turn left a cell. Call it while that cell is still locked."""
@@ -46,153 +50,161 @@ class Board:
         if changed and self.feed:
             self.feed.add(address)
         with self._lock:
-            for act, offers in self._offers.items():
-                if act != ALARM and (changed or act != offered):
-                    offers.pop(address, None)
-            if offered is not None and changed:
-                self._offer(offered, address)
+            if address in self._acts and (changed or self._acts[address] != offered):
+                self._withdraw(address)
+            if changed and offered is not None:
+                self._offer((offered, EVERYONE), address)
+                self._offer((offered, keys.space_of(address)), address)
             for due in alarms:
                 self._set_alarm(address, due)
-            if changed:
-                for watcher in self._watchers.get(address, ()):
-                    watcher.set()
-
-    def _offer(self, act: str, address: bytes) -> None:
-        if act in self._offers:
-            self._offers[act][address] = 0
-            self._wake(act)
-
-    def _wake(self, act: str) -> None:
-        for asker in self._askers.get(act, ()):
-            asker.set()
+            if changed and address in self._waiters:
+                self._wake(address)
 
     def set_alarm(self, address: bytes, due: int) -> None:
         with self._lock:
             self._set_alarm(address, due)
 
-    def _set_alarm(self, address: bytes, due: int) -> None:
-        if due <= self._clock():
-            return self._offer(ALARM, address)
-        self._unread = min(self._unread, keys.ALARMS + keys.number(due))
-        if due < self._next_alarm:
-            self._next_alarm = due
-            self._wake(ALARM)
+    def put_off(self, address: bytes, until: int) -> None:
+        with self._lock:
+            self.alarms.put_off(address, until)
+            self._wake(RINGING)
+
+    def withdraw(self, address: bytes) -> None:
+        with self._lock:
+            self._withdraw(address)
 
     def forget(self) -> None:
         """Rows came or went without a turn, so read the indexes again."""
         with self._lock:
-            self._offers.clear()
-            self._unread, self._next_alarm = keys.ALARMS, 0
-            for act in self._askers:
-                self._wake(act)
+            self._offers, self._asked, self._acts = {}, {}, {}
+            self.alarms.rewind()
+            for name in self._waiters:
+                self._wake(name)
         if self.feed:
             self.feed.reset()
 
-    def withdraw(self, act: str, address: bytes) -> None:
-        with self._lock:
-            self._offers.get(act, {}).pop(address, None)
+    def _set_alarm(self, address: bytes, due: int) -> None:
+        if due <= self._clock():
+            self._offer(RINGING, address)
+        elif self.alarms.expect(due):
+            self._wake(RINGING)
 
-    def withdraw_all(self, address: bytes) -> None:
-        with self._lock:
-            for offers in self._offers.values():
-                offers.pop(address, None)
+    def _offer(self, topic: Topic, address: bytes) -> None:
+        if topic not in self._offers:
+            return
+        if topic != RINGING and self._acts.get(address) != topic[0]:
+            self._withdraw(address)
+            self._acts[address] = topic[0]
+        self._offers[topic][address] = 0
+        self._wake(topic)
 
-    def put_off(self, address: bytes, until: int) -> None:
-        with self._lock:
-            self._put_off[address] = until
-            self._wake(ALARM)
+    def _withdraw(self, address: bytes) -> None:
+        if (act := self._acts.pop(address, None)) is not None:
+            for scope in (EVERYONE, keys.space_of(address)):
+                self._offers.get((act, scope), {}).pop(address, None)
 
-    def ask(self, acts: Collection[str], most: int, seconds: float, asker: str) -> list[bytes]:
-        """Up to `most` cells with work for these acts. Waits for one, but no longer than `seconds`."""
-        deadline, woken = time.monotonic() + seconds, Waiter()
-        with self._registered(self._askers, [*acts, asker], woken):
+    def _wake(self, name: Hashable) -> None:
+        for waiter in self._waiters.get(name, ()):
+            waiter.set()
+
+    # Handing out work
+
+    def ask(self, acts: Collection[str], scope: bytes, most: int, seconds: float, asker: str) -> list[bytes]:
+        """Up to `most` cells with work for these acts. Waits for one, but no longer than `seconds`.
+
+        Each scope lends apart, so a tenant's worker hides nothing from the owner's. `claim` has one winner.
+        """
+        topics = [RINGING if act == ALARM else (act, scope) for act in acts]
+        deadline = time.monotonic() + seconds
+        with self.waiting_for(asker, *topics) as woken:
             while True:
                 with self._lock:
                     woken.clear()
-                    found = self._lend(acts, most)
+                    found = self._lend(topics, most)
                     pause = deadline - time.monotonic()
                     if found or pause <= 0 or self.closed or woken.recalled:
                         return found
                     if ALARM in acts:
-                        pause = min(pause, (self.next_alarm() - self._clock()) / 1000)
+                        pause = min(pause, (self.alarms.next_due - self._clock()) / 1000)
                 woken.wait(max(pause, 0.001))
 
     def recall(self, asker: str) -> None:
         with self._lock:
-            for waiter in self._askers.get(asker, ()):
+            for waiter in self._waiters.get(asker, ()):
                 waiter.recalled = True
                 waiter.set()
 
-    def has_work(self, acts: Collection[str]) -> bool:
-        with self._lock:
-            return any(self._listed(act) for act in acts)
-
-    def next_alarm(self) -> int:
-        return min(self._next_alarm, min(self._put_off.values(), default=NEVER))
-
-    def _lend(self, acts: Collection[str], most: int) -> list[bytes]:
-        found: list[bytes] = []
-        now = time.monotonic()
-        for act in acts:
-            offers = self._listed(act)
-            for address, lent_until in offers.items():
-                if len(found) == most:
-                    break
-                if lent_until <= now:
-                    offers[address] = now + LENT_SECONDS
-                    found.append(address)
-        return found
-
-    def _listed(self, act: str) -> dict[bytes, float]:
-        if act not in self._offers:
-            prefix = keys.waiting(act)
-            self._offers[act] = {key[len(prefix) :]: 0 for key, _ in rows(self._store, prefix)}
-        offers = self._offers[act]
-        if act == ALARM and len(offers) < ALARMS_AT_ONCE:
-            self._read_alarms(offers)
-        return offers
-
-    def _read_alarms(self, offers: dict[bytes, float]) -> None:
-        now = self._clock()
-        for address in [address for address, until in self._put_off.items() if until <= now]:
-            del self._put_off[address]
-            offers[address] = 0
-        if self._next_alarm > now:
-            return
-        page = self._store.scan(self._unread, past(keys.ALARMS), ALARMS_AT_ONCE)
-        self._next_alarm = 0 if len(page) == ALARMS_AT_ONCE else NEVER
-        for key, _ in page:
-            due, address = keys.split_alarm(key)
-            if due > now:
-                self._next_alarm = due
-                return
-            offers.setdefault(address, 0)
-            self._unread = key + b"\0"
-
     @contextmanager
-    def watching(self, address: bytes) -> Iterator[threading.Event]:
-        """An event that is set whenever the cell changes."""
-        changed = Waiter()
-        with self._registered(self._watchers, [address], changed):
-            yield changed
-
-    @contextmanager
-    def _registered(self, table: dict[Key, set[Waiter]], names: Collection[Key], event: Waiter) -> Iterator[None]:
+    def tending(self, address: bytes) -> Iterator[None]:
+        """Take a cell's alarms off the board. They still count as work until the block ends."""
         with self._lock:
-            for name in names:
-                table.setdefault(name, set()).add(event)
+            self._offers.get(RINGING, {}).pop(address, None)
+            self._tended.append(address)
         try:
             yield
         finally:
             with self._lock:
-                for name in names:
-                    table[name].discard(event)
-                    if not table[name]:
-                        del table[name]
+                self._tended.remove(address)
+
+    def has_work(self, act: str, scope: bytes) -> bool:
+        """For this act, or for the stock adapters."""
+        with self._lock:
+            ringing = [*self._listed(RINGING), *self._tended]
+            more = len(ringing) >= ALARMS_AT_ONCE  # the scope's may be among those not read yet
+            return more or any(address.startswith(scope) for address in ringing) or bool(self._listed((act, scope)))
+
+    def _lend(self, topics: list[Topic], most: int) -> list[bytes]:
+        found: list[bytes] = []
+        now = time.monotonic()
+        for loans in map(self._listed, topics):
+            for address, lent_until in loans.items():
+                if len(found) == most:
+                    break
+                if lent_until <= now:
+                    loans[address] = now + LENT_SECONDS
+                    found.append(address)
+        return found
+
+    def _listed(self, topic: Topic) -> Loans:
+        if topic == RINGING:
+            loans = self._offers.setdefault(RINGING, {})
+            if len(loans) < ALARMS_AT_ONCE:
+                loans.update((address, 0) for address in self.alarms.take_due(self._clock()))
+            return loans
+        if topic not in self._offers:
+            self._drop_unasked()
+            waiting = [key[len(keys.waiting(topic[0])) :] for key, _ in rows(self._store, keys.waiting(*topic))]
+            self._offers[topic] = {}
+            for address in waiting:
+                self._offer(topic, address)
+        self._asked.pop(topic, None)
+        self._asked[topic] = time.monotonic()
+        return self._offers[topic]
+
+    def _drop_unasked(self) -> None:
+        while self._asked and self._asked[oldest := next(iter(self._asked))] < time.monotonic() - UNASKED_SECONDS:
+            del self._asked[oldest], self._offers[oldest]
+
+    # Waiting
+
+    @contextmanager
+    def waiting_for(self, *names: Hashable) -> Iterator[Waiter]:
+        """An event that is set whenever the cell at an address changes, or a topic has a new offer."""
+        waiter = Waiter()
+        with self._lock:
+            for name in names:
+                self._waiters.setdefault(name, set()).add(waiter)
+        try:
+            yield waiter
+        finally:
+            with self._lock:
+                for name in set(names):
+                    self._waiters[name].discard(waiter)
+                    if not self._waiters[name]:
+                        del self._waiters[name]
 
     def close(self) -> None:
         with self._lock:
             self.closed = True
-            for events in (*self._askers.values(), *self._watchers.values()):
-                for event in events:
-                    event.set()
+            for name in self._waiters:
+                self._wake(name)

@@ -100,7 +100,7 @@ class Core:
             for tried in range(MOST_TRIES):
                 cell, slot.cell = slot.cell or load(address, self.store), None  # put back only if the turn ends well
                 if cell.stored is None and not may_be_new:
-                    self.board.withdraw_all(address)
+                    self.board.withdraw(address)
                     raise missing(self.store, address)
                 if cell.current and cell.current.reservations and self._run_long(address, slot):
                     continue  # whoever reserved it may have finished meanwhile

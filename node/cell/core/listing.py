@@ -1,41 +1,53 @@
 """Commands over all of a tenant's cells. They answer a page at a time, so the holder's memory stays flat."""
 
-from collections.abc import Iterator
-from itertools import islice
+from collections.abc import Iterable, Iterator
+from heapq import merge
+from itertools import groupby, islice
 from typing import Any
 
 from cell.core.registry import Call
 from cell.core.request import Reply
 from cell_engine import checks, keys, views
-from cell_engine.commands import REFUSALS, TRANSITIONS
 from cell_engine.port import Reader, past, rows
-from cell_engine.state import READY
+from cell_engine.state import LIFECYCLES, READY
 from cell_engine.turn import Turn, load
 from cell_model import plain
 from cell_model.errors import Invalid
 
 PAGE = 1000
-LIFECYCLES = ("active", "paused", "retired")
-VERDICTS = {"value": "outcome", "reason": "fail", "retry": "retry"}
-ROW_FIELDS = ("cell", "operation", "attempt", *VERDICTS)
+CELL_FIELDS = ("cell", "name", "lifecycle", "status", "head", "fault", "queued", "act", "next")
 
 
 def cells(call: Call, status: str | None, faulted: bool, states: bool, after: str | None, limit: int = PAGE) -> Reply:
     """Looks at up to `limit` cells. `next` is the `after` of the following page."""
     _require_known(status, (*views.STATUSES, *LIFECYCLES))
     store, now, found = call.core.store, call.core.clock(), []
-    prefix = keys.HEADS + keys.space(call.request.tenant)
-    page = list(islice(rows(store, prefix, bytes.fromhex(after) + b"\0" if after else b""), limit))
-    for key, head in page:
-        view = views.view(Turn(load(key[len(keys.HEADS) :], store, head), store, now))
-        if status in (None, view["status"], view["lifecycle"]) and not (faulted and view["fault"] is None):
-            row = {field: view[field] for field in ("cell", "name", "lifecycle", "status", "head", "fault", "queued")}
-            found.append(
-                row
-                | {"act": view["act"], "next": view["next"]}
-                | ({"state": _noun(call, view["state"])} if states else {})
-            )
-    return {"cells": found, "next": page[-1][0][len(prefix) :].hex() if len(page) == limit else None}
+    space = keys.space(call.request.tenant)
+    page = list(islice(_candidates(store, space, after, status, faulted), limit))
+    for id, head in page:
+        cell = load(space + id, store, head)
+        view = views.view(Turn(cell, store, now))
+        if cell.stored and status in (None, view["status"], view["lifecycle"]) and not (faulted and cell.fault is None):
+            state = {"state": _noun(call, view["state"])} if states else {}
+            found.append({field: view[field] for field in CELL_FIELDS} | state)
+    return {"cells": found, "next": page[-1][0].hex() if len(page) == limit else None}
+
+
+def _candidates(
+    store: Reader, space: bytes, after: str | None, status: str | None, faulted: bool
+) -> Iterator[tuple[bytes, bytes]]:
+    """In order, the id of each cell that could pass the filters, with its head unless an index gave it."""
+    if faulted or status == "paused":
+        tables = [keys.FLAGGED + space]
+    elif status == "ready":  # a paused cell can be ready too, and is offered to nobody
+        tables = [keys.FLAGGED + space, keys.waiting(READY, space)]
+    elif status in views.WAITS:
+        tables = [keys.waiting(act, space) for act in _waited_acts(store)]
+    else:
+        tables = [keys.HEADS + space]
+    start = bytes.fromhex(after) + b"\0" if after else b""
+    listed = (((key[-keys.ID_BYTES :], row) for key, row in rows(store, table, start)) for table in tables)
+    return (found for found, _ in groupby(merge(*listed)))  # one that moves on meanwhile may be in two
 
 
 def pending(call: Call, act: str | None, status: str | None, after: list[str] | None, limit: int = PAGE) -> Reply:
@@ -69,7 +81,7 @@ def _waited_acts(store: Reader) -> Iterator[str]:
         start = past(keys.waiting(act))
 
 
-def _waiting(store: Reader, acts: Any, space: bytes, after: list[str] | None) -> Iterator[tuple[str, bytes]]:
+def _waiting(store: Reader, acts: Iterable[str], space: bytes, after: list[str] | None) -> Iterator[tuple[str, bytes]]:
     for act in acts:
         if not after or act >= after[0]:
             start = bytes.fromhex(after[1]) + b"\0" if after and act == after[0] else b""
@@ -82,27 +94,16 @@ def _require_known(status: str | None, known: tuple[str, ...]) -> None:
         raise Invalid(f"there is no status {status!r}; choose from {', '.join(known)}")
 
 
-def verdict_of(row: Any) -> tuple[str, dict[str, Any]]:
-    """The command that a row of `settle` stands for."""
-    if not isinstance(row, dict) or not all(isinstance(row.get(id), str) for id in ("cell", "operation", "attempt")):
-        raise Invalid(
-            'a row needs "cell", "operation" and "attempt", as `cell pending` gives them for a taken operation'
-        )
-    given = [field for field in VERDICTS if field in row]
-    if len(given) != 1 or row.get("retry", True) is not True:
-        raise Invalid('a row needs exactly one of "value" (the outcome), "reason" (a failure) and "retry": true')
-    arguments = {field: row[field] for field in ("operation", "attempt", *given) if field != "retry"}
-    return VERDICTS[given[0]], arguments
-
-
-def settle(call: Call, values: list[Any]) -> Reply:
-    """Rows stand alone: one that is refused is reported, and the rest go on. They share one sync."""
-    refused = []
-    for position, row in enumerate(values):
-        try:
-            command, arguments = verdict_of(plain(row))
-            request = call.request._replace(command=command, cell=plain(row)["cell"], arguments=arguments)
-            call.core.act(request, call.core.find(request), TRANSITIONS[command])
-        except REFUSALS as error:
-            refused.append({"row": position, "code": error.code, "error": str(error)})
-    return {"refused": refused}
+def heads(call: Call, cells: list[str] | None, after: str | None) -> Reply:
+    """The last index of each of `cells`, or else of a page of all the tenant's."""
+    store, space = call.core.store, keys.space(call.request.tenant)
+    if cells is None:
+        page = list(islice(_candidates(store, space, after, None, False), PAGE))
+    else:
+        page = [(bytes.fromhex(id), b"") for id in cells]
+    found = (load(space + id, store, head) for id, head in page)
+    more = cells is None and len(page) == PAGE
+    return {
+        "heads": [(cell.hex, cell.index) for cell in found if cell.stored],
+        "next": page[-1][0].hex() if more else None,
+    }

@@ -30,7 +30,7 @@ def _removal(turn: Turn, drop_messages: bool) -> Change:
         raise Lifecycle(f"only a retired cell can be purged, and that cannot be undone. First `cell retire {cell.hex}`")
     head = keys.HEADS + cell.address
     expect: dict[bytes, bytes | None] = {head: cell.stored}
-    writes: dict[bytes, bytes | None] = {head: None, keys.PURGED + cell.address: b""}
+    writes: dict[bytes, bytes | None] = {head: None, keys.FLAGGED + cell.address: None, keys.PURGED + cell.address: b""}
     content = [cell.prefix, head]
     for message in post.outbox(turn):
         awaited = message.kind != "call" and post.target_of(reader, cell, message.target) not in (None, cell.address)

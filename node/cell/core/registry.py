@@ -5,7 +5,8 @@ from functools import cache
 from importlib import import_module
 from typing import TYPE_CHECKING, NamedTuple
 
-from cell.core.request import Progress, Reply, Request
+from cell.core.request import OWNER, Progress, Reply, Request
+from cell_engine import keys
 from cell_model.errors import Invalid
 
 if TYPE_CHECKING:
@@ -18,11 +19,12 @@ MODULES = {
     "cell.core.purging": ("purge",),
     "cell.bundles.exporting": ("export",),
     "cell.bundles.importing": ("import_bundle",),
-    "cell.core.listing": ("cells", "pending", "settle"),
-    "cell.core.tending": ("offers", "recall", "tend", "renew", "idle", "wait", "watch", "changes"),
+    "cell.core.listing": ("cells", "pending", "heads"),
+    "cell.core.settling": ("settle",),
+    "cell.core.tending": ("tend",),
+    "cell.core.polling": ("offers", "recall", "renew", "idle", "wait", "watch", "changes"),
     "cell.server.keys": ("create_key", "list_keys", "revoke_key", "find_key", "signing_key"),
     "cell.server.tenants": ("confined", "allow_acts", "withdraw_acts", "list_tenants"),
-    "cell.server.surveys": ("heads", "offered", "tenant_idle"),
 }
 
 
@@ -31,6 +33,11 @@ class Call(NamedTuple):
     request: Request
     progress: Progress | None
     vet: "Callable[[Turn], None] | None" = None  # set for one who is not the owner: it may refuse a cell that is new
+
+    @property
+    def scope(self) -> bytes:
+        """What the addresses that it may reach begin with."""
+        return b"" if self.request.tenant == OWNER and not self.vet else keys.space(self.request.tenant)
 
 
 @cache

@@ -5,6 +5,9 @@ from typing import Any, NamedTuple, Protocol
 
 from cell_engine.effects import Taker
 
+OWNER = "local"  # the tenant whose workers and whole-store commands reach every tenant
+LONGEST_POLL_SECONDS = 1.0  # so that a caller notices soon when it has been told to stop
+
 Reply = dict[str, Any]
 Progress = Callable[[int, int], None]  # how much is done, of how much
 

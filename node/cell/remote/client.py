@@ -9,9 +9,8 @@ from urllib.parse import urlencode
 
 from cell.bundles import frames
 from cell.bundles.exporting import replacing
-from cell.core.auditing import OWNER
 from cell.core.board import ALARM
-from cell.core.request import Progress, Reply, Request
+from cell.core.request import LONGEST_POLL_SECONDS, OWNER, Progress, Reply, Request
 from cell.remote.address import COUNTS_HEADER
 from cell.remote.transport import PATIENCE_SECONDS, Transport
 from cell.sharing.wire import frozen_arguments
@@ -19,7 +18,6 @@ from cell_model import Chunks, limits, unpack
 from cell_model.errors import Invalid
 from cell_model.jsontext import to_json
 
-LONGEST_POLL_SECONDS = 1.0
 ASKED_AGAIN = ("offers", "renew")  # by the worker, soon; to wait for a server here would keep it from stopping
 
 

@@ -10,7 +10,7 @@ from ssl import SSLCertVerificationError
 from typing import BinaryIO, TypeVar
 
 from cell.remote.address import Address
-from cell_model.errors import BY_CODE, Busy, Error, Invalid, Storage
+from cell_model.errors import Busy, Error, Invalid, Storage
 
 T = TypeVar("T")
 
@@ -100,8 +100,7 @@ class Transport:
 
     def _refusal(self, response: HTTPResponse) -> Error:
         try:
-            details = json.loads(response.read())
-            return BY_CODE[details.pop("code")](details.pop("error"), **details)
+            return Error.from_json(json.loads(response.read()))
         except (ValueError, LookupError, TypeError, AttributeError):
             return Storage(f"{self._address.shown} answered with the status {response.status}, and not as cell does")
 

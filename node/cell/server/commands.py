@@ -23,10 +23,12 @@ from cell_engine.effects import Taker
 from cell_engine.leases import Lease
 from cell_engine.state import READY, STOCK_ACTS
 from cell_model import digest, pack
-from cell_model.errors import Denied, Invalid
+from cell_model.errors import Denied, Invalid, Limit
 
 MSGPACK = "application/msgpack"
 PARTICLE = "[0-9a-f]{64}"
+LONGEST_OFFER_SECONDS = 0.5  # a remote worker cannot stop sooner
+MOST_ACTS = 1000
 ADMIN_ORIGINS = "admin:"  # so that a program can keep events from lower roles, by looking at ~origin
 
 TEXT, OPTIONAL_TEXT, INDEX = Field(str), Field(str, None), Field(int, least=0)
@@ -110,16 +112,16 @@ FOLLOW = {"until": INDEX, "origin": OPTIONAL_TEXT, "nonce": OPTIONAL_TEXT}
 
 def perform(call: Call, name: str, cell: str | None, arguments: dict[str, Any], **envelope: Any) -> Flow[Reply]:
     """Ask the holder, in the caller's tenant and under the caller's name."""
-    tenant = call.within
     require_origin(call, arguments)
     match name:
         case "offers":
-            acts = _worker_acts(arguments.pop("acts"))
-            asker = _lease(call, arguments.pop("asker")).worker
-            cells = yield lambda: tenant.offers.ask(acts, asker=asker, **arguments)
-            return {"offers": [(call.tenant, id) for id in cells]}
+            arguments["acts"], arguments["asker"] = (
+                _worker_acts(arguments["acts"]),
+                _lease(call, arguments["asker"]).worker,
+            )
+            arguments["seconds"] = min(arguments["seconds"], LONGEST_OFFER_SECONDS)
         case "idle":
-            name, arguments = "tenant_idle", {"acts": _retry_policies(arguments["acts"])}
+            arguments["acts"] = _retry_policies(arguments["acts"])
         case "renew":
             arguments["lease"] = _lease(call, arguments["lease"])
         case "take" | "approve":
@@ -135,7 +137,7 @@ def perform(call: Call, name: str, cell: str | None, arguments: dict[str, Any], 
             _spelled(PARTICLE, arguments["after"], "after")
         case "pending" if arguments["after"] is not None:
             arguments["after"] = _spelled(rf"\w+:{PARTICLE}", arguments["after"], "after").split(":")
-    reply: Reply = yield tenant.request(name, cell, **arguments)._replace(**envelope)
+    reply: Reply = yield call.within.request(name, cell, **arguments)._replace(**envelope)
     if name == "pending" and reply["next"]:
         reply["next"] = ":".join(reply["next"])
     return reply
@@ -154,6 +156,8 @@ def _spelled(pattern: str, text: str, field: str) -> str:
 
 def _worker_acts(acts: list[str]) -> list[str]:
     """Timers and messages are the server's to see to."""
+    if len(acts) > MOST_ACTS:
+        raise Limit(f"a worker serves at most {MOST_ACTS:,} acts; share them between several")
     return [act if act == READY else checks.act(act) for act in dict.fromkeys(acts) if act != ALARM]
 
 

@@ -3,7 +3,6 @@
 import asyncio
 import time
 from collections.abc import Callable, Iterable
-from functools import partial
 from typing import Any, NamedTuple, Self, TypeVar
 
 from prometheus_client import CollectorRegistry, Gauge, Histogram
@@ -12,7 +11,6 @@ from cell.aio import AsyncNode
 from cell.core.request import Link, Progress, Reply, Request
 from cell.flows import Flow, Session
 from cell.node import Node
-from cell.server.offers import Offers
 from cell.server.receipts import Signer
 from cell.server.tenants import CONFINED
 from cell.work.adapters import Adapter
@@ -34,9 +32,10 @@ class Limits(NamedTuple):
 class Host(AsyncNode):
     """The owner's node, which also runs the cells that are ready, as `cell work` does."""
 
+    _runs_cells = True
+
     def __init__(self, store: str, adapters: Iterable[Adapter], concurrency: int, limits: Limits) -> None:
         super().__init__(store, adapters=adapters, concurrency=concurrency)
-        self._connect = partial(self._connect, runs_cells=True)
         self.limits = limits
         self._tenants: dict[str, Tenant] = {}
 
@@ -93,8 +92,9 @@ class Tenant(Session):
     """A session that is kept to what the owner allows, with the tenant's own allowance of requests and metrics."""
 
     def __init__(self, host: Host, owner: Session, name: str) -> None:
-        super().__init__(Confined(owner.link), name, owner.worker, owner.reopen, owner.cache)
-        self.host, self.node, self.offers = host, Node(self), Offers(self.call)
+        super().__init__(Confined(owner.link), name, owner.reopen, owner.cache)
+        self.worker = owner.worker
+        self.host, self.node = host, Node(self)
         self.room = asyncio.Semaphore(REQUESTS_AT_ONCE)
         self._waiting_room = asyncio.Semaphore(REQUESTS_AT_ONCE)
         self.streams = 0

@@ -30,4 +30,4 @@ def describe(error: Exception) -> tuple[int, dict[str, Any]]:
         log().error("a request failed: %s", error if isinstance(error, Storage) else "a defect", exc_info=error)
         return 500, {"error": "the server could not do that; its log says why", "code": Storage.code}
     status = RECORDED_FAULT if error.view is not None else getattr(error, "status", STATUSES[error.code])
-    return status, {"error": str(error), "code": error.code, **error.details}
+    return status, error.to_json()

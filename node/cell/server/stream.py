@@ -5,6 +5,7 @@ from history when the last has been sent. So a slow reader costs one page, and f
 """
 
 import asyncio
+import time
 from collections.abc import Iterator
 from contextlib import suppress
 from typing import Any
@@ -18,7 +19,6 @@ from cell.server.commands import STATES
 from cell.server.credentials import Credentials, bearer
 from cell.server.fields import Field, read_body, read_query
 from cell.server.host import Host, Tenant
-from cell.server.offers import changed_cells
 from cell.server.refusals import TooLarge, TooOften, Unauthenticated
 from cell_engine import checks
 from cell_model.errors import Error, Invalid, NotFound
@@ -28,6 +28,7 @@ STREAMS_AT_ONCE = 128  # of one tenant
 PAGE_COMMITS = 64
 PAGE_BYTES = 1 << 20
 POLL_SECONDS = 0.5  # and so how soon a quiet stream is closed when its key is revoked
+QUIET_SECONDS = 0.01  # or each commit of a busy neighbour would cost this tenant a round
 GREETING_SECONDS = 5
 STRANGERS_BYTES = 1 << 20  # the most that is parsed for one who has shown no credential yet
 REFUSED = 4000  # a stream's close code is this plus the HTTP status
@@ -68,7 +69,10 @@ class Commits:
     def _of_tenant(self) -> Iterator[list[str]]:
         cursor = None
         while True:
-            cells, cursor = changed_cells(self._tenant.call, cursor, POLL_SECONDS)
+            changes = self._tenant.call("changes", cursor=cursor, seconds=POLL_SECONDS if cursor else 0)
+            cursor, cells = changes["cursor"], None if changes["reset"] else changes["cells"]
+            if cells == []:
+                time.sleep(QUIET_SECONDS)
             for cell, index in self._heads(cells):
                 with suppress(NotFound):  # purged
                     while self._sent.get(cell, -1) < index:  # and no further, so that a busy cell starves no other

@@ -25,7 +25,7 @@ from cell_model.errors import Denied, NotFound
 TERMS = b"T"
 
 GRANTING = ("create", "fork", "grant", "upgrade", "import_bundle")  # or putting a grant to new use
-WHOLE_STORE = ("export", "verify")  # for the owner
+WHOLE_STORE = ("export", "verify", "offers", "idle")  # for the owner
 LISTINGS = ("cells", "pending")
 CONFINED = frozenset((*GRANTING, *WHOLE_STORE, *LISTINGS))
 

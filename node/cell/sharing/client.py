@@ -8,6 +8,7 @@ from collections.abc import Callable
 from cell.core.request import HolderGone, Progress, Reply, Request
 from cell.sharing import wire
 from cell_model import Chunks, unpack
+from cell_model.errors import Error
 
 IDLE_CHANNELS = 32
 MOST_CHANNELS = 128  # further threads wait their turn, so that the process keeps some descriptors
@@ -58,7 +59,7 @@ class Client:
             channel.close()
         kind, body = answer
         if kind == wire.REFUSED:
-            raise wire.decode_refusal(body)
+            raise Error.from_json(body)
         owner = owner._replace(cell=body.get("cell"))
         return body  # type: ignore[no-any-return]
 

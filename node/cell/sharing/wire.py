@@ -14,7 +14,7 @@ from cell_engine import checks
 from cell_engine.effects import Taker
 from cell_engine.leases import Lease
 from cell_model import Chunks, freeze, limits, pack, unpack
-from cell_model.errors import BY_CODE, Corrupt, Error, Invalid, Limit
+from cell_model.errors import Corrupt, Error, Invalid, Limit
 
 VERSION = 1
 LONGEST_SOCKET_PATH = 100  # the kernel's limit is 104 bytes on macOS and 108 on Linux
@@ -107,9 +107,4 @@ def answer(core: Link, request: Request, progress: Progress | None) -> bytes:
 
 
 def encode_refusal(error: Error) -> bytes:
-    return pack((REFUSED, (error.code, str(error).encode(errors="backslashreplace").decode(), error.details)))
-
-
-def decode_refusal(body: Any) -> Error:
-    code, message, details = body
-    return BY_CODE[code](message, **details)
+    return pack((REFUSED, error.to_json() | {"error": str(error).encode(errors="backslashreplace").decode()}))

@@ -1,18 +1,18 @@
 """A worker: it asks the holder for work, runs adapters, reports their results, and keeps its lease alive."""
 
-import inspect
 import os
 import threading
 import time
-from collections.abc import Awaitable, Callable
-from concurrent.futures import Future, ThreadPoolExecutor
-from contextvars import ContextVar, copy_context
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
 from cell.core.board import ALARM
 from cell.core.request import Follow, Link, Reply, Request
 from cell.log import log
 from cell.work.adapters import Adapter, Effect, Failed, Unsure
+from cell.work.runner import Runner, is_serving
 from cell_engine import checks
 from cell_engine.effects import Taker
 from cell_engine.leases import LEASE_MS, Lease
@@ -29,23 +29,30 @@ POLL_SECONDS = 1.0
 REPORTS = {"outcome": "outcomes", "fail_and_run": "failures", "doubt": "unknown"}
 REASON_LENGTH = checks.REASON_BYTES // 8
 
-_serving: ContextVar[tuple[str, ...]] = ContextVar("serving", default=())
-
 
 class Worker:
-    """Without adapters it serves only the stock acts. With `runs_cells` it also runs those that are `ready`."""
+    """It serves the stock acts, and those of its adapters for one tenant's cells, or as the owner for everyone's.
 
-    def __init__(self, link: Link, adapters: dict[str, Adapter], runs_cells: bool) -> None:
-        self.link, self.adapters = link, adapters
+    With an adapter, or with `runs_cells`, it also runs the cells that are `ready`.
+    """
+
+    def __init__(
+        self,
+        link: Link,
+        tenant: str,
+        adapters: dict[str, Adapter],
+        runs_cells: bool = False,
+        loop: "AbstractEventLoop | None" = None,
+    ) -> None:
+        self.link, self.tenant, self.adapters = link, tenant, adapters
         self.acts = {act: (given.attempts, round(given.backoff * 1000)) for act, given in adapters.items()}
-        self.wanted = [*adapters, READY] if runs_cells else []
+        self.wanted = [*adapters, READY] if adapters or runs_cells else []
         self.name = f"worker-{os.getpid()}-{os.urandom(6).hex()}"
         self._takers = [[Taker(Lease(self.name, holds), self.acts, room) for room in (0, 1)] for holds in (False, True)]
-        self.loop: AbstractEventLoop | None = None  # where async adapters run
+        self._runner = Runner(partial(self._report, take_more=False), loop)
         self.stopping = threading.Event()
         self.failure: Error | None = None
         self.reported = dict.fromkeys(REPORTS.values(), 0)
-        self._own_loop = False
         self._stopped = threading.Event()
         self._lock = threading.Lock()
         self._jobs = self._started = 0
@@ -108,7 +115,7 @@ class Worker:
             self._started += jobs > 0
 
     def ask(self, command: str, **arguments: Any) -> Reply:
-        return self.link.call(Request(command, "local", os.urandom(16).hex(), None, arguments))
+        return self.link.call(Request(command, self.tenant, os.urandom(16).hex(), None, arguments))
 
     def is_idle(self) -> bool:
         started = self._started
@@ -132,76 +139,28 @@ class Worker:
         return reply
 
     def wait(self, request: Request) -> Reply:
+        """For what this worker's threads do meanwhile. One without threads must do it here."""
         return self.link.call(request)
+
+    is_serving = staticmethod(is_serving)
 
     def _perform(self, tenant: str, reply: Reply, follow: Follow | None) -> Reply:
         """Run the effect that a reply took, and report it. The answer may have taken the next."""
         ((operation, attempt, act, arguments),) = reply["effects"]
         effect = Effect(None, operation, attempt, reply["cell"], act, tenant)
+
+        def run() -> Any:  # reading a large argument can fail too
+            return self._runner.run(self.adapters[act], Effect(plain(arguments), *effect[1:]))
+
         self._effects.add(attempt)
         try:
-            return self._report(effect, follow, lambda: self._run(Effect(plain(arguments), *effect[1:])))
+            return self._report(effect, run, follow)
         finally:
             self._effects.discard(attempt)
 
-    def _run(self, effect: Effect) -> Any:
-        given, outside = self.adapters[effect.act], _serving.set((*_serving.get(), effect.cell))
-        try:
-            if given.timeout is None or inspect.iscoroutinefunction(given.function):
-                result = given.function(effect)
-            else:
-                result = self._run_aside(given, effect)
-            return self._await(result, given.timeout) if hasattr(result, "__await__") else result
-        finally:
-            _serving.reset(outside)
-
-    def is_serving(self, cell: str) -> bool:
-        """Whether the caller is an adapter that this cell waits for, so that waiting for the cell would never end."""
-        return cell in _serving.get()
-
-    def _run_aside(self, given: Adapter, effect: Effect) -> Any:
-        """A thread cannot be stopped, so one that overruns goes on, and its result is recorded when it comes."""
-        future: Future[Any] = Future()
-
-        def run() -> None:
-            try:
-                future.set_result(given.function(effect))
-            except BaseException as error:
-                future.set_exception(error)
-
-        def report_late(_: object) -> None:
-            if isinstance(future.exception(), Failed | None):
-                self._report(effect, None, future.result, take_more=False)
-
-        thread = threading.Thread(target=copy_context().run, args=(run,), name="cell-adapter", daemon=True)
-        thread.start()
-        thread.join(given.timeout)
-        if future.done():
-            return future.result()
-        future.add_done_callback(report_late)
-        raise Unsure(f"the adapter did not answer within {given.timeout} seconds")
-
-    def _await(self, result: Awaitable[Any], timeout: float | None) -> Any:
-        import asyncio
-
-        async def bounded() -> Any:
-            try:
-                async with asyncio.timeout(timeout) as limit:
-                    return await result
-            except TimeoutError:
-                if limit.expired():
-                    raise Unsure(f"the adapter did not answer within {timeout} seconds") from None
-                raise
-            except SystemExit:  # asyncio would let it end the whole loop
-                raise Unsure("the adapter raised SystemExit") from None
-
-        with self._lock:
-            if self.loop is None:
-                self.loop, self._own_loop = asyncio.new_event_loop(), True
-                threading.Thread(target=self.loop.run_forever, name="cell-loop", daemon=True).start()
-        return asyncio.run_coroutine_threadsafe(bounded(), self.loop).result()
-
-    def _report(self, effect: Effect, follow: Follow | None, run: Callable[[], Any], take_more: bool = True) -> Reply:
+    def _report(
+        self, effect: Effect, run: Callable[[], Any], follow: Follow | None = None, take_more: bool = True
+    ) -> Reply:
         def tell(command: str, more: bool = take_more, **result: Any) -> Reply:
             arguments = {"operation": effect.operation, "attempt": effect.attempt, **result}
             taker = self.taker() if more else self.taker()._replace(room=0)
@@ -263,8 +222,7 @@ class Worker:
         self._stopped.set()
         if self._leased and not self.failure:
             self._renew(False)
-        if self.loop and self._own_loop:
-            self.loop.call_soon_threadsafe(self.loop.stop)
+        self._runner.close()
 
 
 _UNKNOWN = "the outcome of `%s` (operation %s) is unknown: %s"
