@@ -3,21 +3,24 @@
 import re
 import shlex
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
 from typing import Any, TypeVar
 
 import click
 
-from cell import Error, Handle, Node
+from cell import Denied, Error, Handle, Node, Row
 from cell.connecting import open_session
+from cell.stores import directory
 from cell_cli import output
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
+HAS_PASSWORD = re.compile(r"://[^/]*:[^/]*@|password=")
+
 
 class Settings:
     store: str | None = None
-    tenant = "local"
+    tenant: str | None = None
     json = False
     no_state = False
 
@@ -25,6 +28,7 @@ class Settings:
 SETTINGS = Settings()
 
 cell_argument = click.argument("reference", metavar="CELL")
+all_tenants_option = click.option("--all-tenants", is_flag=True, help="Every tenant's, each row with its `tenant`.")
 
 
 def common_options(function: Function) -> Function:
@@ -62,8 +66,11 @@ class Command(click.Command):
         return rest
 
 
-def command(name: str, *examples: str) -> Callable[[Callable[..., None]], click.Command]:
-    return lambda function: common_options(click.command(name, cls=Command, epilog=_epilog(examples))(function))
+def command(
+    name: str, *examples: str, under: click.Group | None = None
+) -> Callable[[Callable[..., None]], click.Command]:
+    declare: Any = under.command if under else click.command
+    return lambda function: common_options(declare(name, cls=Command, epilog=_epilog(examples))(function))
 
 
 def group(name: str, *examples: str) -> Callable[[Callable[..., None]], click.Group]:
@@ -80,6 +87,29 @@ def open_node(*, create: bool = False, long: bool = False, waits: bool = False) 
     if waits:
         session.start_worker({}, 1)
     return Node(session)
+
+
+def each_tenant(node: Node) -> Iterator[Node]:
+    """Only the one that `--tenant` names, or a key is for, if that is so."""
+    return (Node(open_session(node, tenant)) for tenant in node.tenants().tenants)
+
+
+def gather(read: Callable[[Node], list[Row]], all_tenants: bool) -> list[dict[str, Any]]:
+    with open_node(long=True) as node:
+        if not all_tenants:
+            return [*map(fields, read(node))]
+        return [fields({"tenant": own.tenant_id, **row}) for own in each_tenant(node) for row in read(own)]
+
+
+def require_owner() -> None:
+    if directory.is_server(directory.choose(SETTINGS.store)):
+        raise Denied("only the store's owner can do that: give --store its directory or database, not a server")
+
+
+def ask_as_owner(name: str, tenant: str | None = None, create: bool = False, **arguments: Any) -> dict[str, Any]:
+    require_owner()
+    with closing(open_session(SETTINGS.store, SETTINGS.tenant if tenant is None else tenant, create=create)) as session:
+        return session.link.call(session.request(name, None, **arguments))
 
 
 @contextmanager
@@ -107,8 +137,9 @@ def fields(view: Mapping[str, Any]) -> dict[str, Any]:
     """A view as plain data, with `next` commands that work as they stand."""
     answer = {name: view[name] for name in view if not (name == "state" and SETTINGS.no_state)}
     if isinstance(answer.get("next"), str):
-        place = ["--store", SETTINGS.store] if SETTINGS.store and "://" not in SETTINGS.store else []
-        place += ["--tenant", SETTINGS.tenant] if SETTINGS.tenant != "local" else []
+        store, tenant = SETTINGS.store, answer.get("tenant", SETTINGS.tenant)
+        place = ["--store", store] if store and not HAS_PASSWORD.search(store) else []
+        place += ["--tenant", tenant] if tenant else []
         answer["next"] = " ".join([answer["next"], *map(shlex.quote, place)])
     return answer
 

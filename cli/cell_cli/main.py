@@ -13,33 +13,27 @@ from cell_model.errors import Error, Limit, Storage
 
 # A command's module is imported only when it is used.
 TASKS = {
-    "Write programs": ("programs", ["check", "eval"]),
-    "Run cells": ("cells", ["create", "submit", "run", "inspect", "list"]),
-    "Carry out effects": (
-        "effects",
-        ["work", "pending", "take", "outcome", "fail", "retry", "settle", "approve", "deny"],
-    ),
-    "Control a cell": ("control", ["pause", "resume", "cancel", "retire", "grant", "revoke", "dismiss"]),
-    "Use history": ("history", ["history", "show", "diff", "verify", "fork", "upgrade"]),
-    "Serve over HTTP": ("serving", ["serve", "key", "tenant"]),
-    "Run an agent": ("agent", ["agent", "pack", "doctor"]),
-    "Give agents memory": ("memory", ["memory"]),
-    "Serve MCP clients": ("agent_tools", ["mcp"]),
-    "Keep a store": ("keeping", ["export", "import", "purge"]),
-    "Rescue a store": ("rescue", ["repair", "migrate-redb"]),
+    "Write programs": {"programs": "check eval"},
+    "Run cells": {"cells": "create submit run inspect list"},
+    "Carry out effects": {"serving": "work", "effects": "pending take outcome fail retry settle approve deny"},
+    "Control a cell": {"control": "pause resume cancel retire grant revoke dismiss"},
+    "Use history": {"history": "history show diff verify fork upgrade"},
+    "Keep a store": {"keeping": "export import purge", "rescue": "repair migrate-redb"},
+    "Serve over HTTP": {"serving": "serve", "access": "key tenant"},
+    "Run an agent": {"agent": "agent pack doctor", "memory": "memory", "mcp": "mcp"},
 }
+MODULES = {name: module for task in TASKS.values() for module, names in task.items() for name in names.split()}
 
 
 class Commands(click.Group):
     def list_commands(self, ctx: click.Context) -> list[str]:
-        return [name for _, names in TASKS.values() for name in names]
+        return [*MODULES]
 
     def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
-        for module, names in TASKS.values():
-            if cmd_name in names:
-                found = vars(import_module(f"cell_cli.commands.{module}")).values()
-                return next(item for item in found if isinstance(item, click.Command) and item.name == cmd_name)
-        return None
+        if cmd_name not in MODULES:
+            return None
+        found = vars(import_module(f"cell_cli.commands.{MODULES[cmd_name]}")).values()
+        return next(item for item in found if isinstance(item, click.Command) and item.name == cmd_name)
 
     def resolve_command(
         self, ctx: click.Context, args: list[str]
@@ -52,9 +46,9 @@ class Commands(click.Group):
         return super().resolve_command(ctx, args)
 
     def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
-        for task, (_, names) in TASKS.items():
+        for task, modules in TASKS.items():
             with formatter.section(task):
-                commands = [(name, self.get_command(ctx, name)) for name in names]
+                commands = [(name, self.get_command(ctx, name)) for name in " ".join(modules.values()).split()]
                 formatter.write_dl(
                     [(name.ljust(12), found.get_short_help_str(62)) for name, found in commands if found]
                 )

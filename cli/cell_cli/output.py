@@ -26,9 +26,9 @@ def refusal(error: Error, as_json: bool) -> None:
     if as_json or not sys.stderr.isatty():
         click.echo(json.dumps(error.to_json(), default=str), err=True)
     else:
-        from cell_cli import terminal
+        from cell_cli.terminal import text
 
-        click.echo(terminal.refusal(error), err=True)
+        click.echo(text.refusal(error), err=True)
 
 
 @contextmanager

@@ -1,7 +1,5 @@
 """How cells and events come to exist: births, nonces and the inbox."""
 
-from collections.abc import Iterable
-
 from cell_engine import checks, keys
 from cell_engine.code import Compiled, install
 from cell_engine.fold import event_at, nonce_row, record
@@ -10,12 +8,6 @@ from cell_engine.turn import Turn, load
 from cell_model import Noun, freeze, limits, pack
 from cell_model import records as r
 from cell_model.errors import Conflict, Lifecycle, Limit
-
-
-def grant_table(allow: Iterable[str], ask: Iterable[str]) -> dict[str, str]:
-    """An act that is in both is asked for: the stricter wins."""
-    grants = {checks.act(act): "allow" for act in allow} | {checks.act(act): "ask" for act in ask}
-    return dict(sorted(grants.items()))
 
 
 def give_birth(turn: Turn, birth: r.Birth, compiled: Compiled) -> bytes:
@@ -41,17 +33,23 @@ def give_birth(turn: Turn, birth: r.Birth, compiled: Compiled) -> bytes:
 
 
 def _namesake(turn: Turn, birth: r.Birth, address: bytes) -> bytes:
-    """A program that creates its cells by name at start-up must go on working once they run its new code."""
+    """A program that creates its cells by name at start-up must go on working once it asks for their new terms."""
     other = Turn(load(address, turn.reader), turn.reader, turn.now)
-    first = other.commit_at(0).records[0]
+    cell, first = other.cell, other.commit_at(0).records[0]
     assert type(first) is r.Birth
-    upgraded = other.cell.code.source == birth.source != first.source
-    if upgraded and birth.nonce == first.nonce and birth.grants in (first.grants, other.cell.grants):
-        return address
-    raise Conflict(
-        f"the name {birth.name!r} belongs to cell {other.cell.hex}, which was made with other code, initial state, "
-        "grants or nonce. Choose another name, or change that cell with `cell upgrade` or `cell grant`"
+    upgraded = cell.code.source == birth.source != first.source
+    differences = (
+        (not upgraded and birth.source != first.source, "other code; `cell upgrade` gives it the new"),
+        (birth.grants not in (first.grants, cell.grants), "other grants; `cell grant` and `cell revoke` change them"),
+        (not upgraded and pack(birth.state) != pack(first.state), "another initial state; give the same"),
+        (birth.nonce != first.nonce, "another nonce; give the same"),
     )
+    for differs, what in differences:
+        if differs:
+            raise Conflict(
+                f"the name {birth.name!r} belongs to cell {cell.hex}, which has {what}. Or choose another name"
+            )
+    return address
 
 
 def make_event(turn: Turn, value: Noun, nonce: str, origin: str, context: str | None) -> r.Event:
@@ -68,10 +66,10 @@ def admit(turn: Turn, event: r.Event, from_cell: bool = False) -> tuple[int, boo
     if bound := nonce_row(turn, key):
         holder, admitted, _ = bound
         if holder != cell.id or pack(event_at(turn, admitted)._replace(former=None)) != pack(event):
-            other = "another payload or context" if holder == cell.id else f"cell {holder.hex()}"
-            raise Conflict(
-                f"the nonce {event.nonce!r} is bound to an event with {other}; a new event needs a new nonce"
-            )
+            other = "with another payload or context"
+            if holder != cell.id:
+                other = f"of cell {holder.hex()}, and a tenant's cells share their nonces"
+            raise Conflict(f"the nonce {event.nonce!r} is bound to an event {other}; a new event needs a new nonce")
         return admitted, True
     if not from_cell:
         require_active(cell, "submit")

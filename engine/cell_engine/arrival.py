@@ -6,7 +6,7 @@ from typing import Any, get_args, get_origin
 from cell_engine import checks, history, keys
 from cell_engine.audit import blaming, check_field
 from cell_engine.fold import record
-from cell_engine.state import LIFECYCLES, STOCK_ACTS
+from cell_engine.state import LIFECYCLES, PAUSING, STOCK_ACTS
 from cell_engine.turn import Turn
 from cell_model import limits
 from cell_model import records as r
@@ -63,7 +63,7 @@ def _check_meaning(turn: Turn, fact: r.Record) -> None:
     elif type(fact) is r.Operation:
         sound = bool(checks.act(fact.act)) and (fact.act != "sleep" or fact.deadline is not None)
     elif type(fact) is r.Lifecycle:
-        sound = fact.lifecycle in LIFECYCLES
+        sound = fact.lifecycle in LIFECYCLES or (fact.lifecycle == PAUSING and cell.lifecycle == "active")
     elif type(fact) is r.Fault:
         sound = fact.code in ("faulted", "denied", "limit") and (fact.line is None) == (fact.column is None)
     if not sound:

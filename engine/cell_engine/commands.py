@@ -7,7 +7,7 @@ asks the report for the reply, commits and syncs. A query only reads.
 from collections.abc import Callable
 from typing import Any, NamedTuple, TypeVar
 
-from cell_engine import checks, effects, history, keys, lifecycle, upgrading, views
+from cell_engine import checks, effects, grants, history, keys, lifecycle, upgrading, views
 from cell_engine.admission import admit, make_event
 from cell_engine.fold import nonce_row
 from cell_engine.invocation import advance
@@ -181,9 +181,14 @@ def deny(turn: Turn, operation: str, reason: str | None) -> None:
 
 # The cell as a whole
 
-transition(once=True)(lifecycle.pause)
 transition(advances=True, once=True)(lifecycle.resume)
 transition(once=True)(lifecycle.dismiss)
+
+
+@transition(once=True)
+def pause(turn: Turn, after_current: bool) -> Report:
+    lifecycle.pause(turn, after_current)
+    return adding(pausing=turn.cell.pausing)
 
 
 @transition(once=True)
@@ -201,13 +206,13 @@ def retire(turn: Turn) -> Report:
 
 @transition(once=True)
 def grant(turn: Turn, act: str, ask: bool) -> Report:
-    lifecycle.set_grant(turn, act, "ask" if ask else "allow")
-    return adding(grants=turn.cell.grants)
+    grants.give(turn, act, "ask" if ask else "allow")
+    return adding(grants=turn.cell.grants, unused=grants.unused(turn))
 
 
 @transition(once=True)
 def revoke(turn: Turn, act: str) -> Report:
-    lifecycle.set_grant(turn, act, None)
+    grants.revoke(turn, act)
     return adding(grants=turn.cell.grants)
 
 

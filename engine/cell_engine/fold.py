@@ -8,7 +8,7 @@ from collections.abc import Callable
 from typing import Any
 
 from cell_engine import keys
-from cell_engine.state import Code, Ending, Errand, Invocation, Message, Taken
+from cell_engine.state import PAUSING, Code, Ending, Errand, Invocation, Message, Taken
 from cell_engine.turn import Turn
 from cell_model import Noun, pack, unpack
 from cell_model import records as r
@@ -16,6 +16,7 @@ from cell_model.errors import Corrupt
 from cell_model.records import Particle, Record, record_id
 
 CANCELLED = "cancelled"
+HALF_DONE_KEPT = 100
 
 
 def record(turn: Turn, fact: Record) -> None:
@@ -55,6 +56,9 @@ def _grant(turn: Turn, grant: r.Grant) -> None:
 
 def _lifecycle(turn: Turn, change: r.Lifecycle) -> None:
     cell = turn.cell
+    cell.pausing = change.lifecycle == PAUSING
+    if cell.pausing:
+        return
     if change.held != cell.held:
         for due, tag in map(keys.split_message, turn.outbox_keys()):
             if change.held:
@@ -130,6 +134,8 @@ def _fault(turn: Turn, fault: r.Fault) -> None:
     current = _running(turn, fault.event)
     code = current.code or turn.cell.code
     where = None if fault.line is None else [code.source, code.file, fault.line, fault.column]
+    if current.acted:
+        turn.cell.half_done = [*turn.cell.half_done, turn.cell.index + 1][-HALF_DONE_KEPT:]
     _finish(turn, current, fault.code, fault.reason, where, None)
 
 
@@ -155,6 +161,8 @@ def _finish(
     cell.last = Ending(current.id, index, code, fault, where, reply, current.emits)
     cell.finished += 1
     cell.current = None
+    if cell.pausing:
+        cell.lifecycle, cell.pausing = "paused", False
     if cell.finished < cell.admitted:
         admitted = int.from_bytes(turn.need(cell.prefix + keys.INBOX + keys.number(cell.finished), "an inbox row"))
         event = event_at(turn, admitted)
@@ -230,6 +238,8 @@ def _settlement(turn: Turn, result: r.Outcome | r.Failure) -> None:
         attempts = tuple([Taken(*taken[:-1], id) if taken.id == result.attempt else taken for taken in old.attempts])
         new = Errand(old.id, old.operation, old.at, attempts, *old[4:])
     superseded = result.attempt is not None and old.attempts[-1].id != result.attempt
+    if type(result) is r.Outcome and turn.cell.current and not old.closed:
+        turn.cell.current.acted |= result.attempt is not None or old.operation.act == "call"
     if not old.closed and not superseded:
         new = Errand(*new[:5], True, (type(result) is r.Outcome, result[2]))
     _update(turn, old, new)
@@ -267,7 +277,7 @@ def _delivery(turn: Turn, delivery: r.Delivery | r.Bounce) -> None:
 
 
 def _dismissal(turn: Turn, _: r.Dismissal) -> None:
-    turn.cell.bounced = None
+    turn.cell.bounced, turn.cell.half_done = None, []
 
 
 def nonce_row(turn: Turn, key: bytes) -> tuple[Particle, int, int | None] | None:

@@ -1,8 +1,7 @@
-"""What an operator does to a cell as a whole: pause, resume, cancel, retire, and grants."""
+"""What an operator does to a cell as a whole: pause, resume, cancel, retire and dismiss."""
 
-from cell_engine import checks
 from cell_engine.fold import record
-from cell_engine.state import Cell
+from cell_engine.state import PAUSING, Cell
 from cell_engine.turn import Turn
 from cell_model import records as r
 from cell_model.errors import Lifecycle, UnknownOutcome
@@ -30,11 +29,12 @@ def unknown_outcome(cell: Cell, operation: r.Particle, attempt: r.Particle, comm
     )
 
 
-def pause(turn: Turn) -> None:
+def pause(turn: Turn, after_current: bool) -> None:
     cell = turn.cell
     require_unretired(cell, "pause")
-    if cell.lifecycle == "active":
-        record(turn, r.Lifecycle("paused", None, False, cell.commit))
+    lifecycle = PAUSING if after_current and cell.live else "paused"
+    if cell.lifecycle == "active" and not (cell.pausing and lifecycle == PAUSING):
+        record(turn, r.Lifecycle(lifecycle, None, False, cell.commit))
 
 
 def resume(turn: Turn) -> None:
@@ -45,7 +45,7 @@ def resume(turn: Turn) -> None:
     require_unretired(cell, "resume")
     if cell.stranded:
         raise Lifecycle(f"cell {cell.hex} cannot go on ({cell.reason}). Give it new code with `cell upgrade` first")
-    if cell.lifecycle == "paused":
+    if cell.lifecycle == "paused" or cell.pausing:
         record(turn, r.Lifecycle("active", None, False, cell.commit))
 
 
@@ -78,13 +78,6 @@ def _cancel_current(turn: Turn) -> str:
     return event.hex()
 
 
-def set_grant(turn: Turn, act: str, mode: str | None) -> None:
-    cell = turn.cell
-    require_unretired(cell, "grant" if mode else "revoke")
-    if cell.grants.get(checks.act(act)) != mode:
-        record(turn, r.Grant(act, mode, cell.commit))
-
-
 def dismiss(turn: Turn) -> None:
-    if turn.cell.bounced is not None:
+    if turn.cell.bounced is not None or turn.cell.half_done:
         record(turn, r.Dismissal(turn.cell.commit))

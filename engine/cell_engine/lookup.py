@@ -51,6 +51,8 @@ def find_operation(turn: Turn, reference: str) -> Errand:
             found = _one(_ids_under(turn.reader, turn.cell.prefix + keys.OPERATIONS, reference), reference, "operation")
     errand = found and turn.errand(found)
     if not errand:
+        if matching((taken.id for each in turn.cell.open.values() for taken in each.attempts), reference):
+            raise NotFound(f"{reference} is an attempt, not an operation; the operation comes first")
         raise NotFound(
             f"cell {turn.cell.hex} has no operation {reference!r}{_length_hint(reference)}. "
             "`cell inspect` shows the open ones"

@@ -73,6 +73,7 @@ def rehearse(
     return {
         "cell": cell.hex,
         "dry_run": True,
+        "blocked": mover is not None and cell.live is not None,
         "events": events,
         "different": different,
         "differences": listed,

@@ -10,6 +10,7 @@ from cell_model.records import Event, Operation, Particle
 
 STOCK_ACTS = frozenset({"emit", "send", "sleep", "call"})  # the runtime serves these; nobody can take them
 LIFECYCLES = ("active", "paused", "retired")
+PAUSING = "pausing"  # in a lifecycle record: the cell stays active until the live invocation ends
 READY = ""  # in place of an act: the cell waits only to be run
 
 # An idempotent attempt's lease is first looked at after this long, so that quick effects never cost a check.
@@ -100,7 +101,7 @@ class Invocation:
 
     __slots__ = (  # noqa: RUF023  (the order of the stored row)
         "event", "id", "admitted", "code", "steps", "reservations", "counted",
-        "emits", "frames", "line", "column", "many", "batch", "denied",
+        "emits", "frames", "line", "column", "many", "batch", "denied", "acted",
     )  # fmt: skip
 
     def __init__(self, event: Event, id: Particle, admitted: int) -> None:
@@ -118,6 +119,7 @@ class Invocation:
         self.many = False
         self.batch: int | None = None  # the commit that holds the operations it is suspended on
         self.denied: str | None = None
+        self.acted = False  # an effect or a call of its has happened
 
     def row(self) -> list[Any]:
         return [getattr(self, field) for field in self.__slots__]
@@ -153,6 +155,7 @@ class Cell:
         self.name: str | None = None
         self.lifecycle = "active"
         self.reason: str | None = None
+        self.pausing = False  # it pauses when the live invocation ends
         self.held = False
         self.stranded = False
         self.code = Code(b"", b"", "")
@@ -163,6 +166,7 @@ class Cell:
         self.finished = 0
         self.posted = 0
         self.bounced: str | None = None
+        self.half_done: list[int] = []  # the commits at which an invocation faulted after it had acted
         self.last: Ending | None = None
         self.current: Invocation | None = None
 
@@ -173,7 +177,7 @@ class Cell:
         return pack((
             self.index, self.commit, self.milestone, self.name, self.lifecycle, self.reason, self.held, self.code,
             self.grants, self.steps, self.state, self.admitted, self.finished, self.posted, self.bounced,
-            self.stranded, self.last, self.current and self.current.row(),
+            self.half_done, self.pausing, self.stranded, self.last, self.current and self.current.row(),
         ))  # fmt: skip
 
     def restore(self, head: bytes) -> None:
@@ -181,7 +185,7 @@ class Cell:
             (
                 self.index, self.commit, self.milestone, self.name, self.lifecycle, self.reason, self.held, code,
                 self.grants, self.steps, self.state, self.admitted, self.finished, self.posted, self.bounced,
-                self.stranded, last, current,
+                self.half_done, self.pausing, self.stranded, last, current,
             ) = unpack(head, self.chunks)  # fmt: skip
             self.code = Code._make(code)
             self.last = last and Ending._make(last)
@@ -216,7 +220,7 @@ class Cell:
 
     @property
     def needs_attention(self) -> bool:
-        return self.lifecycle == "paused" or self.fault is not None
+        return self.lifecycle == "paused" or self.fault is not None or bool(self.half_done)
 
     @property
     def waiting_on(self) -> str | None:

@@ -21,7 +21,7 @@ def upgrade(turn: Turn, source: str, file: str, migration: str | None) -> list[s
     if mover and cell.live:
         raise Conflict(
             "an invocation is live, and would finish on the old code with a state of the old shape. "
-            "Let it finish or cancel it, then migrate"
+            f"`cell pause {cell.hex} --after-current` stops the cell once that ends; then migrate, and resume it"
         )
     if mover:
         install(turn, mover)

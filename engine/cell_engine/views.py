@@ -100,7 +100,9 @@ def inspection(turn: Turn) -> dict[str, Any]:
     latest = live or cell.last
     return view(turn, history.emitted(turn, latest and latest.emits)) | {
         "reason": cell.reason,
+        "pausing": cell.pausing,
         "undelivered": cell.bounced,
+        "half_done": cell.half_done,
         "grants": cell.grants,
         "steps": cell.steps,
         "file": cell.code.file,

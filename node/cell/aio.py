@@ -23,7 +23,7 @@ from cell_engine import checks
 THREADS = 1024  # made as needed: one for each caller that is waiting for an effect or for another process
 
 
-class AsyncHandle(BaseHandle[Coroutine[Any, Any, View], Coroutine[Any, Any, "AsyncHandle"]]):
+class AsyncHandle(BaseHandle[Coroutine[Any, Any, View]]):
     async def follow(self, after: int | None = None, *, states: bool = True) -> AsyncIterator[Row]:
         """Every commit after the index `after`, or from the first, and then each new one as it becomes durable."""
         last = -1 if after is None else after
@@ -31,6 +31,34 @@ class AsyncHandle(BaseHandle[Coroutine[Any, Any, View], Coroutine[Any, Any, "Asy
             for commit in (await self._drive(self._next_page(last, states))).history:
                 last = commit["index"]
                 yield commit
+
+
+class Lookup(Coroutine[Any, Any, AsyncHandle]):
+    """Await it for the handle, or call a command on it at once: `await node.cell("wallet").inspect()`."""
+
+    def __init__(self, find: Coroutine[Any, Any, AsyncHandle]) -> None:
+        self._find = find
+
+    def __await__(self) -> Generator[Any, None, AsyncHandle]:
+        return self._find.__await__()
+
+    def send(self, value: Any) -> Any:
+        return self._find.send(value)
+
+    def throw(self, *error: Any) -> Any:
+        return self._find.throw(*error)
+
+    def close(self) -> None:
+        self._find.close()
+
+    def __getattr__(self, name: str) -> Callable[..., Coroutine[Any, Any, View]]:
+        if name.startswith("_") or not hasattr(BaseHandle, name):
+            raise AttributeError(f"await `node.cell(…)` for its handle before you use {name!r}")
+
+        async def command(*arguments: Any, **options: Any) -> Any:
+            return await getattr(await self._find, name)(*arguments, **options)
+
+        return command
 
 
 class AsyncNode(BaseNode[Coroutine[Any, Any, View], Coroutine[Any, Any, AsyncHandle], Coroutine[Any, Any, list[Row]]]):
@@ -44,11 +72,12 @@ class AsyncNode(BaseNode[Coroutine[Any, Any, View], Coroutine[Any, Any, AsyncHan
         *,
         adapters: Iterable[Adapter] = (),
         concurrency: int = DEFAULT_CONCURRENCY,
-        tenant: str = "local",
+        tenant: str | None = None,
+        key: str | None = None,
         create: bool = True,
     ) -> None:
         self._work = by_act(adapters), checks.count(concurrency, "`concurrency`", 1)
-        self._connect = partial(open_session, store, tenant, create=create, serve=True)
+        self._connect = partial(open_session, store, tenant, key, create=create, serve=True)
         self._threads = ThreadPoolExecutor(THREADS, "cell-async")
         self._syncer = ThreadPoolExecutor(1, "cell-sync")
         self._unsynced: list[asyncio.Future[None]] = []
@@ -63,6 +92,15 @@ class AsyncNode(BaseNode[Coroutine[Any, Any, View], Coroutine[Any, Any, AsyncHan
 
     def __await__(self) -> Generator[Any, None, Self]:
         return self.__aenter__().__await__()
+
+    def __enter__(self) -> None:
+        raise TypeError("`cell.open_async` needs `async with`; for a plain `with`, use `cell.open`")
+
+    def __exit__(self, *_: object) -> None:
+        """Python looks for it before it calls `__enter__`."""
+
+    def cell(self, reference: str) -> Lookup:
+        return Lookup(super().cell(reference))
 
     async def __aexit__(self, *_: object) -> None:
         await self.close()

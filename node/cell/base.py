@@ -7,11 +7,12 @@ from typing import Any, Generic, TypeVar
 
 from cell.core.request import Progress
 from cell.flows import BATCH_EVENTS, Flow, Session
-from cell.handle import Answer, Made
+from cell.handle import Answer
 from cell.view import Row, View
 from cell_model import Noun
 from cell_model.errors import Invalid
 
+Made = TypeVar("Made")
 Rows = TypeVar("Rows")
 
 FROM_SOURCE: Any = object()  # null is a state like any other, so it cannot stand for "not given"
@@ -22,7 +23,7 @@ class BaseNode(Generic[Answer, Made, Rows]):
 
     @property
     def tenant_id(self) -> str:
-        return getattr(self._session.link, "tenant", self._session.tenant)  # over HTTP, the key decides
+        return self._session.tenant
 
     @property
     def cache_directory(self) -> str | None:
@@ -60,6 +61,10 @@ class BaseNode(Generic[Answer, Made, Rows]):
         """Make a cell from rune source text. With a `name` or a `nonce`, the same call gives the same cell again."""
         if any(isinstance(acts, str) or not isinstance(acts, Iterable) for acts in (allow, ask)):
             raise Invalid('`allow` and `ask` are lists of acts, such as ["emit"]')
+        if isinstance(source, os.PathLike) or (
+            isinstance(source, str) and source.endswith(".rune") and os.path.isfile(source)
+        ):
+            raise Invalid("`create` takes a program's text, and not its path; read the file first")
         flow = self._session.ask(
             "create", None, source=source, file=file, values=[] if initial is FROM_SOURCE else [initial],
             allow=[*allow], ask=[*ask], steps=steps, name=name, nonce=nonce,
@@ -78,6 +83,10 @@ class BaseNode(Generic[Answer, Made, Rows]):
         """The open operations of all the tenant's cells."""
         return self._rows(self._session.collect("pending", "operations", act=act, status=status))
 
+    def tenants(self) -> Answer:
+        """The names of those that have a cell, as `tenants`. If a tenant was named, only that one."""
+        return self._drive(self._session.ask("tenants", None))  # type: ignore[no-any-return]
+
     def _rows(self, flow: Flow[Any]) -> Rows:
         def wrap() -> Flow[Any]:
             return [Row(row) for row in (yield from flow)]
@@ -89,7 +98,7 @@ class BaseNode(Generic[Answer, Made, Rows]):
         return self._work_through("verify", progress, head=head)
 
     def export(self, path: str | os.PathLike[str], *, progress: Progress | None = None) -> Answer:
-        """Write the whole store, as of one moment, to a bundle. A tenant other than `local` exports only itself."""
+        """Write the whole store, as of one moment, to a bundle. If a tenant was named, only its cells."""
         return self._work_through("export", progress, path=os.path.abspath(path))
 
     def import_(self, path: str | os.PathLike[str], *, progress: Progress | None = None) -> Answer:

@@ -4,11 +4,12 @@ import os
 import re
 from collections.abc import Callable
 from contextlib import closing
+from functools import partial
 from typing import Any
 
 from cell.base import BaseNode
 from cell.core.core import Core
-from cell.core.request import Link, Request
+from cell.core.request import Link
 from cell.extras import import_extra
 from cell.flows import Session
 from cell.sharing.shared import SharedStore
@@ -16,16 +17,9 @@ from cell.stores import directory
 from cell_engine import checks
 from cell_engine.port import Store
 from cell_model import Chunks, digest, pack, plain, unpack
-from cell_model.errors import Invalid
+from cell_model.errors import Denied, Invalid
 
 StoreLike = str | os.PathLike[str] | Store | BaseNode[Any, Any, Any] | None
-
-
-# The module that connects to each kind of address, and the extra that it needs.
-SCHEMES = {
-    **dict.fromkeys(("postgresql", "postgres"), ("cell.postgres", "postgres")),
-    **dict.fromkeys(("https", "http"), ("cell.remote", "server")),
-}
 
 
 class Borrowed(Core):
@@ -49,8 +43,10 @@ class Lent:
         pass
 
 
-def connector(store: StoreLike) -> Callable[[bool, bool], Link]:
+def connector(store: StoreLike, key: str | None) -> Callable[[bool, bool], Link]:
     """A function that connects, given whether it may make the store and whether it stays to answer others."""
+    if key is not None and not (isinstance(store, str | None) and directory.is_server(directory.choose(store))):
+        raise Invalid("a `key` is for a server's address; without one, you act as the store's owner")
     if isinstance(store, BaseNode):
         return lambda create, serve: Lent(store._session.link)
     if not isinstance(store, str | os.PathLike | None):
@@ -58,14 +54,15 @@ def connector(store: StoreLike) -> Callable[[bool, bool], Link]:
             raise Invalid(f"a store is a directory's path or a store that is open, not {type(store).__name__}")
         return lambda create, serve: Borrowed(store)
     place = directory.choose(store)
-    scheme, is_address, _ = place.partition("://")
-    if is_address:
-        if scheme not in SCHEMES:
-            raise Invalid("a store is a directory, or an address that begins with postgresql://, https:// or http://")
-        module = import_extra(*SCHEMES[scheme])
-        return lambda create, serve: module.connect(place, create, serve)
-    path = os.path.abspath(place)
-    return lambda create, serve: SharedStore(path, create, serve)
+    if directory.is_server(place):
+        from cell import remote
+
+        return lambda create, serve: remote.connect(place, key)
+    if place.startswith(("postgresql://", "postgres://")):
+        return partial(import_extra("cell.postgres", "postgres").connect, place)
+    if "://" in place or (re.fullmatch(r"[\w.-]+:\d+", place) and not os.path.exists(place)):
+        raise Invalid("a store is a directory, or an address that begins with postgresql://, https:// or http://")
+    return partial(SharedStore, os.path.abspath(place))
 
 
 def cache_directory(store: StoreLike) -> str | None:
@@ -81,16 +78,26 @@ def cache_directory(store: StoreLike) -> str | None:
     return os.path.join(home, "cell", digest(os.fsencode(without_passwords)).hex()[:32])
 
 
-def open_session(store: StoreLike, tenant: str, *, create: bool = False, serve: bool = False) -> Session:
-    checks.label(tenant, "a tenant")
-    connect = connector(store)
+def open_session(
+    store: StoreLike, tenant: str | None = None, key: str | None = None, *, create: bool = False, serve: bool = False
+) -> Session:
+    """Without a `tenant`, it is the key's on a server, and on another node that node's."""
+    if tenant is not None:
+        checks.label(tenant, "a tenant")
+    elif isinstance(store, BaseNode):
+        tenant = store._session.named
+    connect = connector(store, key)
 
     def reopen(cell: str, lazy: Any) -> Any:
         """Read a large value of a view whose node has been closed since."""
         with closing(connect(False, False)) as link:
-            chunks = Chunks(
-                lambda particle: link.call(Request("chunk", tenant, "", cell, {"particle": particle}))["data"]
-            )
+            chunks = Chunks(lambda particle: link.call(session.request("chunk", cell, particle=particle))["data"])
             return plain(unpack(pack(lazy), chunks))
 
-    return Session(connect(create, serve), tenant, reopen, cache_directory(store))
+    link = connect(create, serve)
+    of_key = getattr(link, "tenant", tenant)
+    if tenant not in (None, of_key):
+        link.close()
+        raise Denied(f"the credential is for the tenant {of_key!r}, not {tenant!r}")
+    session = Session(link, of_key, reopen, cache_directory(store))
+    return session

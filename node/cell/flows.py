@@ -10,7 +10,7 @@ from collections.abc import Callable, Generator, Iterable, Iterator
 from functools import partial
 from typing import TYPE_CHECKING, Any, TypeVar
 
-from cell.core.request import Follow, Link, Progress, Reply, Request
+from cell.core.request import DEFAULT_TENANT, Follow, Link, Progress, Reply, Request
 from cell.view import View
 from cell.work.adapters import Adapter
 from cell_model import Noun, limits, measure, plain
@@ -33,8 +33,11 @@ BATCH_BYTES = 4 * limits.MIB
 class Session:
     """What a node's handles share: the way to the store, the tenant, and the worker if there is one."""
 
-    def __init__(self, link: Link, tenant: str, reopen: Callable[[str, Any], Any], cache: str | None = None) -> None:
-        self.link, self.tenant, self.reopen, self.cache = link, tenant, reopen, cache
+    def __init__(
+        self, link: Link, tenant: str | None, reopen: Callable[[str, Any], Any], cache: str | None = None
+    ) -> None:
+        self.link, self.reopen, self.cache = link, reopen, cache
+        self.named, self.tenant = tenant, tenant or DEFAULT_TENANT
         self.worker: Worker | None = None
 
     def start_worker(
@@ -46,7 +49,7 @@ class Session:
     ) -> "Worker":
         from cell.work.worker import Worker  # a short command has none, and starts sooner for that
 
-        self.worker = Worker(self.link, self.tenant, adapters, runs_cells, loop)
+        self.worker = Worker(self.link, self.named, adapters, runs_cells, loop)
         self.worker.start(concurrency)
         return self.worker
 
@@ -58,7 +61,7 @@ class Session:
             self.link.close()
 
     def request(self, command: str, cell: str | None, **arguments: Any) -> Request:
-        return Request(command, self.tenant, os.urandom(16).hex(), cell, arguments)
+        return Request(command, self.tenant, os.urandom(16).hex(), cell, arguments, None, None, self.named is None)
 
     def view(self, reply: Reply) -> View:
         """Raises the refusal that a reply carries, with the view on it."""

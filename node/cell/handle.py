@@ -13,17 +13,16 @@ if TYPE_CHECKING:
     from cell.base import BaseNode
 
 Answer = TypeVar("Answer")
-Made = TypeVar("Made")
 
 DEFAULT_ORIGIN = "local"
 OPERATOR = "operator"
 
 
-class BaseHandle(Generic[Answer, Made]):
-    def __init__(self, node: "BaseNode[Answer, Made, Any]", id: str, created: View | None) -> None:
+class BaseHandle(Generic[Answer]):
+    def __init__(self, node: "BaseNode[Answer, Any, Any]", id: str, created: View | None) -> None:
         self.id = id
-        self.created = created  # what `create` or `fork` answered, if that is where the handle came from
-        self._session, self._handle_from = node._session, node._handle_from
+        self.created = created  # what `create` answered, if that is where the handle came from
+        self._session = node._session
         self._drive: Callable[[Flow[View]], Answer] = node._drive
 
     def __repr__(self) -> str:
@@ -109,8 +108,9 @@ class BaseHandle(Generic[Answer, Made]):
 
     # The cell as a whole
 
-    def pause(self) -> Answer:
-        return self._ask("pause")
+    def pause(self, *, after_current: bool = False) -> Answer:
+        """Start nothing new. With `after_current`, the live invocation first runs to its end."""
+        return self._ask("pause", after_current=after_current)
 
     def resume(self) -> Answer:
         return self._ask("resume")
@@ -130,7 +130,7 @@ class BaseHandle(Generic[Answer, Made]):
         return self._ask("revoke", act=act)
 
     def dismiss(self) -> Answer:
-        """Clear the note of an undelivered message, which keeps the cell in `list(faulted=True)`."""
+        """Clear the notes of a bounce and of half-done events, which keep the cell in `list(faulted=True)`."""
         return self._ask("dismiss")
 
     def upgrade(
@@ -150,9 +150,9 @@ class BaseHandle(Generic[Answer, Made]):
             return self._work_through("rehearse", progress, source=source, file=file, migrate=migrate)
         return self._ask("upgrade", source=source, file=file, migrate=migrate)
 
-    def fork(self, at: int | None = None, *, name: str | None = None, nonce: str | None = None) -> Made:
+    def fork(self, at: int | None = None, *, name: str | None = None, nonce: str | None = None) -> Answer:
         """A new cell with this one's code, grants and state, as of now or of the commit `at`. No work comes along."""
-        return self._handle_from(self._fork(at, name, nonce), True)
+        return self._drive(self._fork(at, name, nonce))
 
     def _fork(self, at: int | None, name: str | None, nonce: str | None) -> Flow[View]:
         if at is None:  # fixed first, so that a request which is sent again makes the same cell

@@ -15,7 +15,7 @@ from cell_engine import checks
 DEFAULT_CONCURRENCY = 16
 
 
-class Handle(BaseHandle[View, "Handle"]):
+class Handle(BaseHandle[View]):
     def follow(self, after: int | None = None, *, states: bool = True) -> Iterator[Row]:
         """Every commit after the index `after`, or from the first, and then each new one as it becomes durable."""
         last = -1 if after is None else after
@@ -67,16 +67,19 @@ def open(
     *,
     adapters: Iterable[Adapter] = (),
     concurrency: int = DEFAULT_CONCURRENCY,
-    tenant: str = "local",
+    tenant: str | None = None,
+    key: str | None = None,
     create: bool = True,
 ) -> Node:
     """Open a store, making it if need be. The default is `$CELL_STORE`, then `bbg`.
 
     While it is open, the node fires timers, delivers messages, and runs `adapters`: up to `concurrency` effects at
     once in the background, besides those that a waiting `submit` runs on its own thread. They serve
-    `tenant`'s cells, and under the default, `local`, every tenant's.
+    `tenant`'s cells. With none named the node acts in `local`, and its adapters serve every tenant.
+
+    `key` is for a server, in place of `$CELL_API_KEY`.
     """
     work = by_act(adapters), checks.count(concurrency, "`concurrency`", 1)
-    session = open_session(store, tenant, create=create, serve=True)
+    session = open_session(store, tenant, key, create=create, serve=True)
     session.start_worker(*work)
     return Node(session)

@@ -13,7 +13,7 @@ from cell_model.errors import Denied, Error
 
 
 def open_scratch() -> Node:
-    return Node(open_session(MemoryStore(), "local"))
+    return Node(open_session(MemoryStore()))
 
 
 def check(source: str, *, file: str = "<source>") -> Row:

@@ -13,7 +13,7 @@ from typing import Any
 from cell import node
 from cell.core.board import ALARM
 from cell.core.core import Core
-from cell.core.request import OWNER, Reply, Request
+from cell.core.request import Reply, Request
 from cell.flows import Flow, Session
 from cell.stores.memory import MemoryStore
 from cell.work.adapters import Adapter, by_act
@@ -52,8 +52,8 @@ class Node(node.Node):
     def __init__(self, *, adapters: Iterable[Adapter] = (), now: int = START, store: Store | None = None) -> None:
         self.now = now  # Unix milliseconds, as `~now` gives them
         self._core = Core(store or MemoryStore(), lambda: self.now)
-        super().__init__(Session(self._core, OWNER, lambda cell, value: value))
-        self._worker = self._session.worker = _Stepped(self._core, OWNER, by_act(adapters))
+        super().__init__(Session(self._core, None, lambda cell, value: value))
+        self._worker = self._session.worker = _Stepped(self._core, None, by_act(adapters))
 
     def _drive(self, flow: Flow[Any]) -> Any:
         try:

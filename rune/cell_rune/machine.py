@@ -29,6 +29,7 @@ class Machine:
     """One program, ready to run. Cells and threads can share it."""
 
     def __init__(self, program: Program) -> None:
+        self.acts = program.acts
         self._linker = Linker(program)
 
     @uncollected

@@ -152,3 +152,22 @@ def test_a_tenants_worker_leaves_the_others_operations_alone(anywhere):
     assert states() == [5, 0, 0]
     anywhere("work", "--exec", "host=echo 7", "--until-idle")
     assert states() == [5, 7, 7]
+
+
+def test_a_worker_tells_of_the_faults_that_follow_its_effects(sh):
+    sh("submit", sh.create(TOOL, "--allow", "host"), 1)
+    done = sh.run("work", "--exec", "host=echo []", "--until-idle")
+    assert json.loads(done.stdout)["faults"] == 1 and "faulted" in done.stderr
+
+
+def test_the_owner_sees_every_tenant_and_resumes_what_was_imported(sh):
+    for tenant in ("acme", "local"):
+        sh("submit", sh.create(TOOL, "--allow", "host", "--tenant", tenant), 1, "--tenant", tenant)
+    sh("pause", by_hand := sh.create("0"))
+    assert [sh("export", "./part", *named)["cells"] for named in (["--tenant", "local"], [])] == [2, 3]
+    sh.store += "-restored"
+    sh("import", "part")
+    assert len(sh("resume", "--imported")["resumed"]) == 2
+    assert [row["cell"] for row in sh("list", "--status", "paused", "--all-tenants")["cells"]] == [by_hand]
+    rows = sh("pending", "--status", "unknown-outcome", "--all-tenants")["operations"]
+    assert [(row["tenant"], sh.follow_next(row, "5")["state"]) for row in rows] == [("acme", 5), ("local", 5)]

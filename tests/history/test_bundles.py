@@ -148,7 +148,7 @@ def test_purge_leaves_the_marker_in_no_file(sh, filler):
     marker, root = "m" + os.urandom(12).hex(), sh.directory / "store"
     with cell.open(sh.store) as node:
         secret = node.create("push(~mem, host(event))", initial=[], allow=["host"], name=f"{marker}-name", nonce="n")
-        fork = secret.fork()
+        fork = node.cell(secret.fork().cell)
         taken = secret.take(
             secret.submit([marker, os.urandom(3000).hex() + marker], nonce=marker, context=marker).operation
         )

@@ -58,13 +58,13 @@ def test_every_link_can_be_followed(sh):
 def test_a_fork_takes_no_work_and_no_revoked_grant(node):
     tool = node.create(TOOL, allow=["host", "emit"], initial=5, name="tool")
     taken = tool.take(tool.submit(1).operation)
-    fork = tool.fork(name="fork")
-    assert (fork.created.status, fork.created.state, kinds(fork)) == ("idle", 5, ["birth"])
+    made, fork = tool.fork(name="fork"), node.cell("fork")
+    assert (made.status, made.state, kinds(fork)) == ("idle", 5, ["birth"])
     assert fork.submit(1).operation != taken.operation
     tool.outcome(taken.operation, taken.attempt, 1)
     tool.revoke("emit")
-    early = tool.fork(at=0).inspect()
-    assert (early.state, early.grants, tool.fork().inspect().state) == (5, {"host": "allow"}, 6)
+    early = node.cell(tool.fork(at=0).cell).inspect()
+    assert (early.state, early.grants, tool.fork().state) == (5, {"host": "allow"}, 6)
 
 
 def test_a_live_invocation_finishes_on_its_old_code(node):

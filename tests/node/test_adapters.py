@@ -170,3 +170,31 @@ def test_a_second_node_can_use_the_store_of_one_that_is_open(node):
     with cell.open(node, adapters=[cell.adapter("host")(lambda effect: 3)]) as second:
         assert second.create(TOOL, allow=["host"], name="tool").submit(0).state == 3
     assert node.cell("tool").inspect().state == 3
+
+
+def test_an_adapter_that_could_never_be_called_is_refused():
+    with pytest.raises(cell.Invalid, match="one argument"):
+        cell.adapter("pay")(lambda: None)
+
+
+def test_an_event_given_again_to_a_restored_store_is_recognisable(tmp_path):
+    effects = []
+    with cell.open(tmp_path / "first", adapters=[note := cell.adapter("host")(effects.append)]) as first:
+        shop = first.create("host(event); host(event)", allow=["host"], name="shop")
+        first.export(tmp_path / "backup")
+        shop.submit(1, nonce="order-1")
+    with cell.open(tmp_path / "second", adapters=[note]) as second:
+        second.import_(tmp_path / "backup")
+        second.cell("shop").submit(1, nonce="order-1")
+    keys = [(effect.event, effect.number) for effect in effects]
+    assert len({effect.operation for effect in effects}) == 4 and keys[:2] == keys[2:] and keys[0] != keys[1]
+
+
+def test_a_command_can_follow_an_asynchronous_lookup_at_once(tmp_path):
+    async def main():
+        async with cell.open_async(tmp_path / "store") as node:
+            made = await node.create("~mem + event", name="total")
+            assert (await node.cell("total").submit(7)).state == 7
+            assert (await asyncio.create_task(node.cell("total"))).id == made.id
+
+    asyncio.run(main())

@@ -2,6 +2,8 @@
 
 from contextlib import closing
 
+from contextlib import suppress
+
 import pytest
 
 import cell
@@ -224,3 +226,44 @@ def test_a_fault_stays_in_view_while_an_event_that_was_waiting_runs(node):
     tool.submit(2)
     assert tool.outcome(taken.operation, taken.attempt, -1).fault == "negative"
     assert [row.status for row in node.list(faulted=True)] == ["awaiting-executor"]
+
+
+def test_a_fault_after_an_effect_stays_listed_until_it_is_dismissed(node):
+    tool = node.create(TOOL, allow=["host"])
+    declined = tool.take(tool.submit(1).operation)
+    tool.submit_many([2, 3])
+    tool.fail(declined.operation, declined.attempt, "declined")
+    for value in ("not a number", 5):
+        with suppress(cell.Faulted):
+            tool.run()
+        taken = tool.take(eventually(lambda: tool.inspect().operation))
+        tool.outcome(taken.operation, taken.attempt, value)
+    view = tool.inspect()
+    (index,) = view.half_done
+    assert (view.state, view.fault) == (5, None) and "not a number" in tool.inspect(index).fault
+    assert [row.fault.endswith(f"at commit {index}") for row in node.list(faulted=True)] == [True]
+    tool.dismiss()
+    assert node.list(faulted=True) == [] and node.verify().ok
+
+
+def test_a_busy_cell_can_be_paused_between_events_and_migrated(node):
+    tool = node.create(TOOL, allow=["host"])
+    taken = tool.take(tool.submit(1).operation)
+    tool.submit(2)
+    change = {"source": "({total: ~mem.total + event})", "migrate": "({total: ~mem})"}
+    assert tool.upgrade(**change, dry_run=True).blocked
+    with pytest.raises(cell.Conflict, match="--after-current"):
+        tool.upgrade(**change)
+    assert tool.pause(after_current=True).lifecycle == "active"
+    view = tool.outcome(taken.operation, taken.attempt, 10)
+    assert (view.lifecycle, view.state, view.queued) == ("paused", 10, 1)
+    tool.upgrade(**change)
+    assert tool.resume().state == {"total": 12} and tool.verify().ok
+
+
+def test_a_mistyped_act_does_not_pass_for_a_revoked_one(node):
+    shop = node.create("host::pay(event)", allow=["pay"])
+    with pytest.raises(cell.NotFound, match="did you mean `pay`"):
+        shop.revoke("pya")
+    assert shop.grant("host").unused == ["host"]
+    assert [shop.revoke("pay").grants for _ in range(2)] == [{"host": "allow"}] * 2

@@ -6,6 +6,8 @@ from random import Random
 
 import pytest
 
+import cell
+
 from cell_model import Chunks, pack, unpack
 from cell_model.errors import Corrupt, Limit, Syntax
 from cell_rune import Machine, Program, Subject, excerpt
@@ -90,7 +92,8 @@ def test_compile_errors(source, words):
 def test_an_error_shows_its_place():
     with pytest.raises(Syntax) as caught:
         compile_source("let a = 1;\r\n\ta + lenn(a)", "a.rune")
-    assert str(caught.value) == "a.rune:2:6: unknown name `lenn`; did you mean `len`?\n   a + lenn(a)\n       ^"
+    advice = "did you mean `len`? An adapter's act is written `host::lenn(…)`"
+    assert str(caught.value) == f"a.rune:2:6: unknown name `lenn`; {advice}\n   a + lenn(a)\n       ^"
     assert caught.value.details == {"file": "a.rune", "line": 2, "column": 6}
 
 
@@ -145,3 +148,19 @@ def test_a_damaged_program_is_refused_or_runs_safely():
 def test_running_needs_no_parser():
     check = "import sys, cell_rune; assert not {'lark', 'json', 'cell_rune.compiler'} & set(sys.modules)"
     subprocess.run([sys.executable, "-c", check], check=True)
+
+
+@pytest.mark.parametrize(
+    ("source", "hint"),
+    [
+        ("host.pay(event)", "host::pay"),
+        ("({op: 1, id})", "`id: id`"),
+        ("({[event]: 1})", "rebind m[key]"),
+        ("[1].push(2)", "push(xs, x)"),
+        ("match {amuont: 1} { {amount} => 1 }", 'its keys are "amuont"'),
+    ],
+)
+def test_a_habit_from_another_language_gets_a_hint(source, hint):
+    with pytest.raises(cell.Error) as caught:
+        cell.evaluate(source)
+    assert hint in str(caught.value)

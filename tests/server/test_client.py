@@ -86,7 +86,10 @@ def test_the_command_line_is_a_client(served, user, tmp_path):
     assert sh("submit", "tool", 1)["status"] == "awaiting-executor"
     assert sh("work", "--exec", "host=echo 4", "--until-idle")["outcomes"] == 1
     assert user.get("/cells/tool")["state"] == 4
-    sh.refused("denied", "list", "--tenant", "another")
+    for other in ("another", "local"):
+        sh.refused("denied", "list", "--tenant", other)
+    with cell.open(f"{served.url}/api/v1", key=user.key) as node:
+        assert node.cell("tool").inspect().state == 4
     sh.refused("denied", "key", "create")
 
 

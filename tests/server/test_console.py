@@ -204,3 +204,23 @@ def test_the_state_tab_saves_deploys_and_restores(page, server):
     confirm("Restore")
     expect(page.get_by_text("1 note", exact=True)).to_be_visible()
     expect(page.get_by_role("heading", name="Deployed: coder")).to_be_visible()
+
+
+def test_the_buttons_deny_fail_cancel_and_dismiss(server, node, page):
+    denied, failed = asking(node, "denied"), in_doubt(node, "failed")
+    button(card(page, "failed"), "It happened").click()  # with nothing typed, which records nothing
+    button(card(page, "failed"), "It did not happen").click()
+    button(card(page, "denied"), "Deny").click()
+    eventually(lambda: "failure" in kinds(denied) and "failure" in kinds(failed))
+    assert "outcome" not in kinds(failed)
+
+    halved = in_doubt(node, "halved")
+    waiting = halved.submit(2)
+    halved.outcome(waiting.operation, waiting.attempt, "not a number")
+    page.goto(f"{server.url}/#/cells/{halved.id}")
+    page.get_by_role("button", name="Cancel").click()
+    button(page, "Cancel the invocation").click()
+    eventually(lambda: "cancel" in kinds(halved))
+    expect(page.locator(".card", has_text="Faulted after an effect")).to_be_visible()
+    button(page, "Dismiss").click()
+    eventually(lambda: halved.inspect().half_done == [])

@@ -119,7 +119,11 @@ def test_a_receipt_verifies_with_the_public_key_alone(served, user, sh):
     assert sh("verify", "--receipt", sh.write("good", json.dumps(answer)), *pinned)["key_checked"]
     forged = receipts.Signer(bytes(32)).receipt(user.tenant, answer["cell"], answer["head"])
     sh.refused("corrupt", "verify", "--receipt", sh.write("forged", json.dumps(forged)), *pinned)
-    assert not (sh.directory / "store").exists()
+    assert not sh("verify", "--receipt", "forged")["key_checked"] and not (sh.directory / "store").exists()
+    assert served.shell("verify", "--receipt", sh.directory / "good")["key_checked"]
+    served.shell.refused("corrupt", "verify", "--receipt", sh.directory / "forged")
+    with pytest.raises(cell.Corrupt, match="another cell or commit"):
+        receipts.verify(answer | {"head": {"index": 1, "commit": "0" * 64}}, None)
     for name, value in receipt.items():
         for other in (None, False, 0.0, "0" * len(str(value))):
             with pytest.raises(cell.Corrupt):

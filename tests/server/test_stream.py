@@ -72,3 +72,9 @@ def test_a_stalled_reader_holds_up_nobody_and_is_told_to_resume(served, user):
     with user.stream(f"cell={id}&after={indexes[-1]}&states=false") as resumed:
         indexes += [json.loads(resumed.recv(10))["index"] for _ in range(80 - indexes[-1])]
     assert indexes == list(range(81))
+
+
+def test_a_cursor_beyond_the_head_is_refused(user):
+    user.post("/cells", source="event", name="short")
+    with pytest.raises(InvalidStatus, match="409"):
+        user.stream("cell=short&after=1")

@@ -41,7 +41,7 @@ def test_another_tenants_cell_answers_as_an_unknown_one_on_every_route(served, u
                     answers.append((response.status_code, response.text.replace(id, "ID")))
                 assert answers[0] == answers[1] and answers[0][0] == 404, path
     assert user.refused("GET", f"/export?cell={theirs}") == (404, "not-found")
-    assert user.refused("POST", "/commands/inspect", id="0" * 32, cell=theirs, tenant=other.tenant) == (403, "denied")
+    assert user.refused("POST", "/commands/inspect", id="0" * 32, cell=theirs) == (404, "not-found")
     row = {"cell": theirs, "operation": second["operation"], "attempt": "abcdef", "retry": True}
     assert [refusal["code"] for refusal in user.post("/settle", rows=[row])["refused"]] == ["not-found"]
 
@@ -115,7 +115,7 @@ def test_a_remote_worker_is_offered_only_its_tenants_work_and_hides_none(served,
     asking = {"acts": ["host", "@"], "most": 100, "seconds": 0}
     for each, offered in ((user, mine), (other, theirs)):
         assert command(each, "offers", arguments=asking | {"asker": "a"})["offers"] == [[each.tenant, offered]]
-    owners = served.own("offers", "local", acts=["host"], most=1000, seconds=0, asker="a")["offers"]
+    owners = served.own("offers", None, acts=["host"], most=1000, seconds=0, asker="a")["offers"]
     assert {mine, theirs} <= {id for _, id in owners}
     local = served.user("local")
     assert command(local, "offers", arguments=asking | {"asker": "a"})["offers"] == []

@@ -113,7 +113,7 @@ class World:
             assert commit and digest(commit).hex() == head["commit"], "a reply showed a commit that is not durable"
 
     def _execute(self, reply):
-        for operation, attempt, act, _ in reply.get("effects", ()):
+        for operation, attempt, act, *_ in reply.get("effects", ()):
             row = self._row(reply["cell"], keys.OPERATIONS, bytes.fromhex(operation))
             assert row and bytes.fromhex(attempt) in row, "an effect was offered without a durable attempt"
             self.executions[operation] += 1
@@ -186,7 +186,8 @@ class World:
         act = chance.choice(GRANTS)
         commands = [
             *[("resume", {}), ("run", {}), ("cancel", {}), ("grant", {"act": act, "ask": False})] * 4,
-            *[("pause", {}), ("dismiss", {}), ("revoke", {"act": act}), ("grant", {"act": act, "ask": True})],
+            *[("pause", {"after_current": after}) for after in (False, True)],
+            *[("dismiss", {}), ("revoke", {"act": act}), ("grant", {"act": act, "ask": True})],
             (
                 "upgrade",
                 {"source": SOURCE + " " * chance.randrange(2), "file": "v2", "migrate": chance.choice([None, "~mem"])},

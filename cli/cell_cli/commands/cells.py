@@ -8,7 +8,7 @@ import click
 import cell
 from cell.base import FROM_SOURCE
 from cell.offline import open_scratch
-from cell_cli.common import SETTINGS, act, cell_argument, command, fields, open_node, show
+from cell_cli.common import SETTINGS, act, all_tenants_option, cell_argument, command, fields, gather, open_node, show
 from cell_cli.inputs import checked_lines, read_source, read_value
 from cell_cli.output import progress_bar
 
@@ -83,11 +83,9 @@ def inspect(reference: str, at: int | None) -> None:
 
 @command("list", "cell list --status unknown-outcome")
 @click.option("--status", help="Only cells with this status or lifecycle.")
-@click.option(
-    "--faulted", is_flag=True, help="Only those whose last event faulted, or whose message was not delivered."
-)
-def list_cells(status: str | None, faulted: bool) -> None:
+@click.option("--faulted", is_flag=True, help="Only those with a fault, a half-done event or a bounced message.")
+@all_tenants_option
+def list_cells(status: str | None, faulted: bool, all_tenants: bool) -> None:
     """List the cells."""
-    with open_node(long=True) as node:
-        rows = node.list(status=status, faulted=faulted, states=not SETTINGS.no_state)
-    show({"cells": [fields(row) for row in rows]}, "cells")
+    rows = gather(lambda node: node.list(status=status, faulted=faulted, states=not SETTINGS.no_state), all_tenants)
+    show({"cells": rows}, "cells")

@@ -3,21 +3,32 @@
 import click
 
 from cell import Handle
-from cell_cli.common import act, cell_argument, command
+from cell_cli.common import act, cell_argument, command, each_tenant, open_node, show
 
 
-@command("pause", "cell pause wallet")
+@command("pause", "cell pause wallet", "cell pause wallet --after-current")
 @cell_argument
-def pause(reference: str) -> None:
+@click.option("--after-current", is_flag=True, help="Let the live invocation run to its end first.")
+def pause(reference: str, after_current: bool) -> None:
     """Refuse new work. Results that come meanwhile are kept."""
-    act(reference, Handle.pause)
+    act(reference, lambda handle: handle.pause(after_current=after_current))
 
 
-@command("resume", "cell resume wallet")
-@cell_argument
-def resume(reference: str) -> None:
+@command("resume", "cell resume wallet", "cell resume --imported")
+@click.argument("reference", metavar="[CELL]", required=False)
+@click.option(
+    "--imported", is_flag=True, help="Every cell that import or repair paused. Its original must have stopped."
+)
+def resume(reference: str | None, imported: bool) -> None:
     """End a pause, and run on."""
-    act(reference, Handle.resume)
+    if imported == (reference is not None):
+        raise click.UsageError("Give a CELL or --imported.")
+    if reference is not None:
+        return act(reference, Handle.resume)
+    with open_node(long=True) as node:
+        held = [(own, row) for own in each_tenant(node) for row in own.list(status="paused", states=False) if row.held]
+        resumed = [own.cell(row.cell).resume().cell for own, row in held]
+    show({"resumed": resumed})
 
 
 @command("cancel", "cell cancel wallet")
@@ -54,5 +65,5 @@ def revoke(reference: str, name: str) -> None:
 @command("dismiss", "cell dismiss wallet")
 @cell_argument
 def dismiss(reference: str) -> None:
-    """Clear the note of an undelivered message. Until then `list --faulted` shows the cell."""
+    """Clear the notes of a bounce and of half-done events. Until then `list --faulted` shows the cell."""
     act(reference, Handle.dismiss)

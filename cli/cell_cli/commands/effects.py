@@ -1,8 +1,8 @@
-"""Carrying out effects, by a worker or by hand."""
+"""Carrying out effects by hand, and settling them."""
 
 import click
 
-from cell_cli.common import SETTINGS, act, cell_argument, command, fields, open_node, show
+from cell_cli.common import act, all_tenants_option, cell_argument, command, fields, gather, open_node, show
 from cell_cli.inputs import checked_lines, read_value
 from cell_model.errors import BY_CODE
 
@@ -10,43 +10,13 @@ operation_argument = click.argument("operation")
 attempt_argument = click.argument("attempt")
 
 
-@command("work", "cell work adapters.py", "cell work --exec 'charge=./charge.sh' --until-idle")
-@click.argument("file", metavar="[ADAPTERS.py]", required=False)
-@click.option("--exec", "commands", multiple=True, metavar="ACT=COMMAND", help="Let a program be an act's adapter.")
-@click.option("--idempotent", multiple=True, metavar="ACT", help="This --exec program is safe to run again.")
-@click.option(
-    "--timeout", type=click.FloatRange(0, min_open=True), metavar="SECONDS", help="For adapters that set none."
-)
-@click.option("--concurrency", type=click.IntRange(1, 10_000), default=16, show_default=True, help="Effects at once.")
-@click.option("--until-idle", is_flag=True, help="Stop when there is nothing to do now.")
-def work(
-    file: str | None,
-    commands: tuple[str, ...],
-    idempotent: tuple[str, ...],
-    timeout: float | None,
-    concurrency: int,
-    until_idle: bool,
-) -> None:
-    """Run adapters, fire timers and deliver messages, until stopped.
-
-    An --exec program gets the argument as JSON on standard input, and $CELL_OPERATION, $CELL_ATTEMPT, $CELL_ID and
-    $CELL_ACT. It exits with 0 and prints the outcome as JSON, or exits with 10 for a definite failure and gives the
-    reason on standard error. Anything else leaves the outcome unknown.
-    """
-    from cell_cli import working
-
-    adapters = working.gather_adapters(file, commands, idempotent, timeout)
-    show(working.work(SETTINGS.store, SETTINGS.tenant, adapters, concurrency, until_idle))
-
-
 @command("pending", "cell pending --status unknown-outcome")
 @click.option("--act", "name", metavar="ACT", help="Only this act.")
 @click.option("--status", help="Only this status.")
-def pending(name: str | None, status: str | None) -> None:
+@all_tenants_option
+def pending(name: str | None, status: str | None, all_tenants: bool) -> None:
     """List the open operations of all cells."""
-    with open_node(long=True) as node:
-        rows = node.pending(act=name, status=status)
-    show({"operations": [fields(row) for row in rows]}, "operations")
+    show({"operations": gather(lambda node: node.pending(act=name, status=status), all_tenants)}, "operations")
 
 
 @command("take", "cell take wallet 3f9a1c")
@@ -118,10 +88,10 @@ def approve(reference: str, operation: str, by: str) -> None:
     act(reference, lambda handle: handle.approve(operation, by=by))
 
 
-@command("deny", "cell deny order 3f9a1c --reason 'over budget'")
+@command("deny", "cell deny order 3f9a1c 'over budget'")
 @cell_argument
 @operation_argument
-@click.option("--reason", help="The program catches it, after `refused: `.")
+@click.argument("reason", required=False)
 def deny(reference: str, operation: str, reason: str | None) -> None:
-    """Refuse an operation that waits for approval."""
+    """Refuse an operation that waits for approval. The program can catch the REASON, after `refused: `."""
     act(reference, lambda handle: handle.deny(operation, reason))

@@ -1,12 +1,15 @@
 """Reading and using a cell's past."""
 
 import os
+from contextlib import suppress
+from typing import Any
 
 import click
 
 import cell
 from cell.extras import import_extra
-from cell_cli.common import SETTINGS, act, cell_argument, command, fields, open_cell, open_node, show
+from cell.stores import directory
+from cell_cli.common import SETTINGS, act, ask_as_owner, cell_argument, command, fields, open_cell, open_node, show
 from cell_cli.inputs import read_source, read_value
 from cell_cli.output import progress_bar
 
@@ -23,7 +26,7 @@ def history(reference: str, after: int | None, limit: int, follow: bool, shape: 
     if shape and follow:
         raise click.UsageError("--format draws one page, so it cannot go with --follow.")
     if shape:
-        from cell_cli.mermaid import draw
+        from cell_cli.terminal.mermaid import draw
 
         with open_cell(reference) as handle:
             graph = draw(handle.history(after, limit, states=states).history)
@@ -61,19 +64,28 @@ def diff(reference: str, start: int, end: int) -> None:
 @click.argument("reference", metavar="[CELL]", required=False)
 @click.option("--head", metavar="COMMIT", help="A commit that you noted earlier, which must still be in the chain.")
 @click.option("--receipt", metavar="FILE", help="Check a server's receipt instead. This needs no store.")
-@click.option("--public-key", metavar="HEX", help="The key that must have signed it, as `cell serve` prints it.")
+@click.option("--public-key", metavar="HEX", help="The key that must have signed it.  [default: the store's]")
 def verify(reference: str | None, head: str | None, receipt: str | None, public_key: str | None) -> None:
     """Check every particle, link and index, and replay every event. No effect runs."""
     if receipt is not None:
         if reference is not None or head is not None:
             raise click.UsageError("--receipt is checked without a store, so it cannot go with CELL or --head.")
-        receipts = import_extra("cell.server.receipts", "server")
-        return show(receipts.verify(read_value(f"@{receipt}"), public_key))
+        return show(_check_receipt(read_value(f"@{receipt}"), public_key))
     if public_key is not None:
         raise click.UsageError("--public-key needs --receipt.")
     with open_node(long=True) as node, progress_bar("verifying") as draw:
         answer = fields((node if reference is None else node.cell(reference)).verify(head=head, progress=draw))
     show(answer)
+
+
+def _check_receipt(document: Any, public_key: str | None) -> Any:
+    """Anyone can sign with a key of their own, so a store directory that is at hand says which key to expect."""
+    receipts = import_extra("cell.server.receipts", "server")
+    with suppress(cell.NotFound, cell.Legacy):
+        if public_key is None and "://" not in directory.choose(SETTINGS.store):
+            seed = ask_as_owner("signing_key", make=False)["seed"]
+            public_key = seed and receipts.Signer(seed).public_key
+    return receipts.verify(document, public_key)
 
 
 @command("fork", "cell fork wallet --at 3 --name what-if")
@@ -83,7 +95,7 @@ def verify(reference: str | None, head: str | None, receipt: str | None, public_
 @click.option("--nonce", help="The same nonce gives the same fork again.")
 def fork(reference: str, at: int | None, name: str | None, nonce: str | None) -> None:
     """Make a new cell from one's code, grants and state. No work in flight comes along."""
-    act(reference, lambda handle: handle.fork(at, name=name, nonce=nonce).created or {})
+    act(reference, lambda handle: handle.fork(at, name=name, nonce=nonce))
 
 
 @command(

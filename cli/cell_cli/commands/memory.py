@@ -26,7 +26,7 @@ def memory_group() -> None:
     """Keep and search what agents remember."""
 
 
-@command("add", "cell memory add 'Deploys are frozen on Fridays' --type decision --tag ops")
+@command("add", "cell memory add 'Deploys are frozen on Fridays' --type decision --tag ops", under=memory_group)
 @click.argument("content", metavar="TEXT")
 @click.option("--type", metavar="TYPE", help="fact, lesson, decision, snippet or semantic.  [default: fact]")
 @click.option("--tag", "tags", metavar="TAG", multiple=True)
@@ -42,7 +42,7 @@ def add(tags: tuple[str, ...], **fields: Any) -> None:
     show(note)
 
 
-@command("search", "cell memory search 'when can we deploy?' --limit 3")
+@command("search", "cell memory search 'when can we deploy?' --limit 3", under=memory_group)
 @click.argument("query")
 @click.option("--limit", type=int, default=10, show_default=True)
 @click.option("--kind", "kinds", metavar="KIND", multiple=True, help="Only this of note, artifact and turn.")
@@ -55,7 +55,7 @@ def search(kinds: tuple[str, ...], tags: tuple[str, ...], **asked: Any) -> None:
     show({"results": results, "total": len(results)}, "results")
 
 
-@command("compact", "cell memory compact")
+@command("compact", "cell memory compact", under=memory_group)
 @click.option("--scope", "scope_id", metavar="ID", help="Only this one.")
 def compact(scope_id: str | None) -> None:
     """Add open scopes' turns to the hot summary and the notes, by the agent's model if one is set."""
@@ -66,7 +66,7 @@ def compact(scope_id: str | None) -> None:
     show(done)
 
 
-@command("gc", "cell memory gc")
+@command("gc", "cell memory gc", under=memory_group)
 def gc() -> None:
     """Delete the notes and artifacts that have outlived their time."""
     with open_memory() as memory:
@@ -74,7 +74,7 @@ def gc() -> None:
     show(done)
 
 
-@command("import", "cell memory import team-notes/")
+@command("import", "cell memory import team-notes/", under=memory_group)
 @click.argument("path")
 def import_cards(path: str) -> None:
     """Add or update notes from Markdown cards. A bad card does not stop the others."""
@@ -86,14 +86,10 @@ def import_cards(path: str) -> None:
         raise Invalid(f"files refused: {len(done.refused):,}; the others are in. {first.file}: {first.error}")
 
 
-@command("export", "cell memory export team-notes/")
+@command("export", "cell memory export team-notes/", under=memory_group)
 @click.argument("folder", metavar="DIR")
 def export_cards(folder: str) -> None:
     """Write each note as a Markdown card."""
     with open_memory() as memory:
         done = memory.export_cards(folder)
     show(done)
-
-
-for subcommand in (add, search, compact, gc, import_cards, export_cards):
-    memory_group.add_command(subcommand)

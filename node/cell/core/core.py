@@ -210,13 +210,13 @@ def _reply(turn: Turn, request: Request, report: Report | None, until: int | Non
     if request.follow and report is None:
         reply = {"cell": cell.hex} if taken else followed_view(turn, *request.follow)
     elif request.taker and report is None:
-        reply = {"cell": cell.hex}  # a worker in the background reads no view
+        reply = {"cell": cell.hex, "faults": turn.faults}  # a worker in the background reads no view
     else:
         reply = report(turn) if report else views.view(turn)
     if taken:
         reply["effects"] = [
-            (errand.id.hex(), errand.attempts[-1].id.hex(), errand.operation.act, errand.operation.arguments)
-            for errand in taken
+            (id.hex(), attempts[-1].id.hex(), asked.act, asked.arguments, asked.event.hex(), asked.number)
+            for id, asked, _, attempts, *_ in taken
         ]
     if until is not None and not cell.is_done_with(until):
         reply["until"] = until

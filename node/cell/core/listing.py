@@ -27,9 +27,17 @@ def cells(call: Call, status: str | None, faulted: bool, states: bool, after: st
     for id, head in page:
         cell = load(space + id, store, head)
         view = views.view(Turn(cell, store, now))
-        if cell.stored and status in (None, view["status"], view["lifecycle"]) and not (faulted and cell.fault is None):
+        if view["fault"] is None and cell.half_done:
+            view["fault"] = f"an earlier event faulted after an effect had happened, at commit {cell.half_done[-1]}"
+        if (
+            cell.stored
+            and status in (None, view["status"], view["lifecycle"])
+            and not (faulted and view["fault"] is None)
+        ):
             state = {"state": _noun(call, view["state"])} if states else {}
-            found.append({field: view[field] for field in CELL_FIELDS} | state)
+            found.append(
+                {field: view[field] for field in CELL_FIELDS} | {"reason": cell.reason, "held": cell.held} | state
+            )
     return {"cells": found, "next": page[-1][0].hex() if len(page) == limit else None}
 
 
@@ -42,7 +50,7 @@ def _candidates(
     elif status == "ready":  # a paused cell can be ready too, and is offered to nobody
         tables = [keys.FLAGGED + space, keys.waiting(READY, space)]
     elif status in views.WAITS:
-        tables = [keys.waiting(act, space) for act in _waited_acts(store)]
+        tables = [keys.waiting(act, space) for act in _words(store, keys.WAITING)]
     else:
         tables = [keys.HEADS + space]
     start = bytes.fromhex(after) + b"\0" if after else b""
@@ -54,7 +62,7 @@ def pending(call: Call, act: str | None, status: str | None, after: list[str] | 
     _require_known(status, views.WAITS)
     store, now, found = call.core.store, call.core.clock(), []
     space = keys.space(call.request.tenant)
-    acts = [checks.act(act)] if act is not None else _waited_acts(store)
+    acts = [checks.act(act)] if act is not None else _words(store, keys.WAITING)
     page = list(islice(_waiting(store, acts, space, after), limit))
     for _, id in page:
         turn = Turn(load(space + id, store), store, now)
@@ -73,12 +81,12 @@ def _noun(call: Call, value: Any) -> Any:
     return value if call.vet else plain(value)
 
 
-def _waited_acts(store: Reader) -> Iterator[str]:
-    start = past(keys.waiting(READY))
-    while found := store.scan(start, past(keys.WAITING), 1):
-        act = found[0][0][len(keys.WAITING) :].partition(b"\0")[0].decode()
-        yield act
-        start = past(keys.waiting(act))
+def _words(store: Reader, table: bytes) -> Iterator[str]:
+    """The tenants or the acts that a table's keys begin with, at one read for each. `READY` is left out."""
+    word = b""
+    while found := store.scan(past(table + word + b"\0"), past(table), 1):
+        word = found[0][0][len(table) :].partition(b"\0")[0]
+        yield word.decode()
 
 
 def _waiting(store: Reader, acts: Iterable[str], space: bytes, after: list[str] | None) -> Iterator[tuple[str, bytes]]:
@@ -106,4 +114,11 @@ def heads(call: Call, cells: list[str] | None, after: str | None) -> Reply:
     return {
         "heads": [(cell.hex, cell.index) for cell in found if cell.stored],
         "next": page[-1][0].hex() if more else None,
+    }
+
+
+def tenants(call: Call) -> Reply:
+    """Those within reach that have a cell."""
+    return {
+        "tenants": [name for name in _words(call.core.store, keys.HEADS) if keys.space(name).startswith(call.scope)]
     }

@@ -2,8 +2,8 @@
 
 from cell.core.registry import Call
 from cell.core.request import Reply
-from cell_engine import checks, history, keys, views
-from cell_engine.admission import give_birth, grant_table
+from cell_engine import checks, grants, history, keys, views
+from cell_engine.admission import give_birth
 from cell_engine.code import Compiled, compile_code, stored_code
 from cell_engine.commands import Report, Transition
 from cell_engine.turn import Turn
@@ -27,7 +27,7 @@ def create(
     state = freeze(values[0] if values else compiled.program.initial, Chunks(), limits.STATE_BYTES, "the initial state")
     limit = limits.DEFAULT_STEPS if steps is None else checks.count(steps, "the step limit", 1)
     name, nonce = naming(call, name, nonce)
-    birth = r.Birth(call.request.tenant, name, nonce, *compiled.code, state, grant_table(allow, ask), limit, None)
+    birth = r.Birth(call.request.tenant, name, nonce, *compiled.code, state, grants.table(allow, ask), limit, None)
     return bear(call, birth, compiled)
 
 
@@ -36,9 +36,9 @@ def fork(call: Call, at: int | None, name: str | None, nonce: str | None) -> Rep
     now = call.core.read(call.core.find(call.request))
     then = now.cell if at is None else history.at(now, at).cell
     modes = {act: (mode, now.cell.grants.get(act)) for act, mode in then.grants.items()}
-    grants = {act: "ask" if "ask" in both else "allow" for act, both in modes.items() if all(both)}
+    kept = {act: "ask" if "ask" in both else "allow" for act, both in modes.items() if all(both)}
     name, nonce = naming(call, name, nonce)
-    birth = r.Birth(call.request.tenant, name, nonce, *then.code, then.state, grants, then.steps, then.commit)
+    birth = r.Birth(call.request.tenant, name, nonce, *then.code, then.state, kept, then.steps, then.commit)
     return bear(call, birth, stored_code(now, then.code))
 
 

@@ -5,7 +5,7 @@ from functools import cache
 from importlib import import_module
 from typing import TYPE_CHECKING, NamedTuple
 
-from cell.core.request import OWNER, Progress, Reply, Request
+from cell.core.request import Progress, Reply, Request
 from cell_engine import keys
 from cell_model.errors import Invalid
 
@@ -19,7 +19,7 @@ MODULES = {
     "cell.core.purging": ("purge",),
     "cell.bundles.exporting": ("export",),
     "cell.bundles.importing": ("import_bundle",),
-    "cell.core.listing": ("cells", "pending", "heads"),
+    "cell.core.listing": ("cells", "pending", "heads", "tenants"),
     "cell.core.settling": ("settle",),
     "cell.core.tending": ("tend",),
     "cell.core.polling": ("offers", "recall", "renew", "idle", "wait", "watch", "changes"),
@@ -37,7 +37,7 @@ class Call(NamedTuple):
     @property
     def scope(self) -> bytes:
         """What the addresses that it may reach begin with."""
-        return b"" if self.request.tenant == OWNER and not self.vet else keys.space(self.request.tenant)
+        return b"" if self.request.everyone else keys.space(self.request.tenant)
 
 
 @cache

@@ -5,7 +5,7 @@ from typing import Any, NamedTuple, Protocol
 
 from cell_engine.effects import Taker
 
-OWNER = "local"  # the tenant whose workers and whole-store commands reach every tenant
+DEFAULT_TENANT = "local"
 LONGEST_POLL_SECONDS = 1.0  # so that a caller notices soon when it has been told to stop
 
 Reply = dict[str, Any]
@@ -28,6 +28,7 @@ class Request(NamedTuple):
     arguments: dict[str, Any]
     taker: Taker | None = None  # the caller has adapters, and takes operations in the same commit
     follow: Follow | None = None
+    everyone: bool = False  # the owner has named no tenant, so workers and whole-store commands reach them all
 
 
 class HolderGone(Exception):

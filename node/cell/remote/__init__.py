@@ -11,9 +11,8 @@ from cell_model.errors import Denied
 KEY_VARIABLE = "CELL_API_KEY"
 
 
-def connect(url: str, create: bool, serve: bool) -> Link:
-    """The server has made the store and answers the others, so `create` and `serve` change nothing."""
-    address, key = Address(url), os.environ.get(KEY_VARIABLE, "").strip()
+def connect(url: str, key: str | None) -> Link:
+    address, key = Address(url), (os.environ.get(KEY_VARIABLE, "") if key is None else key).strip()
     if not (key and key.isascii() and key.isprintable()):
         raise Denied(f"put a key in ${KEY_VARIABLE}. The store's owner makes one with `cell key create`")
     return Client(Transport(address, key))

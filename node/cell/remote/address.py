@@ -23,7 +23,7 @@ class Address:
             raise Invalid("a server's address holds no credential; put the key in $CELL_API_KEY")
         if not (self._secure or _is_loopback(self._host)):
             raise Invalid(f"others could read and alter plain HTTP to {self._host}; use https://")
-        self.path = parts.path.rstrip("/")
+        self.path = parts.path.rstrip("/").removesuffix("/api/v1")
         self.target = (parts.path or "/") + (f"?{parts.query}" if parts.query else "")
         self.shown = f"{parts.scheme}://{parts.netloc}{self.path}"
 

@@ -10,7 +10,7 @@ from urllib.parse import urlencode
 from cell.bundles import frames
 from cell.bundles.exporting import replacing
 from cell.core.board import ALARM
-from cell.core.request import LONGEST_POLL_SECONDS, OWNER, Progress, Reply, Request
+from cell.core.request import LONGEST_POLL_SECONDS, Progress, Reply, Request
 from cell.remote.address import COUNTS_HEADER
 from cell.remote.transport import PATIENCE_SECONDS, Transport
 from cell.sharing.wire import frozen_arguments
@@ -66,26 +66,17 @@ class Client:
                     raise IncompleteRead(b"")
             return {"file": path, **counts}
 
-        return self._transport.exchange("GET", f"/export?{_query(request)}", None, save)
+        return self._transport.exchange("GET", f"/export?{urlencode({'cell': request.cell or ''})}", None, save)
 
     def _import(self, request: Request, path: str) -> Reply:
         frames.check(path)
         with open(path, "rb") as file:
-            answer: Reply = self._transport.exchange("POST", f"/import?{_query(request)}", file, json.load)
+            answer: Reply = self._transport.exchange("POST", "/import", file, json.load)
         return answer
 
     def close(self) -> None:
         self._recalled.set()
         self._transport.close()
-
-
-def _tenant(request: Request) -> str | None:
-    """The default stands for the key's own, whichever that is."""
-    return None if request.tenant == OWNER else request.tenant
-
-
-def _query(request: Request) -> str:
-    return urlencode({"tenant": _tenant(request) or "", "cell": request.cell or ""})
 
 
 def _envelope(request: Request) -> bytes:
@@ -99,7 +90,6 @@ def _envelope(request: Request) -> bytes:
             arguments["seconds"] = min(arguments["seconds"], LONGEST_POLL_SECONDS)  # JSON has no infinity
     envelope = {
         "id": request.id or "0" * 32,  # a read needs none
-        "tenant": _tenant(request),
         "cell": request.cell,
         "arguments": arguments,
         "taker": taker and {"worker": taker.lease.worker, "acts": taker.acts, "room": taker.room},

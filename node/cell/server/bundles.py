@@ -13,17 +13,15 @@ from cell.core.request import Reply
 from cell.remote.address import COUNTS_HEADER
 from cell.server.api import BYTES, Api, Call
 from cell.server.bodies import pieces
-from cell.server.commands import OPTIONAL_TEXT, require_tenant
+from cell.server.commands import OPTIONAL_TEXT
 from cell.server.resources import receipts
 from cell_model import limits
 from cell_model.errors import Error
 
-TENANT = {"tenant": OPTIONAL_TEXT}
-
 
 def register(api: Api) -> None:
-    api.route("GET", "/export", role="admin", query=TENANT | {"cell": OPTIONAL_TEXT}, gives=BYTES)(export)
-    api.route("POST", "/import", role="admin", query=TENANT, takes=BYTES)(import_bundle)
+    api.route("GET", "/export", role="admin", query={"cell": OPTIONAL_TEXT}, gives=BYTES)(export)
+    api.route("POST", "/import", role="admin", query={}, takes=BYTES)(import_bundle)
 
 
 @contextmanager
@@ -38,7 +36,6 @@ def _scratch_file() -> Iterator[str]:
 
 def export(call: Call) -> StreamingResponse:
     """One cell, or all the tenant's, as a bundle."""
-    require_tenant(call, call.query["tenant"])
     with _scratch_file() as path:
         counts = call.within.call("export", call.query["cell"], path=path)
         file = open(path, "rb")  # noqa: SIM115  (it outlives its name, and goes when the answer has been sent)
@@ -54,7 +51,6 @@ def export(call: Call) -> StreamingResponse:
 
 async def import_bundle(call: Call) -> Reply:
     """Add a bundle's cells, all or none."""
-    require_tenant(call, call.query["tenant"])
     host = call.within.host
     with _scratch_file() as path:
         with open(path, "wb") as file:

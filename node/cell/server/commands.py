@@ -23,7 +23,7 @@ from cell_engine.effects import Taker
 from cell_engine.leases import Lease
 from cell_engine.state import READY, STOCK_ACTS
 from cell_model import digest, pack
-from cell_model.errors import Denied, Invalid, Limit
+from cell_model.errors import Invalid, Limit
 
 MSGPACK = "application/msgpack"
 PARTICLE = "[0-9a-f]{64}"
@@ -67,7 +67,8 @@ def _writes(role: str, **arguments: Fields) -> dict[str, Command]:
 # fmt: off
 COMMANDS = {
     **_reads(
-        "reader", identify={}, inspect=AT, show={"reference": TEXT}, diff={"start": INDEX, "end": INDEX},
+        "reader", identify={}, tenants={},
+        inspect=AT, show={"reference": TEXT}, diff={"start": INDEX, "end": INDEX},
         history={"after": Field(int, None, least=-1), "limit": Field(int, 50, least=1), **STATES},
         cells={"status": OPTIONAL_TEXT, "faulted": Field(bool, False), **STATES, **PAGING},
         pending={"act": OPTIONAL_TEXT, "status": OPTIONAL_TEXT, **PAGING},
@@ -83,7 +84,8 @@ COMMANDS = {
         renew={"lease": TEXT, "alive": Field(bool)}, idle={"acts": Field(dict)},
     ),
     **_writes(
-        "operator", pause={}, resume={}, cancel={}, dismiss={}, revoke={"act": TEXT}, claim={},
+        "operator", pause={"after_current": Field(bool, False, "Let the live invocation run to its end first.")},
+        resume={}, cancel={}, dismiss={}, revoke={"act": TEXT}, claim={},
         take=OPERATION | {"taker": Field(str, None, "Recorded after the credential's name.")},
         approve=OPERATION | {"by": Field(str, None, "Recorded after the credential's name.")},
         deny=OPERATION | {"reason": OPTIONAL_TEXT}, outcome=ATTEMPT | {"value": Field(object)}, retry=ATTEMPT,
@@ -100,7 +102,6 @@ COMMANDS = {
 
 ENVELOPE = {
     "id": Field(str, about="32 random hex digits, and the same when the request is sent again."),
-    "tenant": OPTIONAL_TEXT,
     "cell": OPTIONAL_TEXT,
     "arguments": Field(dict, {}),
     "taker": Field(dict, None),
@@ -184,16 +185,9 @@ def _taker(call: Call, given: dict[str, Any]) -> Taker:
     return Taker(_lease(call, taker["worker"]), _retry_policies(taker["acts"]), taker["room"])
 
 
-def require_tenant(call: Call, named: str | None) -> None:
-    """The credential decides the tenant. A client that was told of another must not act in this one by mistake."""
-    if named not in (None, call.tenant):
-        raise Denied(f"the credential is for the tenant {call.tenant!r}, not {named!r}")
-
-
 def _handler(name: str, command: Command) -> Callable[[Call], Awaitable[Response]]:
     async def handle(call: Call) -> Response:
         body, host = call.body, call.within.host
-        require_tenant(call, body["tenant"])
         flow = perform(
             call, name, body["cell"], read_body(command.arguments, body["arguments"]),
             id=_spelled("[0-9a-f]{32}", body["id"], "id"),

@@ -3,6 +3,7 @@
 import asyncio
 import time
 from collections.abc import Callable, Iterable
+from functools import partial
 from typing import Any, NamedTuple, Self, TypeVar
 
 from prometheus_client import CollectorRegistry, Gauge, Histogram
@@ -41,7 +42,7 @@ class Host(AsyncNode):
 
     async def __aenter__(self) -> Self:
         await super().__aenter__()
-        self.signer = Signer((await self.aside(self.ask, "signing_key"))["seed"])
+        self.signer = Signer((await self.aside(partial(self.ask, "signing_key", make=True)))["seed"])
         return self
 
     @property

@@ -101,10 +101,10 @@ def find_key(call: "Call", id: str, hashed: bytes) -> "Reply":
     return key.shown(id) if key and hmac.compare_digest(key.digest, hashed) and not key.revoked else {}
 
 
-def signing_key(call: "Call") -> "Reply":
-    """The seed of the store's Ed25519 key. The first to ask makes it."""
+def signing_key(call: "Call", make: bool) -> "Reply":
+    """The seed of the store's Ed25519 key, which its first server makes."""
     store = call.core.store
-    while (seed := store.get(SIGNING_KEY)) is None:
+    while (seed := store.get(SIGNING_KEY)) is None and make:
         with suppress(Stale):
             store.commit(Change({SIGNING_KEY: None}, {SIGNING_KEY: os.urandom(32)}))
     return {"seed": seed}

@@ -1,6 +1,7 @@
 """Receipts: the store's signature on the commit that a write left a cell at."""
 
 import json
+import re
 from collections.abc import Mapping
 from typing import Any
 
@@ -35,12 +36,23 @@ def verify(document: Any, public_key: str | None) -> dict[str, Any]:
     """Check a receipt, or an answer that holds one. Without `public_key` that shows it whole, but not whose it is."""
     receipt = document.get("receipt", document) if isinstance(document, dict) else None
     if not isinstance(receipt, dict) or receipt.keys() != {*SIGNED, "signature"}:
-        raise Invalid(f"this is not a receipt, which has exactly the fields {', '.join(SIGNED)} and signature")
+        raise Invalid(f"this is not a server's receipt, which has exactly the fields {', '.join(SIGNED)} and signature")
+    if public_key is not None and not re.fullmatch("[0-9a-f]{64}", public_key.strip().lower()):
+        raise Invalid("a public key is 64 hex digits, as `cell serve` prints it")
     if public_key is not None and receipt["public_key"] != public_key.strip().lower():
-        raise Corrupt("the receipt does not name that public key: it is another store's, or has been altered")
+        raise Corrupt(
+            "the receipt does not name the expected public key: it is another store's, or has been altered. "
+            "`--public-key` gives the key to expect"
+        )
     try:
         key = Ed25519PublicKey.from_public_bytes(bytes.fromhex(receipt["public_key"]))
         key.verify(bytes.fromhex(receipt["signature"]), _message(receipt))
     except (InvalidSignature, TypeError, ValueError):
         raise Corrupt("the receipt's signature does not match its content: it has been altered") from None
+    head = {"index": receipt["index"], "commit": receipt["commit"]}
+    if document is not receipt and (document.get("cell", receipt["cell"]), document.get("head", head)) != (
+        receipt["cell"],
+        head,
+    ):
+        raise Corrupt("the answer names another cell or commit than its receipt: it has been altered")
     return {"ok": True, **{name: receipt[name] for name in SIGNED}, "key_checked": public_key is not None}

@@ -32,7 +32,7 @@ PLAIN = [
     ("POST", CELL + "/resume", "resume", "Let a paused cell go on."),
     ("POST", CELL + "/cancel", "cancel", "End the live invocation."),
     ("POST", CELL + "/retire", "retire", "Cancel all work, for good."),
-    ("POST", CELL + "/dismiss", "dismiss", "Clear the note of an undelivered message."),
+    ("POST", CELL + "/dismiss", "dismiss", "Clear the notes of a bounce and of half-done events."),
     ("POST", CELL + "/grant", "grant", "Grant an act that the owner allows the tenant."),
     ("POST", CELL + "/revoke", "revoke", "Take a grant away."),
     ("POST", CELL + "/fork", "fork", "Make a new cell from this one's code, grants and state."),

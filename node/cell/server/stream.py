@@ -5,6 +5,7 @@ from history when the last has been sent. So a slow reader costs one page, and f
 """
 
 import asyncio
+import re
 import time
 from collections.abc import Iterator
 from contextlib import suppress
@@ -15,13 +16,13 @@ from starlette.websockets import WebSocket, WebSocketDisconnect, WebSocketState
 
 from cell.server import bodies, refusals
 from cell.server.api import PREFIX
-from cell.server.commands import STATES
+from cell.server.commands import PARTICLE, STATES
 from cell.server.credentials import Credentials, bearer
 from cell.server.fields import Field, read_body, read_query
 from cell.server.host import Host, Tenant
 from cell.server.refusals import TooLarge, TooOften, Unauthenticated
 from cell_engine import checks
-from cell_model.errors import Error, Invalid, NotFound
+from cell_model.errors import Conflict, Error, Invalid, NotFound
 
 PATH = PREFIX + "/ws"
 STREAMS_AT_ONCE = 128  # of one tenant
@@ -59,6 +60,9 @@ class Commits:
         if query["from"] == "now":
             self._sent |= dict(self._heads([self._cell] if self._cell else None))
         self._sent |= {id: checks.count(index, "an index in `cursor`", -1) for id, index in query["cursor"].items()}
+        for cell, index in self._heads([id for id in self._sent if re.fullmatch(PARTICLE, id)]):
+            if self._sent[cell] > index:  # as after a restore: waiting would skip the commits in between
+                raise Conflict(f"cell {cell} ends at commit {index}, before the cursor; read it again from there")
         self.pages = self._of_cell(self._cell) if self._cell else self._of_tenant()
 
     def _of_cell(self, cell: str) -> Iterator[list[str]]:

@@ -10,11 +10,12 @@ from functools import partial
 from typing import Any, NamedTuple
 
 from cell.core import registry
+from cell.core.listing import tenants
 from cell.core.registry import Call
 from cell.core.request import Reply
 from cell.server.abridging import abridged
 from cell.server.keys import list_keys
-from cell_engine import checks, keys, lifecycle
+from cell_engine import checks, grants, keys
 from cell_engine.commands import TRANSITIONS, Report, Transition
 from cell_engine.port import Change, Stale, rows
 from cell_engine.state import STOCK_ACTS
@@ -25,9 +26,8 @@ from cell_model.errors import Denied, NotFound
 TERMS = b"T"
 
 GRANTING = ("create", "fork", "grant", "upgrade", "import_bundle")  # or putting a grant to new use
-WHOLE_STORE = ("export", "verify", "offers", "idle")  # for the owner
 LISTINGS = ("cells", "pending")
-CONFINED = frozenset((*GRANTING, *WHOLE_STORE, *LISTINGS))
+CONFINED = frozenset((*GRANTING, *LISTINGS))
 
 
 class Terms(NamedTuple):
@@ -100,7 +100,7 @@ def withdraw_acts(call: Call, acts: list[str]) -> Reply:
     def revoke(turn: Turn) -> Report:
         held = sorted(gone.intersection(turn.cell.grants)) if turn.cell.lifecycle != "retired" else []
         for act in held:
-            lifecycle.set_grant(turn, act, None)
+            grants.revoke(turn, act)
             turn.seal()
         return lambda _: {"revoked": bool(held)}
 
@@ -114,7 +114,7 @@ def withdraw_acts(call: Call, acts: list[str]) -> Reply:
 
 
 def list_tenants(call: Call) -> Reply:
-    """Those that have a key or terms of their own."""
+    """Those that have a cell, a key or terms of their own."""
     stored = {place[len(TERMS) : -1].decode(): row for place, row in rows(call.core.store, TERMS)}
-    names = stored.keys() | {key["tenant"] for key in list_keys(call)["keys"]}
+    names = stored.keys() | {key["tenant"] for key in list_keys(call)["keys"]} | {*tenants(call)["tenants"]}
     return {"tenants": [Terms.of(stored.get(name)).shown(name) for name in sorted(names)]}

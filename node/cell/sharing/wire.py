@@ -13,13 +13,14 @@ from cell.stores.directory import SOCKET_FILE
 from cell_engine import checks
 from cell_engine.effects import Taker
 from cell_engine.leases import Lease
-from cell_model import Chunks, freeze, limits, pack, unpack
+from cell_model import Chunks, Tree, freeze, limits, pack, unpack
 from cell_model.errors import Corrupt, Error, Invalid, Limit
 
 VERSION = 1
 LONGEST_SOCKET_PATH = 100  # the kernel's limit is 104 bytes on macOS and 108 on Linux
 LARGEST_FRAME = 2 * limits.STATE_BYTES - 1
 
+PLAIN = (str, bytes, int, float, list, tuple, dict, Tree, type(None))
 DONE, REFUSED, PROGRESS = range(3)
 
 
@@ -75,13 +76,20 @@ def encode_request(request: Request) -> bytes:
     try:
         return pack((VERSION, request._replace(arguments=arguments), chunks.fresh))
     except (AttributeError, ValueError, OverflowError):
-        raise Invalid(f"an argument of `{request.command}` is of the wrong type, or is not valid Unicode") from None
+        odd = (
+            f"`{name}` cannot be a {type(value).__name__}"
+            for name, value in arguments.items()
+            if not isinstance(value, PLAIN)
+        )
+        raise Invalid(
+            next(odd, f"an argument of `{request.command}` is of the wrong type, or is not valid Unicode")
+        ) from None
 
 
 def decode_request(payload: bytes) -> Request:
     chunks = Chunks()
     try:
-        version, (command, tenant, id, cell, arguments, taker, follow), fresh = unpack(payload, chunks)
+        version, (command, tenant, id, cell, arguments, taker, follow, everyone), fresh = unpack(payload, chunks)
         if version != VERSION:
             raise Invalid("the process that holds the store is another version of cell; restart it")
         chunks.fresh.update(fresh)
@@ -89,7 +97,14 @@ def decode_request(payload: bytes) -> Request:
         taker = taker and Taker(Lease(*taker[0]), *taker[1:])
         tenant = checks.label(tenant, "a tenant")
         return Request(
-            checks.text(command, "a command"), tenant, id, cell, dict(arguments), taker, follow and Follow(*follow)
+            checks.text(command, "a command"),
+            tenant,
+            id,
+            cell,
+            dict(arguments),
+            taker,
+            follow and Follow(*follow),
+            everyone,
         )
     except (TypeError, ValueError, LookupError, Corrupt):
         raise Invalid("the request is malformed") from None

@@ -31,6 +31,10 @@ def choose(store: str | os.PathLike[str] | None) -> str:
     return DEFAULT
 
 
+def is_server(place: str) -> bool:
+    return place.startswith(("https://", "http://"))
+
+
 def is_made(path: str, may_create: bool) -> bool:
     """Whether `path` is a store. False means that one may be made there; anything else is refused, untouched."""
     try:

@@ -19,6 +19,8 @@ class Effect(NamedTuple):
     cell: str
     act: str
     tenant: str
+    event: str  # unlike `operation`, the same in a restored store that is given the event again
+    number: int  # of this act among the event's
 
 
 class Failed(Exception):
@@ -62,7 +64,20 @@ def adapter(
     if not backoff >= 0 or (timeout is not None and not timeout > 0):
         raise Invalid("`timeout` and `backoff` are seconds, and must be positive")
     most = checks.count(DEFAULT_ATTEMPTS if attempts is None else attempts, "`attempts`", 1) if idempotent else 1
-    return lambda function: Adapter(act, function, most, backoff, timeout)
+    return lambda function: Adapter(act, _callable(act, function), most, backoff, timeout)
+
+
+def _callable(act: str, function: Callable[[Effect], Any]) -> Callable[[Effect], Any]:
+    """A call that could never start would leave each operation with an unknown outcome."""
+    from inspect import signature
+
+    try:
+        signature(function, follow_wrapped=False).bind(None)
+    except TypeError:
+        raise Invalid(f"the adapter of `{act}` must be a function of one argument, the effect") from None
+    except ValueError:
+        pass  # some built-ins do not say what they take
+    return function
 
 
 def by_act(adapters: Any) -> dict[str, Adapter]:

@@ -16,14 +16,15 @@ from cell_model.jsontext import parse_json, to_json
 DEFINITE_FAILURE = 10  # no shell, signal or crashing interpreter gives this by accident, as they do 1 and 2
 LONGEST_OUTPUT = 8 * limits.VALUE_BYTES
 LONGEST_REASON = 4096
+PASSED_ON = ("operation", "attempt", "act", "tenant", "event", "number")
 
 
 def program_adapter(act: str, command: str, idempotent: bool = False, timeout: float | None = None) -> Adapter:
     """`command` is the operator's own shell line, and holds nothing from a cell."""
 
     def run(effect: Effect) -> Any:
-        ids = {"CELL_ID": effect.cell, "CELL_OPERATION": effect.operation, "CELL_ATTEMPT": effect.attempt}
-        environment = os.environ | ids | {"CELL_ACT": act, "CELL_TENANT": effect.tenant}
+        facts = {f"CELL_{name.upper()}": str(getattr(effect, name)) for name in PASSED_ON}
+        environment = os.environ | facts | {"CELL_ID": effect.cell}
         with tempfile.TemporaryFile() as given, tempfile.TemporaryFile() as out, tempfile.TemporaryFile() as err:
             given.write(to_json(effect.arguments).encode() + b"\n")
             given.seek(0)

@@ -9,7 +9,7 @@ from functools import partial
 from typing import TYPE_CHECKING, Any
 
 from cell.core.board import ALARM
-from cell.core.request import Follow, Link, Reply, Request
+from cell.core.request import DEFAULT_TENANT, Follow, Link, Reply, Request
 from cell.log import log
 from cell.work.adapters import Adapter, Effect, Failed, Unsure
 from cell.work.runner import Runner, is_serving
@@ -31,7 +31,7 @@ REASON_LENGTH = checks.REASON_BYTES // 8
 
 
 class Worker:
-    """It serves the stock acts, and those of its adapters for one tenant's cells, or as the owner for everyone's.
+    """It serves the stock acts, and those of its adapters for one tenant's cells, or with none named for everyone's.
 
     With an adapter, or with `runs_cells`, it also runs the cells that are `ready`.
     """
@@ -39,7 +39,7 @@ class Worker:
     def __init__(
         self,
         link: Link,
-        tenant: str,
+        tenant: str | None,
         adapters: dict[str, Adapter],
         runs_cells: bool = False,
         loop: "AbstractEventLoop | None" = None,
@@ -52,7 +52,7 @@ class Worker:
         self._runner = Runner(partial(self._report, take_more=False), loop)
         self.stopping = threading.Event()
         self.failure: Error | None = None
-        self.reported = dict.fromkeys(REPORTS.values(), 0)
+        self.reported = dict.fromkeys([*REPORTS.values(), "faults"], 0)
         self._stopped = threading.Event()
         self._lock = threading.Lock()
         self._jobs = self._started = 0
@@ -115,7 +115,11 @@ class Worker:
             self._started += jobs > 0
 
     def ask(self, command: str, **arguments: Any) -> Reply:
-        return self.link.call(Request(command, self.tenant, os.urandom(16).hex(), None, arguments))
+        return self.link.call(
+            Request(
+                command, self.tenant or DEFAULT_TENANT, os.urandom(16).hex(), None, arguments, everyone=not self.tenant
+            )
+        )
 
     def is_idle(self) -> bool:
         started = self._started
@@ -134,9 +138,14 @@ class Worker:
         self.see_through(tenant, self.link.call(Request("claim", tenant, os.urandom(16).hex(), cell, {}, self.taker())))
 
     def see_through(self, tenant: str, reply: Reply, follow: Follow | None = None) -> Reply:
-        while "effects" in reply:
+        while True:
+            if faults := reply.get("faults"):
+                log().warning("cell %s faulted; `cell history` says why", reply["cell"])
+                with self._lock:
+                    self.reported["faults"] += faults
+            if "effects" not in reply:
+                return reply
             reply = self._perform(tenant, reply, follow)
-        return reply
 
     def wait(self, request: Request) -> Reply:
         """For what this worker's threads do meanwhile. One without threads must do it here."""
@@ -146,8 +155,8 @@ class Worker:
 
     def _perform(self, tenant: str, reply: Reply, follow: Follow | None) -> Reply:
         """Run the effect that a reply took, and report it. The answer may have taken the next."""
-        ((operation, attempt, act, arguments),) = reply["effects"]
-        effect = Effect(None, operation, attempt, reply["cell"], act, tenant)
+        ((operation, attempt, act, arguments, event, number),) = reply["effects"]
+        effect = Effect(None, operation, attempt, reply["cell"], act, tenant, event, number)
 
         def run() -> Any:  # reading a large argument can fail too
             return self._runner.run(self.adapters[act], Effect(plain(arguments), *effect[1:]))

@@ -5,6 +5,7 @@ import re
 from cell_model import Chunks, Noun, freeze, limits, plain
 from cell_model.collecting import uncollected
 from cell_model.errors import Limit, Syntax
+from cell_rune.compiler import expressions, functions  # noqa: F401  (importing them registers their rules)
 from cell_rune.compiler.context import Context, Lowering, drive
 from cell_rune.compiler.control import NEEDS_STATE
 from cell_rune.compiler.parser import parse
@@ -55,8 +56,8 @@ def _lower(tree: Node, end: Node) -> Program:
         context.code.emit(end, "return", (yield context.lower(tree, NEEDS_STATE)))
 
     drive(top_level())
-    functions = {0: context.code.finish(0), **context.functions}
-    return Program([functions[number] for number in range(len(functions))], context.constants, 0, None)
+    lowered = {0: context.code.finish(0), **context.functions}
+    return Program([lowered[number] for number in range(len(lowered))], context.constants, 0, None)
 
 
 def _evaluate(expression: Node) -> Noun:

@@ -9,8 +9,8 @@ from typing import Any
 from cell_rune.compiler.assembly import Label, Loop, Variable
 from cell_rune.compiler.builtins import BUILTIN_NAMES, begin_count, begin_walk, builtin_of
 from cell_rune.compiler.context import Context, Lowering, Need, rule
-from cell_rune.compiler.expressions import SUBJECTS, unknown_name
 from cell_rune.compiler.functions import declare, hoist
+from cell_rune.compiler.names import SUBJECTS, unknown_name
 from cell_rune.compiler.patterns import destructure, match
 from cell_rune.compiler.syntax import Node, Refusal, show
 

@@ -3,15 +3,11 @@
 from itertools import groupby
 
 from cell_rune.compiler.assembly import Declared, Label
-from cell_rune.compiler.builtins import BUILTIN_NAMES, builtin_of
+from cell_rune.compiler.builtins import builtin_of
 from cell_rune.compiler.context import Context, Lowering, Need, rule
 from cell_rune.compiler.functions import builtin_value
-from cell_rune.compiler.syntax import Node, Refusal, did_you_mean, show
-from cell_rune.stops import Subject
-
-SUBJECTS = {(name if name == "event" else f"~{name}"): number for number, name in enumerate(Subject._fields)}
-
-_FOREIGN = {"True": "true", "False": "false", "None": "null", "nil": "null", "str": "text", "append": "push"}
+from cell_rune.compiler.names import SUBJECTS, unknown_name
+from cell_rune.compiler.syntax import Node, Refusal, show
 
 
 @rule("constant")
@@ -41,14 +37,6 @@ def _name(context: Context, node: Node, need: Need) -> Lowering | int:
     if name in SUBJECTS:
         return _subject(context, node, need)
     raise unknown_name(context, node)
-
-
-def unknown_name(context: Context, node: Node) -> Refusal:
-    (name,) = node.parts
-    if name in _FOREIGN:
-        return Refusal(node, f"unknown name `{name}`; rune writes it as `{_FOREIGN[name]}`")
-    advice = did_you_mean(name, [*SUBJECTS, *BUILTIN_NAMES, *context.scopes])
-    return Refusal(node, f"unknown name {show(name)}{advice or '; `let` must bind a name above its use'}")
 
 
 @rule("unary", "binary")

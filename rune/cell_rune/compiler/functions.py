@@ -3,6 +3,7 @@
 from cell_rune.compiler.assembly import Assembly, Declared, Group
 from cell_rune.compiler.builtins import Builtin, apply_builtin, builtin_of
 from cell_rune.compiler.context import Context, Lowering, Need, rule
+from cell_rune.compiler.names import SUBJECTS, unknown_name
 from cell_rune.compiler.patterns import claim, destructure
 from cell_rune.compiler.syntax import Node, Refusal, show
 from cell_rune.library.registry import ANY_NUMBER
@@ -95,7 +96,13 @@ def _call(context: Context, node: Node, need: Need) -> Lowering:
     if builtin := builtin_of(context, callee):
         _check_arity(node, builtin.name, builtin.arity)
         return apply_builtin(context, node, builtin, (yield context.operands(arguments)))
+    if callee.kind == "index" and callee.parts[1].kind == "constant":
+        owner, (key,) = builtin_of(context, callee.parts[0]), callee.parts[1].parts
+        if owner and owner.name == "host" and isinstance(key, str):
+            raise Refusal(callee, f"an act is written with `::`, as in {show(f'host::{key}(…)')}")
     meaning = context.scopes.find(callee.parts[0]) if callee.kind == "name" else None
+    if callee.kind == "name" and not meaning and callee.parts[0] not in SUBJECTS:
+        raise unknown_name(context, callee, called=True)
     if not isinstance(meaning, Declared):
         return context.code.emit(node, "apply", *(yield context.operands([callee, *arguments])))
     _check_arity(node, callee.parts[0], range(meaning.arity, meaning.arity + 1))

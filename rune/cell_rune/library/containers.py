@@ -46,9 +46,17 @@ def _position(items: Value, index: Value) -> int:
     return int(index % count)
 
 
+def known_keys(value: Value) -> str:
+    """For a fault's reason."""
+    return (
+        f"; its keys are {', '.join(map(quote, sorted(value)))}"
+        if type(value) in MAPS and 0 < len(value) <= FEW
+        else ""
+    )
+
+
 def _missing(pairs: Value, key: str) -> Failure:
-    known = f"; its keys are {', '.join(map(quote, sorted(pairs)))}" if 0 < len(pairs) <= FEW else ""
-    return fault(f"the map has no key {quote(key)}{known}")
+    return fault(f"the map has no key {quote(key)}{known_keys(pairs)}")
 
 
 @operation("index", steps=2, borrows=1)
@@ -59,6 +67,8 @@ def index(run: Run, collection: Value, key: Value) -> Value:
         if found is _ABSENT:
             raise _missing(collection, key)
         return found
+    if kind in LISTS and type(key) in TEXTS:
+        raise fault(f"a list has no key {quote(key)}; built-ins are functions, as in `len(xs)` and `push(xs, x)`")
     if kind in LISTS:
         at = _position(collection, key)
         return collection[at] if kind is list else run.item(collection, at)

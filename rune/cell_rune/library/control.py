@@ -4,7 +4,7 @@ from typing import NoReturn
 
 from cell_model import limits
 from cell_model.errors import Limit
-from cell_rune.library.containers import as_integer, as_list, get
+from cell_rune.library.containers import as_integer, as_list, get, known_keys
 from cell_rune.library.conversions import text_
 from cell_rune.library.registry import operation
 from cell_rune.library.texts import read_text
@@ -80,7 +80,7 @@ def fail(run: Run, reason: Value) -> NoReturn:
 
 @operation("mismatch")
 def mismatch(run: Run, value: Value) -> NoReturn:
-    raise fault(f"no pattern matches {describe(value)}")
+    raise fault(f"no pattern matches {describe(value)}{known_keys(value)}")
 
 
 def uncallable(function: Value, arities: list[int], given: int) -> NoReturn:

@@ -16,17 +16,17 @@ function card(status, key, cell, heading, body, controls) {
   );
 }
 
-function answer(onsubmit, name, placeholder, button) {
-  const field = h("input", { "aria-label": name, placeholder, autocomplete: "off", spellcheck: "false" });
+function answer(onsubmit, name, placeholder, button, required = false) {
+  const field = h("input", { "aria-label": name, placeholder, required, autocomplete: "off", spellcheck: "false" });
   return h("form", { onsubmit }, field, button);
 }
 
 function settling(wait) {
   const { attempt } = wait;
-  const happened = handler(wait, "outcome", (typed) => bodyWith({ attempt }, "value", typed || "null"));
+  const happened = handler(wait, "outcome", (typed) => bodyWith({ attempt }, "value", typed));
   const failed = handler(wait, "fail", (typed) => JSON.stringify({ attempt, reason: typed || NO_EFFECT }));
   return [
-    answer(happened, "Outcome", "Its result as JSON, or null", control("button.primary", "It happened")),
+    answer(happened, "Outcome", "Its result as JSON, or null", control("button.primary", "It happened"), true),
     answer(failed, "Reason for the failure", "Reason (optional)", control("button", "It did not happen")),
     h(
       "div.last",
@@ -61,12 +61,17 @@ export function operationCard(wait) {
   return card(wait.status, `${wait.operation} ${wait.attempt}`, wait, heading, body, CONTROLS[wait.status]?.(wait));
 }
 
+/** `cell` is a row of a list, or the cell's own view, which says what there is to dismiss. */
 export function faultCard(cell) {
-  const controls = cell.undelivered
-    ? control("button", "Dismiss", { onclick: handler(cell, "dismiss"), title: "Clear the undelivered message's note" })
-    : h("a.button", { href: `#/cells/${cell.cell}` }, "Look into it");
-  const offered = cell.undelivered !== null && h("div.last", controls);
-  return card("faulted", cell.cell, cell, null, h("p.reason", cell.fault), offered);
+  const halfDone = cell.half_done?.length > 0;
+  const controls = !cell.half_done
+    ? h("a.button", { href: `#/cells/${cell.cell}` }, "Look into it")
+    : (halfDone || cell.undelivered !== null) && control("button", "Dismiss", { onclick: handler(cell, "dismiss") });
+  const reasons = [
+    cell.fault !== null && h("p.reason", cell.fault),
+    halfDone && h("p.reason", `Faulted after an effect had happened, at commit ${cell.half_done.join(", ")}`),
+  ];
+  return card("faulted", cell.cell, cell, null, reasons, controls && h("div.last", controls));
 }
 
 export function pausedCard(cell) {

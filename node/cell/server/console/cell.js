@@ -102,7 +102,7 @@ export function cellPage(signal, reference, index) {
     return [
       waits.slice(0, cardsShown).map((wait) => operationCard({ cell: now.cell, name: now.name, ...wait })),
       waits.length > cardsShown && h("button.more", { onclick }, `Show more of ${count(waits.length)} operations`),
-      now.fault !== null && faultCard(now),
+      (now.fault !== null || now.half_done.length > 0) && faultCard(now),
       now.reason && now.lifecycle === "paused" ? pausedCard(now) : null,
     ];
   }

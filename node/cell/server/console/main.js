@@ -73,7 +73,7 @@ function signInForm(error) {
     h("label", "API key", field),
     h("button.primary", "Sign in"),
     problem(error),
-    h("p.quiet", h("code", "cell key create --tenant local"), " makes a key. It is kept only until this tab closes."),
+    h("p.quiet", h("code", "cell key create --role operator"), " makes a key. It is kept only until this tab closes."),
   );
 }
 

@@ -11,7 +11,7 @@ from typing import Any
 import click
 
 from cell import Conflict, Handle
-from cell_cli.terminal import dim, safe
+from cell_cli.terminal.text import dim, safe
 
 COLOURS = {"tool": "cyan", "refused": "yellow", "failed": "red", "unsure": "red"}
 NEWS_LENGTH = 200

@@ -4,7 +4,7 @@ from typing import Any
 
 import click
 
-from cell_cli.terminal import tell
+from cell_cli.terminal.history import tell
 
 LINKS = ("attempt", "operation", "message", "event")  # the nearest cause first
 

@@ -1,0 +1,43 @@
+"""What the agent layer's commands share. They import it only when they run, so `--help` needs no extra."""
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import click
+
+import cell
+from cell.extras import import_extra
+from cell_cli.common import Function, open_node, show
+
+workspace_option = click.option(
+    "--workspace", type=click.Path(path_type=Path), default=".", metavar="DIR", help="Where its tools work."
+)
+
+
+def model_options(function: Function) -> Function:
+    for option in (
+        click.option("--base-url", metavar="URL", help="The model's server.  [default: $CELL_MODEL_URL]"),
+        click.option("--provider", metavar="NAME", help="openai or anthropic.  [default: $CELL_MODEL_PROVIDER]"),
+        click.option("--model", "name", metavar="NAME", help="The model.  [default: $CELL_MODEL]"),
+    ):
+        function = option(function)
+    return function
+
+
+def part(name: str) -> Any:
+    return import_extra(f"cell_agent.{name}", "agent")
+
+
+def with_states(do: Callable[[Any], dict[str, Any]], layout: str = "fields", *, create: bool = False) -> None:
+    with open_node(create=create, waits=True) as node:
+        answer = do(part("states").States(node))
+    show({name: value for name, value in answer.items() if name not in ("cell", "head")}, layout)
+
+
+@contextmanager
+def open_agent(create: bool = False) -> Iterator[cell.Node]:
+    import_extra("tantivy", "agent")
+    with open_node(create=create, waits=True) as node:
+        yield node

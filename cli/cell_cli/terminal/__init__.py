@@ -1,0 +1,27 @@
+"""Answers laid out for a person. Commands name a layout, so that a piped one imports none of this."""
+
+from collections.abc import Callable
+
+from cell_cli.terminal.agent import checks, results, run, states
+from cell_cli.terminal.cells import cells, operations, view
+from cell_cli.terminal.history import changes, commit, history, rehearsal
+from cell_cli.terminal.text import Fields, fields, rows
+
+LAYOUTS: dict[str, Callable[[Fields], str]] = {
+    layout.__name__: layout
+    for layout in (
+        fields,
+        rows,
+        view,
+        cells,
+        operations,
+        commit,
+        history,
+        changes,
+        rehearsal,
+        results,
+        run,
+        states,
+        checks,
+    )
+}

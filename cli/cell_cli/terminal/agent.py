@@ -1,0 +1,44 @@
+"""Layouts of the agent layer's answers."""
+
+import click
+
+from cell_cli.terminal.text import SHORT_ID, Fields, brief, dim, fields, labelled, safe, table
+
+
+def results(answer: Fields) -> str:
+    lines = [
+        f"{found['score']:6.2f}  {dim(safe(found['id']))}\n        {brief(found['content'], 200)}"
+        for found in answer["results"]
+    ]
+    return "\n".join(lines) or dim("nothing found")
+
+
+def run(answer: Fields) -> str:
+    if answer["status"] != "done":
+        return fields({name: answer.get(name) for name in ("run", "status", "arguments", "next", "continue")})
+    return "\n".join(safe(line.expandtabs(4)) for line in ["", *str(answer.get("answer", "")).splitlines()])
+
+
+def states(answer: Fields) -> str:
+    rows = [
+        [
+            safe(row["name"]),
+            row["particle"][:SHORT_ID],
+            row["at"],
+            safe(row["pack"] or "-"),
+            "-" if row["notes"] is None else f"{row['notes']:,}",
+        ]
+        for row in answer["states"]
+    ]
+    facts = [
+        ("deployed", safe(answer["deployed"])),
+        ("notes", f"{answer['notes']:,}"),
+        ("starters", ", ".join(starter["name"] for starter in answer["starters"])),
+        ("saved", f"{len(rows)} of {answer['quota']}; backups last {answer['retention_days']} days"),
+    ]
+    return labelled(facts) + "\n\n" + table(["NAME", "PARTICLE", "SAVED", "PACK", "NOTES"], rows, "no saved states")
+
+
+def checks(answer: Fields) -> str:
+    marks = {True: click.style("ok   ", fg="green"), False: click.style("fix  ", fg="red")}
+    return labelled([(check["name"], marks[check["ok"]] + safe(check["detail"])) for check in answer["checks"]])

@@ -1,0 +1,103 @@
+"""Layouts of cells and their open operations."""
+
+import click
+
+from cell_cli.terminal.text import (
+    MOST_LINES,
+    SHORT_ID,
+    Fields,
+    brief,
+    coloured,
+    dim,
+    labelled,
+    noun,
+    safe,
+    short,
+    table,
+    when,
+    whole,
+)
+
+
+def view(answer: Fields) -> str:
+    lifecycle = "" if answer["lifecycle"] == "active" else f"  ({coloured(answer['lifecycle'])})"
+    lifecycle += dim("  pauses when this event ends") if answer.get("pausing") else ""
+    rows = [("cell", answer["cell"] + (f"  {safe(answer['name'])}" if answer["name"] else ""))]
+    rows.append(
+        ("status", coloured(answer["status"]) + lifecycle + (dim("  a repeat") if answer.get("duplicate") else ""))
+    )
+    if "state" in answer:
+        rows.append(("state", whole(answer["state"])))
+    rows += [("emitted", whole(value)) for value in answer["emitted"][:MOST_LINES]]
+    if answer["reply"] is not None:
+        rows.append(("reply", whole(answer["reply"])))
+    rows += [(name, safe(answer[name])) for name in ("fault", "reason") if answer.get(name)]
+    for wait in answer["pending"][:MOST_LINES]:
+        attempt = f"  attempt {wait['attempt'][:SHORT_ID]} by {safe(wait['taker'])}" if wait["attempt"] else ""
+        until = f"  until {when(wait['deadline'])}" if wait["deadline"] else ""
+        doubt = f"\n{safe(wait['doubt'])}" if wait["doubt"] else ""
+        rows.append(
+            (
+                "operation",
+                f"{wait['operation'][:SHORT_ID]}  {wait['act']}({brief(wait['arguments'])}){attempt}{until}{doubt}",
+            )
+        )
+    if place := answer.get("waiting_at"):
+        rows.append(("waiting at", f"{safe(place['file'])}:{place['line']}:{place['column']}"))
+    rows += [
+        (name, f"{answer[name]:,}") for name in ("queued", "admitted", "duplicates", "faulted") if answer.get(name)
+    ]
+    if answer.get("grants"):
+        rows.append(
+            ("grants", ", ".join(a + (" (ask)" if mode == "ask" else "") for a, mode in answer["grants"].items()))
+        )
+    if answer.get("unused"):
+        rows.append(
+            ("unused", click.style(", ".join(answer["unused"]), fg="yellow") + dim("  the code has no such act"))
+        )
+    if commits := answer.get("half_done"):
+        where = click.style(f"commit {', '.join(map(str, commits))}", fg="red")
+        rows.append(("half done", where + dim("  faulted after an effect; `cell dismiss` clears this")))
+    if answer.get("ungranted"):
+        rows.append(
+            ("ungranted", click.style(", ".join(answer["ungranted"]), fg="yellow") + dim("  `cell grant` allows one"))
+        )
+    rows += [("cancelled", event[:SHORT_ID]) for event in answer.get("cancelled", [])[:MOST_LINES]]
+    rows.append(("head", f"{answer['head']['index']}  {answer['head']['commit'][:SHORT_ID]}"))
+    if answer["next"]:
+        rows.append(("next", click.style(safe(short(answer["next"])), bold=True)))
+    return labelled(rows)
+
+
+def _within(row: Fields, name: str) -> str:
+    return safe(f"{row['tenant']}: {name}" if "tenant" in row else name)
+
+
+def cells(answer: Fields) -> str:
+    rows = [
+        [
+            row["cell"][:SHORT_ID],
+            _within(row, row["name"] or ""),
+            row["status"] if row["lifecycle"] == "active" else row["lifecycle"],
+            str(row["head"]["index"]),
+            brief(row["state"], 30) if "state" in row else "",
+            safe((row["fault"] or "")[:60]),
+        ]
+        for row in answer["cells"]
+    ]
+    return table(["CELL", "NAME", "STATUS", "HEAD", "STATE", "FAULT"], rows, "no cells")
+
+
+def operations(answer: Fields) -> str:
+    rows = [
+        [
+            _within(row, row["name"] or row["cell"][:SHORT_ID]),
+            row["operation"][:SHORT_ID],
+            (row["attempt"] or "")[:SHORT_ID],
+            row["status"],
+            when(row["at"]),
+            f"{row['act']}({noun(row, 'arguments')})",
+        ]
+        for row in answer["operations"]
+    ]
+    return table(["CELL", "OPERATION", "ATTEMPT", "STATUS", "SINCE", "ACT"], rows, "no open operations")

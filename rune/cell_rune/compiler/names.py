@@ -1,0 +1,20 @@
+"""The names that need no binding, and what to say of one that means nothing."""
+
+from cell_rune.compiler.builtins import BUILTIN_NAMES
+from cell_rune.compiler.context import Context
+from cell_rune.compiler.syntax import Node, Refusal, did_you_mean, show
+from cell_rune.stops import Subject
+
+SUBJECTS = {(name if name == "event" else f"~{name}"): number for number, name in enumerate(Subject._fields)}
+
+_FOREIGN = {"True": "true", "False": "false", "None": "null", "nil": "null", "str": "text", "append": "push"}
+
+
+def unknown_name(context: Context, node: Node, called: bool = False) -> Refusal:
+    (name,) = node.parts
+    if name in _FOREIGN:
+        return Refusal(node, f"unknown name `{name}`; rune writes it as `{_FOREIGN[name]}`")
+    advice = did_you_mean(name, [*SUBJECTS, *BUILTIN_NAMES, *context.scopes])
+    if called:
+        advice += f"{' An' if advice else '; an'} adapter's act is written {show(f'host::{name}(…)')}"
+    return Refusal(node, f"unknown name {show(name)}{advice or '; `let` must bind a name above its use'}")
