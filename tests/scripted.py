@@ -15,6 +15,10 @@ class Status(NamedTuple):
     retry_after: str | None = None
 
 
+class CutOff(str):
+    """An answer that reached its limit of tokens."""
+
+
 class Calls:
     """Each is a tool's name and its arguments. Arguments that are text are sent as they are."""
 
@@ -86,17 +90,19 @@ def openai(text, calls):
     ]
     tool_calls = [{"id": "call", "type": "function", "function": function} for function in functions]
     message = {"role": "assistant", "content": text or None, "tool_calls": tool_calls or None}
+    finish = "length" if isinstance(text, CutOff) else "tool_calls" if calls else "stop"
     return {
         "id": "answer", "object": "chat.completion", "created": 0, "model": "scripted",
-        "choices": [{"index": 0, "message": message, "finish_reason": "tool_calls" if calls else "stop"}],
+        "choices": [{"index": 0, "message": message, "finish_reason": finish}],
         "usage": {"prompt_tokens": 90, "completion_tokens": 10, "total_tokens": 100},
     }  # fmt: skip
 
 
 def anthropic(text, calls):
     uses = [{"type": "tool_use", "id": "call", "name": name, "input": given} for name, given in calls]
+    stop = "max_tokens" if isinstance(text, CutOff) else "tool_use" if calls else "end_turn"
     return {
         "id": "answer", "type": "message", "role": "assistant", "model": "scripted",
-        "content": uses or [{"type": "text", "text": text}], "stop_reason": "tool_use" if calls else "end_turn",
+        "content": uses or [{"type": "text", "text": text}], "stop_reason": stop,
         "usage": {"input_tokens": 90, "output_tokens": 10},
     }  # fmt: skip

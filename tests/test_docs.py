@@ -1,41 +1,135 @@
 """The docs are true: their programs run, their links lead somewhere, and the tests that they name exist."""
 
+import json
 import os
 import re
+import shutil
+import signal
+import socket
 import subprocess
 import sys
+import tomllib
+from contextlib import suppress
 
+import click
 import pytest
 
-from support import CELL, EXAMPLES, ROOT
+import cell
+import scripted
+from cell.server.api import assemble
+from cell_agent.packs import read_pack
+from cell_cli.main import cli
+from legacy.writer import OldCell, OldStore
+from support import CELL, COUNTER, EXAMPLES, ROOT
 
 PAGES = sorted(path for folder in ("", "docs", "specs") for path in (ROOT / folder).glob("*.md"))
 
+# What a reader would leave running is ended, or sent to the background; and what they would install is there.
+PRELUDE = """
+pip() { grep -q "^$(echo "$2" | tr -d '.[]') = " "$PROJECT"; }
+cell() {
+    case "$1" in
+    work) command cell "$@" --until-idle ;;
+    serve) command cell "$@" --port "$PORT" & curl -sf --retry 9 --retry-connrefused "127.0.0.1:$PORT/health" ;;
+    *) command cell "$@" ;;
+    esac
+}
+"""
+
 
 def blocks(page, language):
-    return re.findall(rf"^```{language}\n(.*?)^```", (ROOT / page).read_text(), re.MULTILINE | re.DOTALL)
+    return re.findall(rf"^```{language}\n(.*?)^```", page.read_text(), re.MULTILINE | re.DOTALL)
 
 
-@pytest.mark.parametrize("page", ["README.md", "docs/python.md", "docs/adapters.md", "docs/memory.md"])
+def pages_with(language, but=()):
+    return pytest.mark.parametrize(
+        "page", [page for page in PAGES if blocks(page, language) and page.stem not in but], ids=lambda page: page.stem
+    )
+
+
+def a_store_in_use(sh):
+    """What the pages take for granted."""
+    sh.write("wallet.rune", (EXAMPLES / "wallet.rune").read_text())
+    sh.write("totals.rune", "({total: ~mem.total + event})")
+    sh.write("adapters.py", 'import cell\nnotify = cell.adapter("notify")(lambda effect: None)')
+    with cell.open(sh.directory / "bbg") as node:
+        node.create((EXAMPLES / "wallet.rune").read_text(), name="wallet").submit(
+            {"op": "deposit", "who": "a", "amount": 1}
+        )
+        node.create(COUNTER, name="counter")
+        notifier = node.create("host::notify(event)", allow=["notify"])
+        notifier.take(notifier.submit(1).operation)
+        node.export(sh.directory / "backup.bundle")
+
+
+@pages_with("python")
 def test_the_python_on_a_page_runs(sh, page):
-    assert blocks(page, "python")
     for program in blocks(page, "python"):
         subprocess.run([sys.executable, "-c", program], cwd=sh.directory, env=sh.environment, check=True)
 
 
-def test_the_commands_in_the_readme_run(sh):
+@pages_with("sh", but=["performance"])  # test_benchmarks.py runs those, at a smaller scale
+def test_the_commands_on_a_page_run_and_print_what_it_says(sh, page, request):
+    script = "".join(blocks(page, "sh"))
+    for program in ("curl", "jq"):
+        if re.search(rf"\b({program}|serve)\b", script) and not shutil.which(program):
+            pytest.skip(f"{program} is not installed")
     (sh.directory / "examples").symlink_to(EXAMPLES)
-    script = f'cell() {{ "{CELL}" "$@"; }}\n' + "".join(blocks("README.md", "sh"))
-    done = subprocess.run(["sh", "-ec", script], cwd=sh.directory, env=sh.environment, check=True, capture_output=True)
-    assert b'"state": 12' in done.stdout
+    if page.stem in ("deployment", "history", "incidents", "repair", "tools"):
+        a_store_in_use(sh)
+    if page.stem == "migrating":
+        OldCell(old := OldStore(), "mem + event").submit(2).commit("$reserve").complete(2)
+        old.save(sh.directory / "cell.redb")
+    if "postgresql://" in script:
+        script = re.sub(r"postgresql://[^']*", request.getfixturevalue("database"), script)
+    with socket.create_server(("127.0.0.1", 0)) as free:
+        port = str(free.getsockname()[1])
+    with scripted.Model() as model:
+        model.script = ["An answer."]
+        script = script.replace(":11434", f":{model.server_port}").replace(":3000", f":{port}")
+        script = re.sub(
+            r"^(cell [^&\n]*?) +# prints (?!the key)(.*)$", r"\1 2>&1 | grep -F '\2'", script, flags=re.MULTILINE
+        )
+        given = {
+            "PATH": f"{os.path.dirname(CELL)}:{os.environ['PATH']}",
+            "PORT": port,
+            "PROJECT": str(ROOT / "pyproject.toml"),
+        }
+        with (log := sh.directory / "log").open("w") as file:
+            line = ["bash", "-exo", "pipefail", "-c", PRELUDE + script]
+            child = sh.spawn(line, env=sh.environment | given, stdout=file, stderr=file, start_new_session=True)
+        try:
+            assert child.wait() == 0, log.read_text()
+        finally:
+            with suppress(ProcessLookupError):
+                os.killpg(child.pid, signal.SIGKILL)
 
 
-def test_the_tutorial_runs_and_prints_what_it_says(sh):
-    script = f'PATH="{os.path.dirname(CELL)}:$PATH"\n' + "".join(blocks("docs/tutorial.md", "sh"))
-    expecting = re.sub(r"^(cell .*?) +# prints (.*)$", r"\1 2>&1 | grep -F '\2'", script, flags=re.MULTILINE)
-    assert expecting.count("grep -F") >= 8
-    done = subprocess.run(["sh", "-exc", expecting], cwd=sh.directory, env=sh.environment, capture_output=True)
-    assert done.returncode == 0, done.stderr.decode()
+def test_the_settings_and_data_on_the_pages_are_accepted(tmp_path):
+    assert [json.loads(block) for page in PAGES for block in blocks(page, "json")]
+    tables = [block for page in PAGES for block in blocks(page, "toml")]
+    for table in tables:
+        (tmp_path / "agent.toml").write_text(f'name = "shown"\n{table}')
+        assert "project" in tomllib.loads(table) or read_pack(tmp_path).name == "shown"
+    assert len(tables) >= 3
+
+
+def test_every_command_and_option_that_a_page_names_exists():
+    named = {found for page in PAGES for found in re.findall(r"`cell ([a-z][^`]*)`", page.read_text())}
+    for line in named - {"bundle, format 1", "store, format 1", "receipt 1", "chunk boundaries"}:
+        command, words = cli, re.split(r"[ |\\]+", line)
+        while isinstance(command, click.Group) and words and words[0].isascii() and words[0][0].islower():
+            command = command.get_command(click.Context(command), words.pop(0))
+            assert command, line
+        known = {name for parameter in command.params for name in parameter.opts}
+        assert set(re.findall(r"--[a-z-]+", line)) <= known | {"--help"}, line
+    assert len(named) > 50
+
+
+def test_every_route_that_a_page_names_exists():
+    routes = {(route.method, route.path.removeprefix("/api/v1")) for route in assemble("store").routes}
+    named = {found for page in PAGES for found in re.findall(r"`(GET|POST|DELETE) (/[^`? ]*)", page.read_text())}
+    assert named - routes == {("POST", "/commands/{name}")} and len(named) > 30
 
 
 def test_every_link_leads_to_a_file_and_a_heading():

@@ -8,13 +8,16 @@ import cell
 from cell_agent import models
 from cell_agent.packs import read_pack
 from cell_agent.states import RUN_PREFIX
-from cell_agent.workspace import current_pack, open_toolbox
+from cell_agent.workspace import current_pack, edited_manifest, open_toolbox
+
+PROBE = {"command": "true"}
 
 
 def examine(node: cell.Node, workspace: Path, options: Mapping[str, str | None]) -> Iterator[dict[str, Any]]:
     def pack() -> str:
         deployed = current_pack(node)
-        if deployed.files and Path(manifest := deployed.files[0]).exists() and read_pack(manifest) != deployed:
+        if manifest := edited_manifest(deployed):
+            read_pack(manifest)  # says what is wrong with it, if anything
             raise cell.Conflict(f"{manifest} differs from the deployed pack; `cell agent deploy` it to use it")
         return deployed.name
 
@@ -30,7 +33,13 @@ def examine(node: cell.Node, workspace: Path, options: Mapping[str, str | None])
 
     def tools() -> str:
         with open_toolbox(node, workspace) as toolbox:
-            return ", ".join(tool["name"] for tool in toolbox.catalogue()) or "none"
+            names = [tool["name"] for tool in toolbox.catalogue()]
+            if "run_command" in names and toolbox.decide("run_command", PROBE).verdict != "deny":
+                try:
+                    toolbox.run("run_command", PROBE, True, "doctor")
+                except cell.Failed as failure:  # the other tools work without it
+                    return f"{', '.join(names)}. But {failure}"
+            return ", ".join(names) or "none"
 
     def runs() -> str:
         waiting = {row.name for row in node.pending() if (row.name or "").startswith(RUN_PREFIX)}

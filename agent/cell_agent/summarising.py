@@ -1,16 +1,18 @@
 """Compaction by the agent's own model."""
 
 import os
+from collections.abc import Iterator
 from contextlib import closing
 
 import cell
-from cell_agent.briefs import BriefBuilder, SystemPrompt, TokenBudget, UserMessage
+from cell_agent.briefs import Brief, BriefBuilder, SystemPrompt, TokenBudget, UserMessage
 from cell_agent.memory import Summariser
 from cell_agent.models import choose
 from cell_agent.models.calling import Caller
 from cell_agent.models.settings import VARIABLES
 from cell_agent.workspace import current_pack
 
+SHORTEST_PART = 200
 INSTRUCTION = "Summarise this conversation in a few sentences. Keep its decisions, lessons, names and figures."
 
 
@@ -25,6 +27,22 @@ def model_summariser(node: cell.Node) -> Summariser | None:
 
     def summarise(transcript: str) -> str:
         with closing(Caller(model, secrets)) as caller:
-            return str(secrets.scrub(caller(builder.build(secrets.scrub(transcript)))["text"]))
+            return "\n".join(
+                secrets.scrub(caller(brief)["text"]) for brief in _parts(builder, secrets.scrub(transcript))
+            )
 
     return summarise
+
+
+def _parts(builder: BriefBuilder, text: str) -> Iterator[Brief]:
+    """A conversation that is too long for one prompt is halved, between turns if it can be."""
+    try:
+        brief = builder.build(text)
+    except cell.Limit:
+        if len(text) < SHORTEST_PART:
+            raise
+        middle = text.rfind("\n", len(text) // 4, len(text) // 2) + 1 or len(text) // 2
+        yield from _parts(builder, text[:middle])
+        yield from _parts(builder, text[middle:])
+    else:
+        yield brief

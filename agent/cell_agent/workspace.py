@@ -1,12 +1,13 @@
 """Where a pack meets a directory: its tools, behind its policy, with the store out of their reach."""
 
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
+from dataclasses import replace
 from pathlib import Path
 
 import cell
 from cell_agent.memory import Memory
-from cell_agent.packs import Pack
+from cell_agent.packs import Pack, read_pack
 from cell_agent.policy import Policy
 from cell_agent.states import States
 from cell_agent.tools import Toolbox
@@ -15,6 +16,17 @@ from cell_agent.tools import Toolbox
 def current_pack(node: cell.Node) -> Pack:
     """The deployed pack, or else the default starter."""
     return States(node).pack()
+
+
+def edited_manifest(pack: Pack) -> str | None:
+    """Its manifest, if that now says something else. `cell agent plugin` changes a pack's plugins and not the file."""
+    if not (pack.files and Path(manifest := pack.files[0]).exists()):
+        return None
+    with suppress(cell.Error):
+        written = read_pack(manifest)
+        if replace(written, tools=written.tools | {"plugins": []}) == replace(pack, tools=pack.tools | {"plugins": []}):
+            return None
+    return manifest
 
 
 def checked(workspace: Path) -> Path:

@@ -302,3 +302,25 @@ def test_build_is_called_or_awaited_inside_a_running_loop():
 def test_mistakes_are_refused(mistake):
     with pytest.raises(cell.Invalid):
         mistake()
+
+
+def test_a_build_can_be_run_gathered_or_made_a_task():
+    builder = BriefBuilder().source(briefs.UserMessage())
+
+    async def several():
+        return await asyncio.gather(builder.build("a"), asyncio.create_task(builder.build("b")))
+
+    built = [*asyncio.run(several()), asyncio.run(builder.build("c"))]
+    assert [brief.messages[0].content for brief in built] == ["a", "b", "c"]
+
+
+def test_what_is_critical_stays_when_its_source_then_fails():
+    class Failing:
+        name = "memory"
+
+        def fetch(self, context):
+            yield from (Item("policies", "Never pay.", Priority.CRITICAL), Item("note", "A note."))
+            raise OSError("the index is gone")
+
+    brief = BriefBuilder().source(Failing()).build()
+    assert (brief.system, len(brief.receipt.failures)) == ("Never pay.", 1)

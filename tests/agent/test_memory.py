@@ -197,3 +197,9 @@ def test_a_snapshot_is_restored_whole_and_that_can_be_undone(node):
     assert (contents(memory.search("new 5")), memory.hot()) == (["new"], "after")
     with pytest.raises(cell.NotFound):
         memory.restore(saved | {"particle": "0" * 64})
+
+
+def test_a_principle_is_not_crowded_out_by_observations(memory):
+    memory.add_notes({"content": f"deploy friday {number}"} for number in range(60))
+    rule = memory.notes.add(content="deploy friday rule: always have a plan to roll back", abstraction_level=2)
+    assert rule.id in [note.id for note in memory.warm("deploy friday", 60)]

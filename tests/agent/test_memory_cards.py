@@ -104,3 +104,15 @@ def test_the_commands(sh):
     assert (found["total"], found["results"][0]["id"]) == (1, note["id"])
     assert "frozen on Fridays" in sh.on_terminal("memory", "search", "ops")
     assert sh("memory", "compact")["notes"] == [] and sh("memory", "gc")["notes"] == 0
+
+
+def test_a_tree_gives_all_its_hot_files_once_and_none_of_its_skills(tmp_path):
+    memory = Memory(cell.testing.Node())
+    for name in ("hot/a.md", "hot/b.md", "README.md", "skills/shell/SKILL.md"):
+        (tmp_path / "tree" / name).parent.mkdir(parents=True, exist_ok=True)
+        (tmp_path / "tree" / name).write_text(name)
+    done = memory.import_cards(tmp_path / "tree")
+    assert (done.imported, done.refused, len(done.skipped)) == (0, [], 2)
+    memory.add_hot("since")
+    memory.import_cards(tmp_path / "tree")
+    assert memory.hot().split() == ["hot/a.md", "hot/b.md", "since"]

@@ -11,7 +11,7 @@ from cell_agent import models
 from cell_agent.packs import read_pack
 from cell_agent.runs import Run
 from cell_agent.states import States
-from scripted import CUT, Calls, Status, call, results
+from scripted import CUT, Calls, CutOff, Status, call, results
 from support import kinds
 
 
@@ -58,6 +58,23 @@ def test_retries_have_a_bound_and_heed_the_server(start, model):
     with pytest.raises(cell.Faulted, match="429"):
         start(model.options()).advance()
     assert len(times) == 4 and times[1] - times[0] >= 0.99
+
+
+def test_a_run_that_the_model_refuses_goes_on_later_and_pays_for_nothing_twice(start, model):
+    model.script = [call("list_files"), Status(401), "done"]
+    run = start(model.options())
+    with pytest.raises(cell.Faulted, match=r"401.*--continue"):
+        run.advance()
+    assert run.advance()["answer"] == "done" and len(model.requests) == 3
+
+
+@pytest.mark.parametrize("provider", models.PROVIDERS)
+def test_an_answer_that_was_cut_off_is_not_taken_for_whole(start, model, provider):
+    model.script = [CutOff("The answer is")]
+    run = start(model.options(provider))
+    with pytest.raises(cell.Limit, match=r"budgets\.answer") as refusal:
+        run.advance()
+    assert refusal.value.details["answer"] == "The answer is" and States(run.node).overview()["notes"] == 0
 
 
 def test_a_server_that_is_down_is_a_definite_failure(start):

@@ -60,7 +60,7 @@ def test_a_plugins_tools_and_memory_are_under_policy_and_scrubbed(toolbox, tmp_p
     with pytest.raises(cell.Unsure, match=r"refused the key \[secret\]") as raised:
         box.run("pay", {}, True, "2")
     assert raised.value.__context__ is None
-    box.run("remember", {"content": f"the key is {KEY}"}, False, "3")
+    box.run("remember", {"content": f"the key is {KEY}"}, True, "3")
     assert box.run("recall", {"query": "key"}, False, "4") == "- the key is [secret]"
     assert box.run("recall", {"query": "0123"}, False, "5") == "[nothing found]"
 

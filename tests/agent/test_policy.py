@@ -151,3 +151,20 @@ def test_a_malformed_call_is_denied_with_a_reason(work):
 def test_a_faulty_table_is_refused(check, table, hint):
     with pytest.raises(cell.Invalid, match=hint):
         check(table)
+
+
+def test_a_restriction_holds_through_links_and_a_permission_does_not(decide, work):
+    (work / "private").symlink_to("src")
+    (work / "notes.lnk").symlink_to("notes.txt")
+    closed = {"deny": [{"name": "closed", "path": ["private", "*.lnk"]}]}
+    for path in ("private/a.py", "src/a.py", "b.py", "notes.lnk"):
+        assert decide(closed, "read_file", path=path) == ("deny", "closed")
+    assert decide({"allow": [{"path": "private"}]}, "write_file", path="private/a.py", content="")[0] == "ask"
+
+
+def test_a_restriction_on_a_misspelled_tool_is_refused(work):
+    policy = Policy.of({"deny": [{"tool": "run-command"}]})
+    with pytest.raises(cell.Invalid, match="run-command"):
+        check_settings({}, policy)
+    with pytest.raises(cell.Invalid, match="run-command"), Toolbox({}, policy, work, None, Secrets([]), []):
+        pass

@@ -20,7 +20,7 @@ from support import eventually
 
 RUNS = int(os.environ.get("AGENT_TEST_RUNS", 30))  # enough to overfill the prompt; try 200
 KEY = "sk-dummy-4f9a1c77b20e"
-COMMANDS = 'name = "shell"\n[[policy.allow]]\ntool = "run_command"\n'
+COMMANDS = 'name = "shell"\ntools.confine = false\n[[policy.allow]]\ntool = ["run_command", "remember"]\n'
 
 
 def go(node, model, task, workspace):
@@ -148,7 +148,7 @@ def test_a_key_is_in_no_record(agent, model):
         ("run_command", {"command": "cat config"}),
         ("remember", {"content": KEY}),
     ]
-    model.script = [Status(401, "x" * 490 + KEY), Status(401, KEY), Calls(*tools), f"it is {KEY}"]
+    model.script = [Status(500, "x" * 490 + KEY), Status(429, KEY), Calls(*tools), f"it is {KEY}"]
     assert agent("agent", "run", f"is my key {KEY}?")["answer"] == "it is [secret]"
     assert set(model.keys) == {f"Bearer {KEY}"} and KEY not in json.dumps(model.requests)
     with cell.open(agent.store) as node:
@@ -195,7 +195,7 @@ def test_a_result_too_large_for_the_prompt_is_cut_and_not_dropped(agent, model):
 
 
 def test_later_runs_recall_and_prompts_stay_within_budget(tmp_path, model):
-    (tmp_path / "agent.toml").write_text('name = "small"\n[budgets]\nprompt = 4000\nanswer = 500')
+    (tmp_path / "agent.toml").write_text(COMMANDS + "[budgets]\nprompt = 4000\nanswer = 500")
     with cell.open(tmp_path / "store") as node:
         States(node).deploy(read_pack(tmp_path))
         model.script = [call("remember", content="The staging password rotates on Tuesdays"), "The heron nests in Oslo"]
@@ -224,3 +224,39 @@ def test_compaction_uses_the_model_where_one_is_set(agent, model):
     agent("memory", "compact")
     assert "Tuesdays" in str(model.requests[0]["messages"])
     assert agent("memory", "search", "shipping day")["results"][0]["content"] == "Shipping day was settled."
+
+
+def test_a_long_conversation_is_summarised_in_parts(agent, model):
+    with cell.open(agent.store) as node:
+        memory = Memory(node)
+        scope = memory.scopes.add(trajectory_id=memory.trajectories.add(title="t").id)
+        for number in range(40):
+            memory.turns.add(scope_id=scope.id, role="user", content=f"turn-{number}. " + "many words " * 300)
+    model.script = lambda request: "Part."
+    agent("memory", "compact")
+    assert len(model.requests) > 1 and all(f"turn-{number}." in str(model.requests) for number in range(40))
+
+
+def test_a_call_too_large_for_the_prompt_is_not_forgotten_and_made_again(agent, model):
+    agent("agent", "deploy", agent.write("agent.toml", COMMANDS))
+    model.script = echo_after(("run_command", {"command": "echo ran >> log # " + "1," * 20_000}))
+    assert agent("agent", "run", "append")["steps"] == 2
+    assert (agent.directory / "log").read_text() == "ran\n"
+
+
+def test_an_approval_is_for_the_path_that_was_shown(agent, model):
+    (agent.directory / "link").symlink_to("shown")
+    model.script = echo_after(("write_file", {"path": "link/file", "content": ""}))
+    waiting = agent("agent", "run", "write")
+    (agent.directory / "link").unlink()
+    (agent.directory / "link").symlink_to("other")
+    agent("approve", waiting["cell"], waiting["operation"])
+    assert "ask again" in agent("agent", "run", "--continue")["answer"] and not (agent.directory / "other").exists()
+
+
+def test_a_run_says_when_its_manifest_has_been_edited(agent, model):
+    model.script = lambda request: "done"
+    agent("agent", "deploy", agent.write("agent.toml", COMMANDS))
+    assert "undeployed" not in agent("agent", "run", "one")
+    agent.write("agent.toml", 'name = "stricter"')
+    assert agent("agent", "run", "two")["undeployed"].endswith("agent.toml")

@@ -148,3 +148,12 @@ def test_over_http_a_key_swaps_saved_states_and_cannot_bring_a_pack(agent):
         assert operator.post("/cells/agent states/events", json=forged).status_code == 403
         assert admin.post("/cells/agent states/events", json=forged).status_code == 200
         agent.refused("denied", "agent", "run", "go")
+
+
+def test_deploys_do_not_push_out_the_last_backup_of_the_memory():
+    states = States(cell.testing.Node())
+    states.keep(quota=3)
+    undo = states.restore(None)["backup"]
+    for _ in range(4):
+        states.deploy("coder")
+    assert undo in names(states) and len(names(states)) == 3

@@ -1,10 +1,11 @@
+import fcntl
 import os
 import socket
+import subprocess
 import threading
 import time
 from contextlib import suppress
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
-from pathlib import Path
 
 import pytest
 
@@ -12,9 +13,12 @@ import cell
 from cell_agent.policy import Policy
 from cell_agent.secrets import Secrets
 from cell_agent.tools import Toolbox
-from support import eventually
 
 KEY = "dummy-key-0123456789"
+confines = pytest.mark.skipif(
+    subprocess.run("unshare -Urmpf --mount-proc unshare -U true", shell=True, capture_output=True).returncode != 0,
+    reason="this system gives no user namespaces",
+)
 LOOPBACK = {"allow": [{"domain": "127.0.0.1"}]}
 
 
@@ -104,6 +108,7 @@ def test_a_search_is_bounded_whatever_the_pattern(use, work):
         use("search_files", pattern="(")
 
 
+@confines
 def test_a_command_gets_no_secrets_and_its_output_is_bounded(use, work, monkeypatch):
     monkeypatch.setenv("UNDECLARED_TOKEN", "abc")
     said = use("run_command", approved=True, command=f"env; pwd; echo {KEY} >&2; exit 3")
@@ -113,12 +118,39 @@ def test_a_command_gets_no_secrets_and_its_output_is_bounded(use, work, monkeypa
     assert said.startswith("exit code 0\n1\n2\n") and said.endswith("\n500000\n") and len(said) < 8100
 
 
+@confines
 def test_a_command_that_overruns_is_unknown_and_leaves_nothing_running(use, work):
     with pytest.raises(cell.Unsure, match=r"killed after 0.5 seconds.*\[secret\]"):
-        use("run_command", approved=True, command=f"echo {KEY}; sleep 60 & echo $! > pid; wait", timeout=0.5)
-    line = Path("/proc", (work / "pid").read_text().strip(), "cmdline")
-    eventually(lambda: not line.exists() or not line.read_bytes())
+        use("run_command", approved=True, command=f"echo {KEY}; flock lock sleep 600 & wait", timeout=0.5)
+    with open(work / "lock") as lock:
+        fcntl.flock(lock, fcntl.LOCK_EX)  # free once the command is gone
     assert use("run_command", approved=True, command="sleep 60 & echo left") == "exit code 0\nleft\n"
+
+
+@confines
+def test_a_command_sees_neither_the_store_nor_secret_files(use, work, tmp_path, monkeypatch):
+    monkeypatch.setenv("HOME", str(tmp_path))
+    closed = [".env", "store/data", "sub/a b/tls.key", "copy/data", ".git/config", "../.ssh/anything", "../linked"]
+    for name in (*closed, "plain", "copy/FORMAT"):
+        (work / name).parent.mkdir(parents=True, exist_ok=True)
+        (work / name).write_text("cell store" if "FORMAT" in name else "private" if name in closed else "public")
+    (work / ".env.local").symlink_to("../linked")
+    line = "umount .env store; echo x > .env; rm -rf store; grep -Rh p ..; echo made > new; id -u"
+    said = use("run_command", approved=True, command=line)
+    assert "public" in said and "private" not in said and said.endswith(f"\n{os.getuid()}\n")
+    assert {(work / name).read_text() for name in closed} == {"private"} and (work / "new").read_text() == "made\n"
+    assert "private" in use("run_command", settings={"confine": False}, approved=True, command="cat .env")
+
+
+@pytest.mark.parametrize("unshare", [None, "#!/bin/sh\necho not permitted; exit 1"])
+def test_a_command_that_cannot_be_confined_is_not_run(use, work, tmp_path, monkeypatch, unshare):
+    if unshare:
+        (tmp_path / "unshare").write_text(unshare)
+        (tmp_path / "unshare").chmod(0o700)
+    monkeypatch.setenv("PATH", str(tmp_path))
+    with pytest.raises(cell.Failed, match="confine = false"):
+        use("run_command", approved=True, command=": > ran")
+    assert not (work / "ran").exists()
 
 
 class Pages(BaseHTTPRequestHandler):

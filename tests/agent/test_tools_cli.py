@@ -40,6 +40,6 @@ def test_a_run_uses_an_mcp_tool_once_another_process_approves(sh, node):
 def test_what_one_toolbox_remembers_the_next_recalls_once(sh, node):
     for _ in range(2):
         with open_toolbox(node, sh.directory) as box:
-            box.run("remember", {"content": "The boiler is in the cellar."}, False, "operation-1")
+            box.run("remember", {"content": "The boiler is in the cellar."}, True, "operation-1")
     with open_toolbox(node, sh.directory) as box:
         assert box.run("recall", {"query": "where is the boiler?"}, False, "2") == "- The boiler is in the cellar."

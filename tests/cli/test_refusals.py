@@ -4,7 +4,7 @@ import subprocess
 
 import pytest
 
-from cell_cli.main import TASKS
+from cell_cli.main import MODULES
 from support import CELL, COUNTER, Shell
 
 
@@ -71,10 +71,9 @@ def test_wrong_usage_exits_2(sh, line):
 
 def test_every_command_has_help_with_an_example(sh):
     listing = sh.run("--help").stdout
-    for _, names in TASKS.values():
-        for name in names:
-            assert name in listing
-            assert f"cell {name}" in sh.run(name, "--help").stdout.partition("Example:")[2]
+    for name in MODULES:
+        assert name in listing
+        assert f"cell {name}" in sh.run(name, "--help").stdout.partition("Example:")[2]
 
 
 def test_a_terminal_gets_a_layout_in_which_text_stays_text(sh):

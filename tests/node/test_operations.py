@@ -1,15 +1,13 @@
 """Operations settled by hand, approvals, and the stock acts, on a clock that the test moves."""
 
-from contextlib import closing
-
-from contextlib import suppress
+from contextlib import closing, suppress
 
 import pytest
 
 import cell
 from cell.postgres import PostgresStore
 from cell.stores.embedded import EmbeddedStore
-from support import COUNTER, TOOL, kinds
+from support import COUNTER, TOOL, eventually, kinds
 
 CAUGHT = "try { %s } catch reason { reason }"
 
@@ -136,7 +134,7 @@ def test_sends_arrive_in_order_and_only_if_the_invocation_completes(node):
         sender.submit([1, 0])
     log.pause()
     sender.submit([3, 3, 2])
-    assert log.inspect().queued == 3
+    eventually(lambda: log.inspect().queued == 3)
     assert log.resume().state == [[sender.id, n] for n in (3, 3, 2)]
 
 
@@ -236,7 +234,7 @@ def test_a_fault_after_an_effect_stays_listed_until_it_is_dismissed(node):
     for value in ("not a number", 5):
         with suppress(cell.Faulted):
             tool.run()
-        taken = tool.take(eventually(lambda: tool.inspect().operation))
+        taken = tool.take(tool.inspect().operation)
         tool.outcome(taken.operation, taken.attempt, value)
     view = tool.inspect()
     (index,) = view.half_done

@@ -7,7 +7,6 @@ from random import Random
 import pytest
 
 import cell
-
 from cell_model import Chunks, pack, unpack
 from cell_model.errors import Corrupt, Limit, Syntax
 from cell_rune import Machine, Program, Subject, excerpt

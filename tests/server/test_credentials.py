@@ -50,7 +50,18 @@ def test_every_route_needs_its_role_and_no_higher_one(served, routes):
 
 
 def test_a_reader_has_no_route_that_writes(routes):
-    reads = {"tenants", "identify", "inspect", "show", "diff", "history", "cells", "pending", "chunk", "watch"}
+    reads = {
+        "identify",
+        "inspect",
+        "show",
+        "diff",
+        "history",
+        "cells",
+        "pending",
+        "chunk",
+        "watch",
+        "tenants",
+    }
     posts = {path for method, path, role in routes if role == "reader" and method != "get"}
     assert {path for path in posts if path.startswith(("/cells", "/commands"))} == {f"/commands/{r}" for r in reads}
 

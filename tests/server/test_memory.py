@@ -54,3 +54,10 @@ def test_a_remote_node_knows_its_keys_tenant(user, monkeypatch):
     monkeypatch.setenv("CELL_API_KEY", user.key)
     with cell.open(user.served.url) as node:
         assert node.tenant_id == user.tenant
+
+
+def test_a_write_to_memory_passes_the_deployed_packs_policy(served, user, sh):
+    manifest = sh.directory / sh.write("agent.toml", 'name = "fixed"\n[policy]\nwritable = ["agents"]')
+    served.shell("agent", "deploy", manifest, "--tenant", user.tenant)
+    assert user.refused("POST", "/notes", content="x") == user.refused("POST", "/memory/compact") == (403, "denied")
+    assert user.post("/agents", name="a")["receipt"] and user.get("/notes")["notes"] == []

@@ -68,6 +68,20 @@ class Brief(Plain):
         self._adopt("tools", Tool)
         object.__setattr__(self, "receipt", Receipt.from_json(self.receipt))
 
+    # It is also a coroutine that gives itself, so that `build` can be awaited, gathered, or made a task.
+
     def __await__(self) -> Generator[Any, None, "Brief"]:
         yield from ()
         return self
+
+    def send(self, value: None) -> Any:
+        return self._steps().send(value)
+
+    def throw(self, *error: Any) -> Any:
+        return self._steps().throw(*error)
+
+    def close(self) -> None:
+        self._steps().close()
+
+    def _steps(self) -> Generator[Any, None, "Brief"]:
+        return self.__await__()

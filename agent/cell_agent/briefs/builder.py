@@ -66,6 +66,10 @@ class _Deferred(Brief):
 
     def __init__(self, build: Callable[[asyncio.AbstractEventLoop | None], Brief]) -> None:
         self._build = build
+        self._awaiting = self.__await__()
+
+    def _steps(self) -> Generator[Any, None, Brief]:
+        return self._awaiting
 
     @cached_property
     def _built(self) -> Brief:
@@ -82,6 +86,8 @@ class _Deferred(Brief):
 
     def __eq__(self, other: object) -> bool:
         return self._built == other
+
+    __hash__ = object.__hash__  # for `asyncio.gather`, which must not start the work
 
     def to_json(self) -> dict[str, Any]:
         return self._built.to_json()

@@ -14,7 +14,7 @@ from functools import partial
 from typing import NamedTuple, Protocol, TypeVar
 
 from cell_agent.briefs.brief import Failure
-from cell_agent.briefs.content import Context, Item, require
+from cell_agent.briefs.content import Context, Item, Priority, require
 
 T = TypeVar("T")
 
@@ -39,16 +39,20 @@ def gather(
 ) -> tuple[dict[str, list[Item]], list[Failure]]:
     """Each source's items by its name, and who failed. Async sources run on `loop`, or else on one of their own."""
     started = time.monotonic()
-    answers = [in_background(partial(_ask, each, context, loop)) for each in sources]
+    given: dict[str, list[Item]] = {each.name: [] for each in sources}
+    answers = [in_background(partial(_ask, each, context, loop, given[each.name])) for each in sources]
     offered, failures = {}, []
     for (name, _, timeout), answer in zip(sources, answers, strict=True):
         wait([answer], started + timeout - time.monotonic())
+        offered[name] = [
+            item for item in [*given[name]] if item.priority is Priority.CRITICAL
+        ]  # even if it fails later
         if not answer.done() or isinstance(answer.exception(), _Late):
             failures.append(Failure(name, f"timed out after {timeout:g} s"))
         elif (error := answer.exception()) is not None:
             failures.append(Failure(name, f"{type(error).__name__}: {error}"))
         else:
-            offered[name] = answer.result()
+            offered[name] = given[name]
     return offered, failures
 
 
@@ -70,20 +74,18 @@ class _Late(Exception):
     """A source missed its time, even if the brief was still waiting for another."""
 
 
-def _ask(registered: Registered, context: Context, loop: asyncio.AbstractEventLoop | None) -> list[Item]:
+def _ask(registered: Registered, context: Context, loop: asyncio.AbstractEventLoop | None, items: list[Item]) -> None:
     deadline = time.monotonic() + registered.timeout
     try:
         answer = registered.source.fetch(context)
         if isinstance(answer, Awaitable):
             bounded = asyncio.wait_for(answer, registered.timeout)
             answer = asyncio.run_coroutine_threadsafe(bounded, loop).result() if loop else asyncio.run(bounded)
-        items = []
         for item in answer:
             require(isinstance(item, Item), "a source must give Items")
             items.append(item)
             if time.monotonic() >= deadline:  # a generator may never end
                 break
-        return items
     finally:
         if time.monotonic() >= deadline:
             raise _Late

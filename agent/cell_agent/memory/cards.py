@@ -19,6 +19,7 @@ FRONT_MATTER = re.compile(r"\s*---[ \t]*\n(.*?)^---[ \t]*$(.*)", re.S | re.M)
 LARGEST_FILE = 16 * LONGEST_CONTENT
 LONGEST_ID = 200
 SUFFIXES = (".md", ".markdown")
+NO_CARDS = frozenset({"readme.md", "skill.md", "skills", "runs"})  # what an agent can do is never a note
 ALWAYS = ("id", "type", "tags", "namespace", "importance", "created_at")
 WHEN_SET = ("abstraction_level", "sources", "ttl_seconds", "metadata")
 TEXTS = ("id", "type", "tags", "scope", "namespace", "created_at", "sources")
@@ -62,7 +63,11 @@ _Dumper.add_representer(str, _Dumper.represent_str)
 def file_name(id: str) -> str:
     """A plain name, and another for each id even where case is ignored."""
     plain = re.sub(r"[^a-z0-9_-]", "_", id.lower())[:100]
-    return f"{id}.md" if plain == id else f"{plain}.{hashlib.sha256(id.encode()).hexdigest()[:12]}.md"
+    return (
+        f"{id}.md"
+        if plain == id and f"{id}.md" not in NO_CARDS
+        else f"{plain}.{hashlib.sha256(id.encode()).hexdigest()[:12]}.md"
+    )
 
 
 def write_folder(notes: Iterable[Row], folder: str | os.PathLike[str]) -> int:
@@ -173,13 +178,18 @@ def noting(file: Path, refused: list[Row]) -> Iterator[None]:
         refused.append(Row(file=str(file), error=error.strerror))
 
 
-def read_folder(path: str | os.PathLike[str], refused: list[Row]) -> Iterator[tuple[Path, dict[str, Any] | Tier]]:
+def read_folder(
+    path: str | os.PathLike[str], refused: list[Row], skipped: list[str]
+) -> Iterator[tuple[Path, dict[str, Any] | Tier]]:
     root = Path(path).expanduser()
     if not root.exists():
         raise cell.NotFound(f"there is no file or folder {os.fspath(path)!r}")
     files = sorted(file for file in root.rglob("*") if file.suffix.lower() in SUFFIXES and not file.is_dir())
     first: dict[str, Path] = {}
     for file in files if root.is_dir() else [root]:
+        if NO_CARDS.intersection(part.lower() for part in file.relative_to(root).parts):
+            skipped.append(str(file))
+            continue
         with noting(file, refused):
             card = _read(file)
             if not isinstance(card, Tier) and first.setdefault(card["id"], file) != file:

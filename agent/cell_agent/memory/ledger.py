@@ -68,7 +68,7 @@ class Ledger:
         view = handle.submit({"op": op, **change}, nonce=nonce, origin="admin:memory")
         if refusal := view.reply.get("refusal"):
             raise cell.Error.from_json(refusal)
-        return view.reply["answer"], Row(cell=view.cell, **view.head)
+        return view.reply["answer"], Row(view.get("receipt") or {"cell": view.cell, **view.head})
 
     # The text of turns
 

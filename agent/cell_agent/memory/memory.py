@@ -15,6 +15,7 @@ from cell_agent.memory.compaction import Summariser, condense
 from cell_agent.memory.embeddings import Embedder, load_embedder
 from cell_agent.memory.entities import ENTITIES, LONGEST_CONTENT, LONGEST_LABEL, NOTE, check_text, is_expired
 from cell_agent.memory.ledger import Ledger, batches
+from cell_agent.memory.ranking import ABSTRACT
 from cell_agent.memory.search import Search
 from cell_agent.memory.tables import Table, Turns
 from cell_agent.memory.tiers import Caps, Counter
@@ -79,7 +80,10 @@ class Memory:
             for name, any_of in choices.items()
             if any_of
         ]
-        found = self._search.find(check_text("query", query, LONGEST_CONTENT), asked["limit"], filters)
+        return self._find(check_text("query", query, LONGEST_CONTENT), asked["limit"], filters)
+
+    def _find(self, query: str, limit: int, filters: list[list[str]]) -> list[Row]:
+        found = self._search.find(query, limit, filters)
         tenant, unweighed = self._ledger.node.tenant_id, {"importance": 0.5, "abstraction_level": 0}
         return [
             Row({"kind": kind, "score": score, **unweighed, **ENTITIES[kind].show(Part(row).value, tenant)})
@@ -107,14 +111,25 @@ class Memory:
 
     def set_hot(self, text: str, *, nonce: str | None = None) -> Row:
         """Replace the hot summary with as much of the text as fits."""
+        return self._write_hot(text, nonce, keep=False)
+
+    def add_hot(self, text: str, *, nonce: str | None = None) -> Row:
+        """Add to the end of the hot summary. The oldest parts make room."""
+        return self._write_hot(text, nonce, keep=True)
+
+    def _write_hot(self, text: str, nonce: str | None, keep: bool) -> Row:
         entry = tiers.clipped_entry(check_text("text", text, LONGEST_CONTENT), self.caps.hot, self._count)
-        _, receipt = self._ledger.write("hot", nonce, hot=[entry], cap=self.caps.hot)
+        _, receipt = self._ledger.write("hot", nonce, hot=[entry], keep=keep, cap=self.caps.hot)
         return Row(tokens=entry["tokens"], receipt=receipt)
 
     def warm(self, query: str, tokens: int | None = None) -> list[Row]:
         """The notes for a query whose contents fit in `tokens`. Where not all do, higher levels win."""
         cap = read_body({"tokens": Field(int, self.caps.warm, least=0)}, {"tokens": tokens})["tokens"]
-        return tiers.fit(self.search(query, WARM_CANDIDATES, kinds=["note"]), cap, self._count)
+        found = self.search(query, WARM_CANDIDATES, kinds=["note"])
+        if len(found) == WARM_CANDIDATES:  # observations may have crowded out the higher levels
+            known = {note.id for note in found}
+            found += [note for note in self._find(query, WARM_CANDIDATES, [[ABSTRACT]]) if note.id not in known]
+        return tiers.fit(found, cap, self._count)
 
     # Ending conversations
 
@@ -143,9 +158,15 @@ class Memory:
         """
         scopes = self._ledger.read().state["scopes"] if scope_id is None else [self.scopes.get(scope_id).id]
         done = Row(scopes=[], notes=[], receipt=None)
+        failures = []
         for scope in scopes:
-            if written := self._compact(scope, summarise or self._summarise):
-                done.update(scopes=[*done.scopes, scope], notes=done.notes + written[0], receipt=written[1])
+            try:
+                if written := self._compact(scope, summarise or self._summarise):
+                    done.update(scopes=[*done.scopes, scope], notes=done.notes + written[0], receipt=written[1])
+            except cell.Faulted as failure:  # it does not hold up the others
+                failures.append(failure)
+        if failures:
+            raise failures[0]
         return done
 
     def _compact(self, id: str, summarise: Summariser | None) -> tuple[list[str], Row] | None:
@@ -194,13 +215,18 @@ class Memory:
 
     def import_cards(self, path: str | os.PathLike[str]) -> Row:
         """Read a card, or all in a folder and below. Bad ones are listed as `refused`, and the rest are imported."""
-        known, done = self._ledger.read().state["notes"], Row(imported=0, unchanged=0, refused=[], receipt=None)
+        known, done = (
+            self._ledger.read().state["notes"],
+            Row(imported=0, unchanged=0, refused=[], skipped=[], receipt=None),
+        )
         changed = []
-        for file, card in cards.read_folder(path, done.refused):
+        for file, card in cards.read_folder(path, done.refused, done.skipped):
             if isinstance(card, cards.Tier):
                 with cards.noting(file, done.refused):
-                    is_hot = card.name == "hot"
-                    done["receipt"] = (self.set_hot(card.text) if is_hot else self.set_bootstrap(*card)).receipt
+                    if card.name != "hot":
+                        done["receipt"] = self.set_bootstrap(*card).receipt
+                    elif tiers.clipped_entry(card.text, self.caps.hot, self._count)["text"] not in self.hot():
+                        done["receipt"] = self.add_hot(card.text).receipt
             elif cards.is_same(card, known[card["id"]].value):
                 done["unchanged"] += 1
             else:

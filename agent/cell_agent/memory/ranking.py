@@ -16,6 +16,7 @@ from typing import Any, NamedTuple
 from cell_agent.memory import words
 from cell_agent.memory.entities import created_at, expiry, parse_time
 
+ABSTRACT = "abstract"  # the label of a summary or a principle
 GRAIN = 256  # rarities are multiples of its inverse, so their sum is exact in any order, in 32 bits too
 MOST_TERMS = 32
 STRESS = 0.25  # what a term adds if it is repeated, or is in a tag or the title
@@ -57,6 +58,7 @@ def entry_of(kind: str, row: Mapping[str, Any]) -> Entry:
     repeated = [term for term, count in Counter(body).items() if count > 1]
     labels = [f"kind {kind}", *(f"tag {tag}" for tag in row.get("tags", ()))]
     labels += [f"{name} {row[name]}" for name in ("namespace", "scope_id") if name in row]
+    labels += [ABSTRACT] if row.get("abstraction_level") else []
     years = min(max(made.timestamp() / 31_557_600 - 55, FIRST_YEAR), LAST_YEAR)
     weight = (
         max(LONG_FLOOR, 1 / (1 + LENGTH_EFFECT * (len(body) / USUAL_LENGTH - 1)))

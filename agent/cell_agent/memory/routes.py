@@ -9,6 +9,8 @@ from cell.server import Api, Call, Field, Signed
 from cell_agent.memory.entities import ENTITIES, Entity
 from cell_agent.memory.memory import SEARCH, Memory
 from cell_agent.memory.tables import Table, listing
+from cell_agent.policy import require_writable
+from cell_agent.states import States
 
 NONCE = {"nonce": Field(str, None, "Makes it safe to repeat. The header Idempotency-Key says the same.")}
 TENANT = {"tenant_id": Field(str, None, "If given, it must be the credential's.")}
@@ -17,10 +19,13 @@ WRITE = NONCE | TENANT
 memory_for = cache(Memory)  # a tenant has one node, so its requests share one index
 
 
-def _memory(call: Call) -> Memory:
+def _memory(call: Call, writing: str | None = None) -> Memory:
+    """`writing` names the table that the request would change."""
     for given in (call.query, call.body):
         if isinstance(given, dict) and given.pop("tenant_id", None) not in (None, call.tenant):
             raise cell.Denied(f"the credential is for the tenant {call.tenant!r}; give that `tenant_id`, or none")
+    if writing:
+        require_writable(States(call.node).pack().policy, writing)
     return memory_for(call.node)
 
 
@@ -34,7 +39,7 @@ def _add_entity(api: Api, entity: Entity) -> None:
     every, one, kind = f"/{entity.table}", f"/{entity.table}/{{id}}", entity.kind
 
     def table(call: Call) -> Table:
-        found: Table = getattr(_memory(call), entity.table)
+        found: Table = getattr(_memory(call, None if call.http.method == "GET" else entity.table), entity.table)
         return found
 
     @api.route("POST", every, role="submitter", body={**entity.fields, **WRITE}, summary=f"Add one {kind}.")
@@ -66,12 +71,12 @@ def register(api: Api) -> None:
     @api.route("POST", "/scopes/{id}/close", role="submitter", body=WRITE)
     def close_scope(call: Call) -> Signed | Row:
         """Close a scope, and erase its turns."""
-        return _signed(_memory(call).close_scope(call.path["id"], **call.body))
+        return _signed(_memory(call, "scopes").close_scope(call.path["id"], **call.body))
 
     @api.route("POST", "/trajectories/{id}/close", role="submitter", body=WRITE)
     def close_trajectory(call: Call) -> Signed | Row:
         """Close a trajectory and its scopes."""
-        return _signed(_memory(call).close_trajectory(call.path["id"], **call.body))
+        return _signed(_memory(call, "trajectories").close_trajectory(call.path["id"], **call.body))
 
     @api.route("POST", "/search", role="reader", body=SEARCH | TENANT)
     def search(call: Call) -> dict[str, Any]:
@@ -88,12 +93,12 @@ def register(api: Api) -> None:
     @api.route("POST", "/memory/bootstrap", role="admin", body={"section": Field(str), "text": Field(str), **WRITE})
     def set_bootstrap(call: Call) -> Signed | Row:
         """Replace identity, policies or project_brief."""
-        return _signed(_memory(call).set_bootstrap(**call.body))
+        return _signed(_memory(call, "bootstrap").set_bootstrap(**call.body))
 
     @api.route("POST", "/memory/compact", role="submitter", body={"scope_id": Field(str, None), **TENANT})
     def compact(call: Call) -> Signed | Row:
         """Add turns to the hot summary and the notes."""
-        return _signed(_memory(call).compact(**call.body))
+        return _signed(_memory(call, "notes").compact(**call.body))
 
     @api.route("POST", "/memory/gc", role="operator", body=TENANT)
     def gc(call: Call) -> Signed | Row:

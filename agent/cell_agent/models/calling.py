@@ -16,8 +16,9 @@ from cell_agent.models.settings import Model
 from cell_agent.secrets import Secrets
 
 ERROR_LENGTH = 500
+PASSING = (408, 409, 429)  # after any other status below 500, the same request would fail again
 
-Said = tuple[str, list[tuple[Any, Any, Any]], int]  # text; each call's id, name and arguments; tokens
+Said = tuple[str, list[tuple[Any, Any, Any]], int, bool]  # text; calls; tokens; whether it was cut off
 
 
 class Caller:
@@ -34,14 +35,16 @@ class Caller:
     def __call__(self, brief: Brief) -> dict[str, Any]:
         """A call's malformed `arguments` are kept as text, for policy to refuse."""
         try:
-            text, calls, tokens = (self._openai if self._model.provider == "openai" else self._anthropic)(brief)
+            text, calls, tokens, cut_off = (self._openai if self._model.provider == "openai" else self._anthropic)(
+                brief
+            )
             said = {"text": _unicode(text), "calls": _calls(calls), "tokens": int(tokens) or brief.receipt.tokens}
         except self._sdk.APIStatusError as error:
             # Scrubbed before it is cut, since half a secret is no longer recognised.
             words = _unicode(self._secrets.scrub(error.response.text))[:ERROR_LENGTH]
-            raise cell.Failed(
-                f"the model answered {error.status_code}: {words}{_pause(error.response.headers)}"
-            ) from None
+            status = error.status_code
+            verb = "answered" if status >= 500 or status in PASSING else "refused the request with"
+            raise cell.Failed(f"the model {verb} {status}: {words}{_pause(error.response.headers)}") from None
         except self._sdk.APIConnectionError as error:
             cause = error.__cause__
             if type(cause).__name__ in ("ConnectError", "ConnectTimeout"):
@@ -53,19 +56,21 @@ class Caller:
             ) from None
         if not (text.strip() or calls):
             raise cell.Failed("the model said nothing; `budgets.answer` may be too small for it")
-        return {**said, "model": self._model.name}
+        return {**said, "cut_off": cut_off, "model": self._model.name}
 
     def _openai(self, brief: Brief) -> Said:
         answer = self._client.chat.completions.create(model=self._model.name, **to_openai(brief))
         message = answer.choices[0].message
         calls = [(call.id, call.function.name, call.function.arguments) for call in message.tool_calls or ()]
-        return message.content or message.refusal or "", calls, (answer.usage and answer.usage.total_tokens) or 0
+        tokens = (answer.usage and answer.usage.total_tokens) or 0
+        return message.content or message.refusal or "", calls, tokens, answer.choices[0].finish_reason == "length"
 
     def _anthropic(self, brief: Brief) -> Said:
         answer = self._client.messages.create(model=self._model.name, **to_anthropic(brief))
         text = "".join(block.text for block in answer.content if block.type == "text")
         calls = [(block.id, block.name, block.input) for block in answer.content if block.type == "tool_use"]
-        return text, calls, answer.usage.input_tokens + answer.usage.output_tokens if answer.usage else 0
+        tokens = answer.usage.input_tokens + answer.usage.output_tokens if answer.usage else 0
+        return text, calls, tokens, answer.stop_reason == "max_tokens"
 
 
 def _calls(given: list[tuple[Any, Any, Any]]) -> list[dict[str, Any]]:

@@ -4,6 +4,7 @@ import json
 import tomllib
 from dataclasses import fields
 from difflib import get_close_matches
+from functools import cache
 from pathlib import Path
 from typing import Any
 
@@ -30,8 +31,13 @@ MODEL_EXAMPLE = """\
 KINDS = {str: "text", int: "a whole number", list: "a list of texts", dict: "a table"}
 
 
-def _starter(name: str) -> Path:
+def _starter_file(name: str) -> Path:
     return HERE / "starters" / f"{name}.toml"
+
+
+@cache
+def starter(name: str) -> Pack:
+    return read_pack(name)
 
 
 def write_starter(name: str, path: Path, model: dict[str, str]) -> None:
@@ -39,12 +45,12 @@ def write_starter(name: str, path: Path, model: dict[str, str]) -> None:
     models.check_settings(model)
     settings = "".join(f"{key} = {json.dumps(value, ensure_ascii=False)}\n" for key, value in model.items())
     table = f"[model]\n{settings}" if model else MODEL_EXAMPLE
-    path.write_text(f"{_starter(name).read_text('utf-8')}\n{table}", "utf-8", "replace")
+    path.write_text(f"{_starter_file(name).read_text('utf-8')}\n{table}", "utf-8", "replace")
 
 
 def read_pack(given: str | Path) -> Pack:
     """From a starter's name, a manifest, or a directory that holds `agent.toml`."""
-    path = _starter(str(given)) if given in STARTERS else Path(given)
+    path = _starter_file(str(given)) if given in STARTERS else Path(given)
     path = path / "agent.toml" if path.is_dir() else path
     try:
         table = tomllib.loads(_text(path))
@@ -65,8 +71,7 @@ def _pack(table: dict[str, Any], path: Path) -> Pack:
         raise cell.Invalid('it needs a name, such as name = "helper"')
     _check_table(table.get("model", {}), models.SETTINGS, "model.")
     models.check_settings(table.get("model", {}))
-    check_settings(table.get("tools", {}))
-    Policy.of(table.get("policy", {}))
+    check_settings(table.get("tools", {}), Policy.of(table.get("policy", {})))
     loop = path.parent / table["loop"] if "loop" in table else HERE / "loop.rune"
     skills = {name: path.parent / name for name in table.get("skills", [])}
     read_in: dict[str, Any] = {

@@ -8,7 +8,7 @@ from cell_agent.models import KEY_NAMES
 from cell_agent.secrets import Secrets
 
 # The acts that a run serves. A loop may also use `emit` and `sleep`.
-ACTS = ("brief", "model", "judge", "look", "act", "ask", "learn")
+ACTS = ("brief", "model", "judge", "look", "act", "ask", "stall", "learn")
 
 
 @dataclass(frozen=True)

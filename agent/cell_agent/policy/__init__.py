@@ -5,14 +5,16 @@ beats a permission, so their order never matters. Then the defaults. A path outs
 address are opened only by a rule that names them, so that a broad rule is never broader than it looks.
 """
 
-from collections.abc import Iterable
+import fnmatch
+from collections.abc import Collection, Iterable
 from typing import Any, NamedTuple
 
+import cell
 from cell_agent.policy.hosts import is_public
-from cell_agent.policy.rules import CLASSES, STRICTEST_FIRST, TABLE, Request, Rule, Verdict
+from cell_agent.policy.rules import CLASSES, MEMORY_TABLES, STRICTEST_FIRST, TABLE, Request, Rule, Verdict
 from cell_agent.policy.schemas import check
 
-__all__ = ["CLASSES", "OUTSIDE", "Decision", "Policy", "Request"]
+__all__ = ["CLASSES", "OUTSIDE", "Decision", "Policy", "Request", "require_writable"]
 
 
 class Decision(NamedTuple):
@@ -30,7 +32,6 @@ GUARDS = (
 OUTSIDE = Decision("deny", "default:outside-workspace", "a path outside the workspace needs a rule that names it")
 PRIVATE = Decision("deny", "default:private-address", "an address that is not public needs a rule that names it")
 READ = Decision("allow", "default:read", "reading inside the workspace is allowed")
-REMEMBER = Decision("allow", "default:remember", "adding a note to the agent's own memory is allowed")
 OTHERWISE = {
     "ask": Decision("ask", "default:ask", "what no rule allows needs a person's approval"),
     "deny": Decision("deny", "default:deny", "what no rule allows is denied"),
@@ -53,10 +54,19 @@ class Policy(NamedTuple):
         """The strictest answer among those for each thing that a call touches."""
         return min(map(self._judge, requests), key=lambda decision: STRICTEST_FIRST.index(decision.verdict))
 
+    def require_known(self, tools: Collection[str]) -> None:
+        """A rule that restricts a misspelled tool would restrict nothing."""
+        for rule in self.rules:
+            for name in rule.tools if rule.verdict != "allow" else ():
+                if "*" not in name and not fnmatch.filter(tools, name):
+                    raise cell.Invalid(
+                        f"the rule {rule.name} names no tool by {name!r}; the tools are {', '.join(tools)}"
+                    )
+
     def explain(self) -> list[Decision]:
         """Every rule, in the order in which they are tried."""
         own = [Decision(rule.verdict, rule.name, rule.conditions()) for rule in self.rules]
-        return [*GUARDS, *own, OUTSIDE, PRIVATE, READ, REMEMBER, self.otherwise]
+        return [*GUARDS, *own, OUTSIDE, PRIVATE, READ, self.otherwise]
 
     def _judge(self, request: Request) -> Decision:
         tool, kind, place, host = request
@@ -78,4 +88,10 @@ class Policy(NamedTuple):
             return Decision(rules[0].verdict, rules[0].name, f"the pack {SAYS[rules[0].verdict]} {subject}")
         if kind == "read_only" and not host:
             return about(READ)
-        return about(REMEMBER if tool == "remember" else self.otherwise)
+        return about(self.otherwise)
+
+
+def require_writable(policy: dict[str, Any], table: str) -> None:
+    """The policy step of a write to memory over HTTP."""
+    if table not in policy.get("writable", MEMORY_TABLES):
+        raise cell.Denied(f"the deployed pack's `policy.writable` leaves out {table}; the store's owner can add that")

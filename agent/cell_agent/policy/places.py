@@ -1,5 +1,6 @@
 """Where a path really leads, and the places that no rule or approval opens."""
 
+import glob
 import os
 import re
 import stat
@@ -7,7 +8,7 @@ import sysconfig
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from fnmatch import fnmatchcase, translate
-from itertools import accumulate
+from itertools import accumulate, takewhile
 from pathlib import Path
 from typing import NamedTuple
 
@@ -23,7 +24,10 @@ SECRET_NAMES = (
 )  # fmt: skip
 SECRET_NAME = re.compile("|".join(map(translate, SECRET_NAMES)), re.IGNORECASE)
 BACKUP_SUFFIX = re.compile(r"(~|\.bak|\.old|\.orig)$")
-SECRET_PLACES = [Path(place).parts for place in ("/proc", "/sys", "/dev", "/etc/shadow")]
+SHADOW = "/etc/shadow"
+HOME_PLACES = ("*", ".*/*", ".config/*/*")
+UNSEARCHED = frozenset({".git", ".venv", "node_modules", "__pycache__"})
+SECRET_PLACES = [Path(place).parts for place in ("/proc", "/sys", "/dev", SHADOW)]
 MANIFEST = "agent.toml"  # deployed or not, since it may be deployed next
 OWN_CODE = (sysconfig.get_path("purelib"), sysconfig.get_path("scripts"), Path(__file__).parents[1])
 
@@ -33,12 +37,15 @@ class Place(NamedTuple):
     name: str  # relative to the workspace if inside it, else absolute
     inside: bool
     guard: str | None  # the rule that closes it for good
+    spelled: Path  # absolute, with no link resolved
+    workspace: Path
 
 
 class Places:
     def __init__(self, workspace: Path, protected: Iterable[Path]) -> None:
         self.workspace = _real(workspace)
-        self._protected = [_folded(_real(path)) for path in protected]
+        self._own = [*map(_real, protected)]
+        self._protected = [*map(_folded, self._own)]
         # If .env is a link, the file that it leads to holds the secrets, whatever its name.
         self._secret = [_folded(_real(path)) for path in self.workspace.glob("*") if _is_secret((path.name,))]
         self._own_code = [_folded(_real(path)) for path in OWN_CODE]
@@ -47,7 +54,22 @@ class Places:
         given = self.workspace / os.path.expanduser(path)
         real = _real(given)
         name = self._name(real)
-        return Place(real, name.as_posix(), not name.is_absolute(), self._guard(given, real, writing))
+        return Place(
+            real, name.as_posix(), not name.is_absolute(), self._guard(given, real, writing), given, self.workspace
+        )
+
+    def closed(self) -> list[Path]:
+        """What the guards keep from being read, as far as it is in the workspace or among the user's settings."""
+        near = (path for pattern in HOME_PLACES for path in Path.home().glob(pattern))
+        found = [*self._own, Path(SHADOW), *filter(_is_closed, near)]
+        for folder, folders, files in os.walk(self.workspace):
+            paths = [Path(folder, name) for name in files if _is_secret((name,))]
+            paths += filter(_is_closed, (Path(folder, name) for name in folders))
+            found += [*paths, *([Path(folder, ".git", "config")] if ".git" in folders else [])]
+            if "pyvenv.cfg" in files:  # packages come with certificates, which are named like keys
+                folders.clear()
+            folders[:] = set(folders) - UNSEARCHED - {path.name for path in paths}
+        return [path for path in map(_real, found) if os.path.isfile(path) or os.path.isdir(path)]
 
     def _name(self, path: Path) -> Path:
         root = self.workspace.parts
@@ -79,6 +101,13 @@ def matches(pattern: str, name: str) -> bool:
     return bool(reached)
 
 
+def resolved(pattern: str, workspace: Path) -> str:
+    """The pattern made absolute, with the links before its first wildcard resolved."""
+    pieces = Path(pattern).parts
+    fixed = [*takewhile(lambda piece: glob.escape(piece) == piece, pieces)]
+    return os.path.join(glob.escape(str(_real(workspace.joinpath(*fixed)))), *pieces[len(fixed) :])
+
+
 def _real(path: str | Path) -> Path:
     # Twice, since at a loop of links realpath stops resolving, and gives `link` for `loop/../link`.
     return Path(os.path.realpath(os.path.realpath(path)))
@@ -95,12 +124,19 @@ def _within(parts: tuple[str, ...], roots: Sequence[tuple[str, ...]]) -> bool:
 
 def _in_a_store(path: Path) -> bool:
     """Any store, besides the agent's own: a copy of it, say."""
-    for folder in accumulate(path.parts, os.path.join):
+    return any(map(_is_store, accumulate(path.parts, os.path.join)))
+
+
+def _is_store(folder: str | Path) -> bool:
+    with suppress(OSError):
         if os.path.isfile(mark := f"{folder}/FORMAT"):
-            with suppress(OSError), open(mark, "rb") as file:
-                if file.read(10) == b"cell store":
-                    return True
+            with open(mark, "rb") as file:
+                return file.read(10) == b"cell store"
     return False
+
+
+def _is_closed(path: Path) -> bool:
+    return _is_secret((path.name,)) or _is_store(path)
 
 
 def _is_secret(parts: tuple[str, ...]) -> bool:

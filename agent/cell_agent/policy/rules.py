@@ -1,5 +1,6 @@
 """The rules of a pack's [policy] table."""
 
+import glob
 import os
 from fnmatch import fnmatchcase
 from ipaddress import ip_network
@@ -13,6 +14,7 @@ from cell_agent.policy.schemas import TEXT, record
 
 Verdict = Literal["allow", "deny", "ask"]
 STRICTEST_FIRST: tuple[Verdict, ...] = ("deny", "ask", "allow")
+MEMORY_TABLES = ("agents", "deployments", "trajectories", "scopes", "turns", "artifacts", "notes", "bootstrap")
 CLASSES = ("read_only", "writes_files", "network", "exec", "money", "admin")
 
 
@@ -31,6 +33,7 @@ RULE = record({}, name=TEXT, **{key: _one_or_more(item) for key, item in CONDITI
 TABLE = record(
     {},
     otherwise={"enum": ["ask", "deny"]},
+    writable={"type": "array", "items": {"enum": [*MEMORY_TABLES]}},
     **{verdict: {"type": "array", "items": RULE} for verdict in STRICTEST_FIRST},
 )
 
@@ -95,12 +98,16 @@ class Rule(NamedTuple):
         return (all if self.verdict == "allow" else any)(map(self.names, host.addresses))
 
     def _covers(self, pattern: str, place: Place) -> bool:
-        if not (os.path.isabs(pattern) or place.inside):
+        """A rule that restricts also fits by way of a link, on either side. One that permits does not."""
+        if not (os.path.isabs(pattern) or place.inside or self.verdict == "deny"):
             return False
-        name = place.real.as_posix() if os.path.isabs(pattern) else place.name
         if self.verdict == "allow":
-            return places.matches(pattern, name)
-        return places.matches(pattern.casefold(), name.casefold())  # some file systems ignore case
+            return places.matches(pattern, place.real.as_posix() if os.path.isabs(pattern) else place.name)
+        written = os.path.join(glob.escape(str(place.workspace)), pattern)
+        pairs = ((places.resolved(pattern, place.workspace), place.real), (written, os.path.normpath(place.spelled)))
+        return any(
+            places.matches(one.casefold(), str(path).casefold()) for one, path in pairs
+        )  # as some file systems do
 
 
 def _path(pattern: str) -> str:

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from typing import Any
 
 import cell
-from cell_agent.briefs import Brief, estimate_tokens
+from cell_agent.briefs import Brief
 from cell_agent.memory import Memory
 from cell_agent.models.calling import Caller
 from cell_agent.packs import ACTS, Pack
@@ -87,8 +87,15 @@ class Acts:
         return self.toolbox.run(name, arguments, approved, effect.operation)
 
     def ask(self, effect: cell.Effect) -> Any:
-        """The core offers this act only once a person has approved it."""
+        """The core offers this act only once a person has approved it, which may have been days ago."""
+        asked = effect.arguments
+        now = self.secrets.scrub(self.toolbox.decide(asked["tool"], asked["arguments"])._asdict())
+        if now["verdict"] == "ask" and "rule" in asked and asked.get("reason") != now["reason"]:
+            raise cell.Failed(f"the call now leads elsewhere than when it was approved, so ask again: {now['reason']}")
         return self.act(effect, approved=True)
+
+    def stall(self, effect: cell.Effect) -> None:
+        """Its approval is the word to try again."""
 
     def learn(self, effect: cell.Effect) -> Any:
         """A note for later runs to find, and a shorter line at the end of the hot summary."""
@@ -104,11 +111,7 @@ class Acts:
             sources=[effect.cell],
             nonce=effect.operation,
         )
-        line = " ".join(summary(HOT_LENGTH).split())
-        lines = [*(earlier for earlier in self.memory.hot().splitlines() if earlier != line), line]
-        while lines and estimate_tokens("\n".join(lines) + "\n\n") > self.memory.caps.hot:
-            del lines[0]
-        self.memory.set_hot("\n".join(lines))
+        self.memory.add_hot(" ".join(summary(HOT_LENGTH).split()), nonce=f"{effect.operation} hot")
         return note.id
 
     def _class_of(self, name: str) -> str | None:

@@ -1,9 +1,11 @@
 """What the model is shown. What it is told that it can do comes from the pack alone, and never from memory."""
 
+import json
 from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
+import cell
 from cell_agent import briefs
 from cell_agent.memory import Memory
 from cell_agent.packs import Pack
@@ -38,22 +40,35 @@ def brief_for(pack: Pack, toolbox: Toolbox, memory: Memory, task: str, messages:
         room //= 2
         history = [briefs.Message("user", task), *_turns(messages, room)]
         brief = builder.build(briefs.Context(history=history))
-        if brief.messages[-1] == history[-1] or not room:
+        if brief.messages[-1] == history[-1]:
             return brief
+        if not room:
+            raise cell.Limit(
+                "the model's last step does not fit in its next prompt; raise `budgets.prompt` in the pack"
+            )
 
 
 def _turns(messages: list[dict[str, Any]], room: int) -> Iterator[briefs.Message]:
-    """One step's results share `room` tokens."""
+    """One step's results share `room` tokens, and so do its calls."""
     share = room
     for message in messages:
         if calls := message.get("tool_calls"):
             share = room // len(calls)
             # A provider refuses malformed arguments even in a past turn; the call's result says what was wrong.
-            calls = [call if isinstance(call["arguments"], dict) else {**call, "arguments": {}} for call in calls]
-            message = {**message, "tool_calls": calls}
+            given = [call["arguments"] if isinstance(call["arguments"], dict) else {} for call in calls]
+            calls = [{**call, "arguments": _shortened(one, share)} for call, one in zip(calls, given, strict=True)]
+            message = {**message, "content": _within(message["content"], room), "tool_calls": calls}
         elif message["role"] == "tool":
             message = {**message, "content": _within(message["content"], share)}
         yield briefs.Message.from_json(message)
+
+
+def _shortened(arguments: dict[str, Any], tokens: int) -> dict[str, Any]:
+    if briefs.estimate_tokens(json.dumps(arguments)) <= tokens:
+        return arguments
+    texts = {name: value if isinstance(value, str) else json.dumps(value) for name, value in arguments.items()}
+    kept = {name: _within(text, tokens // len(texts)) for name, text in texts.items()}
+    return {name: arguments[name] if kept[name] == text else kept[name] for name, text in texts.items()}
 
 
 def _within(text: str, tokens: int) -> str:

@@ -54,7 +54,7 @@ class Run:
             HOST_ACT.sub(rf"host::\1_{mark}", pack.loop),
             initial={**said, "workspace": str(checked(workspace)), "pack": pack.noun()},
             allow=["emit", "sleep", *(f"{act}_{mark}" for act in ACTS)],
-            ask=[f"ask_{mark}"],
+            ask=[f"ask_{mark}", f"stall_{mark}"],
             name=f"{RUN_PREFIX}{datetime.now(UTC):%Y%m%d-%H%M%S.%f}"[:-3] + f"-{mark}",
             file="loop.rune",
         )
@@ -94,6 +94,8 @@ class Run:
         return self._answer(view)
 
     def _see_through(self, handle: cell.Handle, event: dict[str, Any], attend: Attend) -> cell.View:
+        if self._is_stalled(view := handle.inspect()):
+            handle.approve(view.operation)
         while True:
             try:
                 view = handle.submit(event, nonce=self.name, origin="admin:run")  # a repeat admits nothing, and goes on
@@ -108,10 +110,16 @@ class Run:
                 return view
             if view.lifecycle == "paused":
                 return view
+            if self._is_stalled(view):
+                way = f"Nothing is lost: `cell agent run --continue {self.name}` tries again"
+                raise cell.Faulted(f"{view.arguments}. {way}", run=self.name, cell=self.id, fault=view.arguments)
             if view.status not in ("awaiting-approval", "unknown-outcome"):
                 time.sleep(POLL_SECONDS)
             elif not attend(handle, next(wait for wait in view.pending if wait.status == view.status)):
                 return view
+
+    def _is_stalled(self, view: cell.View) -> bool:
+        return bool(view.status == "awaiting-approval" and view.act == f"stall_{self._mark}")
 
     def _answer(self, view: cell.View) -> dict[str, Any]:
         which = {"run": self.name, "cell": self.id}
@@ -120,6 +128,6 @@ class Run:
             return {**which, "answer": None, **{name: view[name] for name in waiting}}
         result = view.state if isinstance(view.state, dict) else {"answer": view.state}
         if spent := result.get("spent"):
-            message = f"the run used up its {spent} before it had an answer; raise `budgets.{spent}` in the pack"
+            message = f"the run used up its budget before its answer was whole; raise `budgets.{spent}` in the pack"
             raise cell.Limit(message, **result | which)
         return {**result, **which, "status": "done"}

@@ -17,7 +17,7 @@ from typing import Any
 import cell
 from cell_agent.memory import Memory
 from cell_agent.own import own_cell
-from cell_agent.packs import STARTERS, Pack, read_pack
+from cell_agent.packs import STARTERS, Pack, starter
 
 LEDGER = "agent states"
 SOURCE = Path(__file__).with_name("ledger.rune")
@@ -44,7 +44,7 @@ class States:
             "states": [*map(_shown, saved)],
             "deployed": ledger["pack"]["name"],
             "notes": Memory(self._node).snapshot().notes,
-            "starters": [{"name": name, "description": read_pack(name).description} for name in STARTERS],
+            "starters": [{"name": name, "description": starter(name).description} for name in STARTERS],
             "quota": ledger["quota"],
             "retention_days": ledger["retention_days"],
         }
@@ -88,7 +88,8 @@ class States:
             raise cell.Invalid(f"the state {given} holds only memory; `cell agent restore` puts that back")
         self._let_runs_finish(wait)
         view = self._write("deploy", pack=reference)
-        return _written(view, deployed=reference["name"], backup=view.reply["name"])
+        plugins = self._pack(reference).tools.get("plugins", [])
+        return _written(view, deployed=reference["name"], plugins=plugins, backup=view.reply["name"])
 
     def restore(self, name: str | None, wait: float = WAIT_SECONDS) -> dict[str, Any]:
         """Swap in a saved state's memory, or with None an empty one. Code stays."""
@@ -119,7 +120,7 @@ class States:
 
     def _pack(self, reference: dict[str, Any]) -> Pack:
         if reference["cell"] is None and reference["name"] in STARTERS:
-            return read_pack(reference["name"])
+            return starter(reference["name"])
         birth = self._node.cell(reference["cell"]).inspect(0) if reference["cell"] else None
         if birth is None or SEAL not in birth.grants:
             raise cell.Denied("the deployed pack was not made by the store's owner; `cell agent deploy` another")

@@ -1,14 +1,16 @@
-"""Running a shell command. It is not confined: it can do whatever the user can, which is why policy asks first."""
+"""Running a shell command, within bounds of time and output."""
 
 import os
 import selectors
 import signal
 import subprocess
+import tempfile
 import time
 from contextlib import suppress
 
 import cell
 from cell_agent.policy.schemas import TEXT, record
+from cell_agent.tools import confinement
 from cell_agent.tools.tool import Call, Tool
 
 PASSED_ON = ("PATH", "HOME", "USER", "LOGNAME", "LANG", "LC_ALL", "LC_CTYPE", "TZ", "TMPDIR", "VIRTUAL_ENV")
@@ -16,26 +18,48 @@ GLANCE_SECONDS = 0.05
 
 
 def run_command(call: Call) -> str:
-    seconds = min(call.arguments.get("timeout", call.settings.timeout), call.settings.timeout)
+    line = call.arguments["command"]
+    if not call.settings.confine:
+        return _report(call, *_run(call, ["sh", "-c", line]))
+    with tempfile.TemporaryDirectory() as scratch:
+        code, printed = _run(call, confinement.confined(line, call.places.closed(), scratch))
+    before, started, after = printed.partition(confinement.STARTED)
+    if not started and code is not None:
+        raise cell.Failed(
+            f"the command was not run, as it could not be confined: {before.strip()}. {confinement.WAY_OUT}"
+        )
+    return _report(call, code, after)
+
+
+def _seconds(call: Call) -> float:
+    return float(min(call.arguments.get("timeout", call.settings.timeout), call.settings.timeout))
+
+
+def _report(call: Call, code: int | None, printed: str) -> str:
+    if code is None:
+        raise cell.Unsure(f"the command was killed after {_seconds(call):g} seconds. It had printed: {printed}")
+    return f"exit code {code}\n{printed}"
+
+
+def _run(call: Call, program: list[str]) -> tuple[int | None, str]:
+    """Its exit code, or None if it ran out of time, and what it printed."""
     environment = {name: os.environ[name] for name in PASSED_ON if name in os.environ.keys() - call.secrets.names}
     try:
         process = subprocess.Popen(
-            call.arguments["command"], shell=True, cwd=call.places.workspace, start_new_session=True,
+            program, cwd=call.places.workspace, start_new_session=True,
             env=environment | {"CELL_OPERATION": call.operation},
             stdin=subprocess.DEVNULL, stdout=subprocess.PIPE, stderr=subprocess.STDOUT,
         )  # fmt: skip
     except (OSError, ValueError) as error:
-        raise cell.Failed(f"the command did not start: {error}") from None
+        way = f". {confinement.WAY_OUT}" if getattr(error, "filename", None) == confinement.NAMESPACES[0] else ""
+        raise cell.Failed(f"the command did not start: {error}{way}") from None
     with process:
         try:
-            printed = _collect(process, time.monotonic() + seconds, call.settings.kept).decode(errors="replace")
-            code = process.poll()
+            printed = _collect(process, time.monotonic() + _seconds(call), call.settings.kept)
+            return process.poll(), printed.decode(errors="replace")
         finally:
             with suppress(ProcessLookupError, PermissionError):
                 os.killpg(process.pid, signal.SIGKILL)  # also whatever it left running
-    if code is None:
-        raise cell.Unsure(f"the command was killed after {seconds} seconds. It had printed: {printed}")
-    return f"exit code {code}\n{printed}"
 
 
 def _collect(process: "subprocess.Popen[bytes]", deadline: float, most: int) -> bytes:
@@ -61,7 +85,8 @@ def _collect(process: "subprocess.Popen[bytes]", deadline: float, most: int) -> 
 TOOLS = (
     Tool(
         "run_command",
-        "Run a shell command in the workspace, and get its exit code and output. `timeout` is in seconds.",
+        "Run a shell command in the workspace, and get its exit code and output. `timeout` is in seconds. "
+        "Secret files read as empty.",
         record({"command": TEXT}, timeout={"type": "number", "minimum": 0.1}),
         "exec",
         run_command,

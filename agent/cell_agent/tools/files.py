@@ -20,7 +20,7 @@ from typing import TextIO
 from uuid import uuid4
 
 import cell
-from cell_agent.policy.places import Place
+from cell_agent.policy.places import UNSEARCHED, Place
 from cell_agent.policy.schemas import TEXT, record
 from cell_agent.tools.tool import Call, Tool
 
@@ -28,7 +28,6 @@ LARGEST_FILE = 16 * 2**20
 SEARCH_SECONDS = 10
 MOST_MATCHES = 200
 LONGEST_MATCH = 300
-UNSEARCHED = frozenset({".git", ".venv", "node_modules", "__pycache__"})
 MATCHER = Path(__file__).with_name("matcher.py")
 
 

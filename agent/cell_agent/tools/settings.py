@@ -21,6 +21,7 @@ TABLE = record(
     builtin={"type": "array", "items": {"enum": [*BUILTIN]}, "uniqueItems": True},
     plugins=TEXTS | {"uniqueItems": True},
     timeout=SECONDS,
+    confine={"type": "boolean"},
     output={"type": "integer", "minimum": 200, "maximum": 1_000_000},
     mcp={"type": "object", "propertyNames": {"pattern": "^[A-Za-z0-9-]{1,24}$"}, "additionalProperties": SERVER},
 )
@@ -32,11 +33,12 @@ class Settings(NamedTuple):
     timeout: float
     output: int  # characters of one result
     mcp: dict[str, dict[str, Any]]
+    confine: bool
 
     @classmethod
     def of(cls, table: dict[str, Any]) -> "Settings":
         check(TABLE, table, "tools")
-        settings = cls([*BUILTIN], [], 60, 8000, {})._replace(**table)
+        settings = cls([*BUILTIN], [], 60, 8000, {}, True)._replace(**table)
         if not settings.timeout > 0:  # TOML has nan, which passes every bound in a schema
             raise cell.Invalid("tools.timeout must be a number of seconds")
         return settings._replace(output=int(settings.output))

@@ -25,10 +25,13 @@ LONGEST_REASON = 500
 SURROGATE = re.compile("[\ud800-\udfff]")  # how Python spells a file name that is not UTF-8
 
 
-def check_settings(table: dict[str, Any]) -> None:
+def check_settings(table: dict[str, Any], policy: Policy | None = None) -> None:
     """Raise `cell.Invalid` for a faulty [tools] table. No plugin is imported and no server is started."""
-    for name in Settings.of(table).plugins:
+    settings = Settings.of(table)
+    for name in settings.plugins:
         plugins.find(name)
+    if policy and not (settings.plugins or settings.mcp):
+        policy.require_known(BUILTIN)
 
 
 class Toolbox:
@@ -62,6 +65,7 @@ class Toolbox:
                 from cell_agent.tools.servers import connect
 
                 self._add(started.enter_context(connect(name, table, self._places.workspace, self._secrets)))
+            self.policy.require_known({**dict.fromkeys(BUILTIN), **self._tools})
             self._servers = started.pop_all()
         return self
 

@@ -60,15 +60,19 @@ def run(task: str | None, resume: bool, wait: float | None, workspace: Path, **m
     logging.getLogger("cell").addHandler(logging.NullHandler())  # the run reports its own trouble
     report = attendant.report if watched else lambda kind, words: None
     attend = attendant.Attendant(watched and sys.stdin.isatty() and wait is None, wait or 0)
+    undeployed: dict[str, str] = {}
     with open_node(create=not resume, long=True) as node:
         if resume:
             found = runs(node, task) if task else runs.latest(node, workspace)
         else:
             found = runs.start(node, task, workspace, model)
+            if manifest := part("workspace").edited_manifest(part("workspace").current_pack(node)):
+                report("note", f"{manifest} differs from the deployed pack, which this run uses")
+                undeployed = {"undeployed": manifest}
         go_on = fields({"next": f"cell agent run --continue {shlex.quote(found.name)}"})["next"]
         report("run", found.name)
         try:
-            answer = fields(found.advance(model, report, attend))
+            answer = fields(found.advance(model, report, attend) | undeployed)
         except KeyboardInterrupt:
             click.echo(f"\nInterrupted. To go on: {go_on}", err=True)
             sys.exit(130)
