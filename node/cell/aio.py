@@ -12,7 +12,7 @@ from typing import Any, Self
 
 from cell.base import BaseNode
 from cell.connecting import StoreLike, open_session
-from cell.core.request import Request
+from cell.core.request import Link, Request
 from cell.flows import Flow
 from cell.handle import BaseHandle
 from cell.node import DEFAULT_CONCURRENCY
@@ -115,19 +115,18 @@ class AsyncNode(BaseNode[Coroutine[Any, Any, View], Coroutine[Any, Any, AsyncHan
     def _handle(self, id: str, created: View | None) -> AsyncHandle:
         return AsyncHandle(self, id, created)
 
-    def _drive(self, flow: Flow[Any]) -> Coroutine[Any, Any, Any]:
+    def _drive(self, flow: Flow[Any], link: Link | None = None) -> Coroutine[Any, Any, Any]:
         worker = self._session.worker
-        return self._shielded(flow) if worker and worker.adapters else self._run(flow)
+        return (self._shielded if worker and worker.adapters else self._run)(flow, link or self._session.link)
 
-    async def _shielded(self, flow: Flow[Any]) -> Any:
+    async def _shielded(self, flow: Flow[Any], link: Link) -> Any:
         """A caller that is cancelled after its event took an operation must not leave the effect undone."""
-        task = self._loop.create_task(self._run(flow))
+        task = self._loop.create_task(self._run(flow, link))
         self._flows.add(task)
         task.add_done_callback(self._flows.discard)
         return await asyncio.shield(task)
 
-    async def _run(self, flow: Flow[Any]) -> Any:
-        link = self._session.link
+    async def _run(self, flow: Flow[Any], link: Link) -> Any:
         try:
             step = next(flow)
             while True:

@@ -5,6 +5,7 @@ from typing import Any, NamedTuple, Protocol
 
 from cell_engine.effects import Taker
 
+FORKED = "this node was opened before the process forked; call `cell.open` in the child"
 DEFAULT_TENANT = "local"
 LONGEST_POLL_SECONDS = 1.0  # so that a caller notices soon when it has been told to stop
 

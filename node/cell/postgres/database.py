@@ -11,6 +11,7 @@ from typing import Any
 import psycopg
 from psycopg.conninfo import conninfo_to_dict
 
+from cell.core.request import FORKED
 from cell.postgres.statements import Session
 from cell_model.errors import Error, Invalid, NotFound, Storage
 
@@ -62,7 +63,7 @@ class Database:
         if self._closed:
             raise Storage(f"the store in {self.name} is closed")
         if self._pid != os.getpid():
-            raise Invalid("this node was opened before the process forked; call `cell.open` in the child")
+            raise Invalid(FORKED)
 
     def connect(self) -> Connection:
         """A connection of the caller's own."""

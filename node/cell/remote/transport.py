@@ -9,6 +9,7 @@ from http.client import HTTPConnection, HTTPException, HTTPResponse
 from ssl import SSLCertVerificationError
 from typing import BinaryIO, TypeVar
 
+from cell.core.request import FORKED
 from cell.remote.address import Address
 from cell_model.errors import Busy, Error, Invalid, Storage
 
@@ -74,7 +75,7 @@ class Transport:
         if self._closed:
             raise Storage(f"the store {self._address.shown} is closed")
         if self._process != os.getpid():
-            raise Invalid("this node was opened before the process forked; call `cell.open` in the child")
+            raise Invalid(FORKED)
         try:
             return self._idle.pop()
         except IndexError:

@@ -108,10 +108,6 @@ class Tenant(Session):
         Gauge("cell_streams", "Open WebSockets.", registry=self.metrics).set_function(lambda: self.streams)
         self._waiting = Gauge("cell_waiting", "Requests that wait for an event to be done.", registry=self.metrics)
 
-    def request(self, command: str, cell: str | None, **arguments: Any) -> Request:
-        """Confined here too, since the host sends a flow's requests over its own link."""
-        return _confine(super().request(command, cell, **arguments))
-
     def call(self, command: str, cell: str | None = None, **arguments: Any) -> Reply:
         """It blocks."""
         return self.link.call(self.request(command, cell, **arguments))
@@ -122,7 +118,7 @@ class Tenant(Session):
         One that may `wait` gives up its place meanwhile, since what it waits for may be another request.
         """
         if not wait:
-            return await (self.host.aside(self.node._drive, flow) if large else self.host._drive(flow))  # type: ignore[no-any-return]
+            return await (self.host.aside(self.node._drive, flow) if large else self.host._drive(flow, self.link))  # type: ignore[no-any-return]
         self.room.release()
         try:
             with self._waiting.track_inprogress():

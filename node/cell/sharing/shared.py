@@ -13,7 +13,7 @@ from collections.abc import Callable
 from typing import TYPE_CHECKING
 
 from cell.core.core import Core
-from cell.core.request import HolderGone, Progress, Reply, Request
+from cell.core.request import FORKED, HolderGone, Progress, Reply, Request
 from cell.stores import directory
 from cell.stores.embedded import EmbeddedStore
 from cell_engine import keys, leases
@@ -140,7 +140,7 @@ class SharedStore:
 
     def _abandon(self) -> None:
         if not self._unusable:
-            self._unusable = Invalid("this node was opened before the process forked; call `cell.open` in the child")
+            self._unusable = Invalid(FORKED)
             _inherited.append(self._core)
             self._let_go()
             if end := self._listener or self._client:
