@@ -42,7 +42,9 @@ def common_options(function: Function) -> Function:
     for option in (
         click.option("--no-state", is_flag=True, help="Leave the state out of the answer.", **shared),
         click.option("--json", is_flag=True, help="Answer in JSON, as when piped.", **shared),
-        click.option("--tenant", metavar="NAME", help="Whose cells.  [default: local]", **shared),
+        click.option(
+            "--tenant", metavar="NAME", help="Whose cells.  [default: local; all, for work and backups]", **shared
+        ),
         click.option("--store", metavar="DIR", help="The store.  [default: $CELL_STORE, then bbg]", **shared),
     ):
         function = option(function)

@@ -6,7 +6,7 @@ from typing import Any, get_args, get_origin
 from cell_engine import checks, history, keys
 from cell_engine.audit import blaming, check_field
 from cell_engine.fold import record
-from cell_engine.state import LIFECYCLES, PAUSING, STOCK_ACTS
+from cell_engine.state import ARRIVED, LIFECYCLES, PAUSING, STOCK_ACTS
 from cell_engine.turn import Turn
 from cell_model import limits
 from cell_model import records as r
@@ -84,5 +84,6 @@ def quarantine(turn: Turn, how: str, always: bool = False) -> bool:
     if not cell.held:
         lifecycle = "retired" if cell.lifecycle == "retired" else "paused"
         why = "may have lost its latest commits" if always else "has work in flight, which the original may have done"
-        record(turn, r.Lifecycle(lifecycle, f"it came by {how} and {why}", True, cell.commit))
+        start = "it was paused already, came by" if cell.lifecycle == "paused" or cell.pausing else ARRIVED
+        record(turn, r.Lifecycle(lifecycle, f"{start} {how} and {why}", True, cell.commit))
     return True

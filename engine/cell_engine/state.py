@@ -11,6 +11,7 @@ from cell_model.records import Event, Operation, Particle
 STOCK_ACTS = frozenset({"emit", "send", "sleep", "call"})  # the runtime serves these; nobody can take them
 LIFECYCLES = ("active", "paused", "retired")
 PAUSING = "pausing"  # in a lifecycle record: the cell stays active until the live invocation ends
+ARRIVED = "it came by"  # begins the reason of a pause that nobody asked for
 READY = ""  # in place of an act: the cell waits only to be run
 
 # An idempotent attempt's lease is first looked at after this long, so that quick effects never cost a check.
@@ -219,8 +220,13 @@ class Cell:
         return self.bounced
 
     @property
+    def imported(self) -> bool:
+        """Whether it is held up only by having come as a copy."""
+        return self.held and (self.reason or "").startswith(ARRIVED)
+
+    @property
     def needs_attention(self) -> bool:
-        return self.lifecycle == "paused" or self.fault is not None or bool(self.half_done)
+        return self.lifecycle == "paused" or self.held or self.fault is not None or bool(self.half_done)
 
     @property
     def waiting_on(self) -> str | None:

@@ -34,6 +34,7 @@ class Lent:
 
     def __init__(self, link: Link) -> None:
         self._link, self.call, self.call_at_once = link, link.call, link.call_at_once
+        self.tenant = getattr(link, "tenant", None)
 
     @property
     def holds_store(self) -> bool:
@@ -95,7 +96,7 @@ def open_session(
             return plain(unpack(pack(lazy), chunks))
 
     link = connect(create, serve)
-    of_key = getattr(link, "tenant", tenant)
+    of_key = getattr(link, "tenant", None) or tenant
     if tenant not in (None, of_key):
         link.close()
         raise Denied(f"the credential is for the tenant {of_key!r}, not {tenant!r}")

@@ -63,7 +63,7 @@ def test_retries_have_a_bound_and_heed_the_server(start, model):
 def test_a_run_that_the_model_refuses_goes_on_later_and_pays_for_nothing_twice(start, model):
     model.script = [call("list_files"), Status(401), "done"]
     run = start(model.options())
-    with pytest.raises(cell.Faulted, match=r"401.*--continue"):
+    with pytest.raises(cell.Faulted, match=r"401.*continuing"):
         run.advance()
     assert run.advance()["answer"] == "done" and len(model.requests) == 3
 

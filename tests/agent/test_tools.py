@@ -130,7 +130,7 @@ def test_a_command_that_overruns_is_unknown_and_leaves_nothing_running(use, work
 @confines
 def test_a_command_sees_neither_the_store_nor_secret_files(use, work, tmp_path, monkeypatch):
     monkeypatch.setenv("HOME", str(tmp_path))
-    closed = [".env", "store/data", "sub/a b/tls.key", "copy/data", ".git/config", "../.ssh/anything", "../linked"]
+    closed = [".env", "store/data", "sub/a b/tls.key", "copy/data", "../.ssh/anything", "../linked"]
     for name in (*closed, "plain", "copy/FORMAT"):
         (work / name).parent.mkdir(parents=True, exist_ok=True)
         (work / name).write_text("cell store" if "FORMAT" in name else "private" if name in closed else "public")
@@ -140,6 +140,22 @@ def test_a_command_sees_neither_the_store_nor_secret_files(use, work, tmp_path, 
     assert "public" in said and "private" not in said and said.endswith(f"\n{os.getuid()}\n")
     assert {(work / name).read_text() for name in closed} == {"private"} and (work / "new").read_text() == "made\n"
     assert "private" in use("run_command", settings={"confine": False}, approved=True, command="cat .env")
+
+
+@confines
+def test_git_works_in_a_command_and_gives_no_secret_away(use, work):
+    def outside(line):
+        return subprocess.run(line, shell=True, cwd=work, check=True, capture_output=True, text=True).stdout
+
+    outside(
+        "git init -q .. && git config user.name a && git config user.email a@example.com && mkdir secrets && "
+        "git remote add origin https://a:private@example.com/r && echo public | tee a .env.example secrets/code.py && "
+        "git add . && git commit -qm first && echo private | tee .env .env.example secrets/local"
+    )
+    said = use("run_command", approved=True, command="echo more >> a; git commit -qam second; git add -f .env")
+    said += use("run_command", approved=True, command="git remote -v; cat .env .env.example secrets/*")
+    assert "example.com/r" in said and said.count("public") == 2 and "private" not in said
+    assert outside("git show --name-only --format=%s").split() == ["second", "work/a"]
 
 
 @pytest.mark.parametrize("unshare", [None, "#!/bin/sh\necho not permitted; exit 1"])

@@ -163,7 +163,8 @@ def test_a_worker_tells_of_the_faults_that_follow_its_effects(sh):
 def test_the_owner_sees_every_tenant_and_resumes_what_was_imported(sh):
     for tenant in ("acme", "local"):
         sh("submit", sh.create(TOOL, "--allow", "host", "--tenant", tenant), 1, "--tenant", tenant)
-    sh("pause", by_hand := sh.create("0"))
+    sh("submit", by_hand := sh.create("0"), 1, "--queue-only")
+    sh("pause", by_hand)
     assert [sh("export", "./part", *named)["cells"] for named in (["--tenant", "local"], [])] == [2, 3]
     sh.store += "-restored"
     sh("import", "part")

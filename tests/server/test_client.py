@@ -90,6 +90,8 @@ def test_the_command_line_is_a_client(served, user, tmp_path):
         sh.refused("denied", "list", "--tenant", other)
     with cell.open(f"{served.url}/api/v1", key=user.key) as node:
         assert node.cell("tool").inspect().state == 4
+        with pytest.raises(cell.Denied):
+            cell.open(node, tenant="another")
     sh.refused("denied", "key", "create")
 
 

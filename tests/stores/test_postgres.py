@@ -196,3 +196,16 @@ def test_a_worker_on_another_node_is_woken(database):
         tool = caller.create(TOOL, allow=["host"])
         time.sleep(0.05)
         assert [tool.submit(0, wait=30).state for _ in range(3)] == [2, 4, 6]
+
+
+def test_a_notice_that_comes_late_does_not_take_an_offer_away(database, monkeypatch):
+    monkeypatch.setattr("cell.postgres.node.GATHERING_SECONDS", 0.1)
+    go = threading.Event()
+    adapters = [cell.adapter("host")(lambda effect: go.wait(60))]
+    with cell.open(database, adapters=adapters, concurrency=1) as worker, cell.open(database) as other:
+        for _ in range(6):
+            asking = other.create("host(event)", ask=["host"])
+            worker.cell(asking.id).approve(asking.submit(1).operation)
+        time.sleep(0.3)  # for the notices
+        go.set()
+        eventually(lambda: not worker.pending())

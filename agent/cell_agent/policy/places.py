@@ -24,6 +24,7 @@ SECRET_NAMES = (
 )  # fmt: skip
 SECRET_NAME = re.compile("|".join(map(translate, SECRET_NAMES)), re.IGNORECASE)
 BACKUP_SUFFIX = re.compile(r"(~|\.bak|\.old|\.orig)$")
+GIT_CONFIG = ".git/config"
 SHADOW = "/etc/shadow"
 HOME_PLACES = ("*", ".*/*", ".config/*/*")
 UNSEARCHED = frozenset({".git", ".venv", "node_modules", "__pycache__"})
@@ -61,15 +62,16 @@ class Places:
     def closed(self) -> list[Path]:
         """What the guards keep from being read, as far as it is in the workspace or among the user's settings."""
         near = (path for pattern in HOME_PLACES for path in Path.home().glob(pattern))
-        found = [*self._own, Path(SHADOW), *filter(_is_closed, near)]
+        found = [Path(SHADOW), *filter(_is_closed, near), *(above / GIT_CONFIG for above in self.workspace.parents)]
         for folder, folders, files in os.walk(self.workspace):
             paths = [Path(folder, name) for name in files if _is_secret((name,))]
             paths += filter(_is_closed, (Path(folder, name) for name in folders))
-            found += [*paths, *([Path(folder, ".git", "config")] if ".git" in folders else [])]
+            found += [*paths, Path(folder, GIT_CONFIG)] if ".git" in folders else paths
             if "pyvenv.cfg" in files:  # packages come with certificates, which are named like keys
                 folders.clear()
             folders[:] = set(folders) - UNSEARCHED - {path.name for path in paths}
-        return [path for path in map(_real, found) if os.path.isfile(path) or os.path.isdir(path)]
+        found = [*self._own, *(path for path in map(_real, found) if not self.workspace.is_relative_to(path))]
+        return sorted({path for path in found if os.path.isfile(path) or os.path.isdir(path)}, reverse=True)
 
     def _name(self, path: Path) -> Path:
         root = self.workspace.parts

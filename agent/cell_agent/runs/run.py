@@ -111,8 +111,8 @@ class Run:
             if view.lifecycle == "paused":
                 return view
             if self._is_stalled(view):
-                way = f"Nothing is lost: `cell agent run --continue {self.name}` tries again"
-                raise cell.Faulted(f"{view.arguments}. {way}", run=self.name, cell=self.id, fault=view.arguments)
+                message = f"{view.arguments}. Nothing is lost, and continuing the run tries again"
+                raise cell.Faulted(message, run=self.name, cell=self.id, fault=view.arguments, stalled=True)
             if view.status not in ("awaiting-approval", "unknown-outcome"):
                 time.sleep(POLL_SECONDS)
             elif not attend(handle, next(wait for wait in view.pending if wait.status == view.status)):

@@ -7,6 +7,7 @@ import subprocess
 import tempfile
 import time
 from contextlib import suppress
+from pathlib import Path
 
 import cell
 from cell_agent.policy.schemas import TEXT, record
@@ -22,7 +23,7 @@ def run_command(call: Call) -> str:
     if not call.settings.confine:
         return _report(call, *_run(call, ["sh", "-c", line]))
     with tempfile.TemporaryDirectory() as scratch:
-        code, printed = _run(call, confinement.confined(line, call.places.closed(), scratch))
+        code, printed = _run(call, confinement.confined(line, call.places, Path(scratch)))
     before, started, after = printed.partition(confinement.STARTED)
     if not started and code is not None:
         raise cell.Failed(
@@ -86,7 +87,7 @@ TOOLS = (
     Tool(
         "run_command",
         "Run a shell command in the workspace, and get its exit code and output. `timeout` is in seconds. "
-        "Secret files read as empty.",
+        "Secret files are hidden from it.",
         record({"command": TEXT}, timeout={"type": "number", "minimum": 0.1}),
         "exec",
         run_command,

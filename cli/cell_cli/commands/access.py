@@ -24,7 +24,9 @@ def create_key(role: str, expires: int | None) -> None:
 @command("list", "cell key list", under=key_group)
 def list_keys() -> None:
     """List the keys, without their secrets: every tenant's, unless --tenant names one."""
-    show({"keys": [key for key in ask_as_owner("list_keys")["keys"] if SETTINGS.tenant in (None, key["tenant"])]})
+    show(
+        {"keys": [key for key in ask_as_owner("list_keys")["keys"] if SETTINGS.tenant in (None, key["tenant"])]}, "rows"
+    )
 
 
 @command("revoke", "cell key revoke 3f9a1c77b20e", under=key_group)
@@ -61,4 +63,4 @@ def withdraw_acts(name: str, acts: tuple[str, ...]) -> None:
 @command("list", "cell tenant list", under=tenant_group)
 def list_tenants() -> None:
     """List the tenants that have cells, keys or terms, with what they may grant."""
-    show(ask_as_owner("list_tenants"))
+    show(ask_as_owner("list_tenants"), "rows")

@@ -82,7 +82,7 @@ def inspect(reference: str, at: int | None) -> None:
 
 
 @command("list", "cell list --status unknown-outcome")
-@click.option("--status", help="Only cells with this status or lifecycle.")
+@click.option("--status", help="Only cells with this status or lifecycle, or `imported` ones that are not resumed.")
 @click.option("--faulted", is_flag=True, help="Only those with a fault, a half-done event or a bounced message.")
 @all_tenants_option
 def list_cells(status: str | None, faulted: bool, all_tenants: bool) -> None:

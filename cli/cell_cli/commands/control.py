@@ -26,7 +26,7 @@ def resume(reference: str | None, imported: bool) -> None:
     if reference is not None:
         return act(reference, Handle.resume)
     with open_node(long=True) as node:
-        held = [(own, row) for own in each_tenant(node) for row in own.list(status="paused", states=False) if row.held]
+        held = [(own, row) for own in each_tenant(node) for row in own.list(status="imported", states=False)]
         resumed = [own.cell(row.cell).resume().cell for own, row in held]
     show({"resumed": resumed})
 

@@ -15,12 +15,13 @@ from cell_model import plain
 from cell_model.errors import Invalid
 
 PAGE = 1000
+IMPORTED = "imported"
 CELL_FIELDS = ("cell", "name", "lifecycle", "status", "head", "fault", "queued", "act", "next")
 
 
 def cells(call: Call, status: str | None, faulted: bool, states: bool, after: str | None, limit: int = PAGE) -> Reply:
     """Looks at up to `limit` cells. `next` is the `after` of the following page."""
-    _require_known(status, (*views.STATUSES, *LIFECYCLES))
+    _require_known(status, (*views.STATUSES, *LIFECYCLES, IMPORTED))
     store, now, found = call.core.store, call.core.clock(), []
     space = keys.space(call.request.tenant)
     page = list(islice(_candidates(store, space, after, status, faulted), limit))
@@ -29,15 +30,10 @@ def cells(call: Call, status: str | None, faulted: bool, states: bool, after: st
         view = views.view(Turn(cell, store, now))
         if view["fault"] is None and cell.half_done:
             view["fault"] = f"an earlier event faulted after an effect had happened, at commit {cell.half_done[-1]}"
-        if (
-            cell.stored
-            and status in (None, view["status"], view["lifecycle"])
-            and not (faulted and view["fault"] is None)
-        ):
+        words = (None, view["status"], view["lifecycle"], IMPORTED if cell.imported else None)
+        if cell.stored and status in words and not (faulted and view["fault"] is None):
             state = {"state": _noun(call, view["state"])} if states else {}
-            found.append(
-                {field: view[field] for field in CELL_FIELDS} | {"reason": cell.reason, "held": cell.held} | state
-            )
+            found.append({field: view[field] for field in CELL_FIELDS} | {"reason": cell.reason} | state)
     return {"cells": found, "next": page[-1][0].hex() if len(page) == limit else None}
 
 
@@ -45,7 +41,7 @@ def _candidates(
     store: Reader, space: bytes, after: str | None, status: str | None, faulted: bool
 ) -> Iterator[tuple[bytes, bytes]]:
     """In order, the id of each cell that could pass the filters, with its head unless an index gave it."""
-    if faulted or status == "paused":
+    if faulted or status in ("paused", IMPORTED):
         tables = [keys.FLAGGED + space]
     elif status == "ready":  # a paused cell can be ready too, and is offered to nobody
         tables = [keys.FLAGGED + space, keys.waiting(READY, space)]

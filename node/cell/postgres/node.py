@@ -27,7 +27,7 @@ GATHERING_SECONDS = 0.002
 class PostgresNode(Core):
     def __init__(self, store: PostgresStore, listen: bool) -> None:
         super().__init__(store, store.database.clock)
-        self._database, self._name = store.database, store.name
+        self._database = store.database
         self._listener: threading.Thread | None = None
         if listen:
             self._stop_reader, self._stop_writer = os.pipe()
@@ -69,9 +69,9 @@ class PostgresNode(Core):
 
     def reindex(self) -> None:
         super().reindex()
-        self._database.run(b"notify", self._name.encode())
+        self._database.run(b"notify", b"")
 
-    # Hearing of other nodes' commits
+    # Hearing of commits
 
     def _subscribe(self) -> Connection:
         connection = self._database.connect()
@@ -107,12 +107,11 @@ class PostgresNode(Core):
             time.sleep(GATHERING_SECONDS)  # under load, waking for each notice would cost more than the commits
 
     def _hear(self, payload: str) -> None:
-        if payload.startswith(self._name):
-            return
+        """Our own notices count too: they come in the order of the commits, so a late one never has the last word."""
         try:
-            address, offered, alarms = json.loads(payload[len(self._name) :])
+            address, offered, alarms = json.loads(payload)
             self.board.hear(Notice(bytes.fromhex(address), offered, alarms), changed=True)
-        except (TypeError, ValueError):  # a bare name: rows came or went without a turn
+        except (TypeError, ValueError):  # an empty one: rows came or went without a turn
             self.board.forget()
 
     def close(self) -> None:

@@ -4,7 +4,6 @@ Callers that arrive during one round trip share the next: reads as one query, an
 """
 
 import json
-import os
 import zlib
 from collections import deque
 from collections.abc import Callable, Iterator, Sequence
@@ -61,7 +60,6 @@ class Batcher:
 class PostgresStore:
     def __init__(self, url: str, create: bool = False) -> None:
         self.database = Database(url)
-        self.name = os.urandom(6).hex()  # so that it knows its own notices
         self._reads, self._commits = Batcher(self._read), Batcher(self._write)
         try:
             self.database.prepare(create)
@@ -117,7 +115,7 @@ class PostgresStore:
         """The board reads the alarms from the earliest that it is told of, so the later ones can be left out."""
         alarms = sorted(set(notice.alarms))
         told = [notice.address.hex(), notice.offered, alarms[:MOST_ALARMS_TOLD]]
-        return (self.name + json.dumps(told)).encode()
+        return json.dumps(told).encode()
 
     def sync(self) -> None:
         pass

@@ -72,8 +72,8 @@ def _confine(request: Request) -> Request:
 class Confined:
     """The host's way to the store without the owner's rights, which is all that a node opened on a tenant's gets."""
 
-    def __init__(self, link: Link) -> None:
-        self._link = link
+    def __init__(self, link: Link, tenant: str) -> None:
+        self._link, self.tenant = link, tenant
 
     @property
     def holds_store(self) -> bool:
@@ -93,7 +93,7 @@ class Tenant(Session):
     """A session that is kept to what the owner allows, with the tenant's own allowance of requests and metrics."""
 
     def __init__(self, host: Host, owner: Session, name: str) -> None:
-        super().__init__(Confined(owner.link), name, owner.reopen, owner.cache)
+        super().__init__(Confined(owner.link, name), name, owner.reopen, owner.cache)
         self.worker = owner.worker
         self.host, self.node = host, Node(self)
         self.room = asyncio.Semaphore(REQUESTS_AT_ONCE)

@@ -186,12 +186,12 @@ def _advice(token: Token, previous: Token, acceptable: set[str]) -> str:
             return f"; rune writes `{word}` as `{_FOREIGN[word]}`"
     if token == "=" and "OPERATOR" in acceptable:
         return "; write `rebind x = …` to change a variable, `let x = …` to make one, or `==` to compare"
+    if (token == "[" and "TEXT" in acceptable) or (previous, token) == ("]", ":"):
+        return "; to set a key that is worked out, write `rebind m[key] = value`"
     if token == ":" and "SEMICOLON" in acceptable:
         return "; a map inside a block needs braces of its own"
     if token in (",", "}") and acceptable == {"COLON"}:
         return f"; only a pattern can leave a value out, so write {show(f'{previous}: {previous}')}"
-    if token == "[" and "TEXT" in acceptable and "SUBJECT" not in acceptable:
-        return "; to set a key that is worked out, write `rebind m[key] = value`"
     if token.type == "OPERATOR" and previous == "}":
         return "; a control form that begins a statement ends at its `}`, so put it in parentheses"
     if "NAME" in acceptable and token.type != "NAME" and token.isalpha():
