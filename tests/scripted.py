@@ -104,5 +104,5 @@ def anthropic(text, calls):
     return {
         "id": "answer", "type": "message", "role": "assistant", "model": "scripted",
         "content": uses or [{"type": "text", "text": text}], "stop_reason": stop,
-        "usage": {"input_tokens": 90, "output_tokens": 10},
+        "usage": {"input_tokens": 30, "cache_read_input_tokens": 60, "output_tokens": 10},
     }  # fmt: skip

@@ -13,7 +13,7 @@ from cell_agent.workspace import current_pack, edited_manifest, open_toolbox
 PROBE = {"command": "true"}
 
 
-def examine(node: cell.Node, workspace: Path, options: Mapping[str, str | None]) -> Iterator[dict[str, Any]]:
+def examine(node: cell.Node, workspace: Path, options: Mapping[str, Any]) -> Iterator[dict[str, Any]]:
     def pack() -> str:
         deployed = current_pack(node)
         if manifest := edited_manifest(deployed):

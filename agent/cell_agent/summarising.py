@@ -27,9 +27,10 @@ def model_summariser(node: cell.Node) -> Summariser | None:
 
     def summarise(transcript: str) -> str:
         with closing(Caller(model, secrets)) as caller:
-            return "\n".join(
-                secrets.scrub(caller(brief)["text"]) for brief in _parts(builder, secrets.scrub(transcript))
-            )
+            answers = [caller(brief) for brief in _parts(builder, secrets.scrub(transcript))]
+        if any(answer["cut_off"] for answer in answers):
+            raise cell.Limit("the summary was cut off; raise `budgets.answer` in the pack")
+        return "\n".join(secrets.scrub(answer["text"]) for answer in answers)
 
     return summarise
 

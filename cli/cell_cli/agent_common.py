@@ -18,6 +18,7 @@ workspace_option = click.option(
 
 def model_options(function: Function) -> Function:
     for option in (
+        click.option("--timeout", type=click.IntRange(1), metavar="SECONDS", help="For one answer.  [default: 300]"),
         click.option("--base-url", metavar="URL", help="The model's server.  [default: $CELL_MODEL_URL]"),
         click.option("--provider", metavar="NAME", help="openai or anthropic.  [default: $CELL_MODEL_PROVIDER]"),
         click.option("--model", "name", metavar="NAME", help="The model.  [default: $CELL_MODEL]"),

@@ -77,6 +77,12 @@ def test_an_answer_that_was_cut_off_is_not_taken_for_whole(start, model, provide
     assert refusal.value.details["answer"] == "The answer is" and States(run.node).overview()["notes"] == 0
 
 
+def test_a_model_that_never_answers_leaves_the_reason_and_the_way_on(start, model):
+    model.script = lambda request: CUT
+    waiting = start(model.options() | {"provider": "anthropic"}).advance()
+    assert "did not arrive" in waiting["doubt"] and waiting["next"].startswith("cell retry")
+
+
 def test_a_server_that_is_down_is_a_definite_failure(start):
     with socket.socket() as unheard:
         unheard.bind(("127.0.0.1", 0))

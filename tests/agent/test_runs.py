@@ -15,7 +15,7 @@ from cell_agent.briefs import estimate_tokens
 from cell_agent.packs import read_pack
 from cell_agent.runs import Run
 from cell_agent.states import States
-from scripted import Calls, Status, call, results
+from scripted import Calls, CutOff, Status, call, results
 from support import eventually
 
 RUNS = int(os.environ.get("AGENT_TEST_RUNS", 30))  # enough to overfill the prompt; try 200
@@ -220,7 +220,8 @@ def test_compaction_uses_the_model_where_one_is_set(agent, model):
         memory = Memory(node)
         scope = memory.scopes.add(trajectory_id=memory.trajectories.add(title="t").id, token_budget=1000)
         memory.turns.add(scope_id=scope.id, role="user", content="We ship on Tuesdays.")
-    model.script = ["Shipping day was settled."]
+    model.script = [CutOff("Shipping"), "Shipping day was settled."]
+    assert "cut off" in agent.refused("faulted", "memory", "compact")["error"]
     agent("memory", "compact")
     assert "Tuesdays" in str(model.requests[0]["messages"])
     assert agent("memory", "search", "shipping day")["results"][0]["content"] == "Shipping day was settled."
@@ -260,3 +261,8 @@ def test_a_run_says_when_its_manifest_has_been_edited(agent, model):
     assert "undeployed" not in agent("agent", "run", "one")
     agent.write("agent.toml", 'name = "stricter"')
     assert agent("agent", "run", "two")["undeployed"].endswith("agent.toml")
+
+
+def test_a_prompt_too_small_for_the_tools_is_refused(agent, model):
+    agent("agent", "deploy", agent.write("agent.toml", 'name = "tiny"\n[budgets]\nprompt = 300\nanswer = 100'))
+    assert "budgets.prompt" in agent.refused("faulted", "agent", "run", "read")["error"] and not model.requests

@@ -64,4 +64,6 @@ def condense(scope: Turn, turns: Sequence[Turn], summarise: Summariser | None) -
             notes.insert(0, {"content": summary, "type": "semantic", "abstraction_level": 1})
         return summary, [NOTE.new({"sources": [scope["trajectory_id"], scope["id"]], **note}) for note in notes]
     except Exception as error:
-        raise cell.Faulted(f"the scope {scope['id']!r} was not compacted, and its turns stay: {error!r}") from error
+        raise cell.Faulted(
+            f"the scope {scope['id']!r} was not compacted, and its turns stay: {str(error) or repr(error)}"
+        ) from error

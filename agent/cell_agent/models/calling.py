@@ -16,6 +16,7 @@ from cell_agent.models.settings import Model
 from cell_agent.secrets import Secrets
 
 ERROR_LENGTH = 500
+ANTHROPIC_TOKENS = ("input", "cache_read_input", "cache_creation_input", "output")
 PASSING = (408, 409, 429)  # after any other status below 500, the same request would fail again
 
 Said = tuple[str, list[tuple[Any, Any, Any]], int, bool]  # text; calls; tokens; whether it was cut off
@@ -27,7 +28,10 @@ class Caller:
         self._sdk = import_module(model.provider)
         client = self._sdk.OpenAI if model.provider == "openai" else self._sdk.Anthropic
         key = os.environ.get(model.key_env, "").strip() or "none"  # a server of one's own may need no key
-        self._client = client(api_key=key, base_url=model.base_url, timeout=model.timeout, max_retries=0)
+        url = model.base_url
+        if url and model.provider == "anthropic":
+            url = url.rstrip("/").removesuffix("/v1")  # its SDK adds that
+        self._client = client(api_key=key, base_url=url, timeout=model.timeout, max_retries=0)
 
     def close(self) -> None:
         self._client.close()
@@ -44,11 +48,19 @@ class Caller:
             words = _unicode(self._secrets.scrub(error.response.text))[:ERROR_LENGTH]
             status = error.status_code
             verb = "answered" if status >= 500 or status in PASSING else "refused the request with"
+            if status == 404:
+                words += f" (at {error.request.url})"
+            elif status == 400 and "context" in words:
+                words += " (give the server a larger context, or lower `budgets.prompt` for a new run)"
             raise cell.Failed(f"the model {verb} {status}: {words}{_pause(error.response.headers)}") from None
         except self._sdk.APIConnectionError as error:
             cause = error.__cause__
             if type(cause).__name__ in ("ConnectError", "ConnectTimeout"):
                 raise cell.Failed(f"cannot reach the model at {self._client.base_url}: {cause}") from None
+            if isinstance(error, self._sdk.APITimeoutError):
+                raise cell.Unsure(
+                    f"the model took over {self._model.timeout} seconds; `--timeout` allows more"
+                ) from None
             raise cell.Unsure(f"the model's answer did not arrive: {cause}") from None
         except (AttributeError, LookupError, TypeError, ValueError, RecursionError):
             raise cell.Failed(
@@ -69,7 +81,7 @@ class Caller:
         answer = self._client.messages.create(model=self._model.name, **to_anthropic(brief))
         text = "".join(block.text for block in answer.content if block.type == "text")
         calls = [(block.id, block.name, block.input) for block in answer.content if block.type == "tool_use"]
-        tokens = answer.usage.input_tokens + answer.usage.output_tokens if answer.usage else 0
+        tokens = sum(getattr(answer.usage, f"{kind}_tokens", 0) or 0 for kind in ANTHROPIC_TOKENS)
         return text, calls, tokens, answer.stop_reason == "max_tokens"
 
 

@@ -48,12 +48,16 @@ def _is_plain_address(text: str) -> bool:
     return reachable and text.isprintable() and not url.query and "@" not in url.netloc
 
 
-def choose(settled: Mapping[str, Any], options: Mapping[str, str | None]) -> Model:
+def choose(settled: Mapping[str, Any], options: Mapping[str, Any]) -> Model:
     """`settled` is the pack's table, or the model of a run that is being continued."""
     chosen = {"provider": PROVIDERS[0], **settled}
     given = {key: value for key, name in VARIABLES.items() if (value := options.get(key) or os.environ.get(name))}
     if given.get("provider", chosen["provider"]) != chosen["provider"]:
+        if settled.get("name") and "name" not in given:
+            raise cell.Invalid("the pack's [model] is for another provider, so give --model too")
         chosen = {}  # one provider's key and address are not for another
+    if timeout := options.get("timeout"):
+        chosen["timeout"] = timeout
     chosen |= given
     prefix = chosen["provider"].upper()
     chosen = {"base_url": os.environ.get(f"{prefix}_BASE_URL") or None, "key_env": f"{prefix}_API_KEY", **chosen}

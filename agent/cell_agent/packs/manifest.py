@@ -40,7 +40,7 @@ def starter(name: str) -> Pack:
     return read_pack(name)
 
 
-def write_starter(name: str, path: Path, model: dict[str, str]) -> None:
+def write_starter(name: str, path: Path, model: dict[str, Any]) -> None:
     """A copy of a starter to edit, with its [model] table filled in or as a comment."""
     models.check_settings(model)
     settings = "".join(f"{key} = {json.dumps(value, ensure_ascii=False)}\n" for key, value in model.items())
@@ -103,7 +103,9 @@ def _budgets(table: dict[str, Any]) -> Budgets:
             raise cell.Invalid(f"`budgets.{key}` must be from {least} to below 2^31")
     budgets = Budgets(**table)
     if budgets.answer >= budgets.prompt:
-        raise cell.Invalid("`budgets.answer` is held back from `budgets.prompt`, so it must be smaller")
+        raise cell.Invalid(
+            f"`budgets.answer` ({budgets.answer:,}) is held back from `budgets.prompt`, so it must be smaller"
+        )
     return budgets
 
 

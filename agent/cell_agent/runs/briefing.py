@@ -40,6 +40,8 @@ def brief_for(pack: Pack, toolbox: Toolbox, memory: Memory, task: str, messages:
         room //= 2
         history = [briefs.Message("user", task), *_turns(messages, room)]
         brief = builder.build(briefs.Context(history=history))
+        if tools and not messages and len(brief.tools) < len(tools):
+            raise cell.Limit("the tools do not all fit in the prompt; raise `budgets.prompt`, or turn some off")
         if brief.messages[-1] == history[-1]:
             return brief
         if not room:

@@ -42,7 +42,7 @@ class Run:
         self.terms = birth.state
 
     @classmethod
-    def start(cls, node: cell.Node, task: str, workspace: Path, options: Mapping[str, str | None]) -> Self:
+    def start(cls, node: cell.Node, task: str, workspace: Path, options: Mapping[str, Any]) -> Self:
         """Record a run of the deployed pack. `options` may name a model's `provider`, `name` and `base_url`."""
         if not task.strip():
             raise cell.Invalid("the task is empty; say what the agent should do")
@@ -75,7 +75,7 @@ class Run:
 
     def advance(
         self,
-        options: Mapping[str, str | None] | None = None,
+        options: Mapping[str, Any] | None = None,
         report: Report = lambda kind, words: None,
         attend: Attend = lambda handle, operation: False,
     ) -> dict[str, Any]:
@@ -125,9 +125,13 @@ class Run:
         which = {"run": self.name, "cell": self.id}
         if view.status != "idle":
             waiting = ("status", "lifecycle", "operation", "attempt", "arguments", "next")
-            return {**which, "answer": None, **{name: view[name] for name in waiting}}
+            shown = {name: view[name] for name in waiting} | {"doubt": view.pending[0].doubt if view.pending else None}
+            if view.attempt and view.act == f"model_{self._mark}":  # nobody can supply a model's answer
+                shown |= {"arguments": None, "next": f"cell retry {self.id} {view.operation} {view.attempt}"}
+            return {**which, "answer": None, **shown}
         result = view.state if isinstance(view.state, dict) else {"answer": view.state}
         if spent := result.get("spent"):
             message = f"the run used up its budget before its answer was whole; raise `budgets.{spent}` in the pack"
+            message += ", or the model server's context" if spent == "answer" else ""
             raise cell.Limit(message, **result | which)
         return {**result, **which, "status": "done"}

@@ -4,6 +4,7 @@ import logging
 import shlex
 import sys
 from pathlib import Path
+from typing import Any
 
 import click
 
@@ -26,7 +27,7 @@ def agent_group() -> None:
 @command("init", "cell agent init --pack coder --model qwen3 --base-url http://127.0.0.1:11434/v1", under=agent_group)
 @click.option("--pack", "starter", type=click.Choice(["reader", "coder"]), help="The starter.  [default: reader]")
 @model_options
-def init(starter: str | None, **model: str | None) -> None:
+def init(starter: str | None, **model: Any) -> None:
     """Deploy agent.toml, made from a starter if need be."""
     packs, settings = part("packs"), {key: value for key, value in model.items() if value}
     if not MANIFEST.exists():
@@ -46,7 +47,7 @@ def init(starter: str | None, **model: str | None) -> None:
 )
 @workspace_option
 @model_options
-def run(task: str | None, resume: bool, wait: float | None, workspace: Path, **model: str | None) -> None:
+def run(task: str | None, resume: bool, wait: float | None, workspace: Path, **model: Any) -> None:
     """Give the agent a task. - reads it from standard input.
 
     At a terminal it shows its progress and asks for approvals. Otherwise it ends with the status of what it waits for.
@@ -99,7 +100,7 @@ def validate(given: str) -> None:
 @command("doctor", "cell doctor")
 @workspace_option
 @model_options
-def doctor(workspace: Path, **model: str | None) -> None:
+def doctor(workspace: Path, **model: Any) -> None:
     """Check that an agent could run here. No model is contacted."""
     require_owner()
     examine = part("doctor").examine

@@ -15,7 +15,7 @@ def results(answer: Fields) -> str:
 
 def run(answer: Fields) -> str:
     if answer["status"] != "done":
-        return fields({name: answer.get(name) for name in ("run", "status", "arguments", "next", "continue")})
+        return fields({name: answer.get(name) for name in ("run", "status", "arguments", "doubt", "next", "continue")})
     return "\n".join(safe(line.expandtabs(4)) for line in ["", *str(answer.get("answer", "")).splitlines()])
 
 
