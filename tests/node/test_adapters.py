@@ -153,8 +153,10 @@ def test_a_cancelled_caller_does_not_strand_its_effect(store):
             call = asyncio.ensure_future(tool.submit(4))
             await asyncio.sleep(0)
             call.cancel()
-            await asyncio.sleep(0)
-            return (await tool.run(wait=20)).state
+            async with asyncio.timeout(30):
+                while not (state := (await tool.inspect()).state):
+                    await asyncio.sleep(0.02)
+            return state
 
     assert asyncio.run(main()) == 8
 
