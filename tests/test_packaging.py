@@ -29,9 +29,11 @@ def test_a_missing_extra_names_its_install_command(sh):
     hiding += "import cell_cli.__main__"
     needs = {
         "server": ["serve"],
-        "agent": ["memory", "search", "x"],
-        "postgres": ["list", "--store", "postgresql:///x"],
+        "agent": ["memory search x", "agent init", "agent states", "agent tool list", "pack validate", "doctor", "mcp"],
+        "postgres": ["list --store postgresql:///x"],
     }
-    for extra, command in needs.items():
-        _, complaint = sh.python(hiding, *command, "starlette uvicorn tantivy psycopg").communicate(timeout=60)
-        assert f"pip install '.[{extra}]'" in complaint
+    for extra, commands in needs.items():
+        for command in commands:
+            child = sh.python(hiding, *command.split(), "starlette uvicorn tantivy jsonschema psycopg")
+            assert f"pip install '.[{extra}]'" in child.communicate(timeout=60)[1], command
+    assert not [*sh.directory.iterdir()]

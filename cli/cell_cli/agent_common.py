@@ -27,18 +27,25 @@ def model_options(function: Function) -> Function:
     return function
 
 
+def _require_extra() -> None:
+    """Most of its packages are imported only when they are used, which would be halfway through a command."""
+    for package in ("tantivy", "jsonschema"):
+        import_extra(package, "agent")
+
+
 def part(name: str) -> Any:
+    _require_extra()
     return import_extra(f"cell_agent.{name}", "agent")
 
 
 def with_states(do: Callable[[Any], dict[str, Any]], layout: str = "fields", *, create: bool = False) -> None:
-    with open_node(create=create, waits=True) as node:
+    with open_agent(create) as node:
         answer = do(part("states").States(node))
     show({name: value for name, value in answer.items() if name not in ("cell", "head")}, layout)
 
 
 @contextmanager
 def open_agent(create: bool = False) -> Iterator[cell.Node]:
-    import_extra("tantivy", "agent")
+    _require_extra()
     with open_node(create=create, waits=True) as node:
         yield node
