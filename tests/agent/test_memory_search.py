@@ -7,7 +7,7 @@ import pytest
 
 import cell
 from cell_agent import Memory
-from support import ROOT
+from support import ROOT, eventually
 
 WRITER = """
 import sys, cell, cell_agent
@@ -122,9 +122,17 @@ def test_other_processes_writes_are_found_at_once_and_after_they_are_killed(anyw
             mark = writer.stdout.readline().strip()
             assert contents(memory.search(mark)) == [mark]
         anywhere.stop_children()
-        survived = Memory(node).search("filler 3", 50)
-        shutil.rmtree(node.cache_directory)
-        assert memory.search("filler 3", 50) == Memory(node).search("filler 3", 50) == survived
+        ledger = node.cell("agent memory")
+
+        def found_at_one_commit():  # a killed writer's last request may still be on its way in
+            head = ledger.inspect().head
+            survived = Memory(node).search("filler 3", 50)
+            shutil.rmtree(node.cache_directory)
+            found = survived, memory.search("filler 3", 50), Memory(node).search("filler 3", 50)
+            return ledger.inspect().head == head and found
+
+        survived, kept, rebuilt = eventually(found_at_one_commit)
+        assert survived and survived == kept == rebuilt
 
 
 def test_an_embedder_finds_meaning_and_no_turn_reaches_its_cache(node, tmp_path):
