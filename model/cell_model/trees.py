@@ -8,6 +8,7 @@ from typing import Any, ClassVar, Self
 
 import msgpack
 
+from cell_model.collecting import uncollected
 from cell_model.nodes import Node, drafts, find_index, find_key, join, leaves, replace_leaf, root_of, trim
 from cell_model.packing import LIST, MAP, TEXT, Noun, header_size, text_header_size
 
@@ -197,11 +198,16 @@ TREES: dict[int, type[Tree]] = {tree.kind: tree for tree in (TreeList, TreeMap, 
 SCALARS = frozenset({type(None), bool, int, float, str})
 
 
+@uncollected
 def plain(value: Noun) -> Any:
     """A deep copy in plain Python, with keys in order."""
+    return _copy(value)
+
+
+def _copy(value: Noun) -> Any:
     if isinstance(value, list | TreeList):
-        return [item if type(item) in SCALARS else plain(item) for item in value]
+        return [item if type(item) in SCALARS else _copy(item) for item in value]
     if isinstance(value, dict | TreeMap):
         pairs = sorted(value.items()) if isinstance(value, dict) else value.items()
-        return {key: item if type(item) in SCALARS else plain(item) for key, item in pairs}
+        return {key: item if type(item) in SCALARS else _copy(item) for key, item in pairs}
     return str(value) if isinstance(value, TreeText) else value
