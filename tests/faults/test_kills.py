@@ -37,7 +37,7 @@ def records(handle):
 
 
 @pytest.mark.parametrize("first", range(0, KILLS, KILLS_PER_STORE))
-def test_kills_lose_nothing_acknowledged_and_repeat_no_effect(sh, tmp_path, first):
+def test_kills_lose_nothing_acknowledged_and_repeat_no_effect(sh, tmp_path, monkeypatch, first):
     killer = sh.spawn(
         [
             sys.executable,
@@ -51,11 +51,8 @@ def test_kills_lose_nothing_acknowledged_and_repeat_no_effect(sh, tmp_path, firs
     assert killer.communicate() == ("", "")
     assert not witnessed(tmp_path)["failed"]
 
-    with (
-        cell.open(sh.store, adapters=map(killing.adapter, killing.ACTS)) as node,
-        pytest.MonkeyPatch.context() as patch,
-    ):
-        patch.chdir(tmp_path)
+    monkeypatch.chdir(tmp_path)  # the witness is there, and adapters start as the node opens
+    with cell.open(sh.store, adapters=map(killing.adapter, killing.ACTS)) as node:
         sh("work", "--until-idle")
         eventually(lambda: killing.operate(node) or all(row.status == "idle" for row in node.list(states=False)))
         facts = witnessed(tmp_path)
