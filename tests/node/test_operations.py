@@ -155,7 +155,8 @@ def test_a_message_that_cannot_arrive_is_listed_until_dismissed(node):
     for target in ("nobody", "gone"):
         sender.submit(target)
         sender.submit(None)
-        assert [target in row.fault for row in node.list(faulted=True)] == [True]
+        listed = eventually(lambda: node.list(faulted=True))  # a server delivers in the background
+        assert [target in row.fault for row in listed] == [True]
         sender.dismiss()
         assert node.list(faulted=True) == []
     assert kinds(sender).count("failure") == 2
