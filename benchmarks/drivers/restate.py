@@ -1,13 +1,11 @@
 """Restate with one partition, in three processes: its server, the service (this module as a program), the callers.
 
-A counter is a virtual object, and an effect a `ctx.run`. The callers write HTTP by hand on kept connections, so
-that no client library takes the server's CPU.
+A counter is a virtual object, and an effect a `ctx.run`.
 
 The server asks the internet for a newer release whenever it starts, and no setting prevents that. So it is only
 started inside a network that has nothing but loopback: see `probes.PRIVATE_NETWORK`.
 """
 
-import asyncio
 import json
 import logging
 import os
@@ -21,6 +19,7 @@ from urllib.request import ProxyHandler, Request, build_opener
 import restate
 import uvloop
 
+from drivers.connections import Connections
 from harness import LOOPBACK, Job, bare_environment, free_ports, listening, patiently, running
 
 run = uvloop.run
@@ -74,30 +73,15 @@ def post(port: int, path: str, value: object = None) -> Any:
         return json.load(response)
 
 
-class Counters:
-    def __init__(self, port: int) -> None:
-        self.port = port
-        self.connections: dict[str, tuple[asyncio.StreamReader, asyncio.StreamWriter]] = {}
-
+class Counters(Connections):
     async def add(self, name: str, by_effect: str = "false") -> Any:
-        if name not in self.connections:
-            self.connections[name] = await asyncio.open_connection(LOOPBACK, self.port)
-        reader, writer = self.connections[name]
-        headers = f"host: {LOOPBACK}\r\ncontent-type: application/json\r\ncontent-length: {len(by_effect)}"
-        writer.write(f"POST /counter/{name}/add HTTP/1.1\r\n{headers}\r\n\r\n{by_effect}".encode())
-        head = await reader.readuntil(b"\r\n\r\n")
-        return json.loads(await reader.readexactly(int(head.partition(b"content-length:")[2].split()[0])))
+        return await self.ask(name, "POST", f"/counter/{name}/add", by_effect)
 
     async def add_by_effect(self, name: str) -> Any:
         return await self.add(name, "true")
 
     def read(self, name: str) -> Any:
         return post(self.port, f"/counter/{name}/read")
-
-    async def close(self) -> None:
-        for _, writer in self.connections.values():
-            writer.close()
-            await writer.wait_closed()
 
 
 @asynccontextmanager
