@@ -58,12 +58,16 @@ class Entries(dict[str, Entry]):
         return set().union(*(self.holders.get(term, ()) for term in terms))
 
 
-def _changes(before: Moment, after: Moment) -> Iterator[tuple[str, Entry | None]]:
-    """Of notes and artifacts."""
+def _changed_rows(before: Moment, after: Moment) -> Iterator[tuple[str, str, Mapping[str, Any] | None]]:
+    """The key, kind and new row of each note and artifact that differs."""
     for kind in ("note", "artifact"):
         old, new = (moment.state[ENTITIES[kind].table] for moment in (before, after))
         for id in new.changed_since(old):
-            yield f"{kind} {id}", (row := new[id].value) and entry_of(kind, row)
+            yield f"{kind} {id}", kind, new[id].value
+
+
+def _changes(before: Moment, after: Moment) -> Iterator[tuple[str, Entry | None]]:
+    return ((key, entry_of(kind, row) if row else None) for key, kind, row in _changed_rows(before, after))
 
 
 class Search:
@@ -162,9 +166,12 @@ class Search:
         from cell_agent.memory.vectors import Vectors
 
         self._vectors = self._vectors or Vectors(embedder)
-        self._vectors.take(_changes(self._seen, now), self._ledger.node.cache_directory, now.cell)
+        lasting = ((key, row) for key, _, row in _changed_rows(self._seen, now))
+        self._vectors.take(lasting, self._ledger.node.cache_directory, now.cell)
         turns = (f"turn {id}" for id in now.state["turns"].changed_since(self._seen.state["turns"]))
-        self._vectors.take(((key, self._turns.get(key)) for key in turns), None, now.cell)
+        self._vectors.take(
+            ((key, self._turns[key].row if key in self._turns else None) for key in turns), None, now.cell
+        )
 
     # Finding
 

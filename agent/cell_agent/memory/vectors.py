@@ -3,15 +3,15 @@
 import hashlib
 import math
 import sqlite3
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import closing, contextmanager, nullcontext
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from cell_agent.memory.embeddings import Embedder
 from cell_agent.memory.index import locked
-from cell_agent.memory.ranking import Entry
 
 SCALE = 127
 MOST_ALIKE = 100
@@ -43,12 +43,12 @@ class Vectors:
         vector = np.asarray(self._embedder(text), np.float64)
         return np.rint(vector * SCALE / (np.linalg.norm(vector) or 1)).astype(np.int8)
 
-    def take(self, changes: Iterable[tuple[str, Entry | None]], cache: str | None, ledger: str) -> None:
+    def take(self, changes: Iterable[tuple[str, Mapping[str, Any] | None]], cache: str | None, ledger: str) -> None:
         with _saved(cache, ledger) as saved:
-            for key, entry in changes:
+            for key, row in changes:
                 self._drop(key)
-                if entry:
-                    text = f"{entry.row.get('title', '')}\n{entry.row['content']}".strip()
+                if row:
+                    text = f"{row.get('title', '')}\n{row['content']}".strip()
                     self._append(key, self._recall(saved, text[:EMBEDDED_CHARACTERS]))
 
     def _recall(self, saved: sqlite3.Connection, text: str) -> NDArray[np.int8]:
