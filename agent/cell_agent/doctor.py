@@ -1,38 +1,41 @@
 """Whether a run could start here. No model is contacted; the pack's MCP servers are started and stopped."""
 
 from collections.abc import Callable, Iterator, Mapping
+from functools import cache
 from pathlib import Path
 from typing import Any
 
 import cell
 from cell_agent import models
 from cell_agent.packs import read_pack
-from cell_agent.states import RUN_PREFIX
-from cell_agent.workspace import current_pack, edited_manifest, open_toolbox
+from cell_agent.states import RUN_PREFIX, States
+from cell_agent.workspace import edited_manifest, open_toolbox
 
 PROBE = {"command": "true"}
 
 
 def examine(node: cell.Node, workspace: Path, options: Mapping[str, Any]) -> Iterator[dict[str, Any]]:
+    deployed_pack = cache(States(node).pack)  # read inside each check, whose finding its refusal then is
+
     def pack() -> str:
-        deployed = current_pack(node)
+        deployed = deployed_pack()
         if manifest := edited_manifest(deployed):
             read_pack(manifest)  # says what is wrong with it, if anything
             raise cell.Conflict(f"{manifest} differs from the deployed pack; `cell agent deploy` it to use it")
         return deployed.name
 
     def model() -> str:
-        chosen = models.choose(current_pack(node).model, options)
+        chosen = models.choose(deployed_pack().model, options)
         return f"{chosen.name}, at {chosen.base_url or chosen.provider}"
 
     def secrets() -> str:
-        deployed = current_pack(node)
+        deployed = deployed_pack()
         if unset := [name for name in deployed.secret_names() if not deployed.guard().get(name)]:
             raise cell.NotFound(f"set {', '.join(unset)} in the environment")
         return ", ".join(deployed.secret_names()) or "the pack names none"
 
     def tools() -> str:
-        with open_toolbox(node, workspace) as toolbox:
+        with open_toolbox(node, workspace, deployed_pack()) as toolbox:
             names = [tool["name"] for tool in toolbox.catalogue()]
             if "run_command" in names and toolbox.decide("run_command", PROBE).verdict != "deny":
                 try:

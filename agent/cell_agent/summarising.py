@@ -10,7 +10,7 @@ from cell_agent.memory import Summariser
 from cell_agent.models import choose
 from cell_agent.models.calling import Caller
 from cell_agent.models.settings import VARIABLES
-from cell_agent.workspace import current_pack
+from cell_agent.states import States
 
 SHORTEST_PART = 200
 INSTRUCTION = "Summarise this conversation in a few sentences. Keep its decisions, lessons, names and figures."
@@ -18,7 +18,7 @@ INSTRUCTION = "Summarise this conversation in a few sentences. Keep its decision
 
 def model_summariser(node: cell.Node) -> Summariser | None:
     """None if neither the environment nor the deployed pack names a model."""
-    pack = current_pack(node)
+    pack = States(node).pack()
     if not (os.environ.get(VARIABLES["name"]) or pack.model.get("name")):
         return None
     model, secrets = choose(pack.model, {}), pack.guard()

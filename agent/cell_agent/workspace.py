@@ -1,7 +1,6 @@
 """Where a pack meets a directory: its tools, behind its policy, with the store out of their reach."""
 
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
@@ -11,11 +10,6 @@ from cell_agent.packs import Pack, read_pack
 from cell_agent.policy import Policy
 from cell_agent.states import States
 from cell_agent.tools import Toolbox
-
-
-def current_pack(node: cell.Node) -> Pack:
-    """The deployed pack, or else the default starter."""
-    return States(node).pack()
 
 
 def edited_manifest(pack: Pack) -> str | None:
@@ -41,7 +35,6 @@ def toolbox_of(node: cell.Node, pack: Pack, workspace: Path, memory: Memory) -> 
     return Toolbox(pack.tools, Policy.of(pack.policy), checked(workspace), memory, pack.guard(), protected)
 
 
-@contextmanager
-def open_toolbox(node: cell.Node, workspace: Path = Path()) -> Iterator[Toolbox]:
-    with toolbox_of(node, current_pack(node), workspace, Memory(node)) as toolbox:
-        yield toolbox
+def open_toolbox(node: cell.Node, workspace: Path, pack: Pack | None = None) -> Toolbox:
+    """Of `pack`, or else of the deployed one."""
+    return toolbox_of(node, pack or States(node).pack(), workspace, Memory(node))

@@ -10,24 +10,19 @@ import click
 
 from cell import Adapter, Error, Invalid, NotFound
 from cell.work.programs import program_adapter
-from cell_cli.common import Function
+from cell_cli.common import options
 
-
-def adapter_options(function: Function) -> Function:
-    seconds = click.FloatRange(0, min_open=True)
-    for option in (
-        click.option(
-            "--concurrency", type=click.IntRange(1, 10_000), default=16, show_default=True, help="Effects at once."
-        ),
-        click.option("--timeout", type=seconds, metavar="SECONDS", help="For adapters that set none."),
-        click.option("--idempotent", multiple=True, metavar="ACT", help="This --exec program is safe to run again."),
-        click.option(
-            "--exec", "commands", multiple=True, metavar="ACT=COMMAND", help="Let a program be an act's adapter."
-        ),
-        click.argument("file", metavar="[ADAPTERS.py]", required=False),
-    ):
-        function = option(function)
-    return function
+adapter_options = options(
+    click.argument("file", metavar="[ADAPTERS.py]", required=False),
+    click.option("--exec", "commands", multiple=True, metavar="ACT=COMMAND", help="Let a program be an act's adapter."),
+    click.option("--idempotent", multiple=True, metavar="ACT", help="This --exec program is safe to run again."),
+    click.option(
+        "--timeout", type=click.FloatRange(0, min_open=True), metavar="SECONDS", help="For adapters that set none."
+    ),
+    click.option(
+        "--concurrency", type=click.IntRange(1, 10_000), default=16, show_default=True, help="Effects at once."
+    ),
+)
 
 
 def gather_adapters(

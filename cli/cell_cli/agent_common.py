@@ -9,22 +9,19 @@ import click
 
 import cell
 from cell.extras import import_extra
-from cell_cli.common import Function, open_node, show
+from cell_cli.common import open_node, options, show
 
 workspace_option = click.option(
     "--workspace", type=click.Path(path_type=Path), default=".", metavar="DIR", help="Where its tools work."
 )
 
 
-def model_options(function: Function) -> Function:
-    for option in (
-        click.option("--timeout", type=click.IntRange(1), metavar="SECONDS", help="For one answer.  [default: 300]"),
-        click.option("--base-url", metavar="URL", help="The model's server.  [default: $CELL_MODEL_URL]"),
-        click.option("--provider", metavar="NAME", help="openai or anthropic.  [default: $CELL_MODEL_PROVIDER]"),
-        click.option("--model", "name", metavar="NAME", help="The model.  [default: $CELL_MODEL]"),
-    ):
-        function = option(function)
-    return function
+model_options = options(
+    click.option("--model", "name", metavar="NAME", help="The model.  [default: $CELL_MODEL]"),
+    click.option("--provider", metavar="NAME", help="openai or anthropic.  [default: $CELL_MODEL_PROVIDER]"),
+    click.option("--base-url", metavar="URL", help="The model's server.  [default: $CELL_MODEL_URL]"),
+    click.option("--timeout", type=click.IntRange(1), metavar="SECONDS", help="For one answer.  [default: 300]"),
+)
 
 
 def _require_extra() -> None:

@@ -4,6 +4,7 @@ import re
 import shlex
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import closing, contextmanager
+from functools import reduce
 from typing import Any, TypeVar
 
 import click
@@ -31,24 +32,27 @@ cell_argument = click.argument("reference", metavar="CELL")
 all_tenants_option = click.option("--all-tenants", is_flag=True, help="Every tenant's, each row with its `tenant`.")
 
 
-def common_options(function: Function) -> Function:
-    """They are accepted both before the command and after it."""
+def options(*declared: Callable[[Any], Any]) -> Callable[[Function], Function]:
+    """Several of click's decorators as one, in the order of the help."""
+    return lambda function: reduce(lambda inner, option: option(inner), reversed(declared), function)
+
+
+def _setting(name: str, **more: Any) -> Callable[[Any], Any]:
+    """An option that is accepted both before the command and after it."""
 
     def keep(ctx: click.Context, option: click.Parameter, value: Any) -> None:
         if value not in (None, False):
             setattr(SETTINGS, option.name or "", value)
 
-    shared: dict[str, Any] = {"expose_value": False, "callback": keep, "is_eager": True}
-    for option in (
-        click.option("--no-state", is_flag=True, help="Leave the state out of the answer.", **shared),
-        click.option("--json", is_flag=True, help="Answer in JSON, as when piped.", **shared),
-        click.option(
-            "--tenant", metavar="NAME", help="Whose cells.  [default: local; all, for work and backups]", **shared
-        ),
-        click.option("--store", metavar="DIR", help="The store.  [default: $CELL_STORE, then bbg]", **shared),
-    ):
-        function = option(function)
-    return function
+    return click.option(name, expose_value=False, callback=keep, is_eager=True, **more)
+
+
+common_options = options(
+    _setting("--store", metavar="DIR", help="The store.  [default: $CELL_STORE, then bbg]"),
+    _setting("--tenant", metavar="NAME", help="Whose cells.  [default: local; all, for work and backups]"),
+    _setting("--json", is_flag=True, help="Answer in JSON, as when piped."),
+    _setting("--no-state", is_flag=True, help="Leave the state out of the answer."),
+)
 
 
 class Command(click.Command):

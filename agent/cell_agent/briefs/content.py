@@ -9,7 +9,7 @@ from typing import Any, Self
 
 import cell
 
-_TOOL_NAME = re.compile(r"[A-Za-z0-9_-]{1,64}")  # what both providers accept
+TOOL_NAME = re.compile(r"[A-Za-z0-9_-]{1,64}")  # what both providers accept
 _encode = json.JSONEncoder(ensure_ascii=False, allow_nan=False).encode
 
 
@@ -99,7 +99,7 @@ class Tool(Plain):
 
     def __post_init__(self) -> None:
         require(
-            isinstance(self.name, str) and _TOOL_NAME.fullmatch(self.name),
+            isinstance(self.name, str) and TOOL_NAME.fullmatch(self.name),
             f"{self.name!r} cannot name a tool: use 1 to 64 letters, digits, '_' or '-'",
         )
         require(isinstance(self.description, str), f"the description of {self.name} must be text")

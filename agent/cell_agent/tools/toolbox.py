@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self
 
 import cell
+from cell_agent.briefs.content import TOOL_NAME
 from cell_agent.policy import CLASSES, Decision, Policy, Request
 from cell_agent.policy.hosts import Host
 from cell_agent.policy.places import Places
@@ -19,7 +20,6 @@ from cell_agent.tools.tool import Call, Tool, enforce
 if TYPE_CHECKING:
     from cell_agent import Memory
 
-NAME = re.compile(r"[A-Za-z0-9_-]{1,64}")
 LONGEST_PATH = 4096
 LONGEST_REASON = 500
 SURROGATE = re.compile("[\ud800-\udfff]")  # how Python spells a file name that is not UTF-8
@@ -100,7 +100,7 @@ class Toolbox:
         for tool in tools:
             if tool.name in self._tools or tool.name in BUILTIN:
                 raise cell.Invalid(f"two tools are called {tool.name}; turn off the plugin or server that adds one")
-            if not NAME.fullmatch(tool.name) or tool.kind not in CLASSES:
+            if not TOOL_NAME.fullmatch(tool.name) or tool.kind not in CLASSES:
                 raise cell.Invalid(
                     f"the tool {tool.name!r} needs a name of letters, digits, _ and -, and a class among {CLASSES}"
                 )

@@ -67,7 +67,7 @@ def run(task: str | None, resume: bool, wait: float | None, workspace: Path, **m
             found = runs(node, task) if task else runs.latest(node, workspace)
         else:
             found = runs.start(node, task, workspace, model)
-            if manifest := part("workspace").edited_manifest(part("workspace").current_pack(node)):
+            if manifest := part("workspace").edited_manifest(part("states").States(node).pack()):
                 report("note", f"{manifest} differs from the deployed pack, which this run uses")
                 undeployed = {"undeployed": manifest}
         go_on = fields({"next": f"cell agent run --continue {shlex.quote(found.name)}"})["next"]

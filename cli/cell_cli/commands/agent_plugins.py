@@ -17,22 +17,21 @@ def plugin() -> None:
 
 
 def plugins_on(node: cell.Node) -> list[str]:
-    from cell_agent.workspace import current_pack
+    from cell_agent.states import States
 
-    return list(current_pack(node).tools.get("plugins", ()))
+    return list(States(node).pack().tools.get("plugins", ()))
 
 
 def deploy_plugins(node: cell.Node, names: list[str], trying: bool) -> dict[str, Any]:
     """Plugins are part of the pack, so a change to them is a deployment, with a backup like any other."""
-    from cell_agent import Memory
     from cell_agent.states import States
-    from cell_agent.workspace import toolbox_of
+    from cell_agent.workspace import open_toolbox
 
     states = States(node)
     pack = states.pack()
     pack = replace(pack, tools=pack.tools | {"plugins": names})
     if trying:
-        toolbox_of(node, pack, Path(), Memory(node))  # refuses a plugin that is broken, or whose tools clash
+        open_toolbox(node, Path(), pack)  # refuses a plugin that is broken, or whose tools clash
     return {"plugins": names, "backup": None if names == plugins_on(node) else states.deploy(pack)["backup"]}
 
 

@@ -21,11 +21,10 @@ pack_option = click.option("--pack", metavar="PACK", help="Try this pack in plac
 @contextmanager
 def open_tools(pack: str | None, workspace: Path) -> Iterator["Toolbox"]:
     with open_agent() as node:
-        from cell_agent import Memory
         from cell_agent.packs import read_pack
-        from cell_agent.workspace import current_pack, toolbox_of
+        from cell_agent.workspace import open_toolbox
 
-        with toolbox_of(node, read_pack(pack) if pack else current_pack(node), workspace, Memory(node)) as toolbox:
+        with open_toolbox(node, workspace, read_pack(pack) if pack else None) as toolbox:
             yield toolbox
 
 

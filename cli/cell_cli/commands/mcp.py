@@ -17,6 +17,6 @@ def mcp(cells: tuple[str, ...], acts: tuple[str, ...], read_only: bool) -> None:
     """
     with open_agent(create=True) as node:
         from cell_agent import mcp_server
-        from cell_agent.workspace import current_pack
+        from cell_agent.states import States
 
-        mcp_server.serve(mcp_server.Offer(node, cells, acts), current_pack(node).guard(), read_only)
+        mcp_server.serve(mcp_server.Offer(node, cells, acts), States(node).pack().guard(), read_only)

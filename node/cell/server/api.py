@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
 from cell.log import log
 from cell.node import Node
 from cell.server.fields import Fields
-from cell.server.keys import ROLES, Caller
+from cell.server.keys import Caller, check_role
 from cell.work.adapters import Adapter
 from cell_model.errors import Invalid
 
@@ -90,8 +90,7 @@ class Api:
         gives: str = JSON,
     ) -> Callable[[Handler], Handler]:
         """Add a route under /api/v1 for callers with `role` or a higher one. A plain handler runs on a thread."""
-        if role not in ROLES:
-            raise Invalid(f"there is no role {role!r}; choose from {', '.join(ROLES)}")
+        check_role(role)
         if any((route.method, route.path) == (method, PREFIX + path) for route in self.routes):
             raise Invalid(f"there are two routes for {method} {PREFIX}{path}; keep one")
 

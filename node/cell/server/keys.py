@@ -51,6 +51,11 @@ class Key(NamedTuple):
         return {"id": id, **{name: fact for name, fact in self._asdict().items() if name != "digest"}}
 
 
+def check_role(role: str) -> None:
+    if role not in ROLES:
+        raise Invalid(f"there is no role {role!r}; choose from {', '.join(ROLES)}")
+
+
 def mint() -> str:
     """It has 256 random bits besides its id, so a fast hash keeps it safe."""
     return f"{KEY_PREFIX}{os.urandom(ID_DIGITS // 2).hex()}_{os.urandom(32).hex()}"
@@ -72,8 +77,7 @@ def _read(call: "Call", id: str) -> Key | None:
 
 
 def create_key(call: "Call", id: str, hashed: bytes, role: str, seconds: int | None) -> "Reply":
-    if role not in ROLES:
-        raise Invalid(f"there is no role {role!r}; choose from {', '.join(ROLES)}")
+    check_role(role)
     now = call.core.clock()
     expires = None if seconds is None else now + 1000 * checks.count(seconds, "a key's lifetime", 1)
     key = Key(hashed, call.request.tenant, role, now, expires)
