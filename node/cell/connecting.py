@@ -60,7 +60,7 @@ def connector(store: StoreLike, key: str | None) -> Callable[[bool, bool], Link]
 
         return lambda create, serve: remote.connect(place, key)
     if place.startswith(("postgresql://", "postgres://")):
-        return partial(import_extra("cell.postgres", "postgres").connect, place)
+        return partial(import_extra("cell.stores.postgres", "postgres").connect, place)
     if "://" in place or (re.fullmatch(r"[\w.-]+:\d+", place) and not os.path.exists(place)):
         raise Invalid("a store is a directory, or an address that begins with postgresql://, https:// or http://")
     return partial(SharedStore, os.path.abspath(place))

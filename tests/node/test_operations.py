@@ -5,8 +5,8 @@ from contextlib import closing, suppress
 import pytest
 
 import cell
-from cell.postgres import PostgresStore
 from cell.stores.embedded import EmbeddedStore
+from cell.stores.postgres import PostgresStore
 from support import COUNTER, TOOL, eventually, kinds
 
 CAUGHT = "try { %s } catch reason { reason }"

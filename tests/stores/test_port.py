@@ -4,9 +4,9 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from cell.postgres import PostgresStore
 from cell.stores.embedded import EmbeddedStore
 from cell.stores.memory import MemoryStore
+from cell.stores.postgres import PostgresStore
 from cell_engine.port import Change, Stale, rows
 
 

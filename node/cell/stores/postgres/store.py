@@ -10,9 +10,9 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import closing, contextmanager
 from typing import Any
 
-from cell.postgres.database import Database, Interrupted
-from cell.postgres.statements import Session, arrays, byte_array, integer_array
 from cell.stores.group import Group
+from cell.stores.postgres.database import Database, Interrupted
+from cell.stores.postgres.statements import Session, arrays, byte_array, integer_array
 from cell_engine import keys
 from cell_engine.port import Change, Notice, Reader, Row, Stale, past
 from cell_model.errors import Error

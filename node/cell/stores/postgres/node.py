@@ -12,9 +12,9 @@ import psycopg
 
 from cell.core.core import Core, Slot
 from cell.core.request import Progress, Reply, Request
-from cell.postgres.database import LOCKS, Connection, Interrupted
-from cell.postgres.statements import byte_array
-from cell.postgres.store import PostgresStore
+from cell.stores.postgres.database import LOCKS, Connection, Interrupted
+from cell.stores.postgres.statements import byte_array
+from cell.stores.postgres.store import PostgresStore
 from cell_engine import keys
 from cell_engine.port import Notice
 from cell_model.errors import Busy, Error

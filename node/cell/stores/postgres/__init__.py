@@ -1,7 +1,7 @@
 """The PostgreSQL store: any number of nodes, on any number of machines, with the database doing the coordination."""
 
-from cell.postgres.node import PostgresNode
-from cell.postgres.store import PostgresStore
+from cell.stores.postgres.node import PostgresNode
+from cell.stores.postgres.store import PostgresStore
 
 
 def connect(url: str, create: bool, serve: bool) -> PostgresNode:

@@ -12,7 +12,7 @@ import psycopg
 from psycopg.conninfo import conninfo_to_dict
 
 from cell.core.request import FORKED
-from cell.postgres.statements import Session
+from cell.stores.postgres.statements import Session
 from cell_model.errors import Error, Invalid, NotFound, Storage
 
 FORMAT = 1
