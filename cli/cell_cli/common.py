@@ -11,7 +11,7 @@ import click
 
 from cell import Denied, Error, Handle, Node, Row
 from cell.connecting import open_session
-from cell.stores import directory
+from cell.stores.embedded import directory
 from cell_cli import output
 
 Function = TypeVar("Function", bound=Callable[..., Any])

@@ -13,7 +13,7 @@ from cell.core.request import Link
 from cell.extras import import_extra
 from cell.flows import Session
 from cell.sharing.shared import SharedStore
-from cell.stores import directory
+from cell.stores.embedded import directory
 from cell_engine import checks
 from cell_engine.port import Store
 from cell_model import Chunks, digest, pack, plain, unpack

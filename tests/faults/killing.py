@@ -20,7 +20,7 @@ import traceback
 
 import cell
 from cell.bundles import landing
-from cell.stores import embedded
+from cell.stores.embedded import store as embedded
 from cell_cli.main import cli
 
 TALLY = "let m = ~mem; rebind m[event] = get(m, event, 0) + 1; m"

@@ -14,7 +14,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 import cell
-from cell.stores import journal
+from cell.stores.embedded import journal
 from faults.wreckage import files
 from support import CELL, COUNTER, TOOL
 
@@ -37,7 +37,7 @@ def finish(child):
 
 FILL = """
 import cell, os, sys
-from cell.stores import embedded
+from cell.stores.embedded import store as embedded
 embedded.JOURNAL_BYTES = int(sys.argv[2])
 
 def fill(store):
@@ -148,7 +148,7 @@ def test_an_attempt_whose_sync_failed_is_not_carried_out(sh, monkeypatch):
 
 HOLD = """
 import cell, sys
-from cell.stores import embedded
+from cell.stores.embedded import store as embedded
 embedded.JOURNAL_BYTES = 20_000  # each checkpoint needs descriptors of its own
 with cell.open(sys.argv[1]) as node:
     node.create("~mem + event", name="total")
@@ -206,7 +206,7 @@ def test_256_descriptors_serve_300_clients_that_stay_connected(sh, holder):
 
 FORKS = """
 import cell, os, sys, threading, time, warnings
-from cell.stores import embedded
+from cell.stores.embedded import store as embedded
 warnings.simplefilter("ignore", DeprecationWarning)
 embedded.JOURNAL_BYTES = 20_000
 wait, release = os.pipe()

@@ -9,7 +9,7 @@ import pytest
 import cell
 from cell.repair import repair
 from cell.repair.remains import Remains
-from cell.stores.embedded import EmbeddedStore
+from cell.stores.embedded.store import EmbeddedStore
 from cell_engine.port import Change, rows
 from faults.wreckage import LOSSES, NAMES, answers, commits, cut, files, flip, flips, frames, tables
 from support import TOOL, populate

@@ -3,7 +3,7 @@
 import os
 
 import cell
-from cell.stores import embedded
+from cell.stores.embedded import store as embedded
 from cell_engine.port import Change
 from faults.wreckage import files, journal_end, tables
 from support import eventually

@@ -5,7 +5,7 @@ from contextlib import closing, suppress
 import pytest
 
 import cell
-from cell.stores.embedded import EmbeddedStore
+from cell.stores.embedded.store import EmbeddedStore
 from cell.stores.postgres import PostgresStore
 from support import COUNTER, TOOL, eventually, kinds
 

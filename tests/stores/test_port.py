@@ -4,7 +4,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from cell.stores.embedded import EmbeddedStore
+from cell.stores.embedded.store import EmbeddedStore
 from cell.stores.memory import MemoryStore
 from cell.stores.postgres import PostgresStore
 from cell_engine.port import Change, Stale, rows

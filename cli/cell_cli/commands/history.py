@@ -8,7 +8,7 @@ import click
 
 import cell
 from cell.extras import import_extra
-from cell.stores import directory
+from cell.stores.embedded import directory
 from cell_cli.common import SETTINGS, act, ask_as_owner, cell_argument, command, fields, open_cell, open_node, show
 from cell_cli.inputs import read_source, read_value
 from cell_cli.output import progress_bar

@@ -2,7 +2,7 @@
 
 import click
 
-from cell.stores import directory
+from cell.stores.embedded import directory
 from cell_cli.common import SETTINGS, command, show
 from cell_cli.output import progress_bar
 

@@ -10,7 +10,7 @@ from cell.bundles import frames
 from cell.core.auditing import chosen_cells, meter, spent_nonces
 from cell.core.registry import Call
 from cell.core.request import Reply
-from cell.stores.directory import sync_directory
+from cell.stores.embedded.directory import sync_directory
 from cell_engine import keys
 from cell_engine.chain import sound_commits
 from cell_engine.port import Reader, rows

@@ -9,7 +9,7 @@ from cell.legacy.carrying import Carrier
 from cell.legacy.graph import Graph
 from cell.legacy.redb import Table, read_tables
 from cell.legacy.story import Story
-from cell.stores.fresh import fresh_store
+from cell.stores.embedded.fresh import fresh_store
 from cell_engine import views
 from cell_model.errors import Corrupt, Legacy
 

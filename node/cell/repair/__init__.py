@@ -9,9 +9,9 @@ from pathlib import Path
 from cell.core.request import Progress, Reply
 from cell.repair.remains import Remains
 from cell.repair.salvage import Salvage
-from cell.stores import directory
-from cell.stores.embedded import EmbeddedStore
-from cell.stores.fresh import fresh_store
+from cell.stores.embedded import directory
+from cell.stores.embedded.fresh import fresh_store
+from cell.stores.embedded.store import EmbeddedStore
 from cell_engine.port import Change, Row, Store
 from cell_model.errors import Invalid
 

@@ -2,7 +2,7 @@
 
 RocksDB gives up on a table at its first damaged block, and on the whole store if a table or the manifest is
 gone. Salvage wants every block that still passes its checksum, so it reads the format itself: version 5 of the
-block-based table, with XXH3 checksums and LZ4, as `cell.stores.tables` sets it.
+block-based table, with XXH3 checksums and LZ4, as `cell.stores.embedded.tables` sets it.
 
 A file is data blocks, then blocks about them (filter, index, erased ranges, a directory), then a footer that
 points at the directory and the index. Every block is followed by its compression (1) and a checksum (4).

@@ -11,9 +11,9 @@ from pathlib import Path
 import msgpack
 
 from cell.repair.blocks import Hole, Table, Version, read
-from cell.stores import directory, tables
-from cell.stores.embedded import GENERATION, TABLES
-from cell.stores.journal import FRAME, JOURNAL, MARK, frame_at, parse_mark
+from cell.stores.embedded import directory, tables
+from cell.stores.embedded.journal import FRAME, JOURNAL, MARK, frame_at, parse_mark
+from cell.stores.embedded.store import GENERATION, TABLES
 from cell_engine.port import Row
 from cell_model.errors import Corrupt
 

@@ -18,7 +18,7 @@ from cell.server.app import ACCESS_LOG, App
 from cell.server.connections import Connection
 from cell.server.host import Host, Limits
 from cell.server.issuer import Issuer
-from cell.stores import directory
+from cell.stores.embedded import directory
 from cell.work.adapters import Adapter
 from cell_model import limits
 from cell_model.errors import Invalid

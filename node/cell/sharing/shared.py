@@ -14,8 +14,8 @@ from typing import TYPE_CHECKING
 
 from cell.core.core import Core
 from cell.core.request import FORKED, HolderGone, Progress, Reply, Request
-from cell.stores import directory
-from cell.stores.embedded import EmbeddedStore
+from cell.stores.embedded import directory
+from cell.stores.embedded.store import EmbeddedStore
 from cell_engine import keys, leases
 from cell_engine.port import past
 from cell_model.errors import Busy, Invalid, Storage

@@ -9,7 +9,7 @@ from typing import Any
 
 from cell.core.request import Follow, Link, Progress, Request
 from cell.log import log
-from cell.stores.directory import SOCKET_FILE
+from cell.stores.embedded.directory import SOCKET_FILE
 from cell_engine import checks
 from cell_engine.effects import Taker
 from cell_engine.leases import Lease

@@ -13,9 +13,9 @@ from typing import Any
 
 import msgpack
 
-from cell.stores import tables
+from cell.stores.embedded import tables
+from cell.stores.embedded.journal import Journal
 from cell.stores.group import Group
-from cell.stores.journal import Journal
 from cell.stores.memory import Overlay
 from cell_engine.port import Change, Reader, Row, Stale
 from cell_model.errors import Corrupt, Error, Storage
@@ -27,7 +27,7 @@ JOURNAL_BYTES_AT_REST = 128 << 10  # about 200 commands, which the next process 
 
 
 class EmbeddedStore:
-    """The caller holds the directory's lock; `cell.stores.directory` sees to that."""
+    """The caller holds the directory's lock; `cell.stores.embedded.directory` sees to that."""
 
     def __init__(self, path: str, create: bool = False) -> None:
         self.path = path

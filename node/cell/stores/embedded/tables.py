@@ -10,7 +10,7 @@ from typing import Any
 
 import rocksdict
 
-from cell.stores.forks import FORKS, PAUSE_SECONDS
+from cell.stores.embedded.forks import FORKS, PAUSE_SECONDS
 from cell_engine.port import Row, past
 from cell_model.errors import Corrupt, Error, Storage
 

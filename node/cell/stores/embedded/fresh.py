@@ -5,8 +5,8 @@ from collections.abc import Iterator
 from contextlib import closing, contextmanager
 
 from cell.core.core import Core
-from cell.stores import directory
-from cell.stores.embedded import EmbeddedStore
+from cell.stores.embedded import directory
+from cell.stores.embedded.store import EmbeddedStore
 from cell_model.errors import Busy, Conflict, Invalid, Storage
 
 
