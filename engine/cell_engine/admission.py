@@ -2,7 +2,7 @@
 
 from cell_engine import checks, keys
 from cell_engine.code import Compiled, install
-from cell_engine.fold import event_at, nonce_row, record
+from cell_engine.history.fold import event_at, nonce_row, record
 from cell_engine.lifecycle import require_active
 from cell_engine.turn import Turn, load
 from cell_model import Noun, freeze, limits, pack
@@ -10,7 +10,7 @@ from cell_model import records as r
 from cell_model.errors import Conflict, Lifecycle, Limit
 
 
-def give_birth(turn: Turn, birth: r.Birth, compiled: Compiled) -> bytes:
+def create_cell(turn: Turn, birth: r.Birth, compiled: Compiled) -> bytes:
     """Make the cell unless it exists. Gives its address, which is another's if that was upgraded to this code."""
     cell = turn.cell
     if cell.stored is not None:

@@ -7,9 +7,10 @@ asks the report for the reply, commits and syncs. A query only reads.
 from collections.abc import Callable
 from typing import Any, NamedTuple, TypeVar
 
-from cell_engine import checks, effects, grants, history, keys, lifecycle, upgrading, views
+from cell_engine import checks, effects, grants, keys, lifecycle, upgrading, views
 from cell_engine.admission import admit, make_event
-from cell_engine.fold import nonce_row
+from cell_engine.history import reading
+from cell_engine.history.fold import nonce_row
 from cell_engine.invocation import advance
 from cell_engine.lookup import find_attempt, find_operation
 from cell_engine.port import get_many
@@ -66,7 +67,7 @@ def submit(turn: Turn, value: Noun, nonce: str | None, origin: str, context: str
     cell, text = turn.cell, turn.request if nonce is None else nonce
     event = make_event(turn, value, text, checks.origin(origin), context)
     key = keys.nonce(cell.space, origin, text)
-    if turn.hopeful and cell.current is None and cell.lifecycle == "active":
+    if turn.assume_new_nonce and cell.current is None and cell.lifecycle == "active":
         turn.fetched[key] = None  # most nonces are new, and the commit is conditional on that, so save the read
     turn.until, repeated = admit(turn, event)
     extra = {"nonce": text, "duplicate": repeated and nonce is not None}
@@ -103,7 +104,7 @@ def _recall_fault(turn: Turn, nonce_key: bytes) -> None:
     """A batch that is run again must not look as if it had gone well."""
     *_, finished = nonce_row(turn, nonce_key) or (None,)
     if finished is not None and any(type(fact) is Fault for fact in turn.commit_at(finished).records):
-        turn.fault = turn.fault or history.at(turn, finished).cell.last
+        turn.fault = turn.fault or reading.at(turn, finished).cell.last
         turn.faults += 1
 
 
@@ -128,11 +129,11 @@ def claim(turn: Turn) -> None:
 
 @transition()
 def take(turn: Turn, operation: str, taker: str) -> Report:
-    errand = find_operation(turn, operation)
-    if taken := effects.take(turn, errand, taker):
+    found = find_operation(turn, operation)
+    if taken := effects.take(turn, found, taker):
         return lambda turn: views.view(turn, first=taken)
     advance(turn)
-    return _too_late(turn, errand.operation.act)
+    return _too_late(turn, found.record.act)
 
 
 def _too_late(turn: Turn, act: str) -> Report:
@@ -143,14 +144,14 @@ def _too_late(turn: Turn, act: str) -> Report:
 
 @transition(advances=True)
 def outcome(turn: Turn, operation: str, attempt: str, value: Noun) -> None:
-    errand = find_operation(turn, operation)
-    effects.outcome(turn, errand, find_attempt(errand, attempt), value)
+    found = find_operation(turn, operation)
+    effects.outcome(turn, found, find_attempt(found, attempt), value)
 
 
 @transition()
 def fail(turn: Turn, operation: str, attempt: str, reason: str) -> None:
-    errand = find_operation(turn, operation)
-    effects.fail(turn, errand, find_attempt(errand, attempt), reason)
+    found = find_operation(turn, operation)
+    effects.fail(turn, found, find_attempt(found, attempt), reason)
 
 
 TRANSITIONS["fail_and_run"] = Transition(fail, advances=True, once=False)
@@ -158,20 +159,20 @@ TRANSITIONS["fail_and_run"] = Transition(fail, advances=True, once=False)
 
 @transition()
 def retry(turn: Turn, operation: str, attempt: str) -> None:
-    errand = find_operation(turn, operation)
-    effects.retry(turn, errand, find_attempt(errand, attempt))
+    found = find_operation(turn, operation)
+    effects.retry(turn, found, find_attempt(found, attempt))
 
 
 @transition()
 def doubt(turn: Turn, operation: str, attempt: str, reason: str) -> None:
-    errand = find_operation(turn, operation)
-    effects.doubt(turn, errand, find_attempt(errand, attempt), reason)
+    found = find_operation(turn, operation)
+    effects.doubt(turn, found, find_attempt(found, attempt), reason)
 
 
 @transition(advances=True)
 def approve(turn: Turn, operation: str, by: str) -> Report | None:
-    errand = find_operation(turn, operation)
-    return None if effects.approve(turn, errand, by) else _too_late(turn, errand.operation.act)
+    found = find_operation(turn, operation)
+    return None if effects.approve(turn, found, by) else _too_late(turn, found.record.act)
 
 
 @transition(advances=True)
@@ -226,7 +227,7 @@ def upgrade(turn: Turn, source: str, file: str, migrate: str | None) -> Report:
 
 @query
 def inspect(turn: Turn, at: int | None) -> Reply:
-    return views.inspection(turn if at is None else history.at(turn, at))
+    return views.inspection(turn if at is None else reading.at(turn, at))
 
 
 @query
@@ -239,6 +240,6 @@ def chunk(turn: Turn, particle: bytes) -> Reply:
     return {"data": turn.get(turn.cell.prefix + keys.CHUNKS + particle)}
 
 
-QUERIES["history"] = history.page
-QUERIES["show"] = history.show
-QUERIES["diff"] = history.changes
+QUERIES["history"] = reading.page
+QUERIES["show"] = reading.show
+QUERIES["diff"] = reading.changes

@@ -9,7 +9,7 @@ that keeps killing its process ends in a fault while one unlucky crash costs not
 from collections.abc import Iterator
 
 from cell_engine.code import machine
-from cell_engine.fold import record
+from cell_engine.history.fold import record
 from cell_engine.state import Cell, Invocation
 from cell_engine.turn import Turn
 from cell_model import records as r
@@ -80,7 +80,7 @@ def run(turn: Turn, current: Invocation, fuel: int) -> Stop:
 
 
 def answer_of(cell: Cell, current: Invocation) -> Answer:
-    answers = [errand.answer for errand in cell.batch.values() if errand.answer]
+    answers = [operation.answer for operation in cell.batch.values() if operation.answer]
     if current.many:
         return Answer(True, [{"ok" if ok else "error": value} for ok, value in answers])
     return Answer(*answers[0])

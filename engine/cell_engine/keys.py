@@ -16,7 +16,7 @@ CODE = b"S"
 CODE_USERS = b"U"
 WAITING = b"P"
 FLAGGED = b"F"
-ALARMS = b"W"
+TIMERS = b"W"
 LEASES = b"L"
 LAST_CODE_USER = b"V"
 PURGED = b"X"
@@ -68,14 +68,14 @@ def message(address: bytes, due: int, position: int) -> bytes:
 
 
 def split_message(key: bytes) -> tuple[int, bytes]:
-    """A message's time, and the tag of its alarm."""
+    """A message's time, and the tag of its timer."""
     return int.from_bytes(key[-16:-8]), key[-8:]
 
 
-def alarm(due: int, address: bytes, tag: bytes) -> bytes:
-    return ALARMS + due.to_bytes(8) + address + tag
+def timer(due: int, address: bytes, tag: bytes) -> bytes:
+    return TIMERS + due.to_bytes(8) + address + tag
 
 
-def split_alarm(key: bytes) -> tuple[int, bytes]:
-    """An alarm's time and address."""
+def split_timer(key: bytes) -> tuple[int, bytes]:
+    """A timer's time and address."""
     return int.from_bytes(key[1:9]), key[9 : key.index(b"\0", 9) + 1 + ID_BYTES]

@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 from cell_engine import keys
 from cell_engine.port import Reader, rows
-from cell_engine.state import Taken
+from cell_engine.state import AttemptState
 from cell_engine.turn import Turn
 from cell_model import Chunks, pack, unpack
 
@@ -26,7 +26,7 @@ def is_live(row: bytes | None, now: int) -> bool:
     return bool(now < expiry <= now + 2 * LEASE_MS)  # the clock may have jumped back
 
 
-def is_running(turn: Turn, attempt: Taken) -> bool:
+def is_running(turn: Turn, attempt: AttemptState) -> bool:
     return attempt.doubt is None and is_live(turn.get(keys.LEASES + attempt.taker.encode()), turn.now)
 
 

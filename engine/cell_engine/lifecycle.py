@@ -1,6 +1,6 @@
 """What an operator does to a cell as a whole: pause, resume, cancel, retire and dismiss."""
 
-from cell_engine.fold import record
+from cell_engine.history.fold import record
 from cell_engine.state import PAUSING, Cell
 from cell_engine.turn import Turn
 from cell_model import records as r
@@ -65,9 +65,9 @@ def retire(turn: Turn) -> list[str]:
 
 
 def _require_settled(cell: Cell, command: str) -> None:
-    for errand in cell.open.values():
-        if attempt := errand.unsettled:
-            raise unknown_outcome(cell, errand.id, attempt.id, command)
+    for operation in cell.open.values():
+        if attempt := operation.unsettled:
+            raise unknown_outcome(cell, operation.id, attempt.id, command)
 
 
 def _cancel_current(turn: Turn) -> str:

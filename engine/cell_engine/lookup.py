@@ -5,7 +5,7 @@ from functools import lru_cache
 
 from cell_engine import checks, keys
 from cell_engine.port import Reader, past
-from cell_engine.state import Errand, Taken
+from cell_engine.state import AttemptState, OperationState
 from cell_engine.turn import Turn
 from cell_model.errors import Invalid, NotFound
 from cell_model.records import Particle
@@ -42,33 +42,33 @@ def missing(reader: Reader, address: bytes) -> NotFound:
     return NotFound(f"cell {id} was purged" if purged else f"there is no cell {id!r}. `cell list` shows them all")
 
 
-def find_operation(turn: Turn, reference: str) -> Errand:
+def find_operation(turn: Turn, reference: str) -> OperationState:
     found = None
     if checks.is_hex(checks.text(reference, "an operation", checks.LABEL_BYTES)):
         if len(reference) == 64:
             found = bytes.fromhex(reference)
         else:
             found = _one(_ids_under(turn.reader, turn.cell.prefix + keys.OPERATIONS, reference), reference, "operation")
-    errand = found and turn.errand(found)
-    if not errand:
+    operation = found and turn.operation(found)
+    if not operation:
         if matching((taken.id for each in turn.cell.open.values() for taken in each.attempts), reference):
             raise NotFound(f"{reference} is an attempt, not an operation; the operation comes first")
         raise NotFound(
             f"cell {turn.cell.hex} has no operation {reference!r}{_length_hint(reference)}. "
             "`cell inspect` shows the open ones"
         )
-    return errand
+    return operation
 
 
-def find_attempt(errand: Errand, reference: str) -> Taken:
-    for attempt in errand.attempts:
+def find_attempt(operation: OperationState, reference: str) -> AttemptState:
+    for attempt in operation.attempts:
         if attempt.id.hex() == reference:
             return attempt
-    attempts = {attempt.id: attempt for attempt in errand.attempts}
+    attempts = {attempt.id: attempt for attempt in operation.attempts}
     found = _one(matching(attempts, checks.text(reference, "an attempt", checks.LABEL_BYTES)), reference, "attempt")
     if found is None:
         way = "`cell inspect` shows the open one" if attempts else "It has not been taken; `cell take` comes first"
-        raise NotFound(f"operation {errand.id.hex()} has no attempt {reference!r}{_length_hint(reference)}. {way}")
+        raise NotFound(f"operation {operation.id.hex()} has no attempt {reference!r}{_length_hint(reference)}. {way}")
     return attempts[found]
 
 

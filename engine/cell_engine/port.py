@@ -14,7 +14,7 @@ class Notice(NamedTuple):
 
     address: bytes
     offered: str | None  # the act that a worker could take now, or "" if the cell is ready to run
-    alarms: list[int]  # the times that the change set alarms for
+    timers: list[int]  # the times that the change set timers for
 
 
 class Change(NamedTuple):

@@ -24,7 +24,7 @@ class Code(NamedTuple):
     file: str
 
 
-class Taken(NamedTuple):
+class AttemptState(NamedTuple):
     """An attempt, and what has become of it."""
 
     id: Particle
@@ -38,19 +38,19 @@ class Taken(NamedTuple):
     result: Particle | None = None
 
 
-class Errand(NamedTuple):
+class OperationState(NamedTuple):
     """An operation, and what has become of it. Its row is kept for good, since a result may come at any time."""
 
     id: Particle
-    operation: Operation
+    record: Operation
     at: int
-    attempts: tuple[Taken, ...] = ()
+    attempts: tuple[AttemptState, ...] = ()
     approved: bool = False
     closed: bool = False
     answer: tuple[bool, Noun] | None = None
 
     @property
-    def unsettled(self) -> Taken | None:
+    def unsettled(self) -> AttemptState | None:
         """The attempt whose effect may be happening, or may have happened."""
         if self.attempts and not self.closed and not self.attempts[-1].retried:
             return self.attempts[-1]
@@ -59,19 +59,19 @@ class Errand(NamedTuple):
     @property
     def due(self) -> int | None:
         """When the runtime must next look at it."""
-        if self.closed or (self.operation.act == "sleep" and self.operation.ask and not self.approved):
+        if self.closed or (self.record.act == "sleep" and self.record.ask and not self.approved):
             return None
         if not self.attempts:
-            return self.operation.deadline
+            return self.record.deadline
         attempt = self.unsettled
         if attempt is None or attempt.backoff is None:
             return None
         return attempt.at + LEASE_CHECK_MS if attempt.retry_at is None else attempt.retry_at
 
     @classmethod
-    def of(cls, row: Any) -> "Errand":
-        id, operation, at, attempts, *rest = row
-        return cls(id, Operation._make(operation), at, tuple(map(Taken._make, attempts)), *rest)
+    def of(cls, row: Any) -> "OperationState":
+        id, record, at, attempts, *rest = row
+        return cls(id, Operation._make(record), at, tuple(map(AttemptState._make, attempts)), *rest)
 
 
 class Message(NamedTuple):
@@ -165,19 +165,19 @@ class Cell:
         self.state: Noun = None
         self.admitted = 0
         self.finished = 0
-        self.posted = 0
+        self.messages_sent = 0
         self.bounced: str | None = None
         self.half_done: list[int] = []  # the commits at which an invocation faulted after it had acted
         self.last: Ending | None = None
         self.current: Invocation | None = None
 
-        self.batch: dict[Particle, Errand] = {}  # the operations that `current` is suspended on, in order
-        self.open: dict[Particle, Errand] = {}  # those of them that are not settled
+        self.batch: dict[Particle, OperationState] = {}  # the operations that `current` is suspended on, in order
+        self.open: dict[Particle, OperationState] = {}  # those of them that are not settled
 
     def head(self) -> bytes:
         return pack((
             self.index, self.commit, self.milestone, self.name, self.lifecycle, self.reason, self.held, self.code,
-            self.grants, self.steps, self.state, self.admitted, self.finished, self.posted, self.bounced,
+            self.grants, self.steps, self.state, self.admitted, self.finished, self.messages_sent, self.bounced,
             self.half_done, self.pausing, self.stranded, self.last, self.current and self.current.row(),
         ))  # fmt: skip
 
@@ -185,7 +185,7 @@ class Cell:
         try:
             (
                 self.index, self.commit, self.milestone, self.name, self.lifecycle, self.reason, self.held, code,
-                self.grants, self.steps, self.state, self.admitted, self.finished, self.posted, self.bounced,
+                self.grants, self.steps, self.state, self.admitted, self.finished, self.messages_sent, self.bounced,
                 self.half_done, self.pausing, self.stranded, last, current,
             ) = unpack(head, self.chunks)  # fmt: skip
             self.code = Code._make(code)
@@ -195,12 +195,12 @@ class Cell:
             raise Corrupt(f"the head of cell {self.hex} is malformed") from error
         self.stored = head
 
-    def keep(self, errand: Errand) -> None:
-        self.batch[errand.id] = errand
-        if errand.closed:
-            self.open.pop(errand.id, None)
+    def keep(self, operation: OperationState) -> None:
+        self.batch[operation.id] = operation
+        if operation.closed:
+            self.open.pop(operation.id, None)
         else:
-            self.open[errand.id] = errand
+            self.open[operation.id] = operation
 
     @property
     def live(self) -> Invocation | None:
@@ -231,8 +231,8 @@ class Cell:
     @property
     def waiting_on(self) -> str | None:
         """The act that its open operations share, `READY`, or None."""
-        for errand in self.open.values():
-            return errand.operation.act
+        for operation in self.open.values():
+            return operation.record.act
         return READY if self.current and self.lifecycle == "active" else None
 
     @property
@@ -246,11 +246,11 @@ class Cell:
         """Whether every event admitted up to that commit has ended."""
         return self.current is None or self.current.admitted > index
 
-    def needs_approval(self, errand: Errand) -> bool:
-        act = errand.operation.act
-        asked = errand.operation.ask or (act not in STOCK_ACTS and self.grants.get(act) == "ask")
-        return asked and not errand.approved
+    def needs_approval(self, operation: OperationState) -> bool:
+        act = operation.record.act
+        asked = operation.record.ask or (act not in STOCK_ACTS and self.grants.get(act) == "ask")
+        return asked and not operation.approved
 
-    def is_offered(self, errand: Errand) -> bool:
+    def is_offered(self, operation: OperationState) -> bool:
         """Whether an adapter may take it."""
-        return not (errand.unsettled or errand.operation.act in STOCK_ACTS or self.needs_approval(errand))
+        return not (operation.unsettled or operation.record.act in STOCK_ACTS or self.needs_approval(operation))

@@ -2,7 +2,7 @@
 
 from cell_engine import keys
 from cell_engine.port import Change, Notice, Reader, rows
-from cell_engine.state import Cell, Ending, Errand
+from cell_engine.state import Cell, Ending, OperationState
 from cell_model import Noun, digest, pack, unpack
 from cell_model.errors import Corrupt
 from cell_model.records import Commit, Operation, Particle, Record, decode_commit, encode_commit, record_id
@@ -15,20 +15,38 @@ class Turn:
     """Reads see the store with this turn's own writes on top. Nothing leaves until `change` is committed."""
 
     __slots__ = (
-        "alarms", "cell", "emitted", "expect", "fault", "faults", "fetched", "hopeful", "now", "reader", "records",
-        "request", "reserved", "spent", "stored_head", "taken", "unfinished", "until", "writes",
+        "assume_new_nonce",
+        "cell",
+        "emitted",
+        "expect",
+        "fault",
+        "faults",
+        "fetched",
+        "now",
+        "reader",
+        "records",
+        "request",
+        "reserved",
+        "spent",
+        "stored_head",
+        "taken",
+        "timers",
+        "unfinished",
+        "until",
+        "writes",
     )  # fmt: skip
 
-    def __init__(self, cell: Cell, reader: Reader, now: int, request: str = "", hopeful: bool = False) -> None:
+    def __init__(self, cell: Cell, reader: Reader, now: int, request: str = "", assume_new_nonce: bool = False) -> None:
         self.cell = cell
         self.reader = reader
         self.now = now
         self.request = request  # random, and the same when a client has to ask again
-        self.hopeful = hopeful  # it may guess at a row, since it will be taken again without guessing if it is stale
+        # The commit is conditional on the guess, and a stale turn is taken again without it.
+        self.assume_new_nonce = assume_new_nonce
         self.records: list[Record] = []
         self.writes: dict[bytes, bytes | None] = {}
         self.expect: dict[bytes, bytes | None] = {}
-        self.alarms: list[int] = []  # the times that this turn set alarms for
+        self.timers: list[int] = []  # the times that this turn set timers for
         self.fetched: dict[bytes, bytes | None] = {}  # read ahead for a batch, or guessed
         self.spent = 0  # steps, since the last change
         self.unfinished = False  # commit and sync, then `advance` again
@@ -36,7 +54,7 @@ class Turn:
         self.emitted: list[Noun] = []
         self.fault: Ending | None = None  # the first invocation that faulted in this turn
         self.faults = 0
-        self.taken: list[Errand] = []  # for the request's taker
+        self.taken: list[OperationState] = []  # for the request's taker
         self.stored_head = cell.stored  # as of the last change that the node has committed
         self.until: int | None = None  # the caller waits for the events admitted up to this commit
 
@@ -61,12 +79,12 @@ class Turn:
             return Commit(cell.commit, index, self.now, self.records)
         return decode_commit(self.need(cell.prefix + keys.COMMITS + keys.number(index), f"commit {index}"), cell.chunks)
 
-    def errand(self, id: Particle) -> Errand | None:
+    def operation(self, id: Particle) -> OperationState | None:
         cell = self.cell
         if id in cell.batch:
             return cell.batch[id]
         row = self.get(cell.prefix + keys.OPERATIONS + id)
-        return None if row is None else Errand.of(unpack(row, cell.chunks))
+        return None if row is None else OperationState.of(unpack(row, cell.chunks))
 
     def code(self, particle: Particle) -> bytes:
         data = self.need(keys.CODE + self.cell.space + particle, "the code")
@@ -74,9 +92,9 @@ class Turn:
             raise Corrupt(f"the code {particle.hex()} of cell {self.cell.hex} is damaged")
         return data
 
-    def set_alarm(self, due: int, tag: bytes) -> None:
-        self.writes[keys.alarm(due, self.cell.address, tag)] = b""
-        self.alarms.append(due)
+    def set_timer(self, due: int, tag: bytes) -> None:
+        self.writes[keys.timer(due, self.cell.address, tag)] = b""
+        self.timers.append(due)
 
     def seal(self, data: bytes | None = None) -> None:
         """Close the records so far into a commit. Replay passes the bytes that they were read from."""
@@ -111,8 +129,8 @@ class Turn:
             for particle, chunk in cell.chunks.fresh.items():
                 writes[cell.prefix + keys.CHUNKS + particle] = chunk
             cell.stored = writes[keys.HEADS + cell.address] = cell.head()
-        notice = Notice(cell.address, cell.offered, self.alarms)
-        self.writes, self.expect, self.fetched, self.alarms, self.spent = {}, {}, {}, [], 0
+        notice = Notice(cell.address, cell.offered, self.timers)
+        self.writes, self.expect, self.fetched, self.timers, self.spent = {}, {}, {}, [], 0
         return Change(expect, writes, (), notice)
 
 
@@ -126,6 +144,6 @@ def load(address: bytes, reader: Reader, head: bytes | None = None) -> Cell:
         for record in turn.commit_at(cell.current.batch).records:
             if type(record) is Operation:
                 row = turn.need(cell.prefix + keys.OPERATIONS + record_id(cell.id, record), "an operation")
-                cell.keep(Errand.of(unpack(row, cell.chunks)))
+                cell.keep(OperationState.of(unpack(row, cell.chunks)))
     cell.indexed, cell.flagged = cell.waiting_on, cell.needs_attention
     return cell

@@ -1,7 +1,7 @@
 """New code for a cell, and the expression that brings its state along."""
 
 from cell_engine.code import Compiled, compile_code, install, machine
-from cell_engine.fold import record
+from cell_engine.history.fold import record
 from cell_engine.lifecycle import require_unretired
 from cell_engine.turn import Turn
 from cell_model import Noun

@@ -5,10 +5,10 @@ A turn is sealed before it is looked at.
 
 from typing import Any
 
-from cell_engine import history
-from cell_engine.fold import CANCELLED, nonce_row
+from cell_engine.history import reading
+from cell_engine.history.fold import CANCELLED, nonce_row
 from cell_engine.leases import is_running
-from cell_engine.state import STOCK_ACTS, Ending, Errand
+from cell_engine.state import STOCK_ACTS, Ending, OperationState
 from cell_engine.turn import Turn
 from cell_model import Noun
 from cell_rune import excerpt
@@ -18,25 +18,25 @@ WAITS = ("unknown-outcome", "awaiting-approval", "awaiting-executor", "running",
 STATUSES = ("idle", "ready", *WAITS)
 
 
-def errand_status(turn: Turn, errand: Errand) -> str:
-    if attempt := errand.unsettled:
+def operation_status(turn: Turn, operation: OperationState) -> str:
+    if attempt := operation.unsettled:
         return "running" if is_running(turn, attempt) else "unknown-outcome"
-    if turn.cell.needs_approval(errand):
+    if turn.cell.needs_approval(operation):
         return "awaiting-approval"
-    return "sleeping" if errand.operation.act == "sleep" else "awaiting-executor"
+    return "sleeping" if operation.record.act == "sleep" else "awaiting-executor"
 
 
-def describe_errand(turn: Turn, errand: Errand) -> dict[str, Any]:
-    attempt, operation = errand.unsettled, errand.operation
+def describe_operation(turn: Turn, operation: OperationState) -> dict[str, Any]:
+    attempt = operation.unsettled
     return {
-        "operation": errand.id.hex(),
+        "operation": operation.id.hex(),
         "attempt": attempt and attempt.id.hex(),
-        "act": operation.act,
-        "arguments": operation.arguments,
-        "status": errand_status(turn, errand),
+        "act": operation.record.act,
+        "arguments": operation.record.arguments,
+        "status": operation_status(turn, operation),
         "taker": attempt and attempt.taker,
-        "at": attempt.at if attempt else errand.at,
-        "deadline": None if errand.attempts else operation.deadline,
+        "at": attempt.at if attempt else operation.at,
+        "deadline": None if operation.attempts else operation.record.deadline,
         "doubt": attempt and attempt.doubt,
     }
 
@@ -64,15 +64,15 @@ def next_command(turn: Turn, wait: dict[str, Any] | None) -> str | None:
 NO_OPERATION = {"operation": None, "attempt": None, "act": None, "arguments": None}
 
 
-def view(turn: Turn, emitted: list[Noun] | None = None, first: Errand | None = None) -> dict[str, Any]:
+def view(turn: Turn, emitted: list[Noun] | None = None, first: OperationState | None = None) -> dict[str, Any]:
     """`emitted` defaults to what this turn emitted, and `first` to the first open operation."""
     cell = turn.cell
     last, live = cell.last, cell.live
     pending, urgent, front = [], None, NO_OPERATION
     if cell.open:
-        pending = [describe_errand(turn, errand) for errand in cell.open.values()]
+        pending = [describe_operation(turn, operation) for operation in cell.open.values()]
         urgent = min(pending, key=lambda wait: WAITS.index(wait["status"]))
-        front = describe_errand(turn, first) if first else pending[0]
+        front = describe_operation(turn, first) if first else pending[0]
     return {
         "cell": cell.hex,
         "name": cell.name,
@@ -98,7 +98,7 @@ def inspection(turn: Turn) -> dict[str, Any]:
     cell = turn.cell
     live = cell.live
     latest = live or cell.last
-    return view(turn, history.emitted(turn, latest and latest.emits)) | {
+    return view(turn, reading.emitted(turn, latest and latest.emits)) | {
         "reason": cell.reason,
         "pausing": cell.pausing,
         "undelivered": cell.bounced,
@@ -122,13 +122,13 @@ def event_view(turn: Turn, nonce_key: bytes) -> dict[str, Any]:
     if finished is None:
         live = cell.live
         if live and live.admitted == admitted:
-            return view(turn, history.emitted(turn, live.emits)) | {"event": live.id.hex(), "fault": None}
-        event = history.identify(cell, turn.commit_at(admitted).records[0])
+            return view(turn, reading.emitted(turn, live.emits)) | {"event": live.id.hex(), "fault": None}
+        event = reading.identify(cell, turn.commit_at(admitted).records[0])
         return view(turn, []) | {"event": event.hex(), "status": "queued", "fault": None, "reply": None}
-    then = cell if finished == cell.index else history.at(turn, finished).cell
+    then = cell if finished == cell.index else reading.at(turn, finished).cell
     ending = then.last
     assert ending
-    shown = view(turn, history.emitted(turn, ending.emits))
+    shown = view(turn, reading.emitted(turn, ending.emits))
     shown["event"], shown["state"], shown["reply"] = ending.event.hex(), then.state, ending.reply
     shown["status"], shown["fault"] = CANCELLED if ending.code == CANCELLED else "idle", ending.fault
     if ending.fault is not None:

@@ -2,10 +2,10 @@
 
 from cell_engine import keys, views
 from cell_engine.effects import may_claim
-from cell_engine.fold import nonce_row
+from cell_engine.history.fold import nonce_row
 from cell_engine.leases import is_running
-from cell_engine.post import call_chain, open_call
-from cell_engine.state import Errand
+from cell_engine.messages import call_chain, open_call
+from cell_engine.state import OperationState
 from cell_engine.turn import Turn
 from cell_model.errors import NotFound
 
@@ -20,24 +20,24 @@ def will_move(turn: Turn, acts: Acts, horizon: int) -> bool:
     last = Turn(chain[-1], turn.reader, turn.now)
     if open_call(last.cell) or not last.cell.open:
         return True  # a call or its answer is on its way
-    return any(_will_settle(last, errand, acts, horizon) for errand in last.cell.open.values())
+    return any(_will_settle(last, operation, acts, horizon) for operation in last.cell.open.values())
 
 
-def _will_settle(turn: Turn, errand: Errand, acts: Acts, horizon: int) -> bool:
-    act = errand.operation.act
+def _will_settle(turn: Turn, operation: OperationState, acts: Acts, horizon: int) -> bool:
+    act = operation.record.act
     if act == "sleep":
-        return errand.due is not None and errand.due <= horizon
+        return operation.due is not None and operation.due <= horizon
     if act not in acts:
         return False
-    if attempt := errand.unsettled:
+    if attempt := operation.unsettled:
         return attempt.backoff is not None or is_running(turn, attempt)
-    return may_claim(turn, errand, acts[act][0])
+    return may_claim(turn, operation, acts[act][0])
 
 
 def has_work(turn: Turn, acts: Acts) -> bool:
     """Whether these adapters can take an operation now, or after an automatic retry that is to come."""
-    errands = (errand for errand in turn.cell.open.values() if _will_settle(turn, errand, acts, -1))
-    unattended = (not (errand.unsettled and is_running(turn, errand.unsettled)) for errand in errands)
+    operations = (operation for operation in turn.cell.open.values() if _will_settle(turn, operation, acts, -1))
+    unattended = (not (operation.unsettled and is_running(turn, operation.unsettled)) for operation in operations)
     return turn.cell.lifecycle == "active" and any(unattended)
 
 

@@ -19,7 +19,7 @@ import time
 import traceback
 
 import cell
-from cell.bundles import landing
+from cell.backup import landing
 from cell.stores.embedded import store as embedded
 from cell_cli.main import cli
 
@@ -148,7 +148,7 @@ def main(directory, kills, seed):
             for n in range(CELLS_PER_ACT):
                 node.create(f'send("tally", host::{act}(event)); 0', allow=[act, "send"], name=f"{act}-{n}")
     for module in pkgutil.walk_packages(cell.__path__, "cell."):  # once, and not in each short life
-        if module.name.startswith(("cell.core", "cell.bundles", "cell.sharing")):
+        if module.name.startswith(("cell.core", "cell.backup", "cell.sharing")):
             importlib.import_module(module.name)
     chance, living = random.Random(int(seed)), [start(role) for role in ROLES]
     try:

@@ -7,8 +7,8 @@ from itertools import islice
 import pytest
 
 import cell
+from cell.backup.remains import Remains
 from cell.repair import repair
-from cell.repair.remains import Remains
 from cell.stores.embedded.store import EmbeddedStore
 from cell_engine.port import Change, rows
 from faults.wreckage import LOSSES, NAMES, answers, commits, cut, files, flip, flips, frames, tables

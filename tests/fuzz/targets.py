@@ -7,13 +7,13 @@ from functools import cache
 import msgpack
 
 import cell
-from cell.bundles import frames
+from cell.backup import frames
 from cell.core.core import Core
 from cell.core.request import Request
 from cell.sharing import wire
 from cell.stores.memory import MemoryStore
 from cell_engine import keys
-from cell_engine.arrival import adopt_commit
+from cell_engine.history.importing import adopt_commit
 from cell_engine.port import rows
 from cell_engine.turn import Turn, load
 from cell_model import Chunks, digest, pack, unpack

@@ -12,8 +12,9 @@ from hypothesis.stateful import RuleBasedStateMachine, rule
 import cell
 from cell.core import core
 from cell.stores.memory import MemoryStore
-from cell_engine import commands, effects, fold, keys, post
-from cell_engine.state import Errand
+from cell_engine import commands, effects, keys, messages
+from cell_engine.history import fold
+from cell_engine.state import OperationState
 from cell_engine.turn import Turn
 from simulation.faulty import FaultyStore
 from simulation.soak import run
@@ -53,7 +54,7 @@ def unconditional(store, change, commit=MemoryStore.commit):
     commit(store, change._replace(expect={}))
 
 
-def fresh_nonce(turn, event, from_cell, admit=post.admit):
+def fresh_nonce(turn, event, from_cell, admit=messages.admit):
     return admit(turn, event._replace(nonce=event.nonce if event.call else os.urandom(8).hex()), from_cell)
 
 
@@ -69,9 +70,9 @@ def every_time(turn, request, transition):
 
 
 def retrying(turn, taker, claim=effects.claim):
-    for errand in list(turn.cell.open.values()):
-        if errand.unsettled and errand.unsettled.doubt:
-            effects.retry(turn, errand, errand.unsettled)
+    for operation in list(turn.cell.open.values()):
+        if operation.unsettled and operation.unsettled.doubt:
+            effects.retry(turn, operation, operation.unsettled)
     return claim(turn, taker)
 
 
@@ -84,10 +85,10 @@ PLANTED = {
     "skip the nonce check": (patch.object(commands, "admit", heedless), "twice|row"),
     "retry an unknown attempt": (patch.object(effects, "claim", retrying), "again unasked"),
     "commit without checking the head": (patch.object(MemoryStore, "commit", unconditional), "."),
-    "admit a message without its id": (patch.object(post, "admit", fresh_nonce), "twice"),
+    "admit a message without its id": (patch.object(messages, "admit", fresh_nonce), "twice"),
     "apply a resent request again": (patch.object(core, "_decide", every_time), "cancelled twice"),
-    "set no alarm": (patch.object(Turn, "set_alarm", lambda turn, due, tag: None), "rest|not delivered"),
-    "never end a sleep": (patch.object(Errand, "due", None), "rest"),
+    "set no alarm": (patch.object(Turn, "set_timer", lambda turn, due, tag: None), "rest|not delivered"),
+    "never end a sleep": (patch.object(OperationState, "due", None), "rest"),
     "drop one result's state": (patch.dict(fold._FOLDS, {fold.r.Result: forgetful}), "one application"),
 }
 

@@ -9,7 +9,7 @@ from contextlib import suppress
 import click
 
 from cell import Error
-from cell.bundles import frames
+from cell.backup import frames
 from cell_cli.common import act, cell_argument, command, fields, open_node, show
 from cell_cli.output import progress_bar
 

@@ -16,12 +16,12 @@ class Alarms:
         self.rewind()
 
     def rewind(self) -> None:
-        self._unread = keys.ALARMS  # the alarms before this key have been given out
+        self._unread = keys.TIMERS  # the alarms before this key have been given out
         self._next_stored = 0
 
     def expect(self, due: int) -> bool:
         """Learn of a new alarm. Gives whether it is now the first."""
-        self._unread = min(self._unread, keys.ALARMS + keys.number(due))
+        self._unread = min(self._unread, keys.TIMERS + keys.number(due))
         is_first, self._next_stored = due < self._next_stored, min(due, self._next_stored)
         return is_first
 
@@ -39,10 +39,10 @@ class Alarms:
             yield address
         if self._next_stored > now:
             return
-        page = self._store.scan(self._unread, past(keys.ALARMS), ALARMS_AT_ONCE)
+        page = self._store.scan(self._unread, past(keys.TIMERS), ALARMS_AT_ONCE)
         self._next_stored = 0 if len(page) == ALARMS_AT_ONCE else NEVER
         for key, _ in page:
-            due, address = keys.split_alarm(key)
+            due, address = keys.split_timer(key)
             if due > now:
                 self._next_stored = due
                 return

@@ -6,8 +6,9 @@ from typing import Any
 
 from cell.core.registry import Call
 from cell.core.request import Reply
-from cell_engine import checks, keys, rehearsal
-from cell_engine.audit import Audit, require_count
+from cell_engine import checks, keys
+from cell_engine.history import dry_run
+from cell_engine.history.verify import Audit, require_count
 from cell_engine.lookup import SHORTEST_PREFIX, find_cell
 from cell_engine.port import Reader, rows
 from cell_engine.state import Cell
@@ -69,7 +70,7 @@ def verify(call: Call, head: str | None) -> Reply:
 def _check_shared_tables(reader: Reader, tally: Counter[bytes]) -> None:
     """Each row that a history gives is there. What remains to be seen is that there are no others."""
     spent = sum(1 for _ in spent_nonces(reader, b""))
-    for table in (keys.NAMES, keys.NONCES, keys.CODE_USERS, keys.WAITING, keys.FLAGGED, keys.ALARMS):
+    for table in (keys.NAMES, keys.NONCES, keys.CODE_USERS, keys.WAITING, keys.FLAGGED, keys.TIMERS):
         require_count(reader, table, tally[table] + spent * (table == keys.NONCES), "the store")
     for key, data in rows(reader, keys.CODE):
         if digest(data) != key[-keys.ID_BYTES :]:
@@ -93,4 +94,4 @@ def _holder(row: bytes) -> bytes:
 def rehearse(call: Call, source: str, file: str, migrate: str | None) -> Reply:
     with call.core.store.snapshot() as reader:
         turn = Turn(load(call.core.read(call.core.find(call.request)).cell.address, reader), reader, call.core.clock())
-        return rehearsal.rehearse(turn, source, file, migrate, meter(call, reader))
+        return dry_run.rehearse(turn, source, file, migrate, meter(call, reader))

@@ -62,8 +62,8 @@ def pending(call: Call, act: str | None, status: str | None, after: list[str] | 
     page = list(islice(_waiting(store, acts, space, after), limit))
     for _, id in page:
         turn = Turn(load(space + id, store), store, now)
-        for errand in turn.cell.open.values():
-            wait = views.describe_errand(turn, errand)
+        for operation in turn.cell.open.values():
+            wait = views.describe_operation(turn, operation)
             if status in (None, wait["status"]) and act in (None, wait["act"]):
                 place = {"cell": turn.cell.hex, "name": turn.cell.name, "lifecycle": turn.cell.lifecycle}
                 found.append(

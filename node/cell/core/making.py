@@ -2,10 +2,11 @@
 
 from cell.core.registry import Call
 from cell.core.request import Reply
-from cell_engine import checks, grants, history, keys, views
-from cell_engine.admission import give_birth
+from cell_engine import checks, grants, keys, views
+from cell_engine.admission import create_cell
 from cell_engine.code import Compiled, compile_code, stored_code
 from cell_engine.commands import Report, Transition
+from cell_engine.history import reading
 from cell_engine.turn import Turn
 from cell_model import Chunks, Noun, freeze, limits
 from cell_model import records as r
@@ -34,7 +35,7 @@ def create(
 def fork(call: Call, at: int | None, name: str | None, nonce: str | None) -> Reply:
     """A grant that has been revoked or tightened since `at` does not come back."""
     now = call.core.read(call.core.find(call.request))
-    then = now.cell if at is None else history.at(now, at).cell
+    then = now.cell if at is None else reading.at(now, at).cell
     modes = {act: (mode, now.cell.grants.get(act)) for act, mode in then.grants.items()}
     kept = {act: "ask" if "ask" in both else "allow" for act, both in modes.items() if all(both)}
     name, nonce = naming(call, name, nonce)
@@ -51,7 +52,7 @@ def naming(call: Call, name: str | None, nonce: str | None) -> tuple[str | None,
 def bear(call: Call, birth: r.Birth, compiled: Compiled) -> Reply:
     def decide(turn: Turn) -> Report:
         created = turn.cell.stored is None
-        address = give_birth(turn, birth, compiled)
+        address = create_cell(turn, birth, compiled)
         mine = address == turn.cell.address
         if call.vet and mine:
             call.vet(turn)

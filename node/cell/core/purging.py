@@ -3,7 +3,7 @@
 from cell.core.core import Core
 from cell.core.registry import Call
 from cell.core.request import Reply
-from cell_engine import keys, post
+from cell_engine import keys, messages
 from cell_engine.lookup import find_cell
 from cell_engine.port import Change, Stale, rows
 from cell_engine.turn import Turn, load
@@ -32,8 +32,11 @@ def _removal(turn: Turn, drop_messages: bool) -> Change:
     expect: dict[bytes, bytes | None] = {head: cell.stored}
     writes: dict[bytes, bytes | None] = {head: None, keys.FLAGGED + cell.address: None, keys.PURGED + cell.address: b""}
     content = [cell.prefix, head]
-    for message in post.outbox(turn):
-        awaited = message.kind != "call" and post.target_of(reader, cell, message.target) not in (None, cell.address)
+    for message in messages.outbox(turn):
+        awaited = message.kind != "call" and messages.target_of(reader, cell, message.target) not in (
+            None,
+            cell.address,
+        )
         if awaited and not drop_messages:
             way = "`cell resume` and then `cell work` deliver" if cell.held else "`cell work` delivers"
             when = f" in {(message.due - turn.now) // 1000:,} seconds" if message.due > turn.now else ""
@@ -41,7 +44,7 @@ def _removal(turn: Turn, drop_messages: bool) -> Change:
                 f"cell {cell.hex} has a message to {message.target} that is not delivered yet. "
                 f"{way} it{when}, or `--drop-messages` gives it up"
             )
-        writes[keys.alarm(message.due, cell.address, keys.number(message.number))] = None
+        writes[keys.timer(message.due, cell.address, keys.number(message.number))] = None
     if cell.name is not None:
         writes[keys.name(cell.space, cell.name)] = None
     for key, _ in rows(reader, cell.prefix + keys.OWN_CODE):

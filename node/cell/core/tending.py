@@ -7,7 +7,7 @@ from typing import Any
 from cell.core.core import Core
 from cell.core.registry import Call
 from cell.core.request import Reply, Request
-from cell_engine import effects, keys, post
+from cell_engine import effects, keys, messages
 from cell_engine.commands import Report, Transition
 from cell_engine.state import Cell, Message
 from cell_engine.turn import Turn
@@ -23,10 +23,10 @@ def tend(call: Call) -> Reply:
     again = True
     with core.board.tending(address):
         try:
-            watching = _visit(core, request, address, effects.ring)
+            watching = _visit(core, request, address, effects.fire_due)
             if not (_deliver_all(core, request, address) or watching):
                 # The board has forgotten the alarm that brought us here, which the clock may have stepped back from.
-                if (due := post.next_due(core.read(address))) is not None:
+                if (due := messages.next_due(core.read(address))) is not None:
                     core.board.set_alarm(address, due)
                 again = False
         except NotFound:
@@ -48,11 +48,11 @@ def _visit(core: Core, request: Request, address: bytes, decide: Callable[[Turn]
 def _deliver_all(core: Core, request: Request, address: bytes) -> bool:
     """Gives whether a full inbox held any back. Later messages to that cell wait too, which keeps their order."""
     turn = core.read(address)
-    messages, full = post.outbox(turn, turn.now), set[bytes]()
-    while not turn.cell.held and (page := list(islice(messages, MESSAGES_AT_ONCE))):
+    due_messages, full = messages.outbox(turn, turn.now), set[bytes]()
+    while not turn.cell.held and (page := list(islice(due_messages, MESSAGES_AT_ONCE))):
         sender, fates = core.read(address).cell, []
         for message in page:
-            target = post.target_of(core.store, sender, message.target)
+            target = messages.target_of(core.store, sender, message.target)
             if target not in full:
                 try:
                     fates.append((message, _deliver(core, request, sender, message, target)))
@@ -61,18 +61,18 @@ def _deliver_all(core: Core, request: Request, address: bytes) -> bool:
 
         def conclude(turn: Turn, fates: list[tuple[Message, str | None]] = fates) -> None:
             for message, failure in fates:
-                post.conclude(turn, message, failure)
+                messages.conclude(turn, message, failure)
 
         _visit(core, request, address, conclude)
     return bool(full)
 
 
 def _deliver(core: Core, request: Request, sender: Cell, message: Message, target: bytes | None) -> str | None:
-    if not post.is_wanted(sender, message):
+    if not messages.is_wanted(sender, message):
         return None
     try:
         if target is not None:
-            return _visit(core, request, target, lambda turn: post.receive(turn, sender, message))  # type: ignore[no-any-return]
+            return _visit(core, request, target, lambda turn: messages.receive(turn, sender, message))  # type: ignore[no-any-return]
     except NotFound:
         pass
-    return post.missing(message)
+    return messages.missing(message)

@@ -14,7 +14,7 @@ from cell.legacy.story import Effect, Entry, Input, Story
 from cell.legacy.translation import stand_in, translate
 from cell_engine import keys, lifecycle
 from cell_engine.code import install
-from cell_engine.fold import record
+from cell_engine.history.fold import record
 from cell_engine.turn import Turn, load
 from cell_model import Noun, freeze
 from cell_model import records as r
@@ -124,14 +124,14 @@ class Carrier:
 
     def _answer_emit(self) -> None:
         """The original took an `emit` itself on its next run, and here nobody can take one."""
-        for errand in list(self.cell.open.values()):
-            if errand.operation.act == "emit" and not errand.attempts:
-                denial = r.Denial(errand.operation.event, "emit", errand.id)
-                record(self.turn, r.Outcome(errand.id, None, None) if "emit" in self.cell.grants else denial)
+        for operation in list(self.cell.open.values()):
+            if operation.record.act == "emit" and not operation.attempts:
+                denial = r.Denial(operation.record.event, "emit", operation.id)
+                record(self.turn, r.Outcome(operation.id, None, None) if "emit" in self.cell.grants else denial)
                 self.turn.seal()
 
     def _settle_lifecycle(self) -> None:
-        unsettled = any(errand.unsettled for errand in self.cell.open.values())
+        unsettled = any(operation.unsettled for operation in self.cell.open.values())
         if self.story.lifecycle in ("retiring", "retired") and not unsettled:
             lifecycle.retire(self.turn)
         elif self.problem:

@@ -7,8 +7,8 @@ from http.client import HTTPResponse, IncompleteRead
 from typing import Any
 from urllib.parse import urlencode
 
-from cell.bundles import frames
-from cell.bundles.exporting import replacing
+from cell.backup import frames
+from cell.backup.exporting import replacing
 from cell.core.board import ALARM
 from cell.core.request import LONGEST_POLL_SECONDS, Progress, Reply, Request
 from cell.remote.address import COUNTS_HEADER

@@ -113,7 +113,7 @@ class PostgresStore:
 
     def _announce(self, notice: Notice) -> bytes:
         """The board reads the alarms from the earliest that it is told of, so the later ones can be left out."""
-        alarms = sorted(set(notice.alarms))
+        alarms = sorted(set(notice.timers))
         told = [notice.address.hex(), notice.offered, alarms[:MOST_ALARMS_TOLD]]
         return json.dumps(told).encode()
 

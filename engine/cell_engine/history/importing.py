@@ -3,9 +3,10 @@
 from types import UnionType
 from typing import Any, get_args, get_origin
 
-from cell_engine import checks, history, keys
-from cell_engine.audit import blaming, check_field
-from cell_engine.fold import record
+from cell_engine import checks, keys
+from cell_engine.history import reading
+from cell_engine.history.fold import record
+from cell_engine.history.verify import blaming, check_field
 from cell_engine.state import ARRIVED, LIFECYCLES, PAUSING, STOCK_ACTS
 from cell_engine.turn import Turn
 from cell_model import limits
@@ -28,7 +29,7 @@ def adopt_commit(turn: Turn, data: bytes, proven: set[bytes]) -> None:
             if (type(fact) is r.Birth) != (commit.number == position == 0) or (type(fact) is r.Event and position):
                 raise Corrupt("a record is out of its place")
             _check_meaning(turn, fact)
-        history.refold(turn, commit, data)
+        reading.refold(turn, commit, data)
 
 
 def _check_fields(fact: r.Record, proven: set[bytes]) -> None:
@@ -75,12 +76,12 @@ def quarantine(turn: Turn, how: str, always: bool = False) -> bool:
     cell = turn.cell
     if not (always or cell.current or turn.outbox_keys()):
         return False
-    for errand in list(cell.open.values()):
-        attempt = errand.unsettled
-        if attempt is None and errand.operation.act not in STOCK_ACTS:
-            record(turn, r.Attempt(errand.id, len(errand.attempts) + 1, how, turn.request, None))
+    for operation in list(cell.open.values()):
+        attempt = operation.unsettled
+        if attempt is None and operation.record.act not in STOCK_ACTS:
+            record(turn, r.Attempt(operation.id, len(operation.attempts) + 1, how, turn.request, None))
         elif attempt and not cell.held and (attempt.doubt is None or attempt.backoff is not None):
-            record(turn, r.Doubt(errand.id, attempt.id, f"it was under way when the cell came by {how}", True))
+            record(turn, r.Doubt(operation.id, attempt.id, f"it was under way when the cell came by {how}", True))
     if not cell.held:
         lifecycle = "retired" if cell.lifecycle == "retired" else "paused"
         why = "may have lost its latest commits" if always else "has work in flight, which the original may have done"

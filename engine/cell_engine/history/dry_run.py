@@ -8,10 +8,10 @@ from collections.abc import Callable, Iterator
 from itertools import islice
 from typing import Any, NamedTuple
 
-from cell_engine import history
-from cell_engine.chain import sound_commits
 from cell_engine.code import compile_code
-from cell_engine.fold import record
+from cell_engine.history import reading
+from cell_engine.history.chain import sound_commits
+from cell_engine.history.fold import record
 from cell_engine.invocation import answer_of
 from cell_engine.state import Cell
 from cell_engine.turn import Turn
@@ -88,7 +88,7 @@ def _invocations(stored: Turn, progress: Callable[[int], None]) -> Iterator[tupl
     cell.chunks = stored.cell.chunks
     for data in sound_commits(stored.reader, stored.cell):
         commit = r.decode_commit(data, cell.chunks)
-        history.follow(turn, commit)
+        reading.follow(turn, commit)
         resumed = False
         for fact in commit.records:
             current = cell.current
@@ -121,7 +121,7 @@ def _invocations(stored: Turn, progress: Callable[[int], None]) -> Iterator[tupl
 
 
 def _wait(cell: Cell, now: int) -> list[Wait]:
-    operations = [errand.operation for errand in cell.batch.values()]
+    operations = [operation.record for operation in cell.batch.values()]
     if not cell.current or not operations or operations[0].act in DIRECT:
         return []
     act = _act(operations[0].act, [operation.arguments for operation in operations], operations[0].target)
@@ -159,7 +159,7 @@ def _compare(
     if skipped := next(waits, None):
         return _differs("act", skipped.act, None)
     if pack(state := moved(ending.state)) != pack(stop.state):
-        changes = map(history.describe_change, islice(diff(state, stop.state), MOST_CHANGES))
+        changes = map(reading.describe_change, islice(diff(state, stop.state), MOST_CHANGES))
         return {"what": "state", "changes": list(changes)}
     sends = [list(send) for send in stop.sends]
     outputs = (("emit", past.emitted, emitted), ("send", past.sends, sends), ("reply", ending.reply, stop.reply))

@@ -6,9 +6,9 @@ from collections.abc import Iterable, Iterator
 from contextlib import closing, contextmanager
 from pathlib import Path
 
+from cell.backup.remains import Remains
+from cell.backup.salvage import Salvage
 from cell.core.request import Progress, Reply
-from cell.repair.remains import Remains
-from cell.repair.salvage import Salvage
 from cell.stores.embedded import directory
 from cell.stores.embedded.fresh import fresh_store
 from cell.stores.embedded.store import EmbeddedStore

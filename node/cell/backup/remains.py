@@ -10,7 +10,7 @@ from pathlib import Path
 
 import msgpack
 
-from cell.repair.blocks import Hole, Table, Version, read
+from cell.backup.blocks import Hole, Table, Version, read
 from cell.stores.embedded import directory, tables
 from cell.stores.embedded.journal import FRAME, JOURNAL, MARK, frame_at, parse_mark
 from cell.stores.embedded.store import GENERATION, TABLES

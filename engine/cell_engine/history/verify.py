@@ -10,10 +10,11 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from itertools import zip_longest
 
-from cell_engine import history, keys
-from cell_engine.chain import damage, sound_commits
+from cell_engine import keys
 from cell_engine.code import machine
-from cell_engine.fold import record
+from cell_engine.history import reading
+from cell_engine.history.chain import damage, sound_commits
+from cell_engine.history.fold import record
 from cell_engine.invocation import MOST_INTERRUPTIONS, consequences, denial_fault, interruption_fault, run
 from cell_engine.port import Reader, get_many, rows
 from cell_engine.state import Cell
@@ -30,11 +31,11 @@ LEAVES = frozenset({type(None), bool, int, float, str, bytes})
 MACHINE_MADE = (r.Emit, r.Send, r.Result, r.Checkpoint, r.Fault, r.Operation)
 ROW_NAMES = {
     keys.HEADS: "head", keys.NAMES: "name", keys.NONCES: "nonce", keys.CODE_USERS: "code user",
-    keys.WAITING: "waiting", keys.ALARMS: "alarm", keys.COMMITS: "commit", keys.INBOX: "inbox",
+    keys.WAITING: "waiting", keys.TIMERS: "timer", keys.COMMITS: "commit", keys.INBOX: "inbox",
     keys.OUTBOX: "outbox", keys.OPERATIONS: "operation", keys.OWN_CODE: "code", keys.MILESTONES: "milestone",
     keys.FLAGGED: "flag",
 }  # fmt: skip
-REWRITTEN = (keys.CODE_USERS, keys.OWN_CODE, keys.ALARMS)  # may be set twice, so they are judged only at the end
+REWRITTEN = (keys.CODE_USERS, keys.OWN_CODE, keys.TIMERS)  # may be set twice, so they are judged only at the end
 
 
 @contextmanager
@@ -81,7 +82,7 @@ class Audit:
     def _fold(self, data: bytes) -> None:
         turn, cell = self.turn, self.turn.cell
         commit = r.decode_commit(data, cell.chunks)
-        history.follow(turn, commit)
+        reading.follow(turn, commit)
         replayed = type(commit.records[-1]) is r.Carried
         if replayed:
             if self.carried != commit.number:

@@ -3,8 +3,8 @@
 import os
 from typing import Any
 
-from cell.bundles import frames
-from cell.bundles.landing import Landing
+from cell.backup import frames
+from cell.backup.landing import Landing
 from cell.core.registry import Call
 from cell.core.request import Reply
 from cell_engine import checks, keys

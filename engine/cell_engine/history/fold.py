@@ -8,7 +8,7 @@ from collections.abc import Callable
 from typing import Any
 
 from cell_engine import keys
-from cell_engine.state import PAUSING, Code, Ending, Errand, Invocation, Message, Taken
+from cell_engine.state import PAUSING, AttemptState, Code, Ending, Invocation, Message, OperationState
 from cell_engine.turn import Turn
 from cell_model import Noun, pack, unpack
 from cell_model import records as r
@@ -62,9 +62,9 @@ def _lifecycle(turn: Turn, change: r.Lifecycle) -> None:
     if change.held != cell.held:
         for due, tag in map(keys.split_message, turn.outbox_keys()):
             if change.held:
-                turn.writes[keys.alarm(due, cell.address, tag)] = None
+                turn.writes[keys.timer(due, cell.address, tag)] = None
             else:
-                turn.set_alarm(due, tag)
+                turn.set_timer(due, tag)
     cell.lifecycle, cell.reason, cell.held = change.lifecycle, change.reason, change.held
     cell.stranded = cell.stranded or change.stranded
 
@@ -120,9 +120,9 @@ def _checkpoint(turn: Turn, checkpoint: r.Checkpoint) -> None:
 
 def _denial(turn: Turn, denial: r.Denial) -> None:
     _running(turn, denial.event).denied = denial.act
-    for errand in list(turn.cell.open.values()):
-        if not errand.unsettled:
-            _update(turn, errand, errand._replace(closed=True))
+    for operation in list(turn.cell.open.values()):
+        if not operation.unsettled:
+            _update(turn, operation, operation._replace(closed=True))
 
 
 def _result(turn: Turn, result: r.Result) -> None:
@@ -149,8 +149,8 @@ def _finish(
     cell, event = turn.cell, current.event
     index = cell.index + 1
     if cell.batch:
-        for errand in list(cell.open.values()):
-            _update(turn, errand, errand._replace(closed=True))
+        for operation in list(cell.open.values()):
+            _update(turn, operation, operation._replace(closed=True))
         cell.batch = {}
     turn.writes[keys.nonce(cell.space, event.origin, event.nonce)] = pack((cell.id, current.admitted, index))
     if event.call and code is None:
@@ -172,7 +172,7 @@ def _finish(
 # Operations
 
 
-def _update(turn: Turn, old: Errand | None, new: Errand) -> None:
+def _update(turn: Turn, old: OperationState | None, new: OperationState) -> None:
     cell = turn.cell
     turn.writes[cell.prefix + keys.OPERATIONS + new.id] = pack(new)
     if old is None or new.id in cell.batch:
@@ -180,68 +180,74 @@ def _update(turn: Turn, old: Errand | None, new: Errand) -> None:
     was_due, due = old.due if old else None, new.due
     if was_due != due:
         if was_due is not None:
-            turn.writes[keys.alarm(was_due, cell.address, new.id)] = None
+            turn.writes[keys.timer(was_due, cell.address, new.id)] = None
         if due is not None:
-            turn.set_alarm(due, new.id)
+            turn.set_timer(due, new.id)
 
 
-def _errand(turn: Turn, id: Particle) -> Errand:
-    errand = turn.errand(id)
-    if errand is None:
+def _find_operation(turn: Turn, id: Particle) -> OperationState:
+    operation = turn.operation(id)
+    if operation is None:
         raise Corrupt(f"a record speaks of operation {id.hex()}, which does not exist")
-    return errand
+    return operation
 
 
-def _amend(errand: Errand, attempt: Particle, **fields: Any) -> Errand:
-    attempts = tuple(taken._replace(**fields) if taken.id == attempt else taken for taken in errand.attempts)
-    return errand._replace(attempts=attempts)
+def _amend(operation: OperationState, attempt: Particle, **fields: Any) -> OperationState:
+    attempts = tuple(taken._replace(**fields) if taken.id == attempt else taken for taken in operation.attempts)
+    return operation._replace(attempts=attempts)
 
 
-def _operation(turn: Turn, operation: r.Operation) -> None:
-    _running(turn, operation.event).counted += 1
-    errand = Errand(record_id(turn.cell.id, operation), operation, turn.now)
-    _update(turn, None, errand)
-    if not operation.ask:
-        _place_call(turn, errand)
+def _operation(turn: Turn, fact: r.Operation) -> None:
+    _running(turn, fact.event).counted += 1
+    operation = OperationState(record_id(turn.cell.id, fact), fact, turn.now)
+    _update(turn, None, operation)
+    if not fact.ask:
+        _place_call(turn, operation)
 
 
 def _approval(turn: Turn, approval: r.Approval) -> None:
-    errand = _errand(turn, approval.operation)
-    _update(turn, errand, errand._replace(approved=True))
-    _place_call(turn, errand)
+    operation = _find_operation(turn, approval.operation)
+    _update(turn, operation, operation._replace(approved=True))
+    _place_call(turn, operation)
 
 
 def _attempt(turn: Turn, attempt: r.Attempt) -> None:
-    errand = _errand(turn, attempt.operation)
-    taken = Taken(record_id(turn.cell.id, attempt), attempt.taker, attempt.request, attempt.backoff, turn.now)
-    _update(turn, errand, Errand(errand.id, errand.operation, errand.at, (*errand.attempts, taken), *errand[4:]))
+    operation = _find_operation(turn, attempt.operation)
+    taken = AttemptState(record_id(turn.cell.id, attempt), attempt.taker, attempt.request, attempt.backoff, turn.now)
+    _update(
+        turn,
+        operation,
+        OperationState(operation.id, operation.record, operation.at, (*operation.attempts, taken), *operation[4:]),
+    )
 
 
 def _doubt(turn: Turn, doubt: r.Doubt) -> None:
-    errand = _errand(turn, doubt.operation)
-    backoff = None if doubt.final else errand.attempts[-1].backoff
+    operation = _find_operation(turn, doubt.operation)
+    backoff = None if doubt.final else operation.attempts[-1].backoff
     retry_at = None if backoff is None else turn.now + backoff
-    _update(turn, errand, _amend(errand, doubt.attempt, doubt=doubt.reason, backoff=backoff, retry_at=retry_at))
+    _update(turn, operation, _amend(operation, doubt.attempt, doubt=doubt.reason, backoff=backoff, retry_at=retry_at))
 
 
 def _retry(turn: Turn, retry: r.Retry) -> None:
-    errand = _errand(turn, retry.operation)
-    retried = _amend(errand, retry.attempt, retried="automatic" if retry.automatic else "asked")
+    operation = _find_operation(turn, retry.operation)
+    retried = _amend(operation, retry.attempt, retried="automatic" if retry.automatic else "asked")
     denied = turn.cell.current is not None and turn.cell.current.denied is not None
-    _update(turn, errand, retried._replace(closed=errand.closed or denied))
+    _update(turn, operation, retried._replace(closed=operation.closed or denied))
 
 
 def _settlement(turn: Turn, result: r.Outcome | r.Failure) -> None:
-    old = new = _errand(turn, result.operation)
+    old = new = _find_operation(turn, result.operation)
     if result.attempt is not None:
         id = record_id(turn.cell.id, result)
-        attempts = tuple([Taken(*taken[:-1], id) if taken.id == result.attempt else taken for taken in old.attempts])
-        new = Errand(old.id, old.operation, old.at, attempts, *old[4:])
+        attempts = tuple(
+            [AttemptState(*taken[:-1], id) if taken.id == result.attempt else taken for taken in old.attempts]
+        )
+        new = OperationState(old.id, old.record, old.at, attempts, *old[4:])
     superseded = result.attempt is not None and old.attempts[-1].id != result.attempt
     if type(result) is r.Outcome and turn.cell.current and not old.closed:
-        turn.cell.current.acted |= result.attempt is not None or old.operation.act == "call"
+        turn.cell.current.acted |= result.attempt is not None or old.record.act == "call"
     if not old.closed and not superseded:
-        new = Errand(*new[:5], True, (type(result) is r.Outcome, result[2]))
+        new = OperationState(*new[:5], True, (type(result) is r.Outcome, result[2]))
     _update(turn, old, new)
 
 
@@ -250,17 +256,17 @@ def _settlement(turn: Turn, result: r.Outcome | r.Failure) -> None:
 
 def _post(turn: Turn, kind: str, id: Particle, target: str, value: Noun, due: int) -> None:
     cell = turn.cell
-    tag = keys.number(cell.posted)
-    message = Message(kind, id, target, value, due, cell.posted)
-    turn.writes[keys.message(cell.address, due, cell.posted)] = pack(message)
-    cell.posted += 1
+    tag = keys.number(cell.messages_sent)
+    message = Message(kind, id, target, value, due, cell.messages_sent)
+    turn.writes[keys.message(cell.address, due, cell.messages_sent)] = pack(message)
+    cell.messages_sent += 1
     if not cell.held:
-        turn.set_alarm(due, tag)
+        turn.set_timer(due, tag)
 
 
-def _place_call(turn: Turn, errand: Errand) -> None:
-    if errand.operation.act == "call":
-        _post(turn, "call", errand.id, errand.operation.target or "", errand.operation.arguments, 0)
+def _place_call(turn: Turn, operation: OperationState) -> None:
+    if operation.record.act == "call":
+        _post(turn, "call", operation.id, operation.record.target or "", operation.record.arguments, 0)
 
 
 def _send(turn: Turn, send: r.Send) -> None:
@@ -271,7 +277,7 @@ def _send(turn: Turn, send: r.Send) -> None:
 def _delivery(turn: Turn, delivery: r.Delivery | r.Bounce) -> None:
     cell, tag = turn.cell, keys.number(delivery.number)
     turn.writes[keys.message(cell.address, delivery.due, delivery.number)] = None
-    turn.writes[keys.alarm(delivery.due, cell.address, tag)] = None
+    turn.writes[keys.timer(delivery.due, cell.address, tag)] = None
     if type(delivery) is r.Bounce:
         cell.bounced = delivery.reason
 

@@ -12,9 +12,9 @@ from typing import Self
 from cell.core.core import Core
 from cell.core.request import Reply
 from cell_engine import keys
-from cell_engine.arrival import adopt_commit, quarantine
-from cell_engine.audit import MOST_PROVEN
 from cell_engine.code import store_code
+from cell_engine.history.importing import adopt_commit, quarantine
+from cell_engine.history.verify import MOST_PROVEN
 from cell_engine.port import Change, Stale
 from cell_engine.turn import Turn, load
 from cell_model import digest

@@ -6,13 +6,13 @@ from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, suppress
 from typing import Any, BinaryIO
 
-from cell.bundles import frames
+from cell.backup import frames
 from cell.core.auditing import chosen_cells, meter, spent_nonces
 from cell.core.registry import Call
 from cell.core.request import Reply
 from cell.stores.embedded.directory import sync_directory
 from cell_engine import keys
-from cell_engine.chain import sound_commits
+from cell_engine.history.chain import sound_commits
 from cell_engine.port import Reader, rows
 from cell_engine.state import Cell
 from cell_engine.turn import Turn

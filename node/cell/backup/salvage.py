@@ -12,11 +12,11 @@ from contextlib import suppress
 from itertools import count, islice
 from typing import Any
 
-from cell.bundles.landing import Landing
+from cell.backup.landing import Landing
+from cell.backup.remains import Remains
 from cell.core.auditing import spent_nonces
 from cell.core.core import Core
 from cell.core.request import Progress, Reply
-from cell.repair.remains import Remains
 from cell_engine import keys
 from cell_engine.port import Reader, past, rows
 from cell_engine.state import Cell

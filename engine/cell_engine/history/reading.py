@@ -4,9 +4,9 @@ from collections.abc import Iterator
 from typing import Any
 
 from cell_engine import checks, keys, lookup
-from cell_engine.fold import record
+from cell_engine.history.fold import record
 from cell_engine.port import SCAN_PAGE, rows
-from cell_engine.state import Cell, Errand
+from cell_engine.state import Cell, OperationState
 from cell_engine.turn import MILESTONE_COMMITS, Turn
 from cell_model import Difference, Noun, diff, digest, limits, measure, particle, unpack
 from cell_model import records as r
@@ -30,8 +30,8 @@ def at(turn: Turn, index: int) -> Turn:
             head, batch = unpack(row, cell.chunks)
             past.cell.restore(head)
             if past.cell.index <= index:
-                for errand in batch:
-                    past.cell.keep(Errand.of(errand))
+                for operation in batch:
+                    past.cell.keep(OperationState.of(operation))
                 break
     else:
         past.cell = Cell(cell.address, turn.reader)

@@ -9,10 +9,10 @@ from collections.abc import Iterator
 
 from cell_engine import keys
 from cell_engine.admission import admit
-from cell_engine.fold import nonce_row, record
+from cell_engine.history.fold import nonce_row, record
 from cell_engine.lookup import find_cell
 from cell_engine.port import Reader, past, rows
-from cell_engine.state import Cell, Errand, Message
+from cell_engine.state import Cell, Message, OperationState
 from cell_engine.turn import Turn, load
 from cell_model import freeze, unpack
 from cell_model import records as r
@@ -27,10 +27,10 @@ def outbox(turn: Turn, due_by: int | None = None) -> Iterator[Message]:
 
 
 def next_due(turn: Turn) -> int | None:
-    """The cell's earliest alarm."""
+    """The cell's earliest timer."""
     prefix = turn.cell.prefix + keys.OUTBOX
     first = [] if turn.cell.held else turn.reader.scan(prefix, past(prefix), 1)
-    dues = [errand.due for errand in turn.cell.open.values() if errand.due is not None]
+    dues = [operation.due for operation in turn.cell.open.values() if operation.due is not None]
     return min([*dues, *(keys.split_message(key)[0] for key, _ in first)], default=None)
 
 
@@ -74,7 +74,7 @@ def call_chain(reader: Reader, first: Cell) -> Iterator[Cell]:
         seen.add(cell.id)
         yield cell
         call = open_call(cell)
-        address = call and target_of(reader, cell, call.operation.target or "")
+        address = call and target_of(reader, cell, call.record.target or "")
         if not call or not address:
             return
         bound = nonce_row(Turn(cell, reader, 0), keys.nonce(cell.space, cell.hex, call.id.hex()))
@@ -83,9 +83,9 @@ def call_chain(reader: Reader, first: Cell) -> Iterator[Cell]:
         cell = load(address, reader)
 
 
-def open_call(cell: Cell) -> Errand | None:
-    errand = next(iter(cell.open.values()), None)
-    return errand if errand and errand.operation.act == "call" and not cell.needs_approval(errand) else None
+def open_call(cell: Cell) -> OperationState | None:
+    operation = next(iter(cell.open.values()), None)
+    return operation if operation and operation.record.act == "call" and not cell.needs_approval(operation) else None
 
 
 def missing(message: Message) -> str:

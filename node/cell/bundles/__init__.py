@@ -1,1 +1,0 @@
-"""Bundles: histories in a file, for backups and for moving between stores."""
