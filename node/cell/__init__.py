@@ -28,11 +28,13 @@ if TYPE_CHECKING:
     from cell.aio import AsyncHandle, AsyncNode
     from cell.aio import AsyncNode as open_async
     from cell.offline import check, evaluate
+    from cell.processes import supervised
 
 __all__ = [
     "Adapter", "AsyncHandle", "AsyncNode", "Busy", "Conflict", "Corrupt", "Denied", "Effect", "Error", "Failed",
     "Faulted", "Handle", "Invalid", "Legacy", "Lifecycle", "Limit", "Node", "NotFound", "Part", "Row", "Storage",
-    "Syntax", "UnknownOutcome", "Unsure", "View", "adapter", "check", "evaluate", "open", "open_async", "testing",
+    "Syntax", "UnknownOutcome", "Unsure", "View", "adapter", "check", "evaluate", "open", "open_async", "supervised",
+    "testing",
 ]  # fmt: skip
 
 # Imported on first use, so that a one-command process does not pay for asyncio.
@@ -42,6 +44,7 @@ _LATER = {
     "open_async": "cell.aio:AsyncNode",
     "check": "cell.offline:check",
     "evaluate": "cell.offline:evaluate",
+    "supervised": "cell.processes:supervised",
     "testing": "cell.testing",
 }
 

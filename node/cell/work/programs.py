@@ -4,10 +4,10 @@ import os
 import signal
 import subprocess
 import tempfile
-from contextlib import suppress
 from typing import IO, Any
 
 from cell.log import log
+from cell.processes import supervised
 from cell.work.adapters import Adapter, Effect, Failed, Unsure, adapter
 from cell_model import limits
 from cell_model.errors import Invalid, Limit
@@ -29,16 +29,16 @@ def program_adapter(act: str, command: str, idempotent: bool = False, timeout: f
             given.write(to_json(effect.arguments).encode() + b"\n")
             given.seek(0)
             # In its own session, Ctrl-C at the worker's terminal does not cut the effect short.
-            process = subprocess.Popen(
-                command, shell=True, stdin=given, stdout=out, stderr=err, env=environment, start_new_session=True
-            )
+            line = supervised(["/bin/sh", "-c", command], timeout)
             try:
-                code = process.wait(timeout)
-            except subprocess.TimeoutExpired:
-                with suppress(ProcessLookupError):
-                    os.killpg(process.pid, signal.SIGKILL)
-                process.wait()
-                raise Unsure(f"the program was killed after {timeout} seconds") from None
+                process = subprocess.Popen(
+                    line, stdin=given, stdout=out, stderr=err, env=environment, start_new_session=True
+                )
+            except OSError as error:
+                raise Failed(f"the program for `{act}` did not start: {error}") from None
+            code = process.wait()
+            if code == -signal.SIGUSR1 and timeout is not None:
+                raise Unsure(f"the program was killed after {timeout} seconds")
             complaint = _read(err, LONGEST_REASON).decode(errors="replace").strip()
             if code == DEFINITE_FAILURE:
                 raise Failed(complaint or f"the program for `{act}` failed")
