@@ -99,6 +99,11 @@ class Flow:
         return int if op == "count" else OPERATIONS[op].gives if op in OPERATIONS else None
 
     @cached_property
+    def effect_flags(self) -> frozenset[int | None]:
+        """The registers in which each `try` knows whether an effect inside it has succeeded."""
+        return frozenset(each.target for each in instructions(self.function) if each.op == "effect_flag")
+
+    @cached_property
     def carried(self) -> list[int]:
         """The registers that carry a value from one piece to another."""
         carried: set[int] = set()

@@ -20,7 +20,8 @@ from cell_rune.library.texts import joining_steps
 from cell_rune.program import Program
 from cell_rune.run import Run, Spent
 from cell_rune.statements import NAMES, local
-from cell_rune.values import LISTS, MAPS, TEXTS, Closure, Failure, Value
+from cell_rune.stops import Position
+from cell_rune.values import LISTS, MAPS, TEXTS, Closure, Failure, ProgramError, Value
 
 _HELPERS: tuple[Any, ...] = (
     bool, dict, float, int, len, list, repr, str, type,
@@ -73,6 +74,13 @@ class Linker:
                 yield frame, self._origins[frame.f_code.co_filename][trace.tb_lineno - 1]
             trace = trace.tb_next
 
+    def position(self, cause: BaseException, default: Position) -> Position:
+        """The innermost place in the source that an exception has left. Built-ins have no place of their own."""
+        for _, origin in self.unwound(cause):
+            if origin.instruction.line:
+                default = origin.instruction.line, origin.instruction.column
+        return default
+
     def registers(self, frame: FrameType, origin: Origin) -> dict[int, Value]:
         """What a suspended frame may still read."""
         flow, variables = self.flow(origin.function), frame.f_locals
@@ -109,6 +117,7 @@ class Linker:
         handler = self.flow(origin.function).pieces[origin.piece].handler
         if handler is not None:
             run.reason = failure.args[0]
+            run.error_at = self.position(failure, (1, 1)) if isinstance(failure, ProgramError) else None
             run.spend(0)
         return handler
 

@@ -8,21 +8,18 @@ the next one out, and so on.
 from collections.abc import Container, Iterator
 
 from cell_model import Chunks, Noun
-from cell_model.collecting import uncollected
 from cell_model.errors import Corrupt, Faulted, Limit
 from cell_rune import checkpoint as checkpoints
 from cell_rune.checkpoint import Frame
 from cell_rune.flow import Piece
-from cell_rune.library.acts import LONGEST_WAIT, Suspension, perform
+from cell_rune.library.acts import EFFECTS, LONGEST_WAIT, Suspension, perform
 from cell_rune.linker import Linker
 from cell_rune.program import Program
 from cell_rune.run import Run, Spent
-from cell_rune.stops import Answer, Done, Fault, OutOfFuel, Send, Stop, Subject, Suspended
-from cell_rune.values import LISTS, TEXTS, Closure, Failure, Value
+from cell_rune.stops import Answer, Done, Fault, OutOfFuel, Position, Send, Stop, Subject, Suspended
+from cell_rune.values import LISTS, MAPS, TEXTS, Closure, Failure, ProgramError, Value
 
 _STOPPING = (Suspension, Failure, Spent, Limit, Faulted, NameError, RecursionError)
-
-Position = tuple[int, int]
 
 
 class Machine:
@@ -32,16 +29,14 @@ class Machine:
         self.acts = program.acts
         self._linker = Linker(program)
 
-    @uncollected
     def start(self, subject: Subject, fuel: int, direct: Container[str], chunks: Chunks) -> Stop:
         """Run from the top. `emit` and `send` suspend like other acts unless they are in `direct`."""
         run = Run(subject, fuel, direct, chunks)
         try:
             return _done(run, self._linker.function(0)(run, 0, None))
         except _STOPPING as cause:
-            return self._stop(run, cause, [], self._position(cause, (1, 1)))
+            return self._stop(run, cause, [], self._linker.position(cause, (1, 1)))
 
-    @uncollected
     def resume(
         self, checkpoint: Noun, answer: Answer, subject: Subject, fuel: int, direct: Container[str], chunks: Chunks
     ) -> Stop:
@@ -52,6 +47,8 @@ class Machine:
         if ok and deferred is not None:
             perform(run, deferred)
             value = None
+        elif ok:
+            self._flag_effect(frames, value)
         position = self._waiting_at(frames, (1, 1))
         while frames:
             frame = frames.pop()
@@ -60,11 +57,21 @@ class Machine:
             try:
                 ok, value = True, self._enter(run, frame, len(frames), ok, value)
             except _STOPPING as cause:
-                position = self._position(cause, self._waiting_at([*frames, frame], position))
+                position = self._linker.position(cause, self._waiting_at([*frames, frame], position))
                 if not isinstance(cause, Failure):
                     return self._stop(run, cause, frames, position)
                 ok, value = False, cause.args[0]
+                run.error_at = position if isinstance(cause, ProgramError) else None
         return _done(run, value) if ok else self._stop(run, Failure(value), [], position)
+
+    def _flag_effect(self, frames: list[Frame], outcome: Noun) -> None:
+        """If an act's outcome is that of an effect, tell each `try` that is under way, in whichever frame."""
+        op = self._piece(frames[-1]).instructions[-1].op
+        if op not in EFFECTS or (op == "host_all" and not _any_succeeded(outcome)):
+            return
+        for frame in frames:
+            for register in frame.registers.keys() & self._linker.flow(frame.function).effect_flags:
+                frame.registers[register] = True
 
     def _enter(self, run: Run, frame: Frame, depth: int, ok: bool, value: Value) -> Value:
         """Run a frame on, from the call or act that now has a value or has failed."""
@@ -106,12 +113,6 @@ class Machine:
         flow = self._linker.flow(frame.function)
         return flow.pieces[flow.sites[frame.site]]
 
-    def _position(self, cause: BaseException, position: Position) -> Position:
-        for _, origin in self._linker.unwound(cause):
-            if origin.instruction.line:
-                position = origin.instruction.line, origin.instruction.column
-        return position
-
     def _waiting_at(self, frames: list[Frame], position: Position) -> Position:
         waiting = (self._piece(frame).instructions[-1] for frame in reversed(frames))
         return next(((each.line, each.column) for each in waiting if each.line), position)
@@ -132,6 +133,8 @@ class Machine:
             )
         if run.fuel < 0:
             return OutOfFuel(run.granted, run.emitted, *position)
+        if isinstance(cause, Faulted):
+            position = cause.details.get("position", position)
         code = "limit" if isinstance(cause, Limit) else "faulted"
         return Fault(run.granted - run.fuel, run.emitted, code, str(cause), *position)
 
@@ -140,6 +143,10 @@ class Machine:
             site = self._linker.flow(origin.function).pieces[origin.piece].site
             assert site is not None
             yield Frame(origin.function, site, self._linker.registers(frame, origin))
+
+
+def _any_succeeded(outcomes: Noun) -> bool:
+    return type(outcomes) in LISTS and any(type(each) in MAPS and "ok" in each for each in outcomes)
 
 
 def _done(run: Run, state: Noun) -> Done:

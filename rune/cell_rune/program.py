@@ -8,7 +8,6 @@ from itertools import chain
 from typing import Any, NamedTuple
 
 from cell_model import Chunks, Noun, measure, pack, plain, unpack
-from cell_model.collecting import uncollected
 from cell_model.errors import Corrupt, Error
 from cell_rune.library import OPERATIONS
 from cell_rune.library.acts import ACTS, HOST_ACTS, NAMED_ACTS
@@ -97,7 +96,6 @@ class Program:
         return pack((VERSION, self.description, self.initial, self.constants, self.functions))
 
     @classmethod
-    @uncollected
     def decode(cls, data: bytes) -> "Program":
         try:
             version, *parts = unpack(data, Chunks())
@@ -145,7 +143,7 @@ def _check(program: Program) -> None:
         _require(all(body and body[-1].op in ENDINGS for _, body in blocks), "a block does not end")
         code = list(instructions(function))
         ops, targets, operands, links, lines, columns = zip(*code, strict=True)
-        _require(_SHAPES.keys() >= set(ops), "an unknown operation")
+        _require(_SHAPES.keys() >= set(ops), "an unknown operation, which a newer version may have written")
         _require(sum(map(ENDINGS.__contains__, ops)) == len(blocks), "a block ends early")
         _require(_LIST.issuperset(map(type, operands + links)), "a bad instruction")
         _require(_within(list(chain.from_iterable(operands)), -len(program.constants), registers), "a bad operand")

@@ -13,7 +13,7 @@ from cell_model import Chunks, Noun, Tree, TreeList, TreeMap, TreeText, freeze, 
 from cell_model.errors import Limit
 from cell_model.nodes import find_index
 from cell_model.sealing import Overworked
-from cell_rune.stops import Subject
+from cell_rune.stops import Position, Subject
 from cell_rune.values import Value
 
 FREE_COPY_BYTES = 768  # a copy this small is no dearer than a tree's update
@@ -32,8 +32,8 @@ class Spent(Exception):
 
 class Run:
     __slots__ = (
-        "chunks", "copied", "direct", "emitted", "fuel", "granted", "leaf", "reason", "reply", "sends", "subject",
-        "trees",
+        "chunks", "copied", "direct", "emitted", "error_at", "fuel", "granted", "leaf", "reason", "reply", "sends",
+        "subject", "trees",
     )  # fmt: skip
 
     def __init__(self, subject: Subject, fuel: int, direct: Container[str], chunks: Chunks) -> None:
@@ -45,6 +45,7 @@ class Run:
         self.sends: Value = []  # of [target, value, after]; a tree, if a checkpoint held many
         self.reply: Noun = None
         self.reason: Value = None  # of the fault that is being caught
+        self.error_at: Position | None = None  # where that fault arose, if it is a ProgramError
         self.copied = 0
         self.trees: dict[int, tuple[Value, Tree]] = {}  # by id, with the object that keeps the id taken
         self.leaf = _NO_LEAF

@@ -4,6 +4,8 @@ from typing import NamedTuple
 
 from cell_model import Noun
 
+Position = tuple[int, int]  # a line and a column of the source
+
 
 class Subject(NamedTuple):
     """What a program can see of its world, as frozen nouns. It is never part of a checkpoint."""

@@ -42,8 +42,12 @@ class Failure(Exception):
     """A fault that `try` can catch. Its one argument is the reason."""
 
 
+class ProgramError(Failure):
+    """A mistake of the program's own, such as a missing key, as opposed to `fail` or the failure of an act."""
+
+
 def fault(problem: str) -> Failure:
-    return Failure(f"error: {problem}")
+    return ProgramError(f"error: {problem}")
 
 
 def mistyped(who: str, wanted: str, *found: Value) -> Failure:

@@ -14,6 +14,10 @@ class Failed(Exception):
     pass
 
 
+class Erred(Failed):
+    """An error of the program's own."""
+
+
 class Returned(Exception):
     pass
 
@@ -28,7 +32,7 @@ class Continued(Exception):
 
 def need(holds):
     if not holds:
-        raise Failed("error:")
+        raise Erred("error:")
 
 
 def typed(value, *types):
@@ -116,14 +120,21 @@ BUILTINS = {
     "fold": fold,
     "sort_by": sort_by,
     "fail": fail,
-    "host": lambda value: fail("refused: bad") if value == "bad" else value,
 }
+
+
+EFFECTS = "the effects so far"  # In every scope, under a name that no program can write.
 
 
 def evaluate(source, event):
     """The state, or None after a fault; and what was emitted."""
-    emitted = []
-    scope = ChainMap({**BUILTINS, "emit": emitted.append, "event": event})
+    emitted, effects = [], []
+
+    def host(value):
+        effects.append(fail("refused: bad") if value == "bad" else value)
+        return value
+
+    scope = ChainMap({**BUILTINS, "emit": emitted.append, "host": host, "event": event, EFFECTS: effects})
     try:
         return [value_of(parse(source), scope)], emitted
     except Returned as returned:
@@ -139,6 +150,8 @@ def matches(pattern, value, scope):
         return True
     if kind == "constant":
         return equal(value, parts[0])
+    if kind == "alternatives":
+        return any(matches(part, value, scope) for part in parts)
     if kind == "map_pattern":
         pairs = [pair.parts for pair in parts]
         return type(value) is dict and all(key in value and matches(part, value[key], scope) for key, part in pairs)
@@ -228,9 +241,12 @@ def value_of(node, scope):
                     return value_of(body, inner)
             need(False)
         case "try", body, name, recovery:
+            before = len(scope[EFFECTS])
             try:
                 return of(body)
             except Failed as failed:
+                if isinstance(failed, Erred) and len(scope[EFFECTS]) > before:
+                    raise
                 return value_of(recovery, scope.new_child({name.value: failed.args[0]}))
         case "while", condition, body:
             repeat(body, (scope for _ in iter(lambda: typed(of(condition), bool), False)))

@@ -16,7 +16,7 @@ ANYWHERE = [
     ("[any([false, true], host), all([true, false], host)]", [True, False]),
     ("let each = map; each([[1]], host::a.all)", [[{"ok": 1}]]),
     ('fn f() { 1 + host("bad") } try { f() } catch why { host(why) }', "refused: bad"),
-    ("fn f() { host(1) / 0 } let x = 5; try { f() } catch why { x }", 5),
+    ("fn f() { host(1); fail(0) } let x = 5; try { f() } catch why { x }", 5),
     ("fn down(n) { if n == 0 { host(0) } else { down(n - 1) + 1 } } down(255)", 255),
     ("let f = fn() { 0 }; for i in range(1000) { let g = f; rebind f = fn() { g }; } host(1); type(f()())", "function"),
     ("let fs = push(event, len); host(1); [fs[-1](fs), fs[7]]", [1001, 7]),
@@ -25,7 +25,7 @@ ANYWHERE = [
 ]
 
 REFUSED = [
-    "sleep(-1)", "sleep(1.0)", "sleep(shl(1, 53))", "host(len)", "host(1, 5)", "host(1, {timeot: 5})",
+    "sleep(-1)", "sleep(1.0)", "sleep(shl(1, 53))", "host(len)", "host(1, 5)", "host(1, {..{timeot: 5}})",
     "host(1, {timeout: true})", "host.all(1)", "host.all([1, len])", "send(1, 1)", 'send("", 1)',
     'send("a", 1, {after: -1})', 'call("a", [len])', "reply(len)",
 ]  # fmt: skip
@@ -39,7 +39,7 @@ def test_an_act_can_stand_anywhere(source, state):
 def test_what_each_act_asks_for():
     trip = run(
         """host::pay(1, {timeout: 5}); host::pay.all([2, 3], {timeout: 6});
-        sleep(7); call("b", 8); send("c", 9, {after: 1}); emit(10)""",
+        sleep(7); call("b", 8); send("c", 9, {after: 1}); emit(10); null""",
         direct=(),
     )
     assert [(stop.act, stop.arguments, stop.many, stop.options, stop.line) for stop in trip.acts] == [
@@ -54,7 +54,7 @@ def test_what_each_act_asks_for():
 
 
 def test_a_refused_emit_or_send_does_not_happen():
-    trip = run('try { emit("bad") } catch a { try { send("c", "bad") } catch b { [a, b] } }', direct=())
+    trip = run('try { emit("bad"); 0 } catch a { try { send("c", "bad"); 0 } catch b { [a, b] } }', direct=())
     assert (trip.state, trip.emitted, trip.stop.sends) == (["refused: bad"] * 2, [], [])
 
 
@@ -65,7 +65,7 @@ def test_sends_and_the_reply_outlive_acts():
 
 @pytest.mark.parametrize("act", REFUSED)
 def test_a_bad_argument_is_a_fault_that_can_be_caught(act):
-    trip = run(f"try {{ {act} }} catch why {{ why }}")
+    trip = run(f"try {{ {act}; 0 }} catch why {{ why }}")
     assert trip.state.startswith("error: ")
     assert not trip.acts
 

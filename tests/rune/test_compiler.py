@@ -153,7 +153,6 @@ def test_running_needs_no_parser():
     ("source", "hint"),
     [
         ("host.pay(event)", "host::pay"),
-        ("({op: 1, id})", "`id: id`"),
         ("({[event]: 1})", "rebind m[key]"),
         ("[1].push(2)", "push(xs, x)"),
         ("match {amuont: 1} { {amount} => 1 }", 'its keys are "amuont"'),

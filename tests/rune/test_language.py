@@ -45,7 +45,7 @@ GIVES = [
     ),
     ("let [a, ..b, {c}] = [1, 2, 3, {c: 4}]; [a, b, c]", [1, [2, 3], 4]),
     ("let n = 0; for [k, v] in items({a: 2}) { rebind n = v } n", 2),
-    ('match -1 { 1 => { 0 } -1 => {}, _ => fail("no") }', {}),
+    ('match -1 { 1 => { 0 } -1 => ({}), _ => fail("no") }', {}),
     ("let x = 1; [x, { rebind x = 2; x }, x]", [1, 2, 2]),
     ("let x = 1; match x { _ if { rebind x = 2; false } => 0, y => y }", 1),
     ("let xs = [1]; for i in range(2) { rebind xs = push(xs, xs); } xs", [1, [1], [1, [1]]]),
@@ -57,7 +57,7 @@ GIVES = [
     ("while true { return 1; }", 1),
     ("let x = shl(1, 255); for i in [1] { try { rebind x = x * 2; } catch e { } } x", 2**255),
     ("try { fail({a: 1}) } catch why { why }", '{"a":1}'),
-    ("try { emit(len) } catch why { why }", "error: the argument of `emit` holds a function, which is not data"),
+    ("try { emit(len); 0 } catch why { why }", "error: the argument of `emit` holds a function, which is not data"),
 ]
 
 FAULTS = [

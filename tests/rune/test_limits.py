@@ -24,7 +24,7 @@ RUNAWAYS = [
 ]
 
 NAMED = [
-    (f"{SHARED} try {{ emit(x) }} catch e {{ 0 }}", "16 MiB"),
+    (f"{SHARED} try {{ emit(x); 0 }} catch e {{ 0 }}", "16 MiB"),
     (f"{SHARED} x", "1 GiB"),
     (f"{SHARED} host(1); len(x)", "1 GiB"),
     *((f"{DEEP} try {{ {use} }} catch e {{ 0 }}", "200 levels") for use in ("x", "to_json(x)", "hash(x)", "host(x)")),

@@ -3,13 +3,12 @@
 import re
 
 from cell_model import Chunks, Noun, freeze, limits, plain
-from cell_model.collecting import uncollected
 from cell_model.errors import Limit, Syntax
-from cell_rune.compiler import expressions, functions  # noqa: F401  (importing them registers their rules)
+from cell_rune.compiler import control, expressions, functions  # noqa: F401  (importing them registers their rules)
 from cell_rune.compiler.context import Context, Lowering, drive
-from cell_rune.compiler.control import NEEDS_STATE
+from cell_rune.compiler.destinations import check_state
 from cell_rune.compiler.parser import parse
-from cell_rune.compiler.syntax import Node, Refusal
+from cell_rune.compiler.syntax import Node, Place, Refusal, Template
 from cell_rune.machine import Machine
 from cell_rune.program import Program, instructions
 from cell_rune.source import excerpt, normalise
@@ -19,7 +18,6 @@ _DESCRIPTION = re.compile(r"(?:\s*+///(?!/)[^\n]*+)*+")
 _SURROGATE = re.compile("[\ud800-\udfff]")
 
 
-@uncollected
 def compile_source(source: str, file: str = "<source>") -> Program:
     """Raises Syntax or Limit, with the place in the message and in `details`."""
     source = normalise(source)
@@ -49,20 +47,21 @@ def _compile(source: str) -> Program:
     return program
 
 
-def _lower(tree: Node, end: Node) -> Program:
+def _lower(tree: Node, end: Place) -> Program:
     context = Context()
 
     def top_level() -> Lowering:
-        context.code.emit(end, "return", (yield context.lower(tree, NEEDS_STATE)))
+        context.code.emit(end, "return", (yield context.lower(tree, context.state)))
 
     drive(top_level())
+    check_state(context.state)
     lowered = {0: context.code.finish(0), **context.functions}
     return Program([lowered[number] for number in range(len(lowered))], context.constants, 0, None)
 
 
 def _evaluate(expression: Node) -> Noun:
     """The value of `initial`: a literal, or any expression that needs nothing from outside."""
-    if expression.kind == "constant":
+    if expression.kind == "constant" and type(expression.parts[0]) is not Template:
         return expression.parts[0]
     program = _lower(expression, expression)
     if program.acts or any(each.op == "subject" for function in program.functions for each in instructions(function)):

@@ -4,7 +4,12 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any, NamedTuple
 
+from cell_rune.compiler.destinations import Destination
+from cell_rune.compiler.syntax import Place
+from cell_rune.library.acts import EFFECTS
 from cell_rune.program import ENDINGS, FORMS, JUMPS, Block, Function, Instruction
+
+_MAY_HAVE_EFFECT = EFFECTS | {"invoke", "apply"}
 
 # A place in a block for instructions that turn out to be needed only later.
 Gap = list[Instruction]
@@ -12,6 +17,8 @@ Gap = list[Instruction]
 
 class Label:
     """A block in the making. One that nothing reaches is still checked, and then dropped."""
+
+    __slots__ = ("handler", "items", "reached")
 
     def __init__(self) -> None:
         self.items: list[Instruction | Gap] = []
@@ -28,12 +35,17 @@ class Loop(NamedTuple):
 
 
 class Variable:
+    """`bound` and `changed` are the moments, in the order of the source, of its `let` and of its latest `rebind`."""
+
     def __init__(self, name: str, owner: "Assembly", register: int, moment: int) -> None:
         self.name = name
         self.owner = owner
         self.register = register
         self.bound = self.changed = moment
         self.after_binding = owner.gap()
+        self.is_read = False
+        self.destination: Destination | None = None  # Where its values go, if a `let` bound it by name.
+        self.result: Destination | None = None  # The result of the function that it holds, if that is known.
 
 
 class Group:
@@ -45,21 +57,27 @@ class Group:
 
 
 class Declared(NamedTuple):
+    """A named function."""
+
     function: int
     arity: int
     group: Group
+    result: Destination
 
 
 class Assembly:
-    def __init__(self, arity: int, outer: "Assembly | None" = None, group: Group | None = None) -> None:
+    """One function, while its instructions are being written."""
+
+    def __init__(self, arity: int, result: Destination | None = None, group: Group | None = None) -> None:
         self.arity = arity
-        self.outer = outer
+        self.result = result
         self.group = group
         self.registers = arity + 1
         self.variables: dict[int, Variable] = {}  # by register
         self.captures: dict[Variable, str] = {}  # the key of each
         self.loops: list[Loop] = []
         self.handler: Label | None = None
+        self.possible_effects = 0  # How many of its instructions so far are effects, or calls that may lead to one.
         self.current = Label()
         self.current.reached = True
         self.labels = [self.current]
@@ -74,11 +92,13 @@ class Assembly:
         return gap
 
     def emit(
-        self, at: Any, op: str, *operands: int, to: int | None = None, links: Any = (), gap: Gap | None = None
+        self, at: Place, op: str, *operands: int, to: int | None = None, links: Any = (), gap: Gap | None = None
     ) -> int:
         """Add an instruction, and give the register that it writes: `to`, or else a new one."""
         if to is None and (op not in FORMS or FORMS[op].writes):
             to = self.register()
+        if op in _MAY_HAVE_EFFECT:
+            self.possible_effects += 1
         instruction = Instruction(op, to, list(operands), list(links), at.line, at.column)
         if gap is not None:
             gap.append(instruction)
@@ -96,20 +116,20 @@ class Assembly:
         self.current = label
         self.labels.append(label)
 
-    def jump(self, at: Any, label: Label) -> None:
+    def jump(self, at: Place, label: Label) -> None:
         self.emit(at, "jump", links=[label])
 
-    def flow_into(self, at: Any, label: Label) -> None:
+    def flow_into(self, at: Place, label: Label) -> None:
         self.jump(at, label)
         self.enter(label)
 
-    def require(self, at: Any, condition: int, otherwise: Label, holds: bool = True) -> None:
+    def require(self, at: Place, condition: int, otherwise: Label, holds: bool = True) -> None:
         """Go on only if the condition is as `holds` says."""
         onward = Label()
         self.emit(at, "branch", condition, links=[onward, otherwise] if holds else [otherwise, onward])
         self.enter(onward)
 
-    def assign(self, at: Any, register: int, value: int) -> None:
+    def assign(self, at: Place, register: int, value: int) -> None:
         """If the value was only just computed, compute it into the register instead. That allows updates in place."""
         items = self.current.items
         if items and isinstance(last := items[-1], Instruction) and last.target == value not in self.variables:

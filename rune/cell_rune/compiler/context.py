@@ -4,21 +4,25 @@ A source may nest and chain without bound, so lowering never recurses. Each rule
 the lowering of a child, and is sent the operand that holds the child's value. `drive` keeps the stack.
 """
 
+from collections import defaultdict
 from collections.abc import Callable, Generator, Iterable
 from itertools import count
 from typing import Any
 
 from cell_model import Noun, pack
 from cell_rune.compiler.assembly import Assembly, Gap, Scopes, Variable
-from cell_rune.compiler.syntax import Node
+from cell_rune.compiler.destinations import Destination, Omission
+from cell_rune.compiler.syntax import Node, Place, Refusal, Template, show
 from cell_rune.program import Function
+from cell_rune.stops import Subject
+
+SUBJECTS = {(name if name == "event" else f"~{name}"): number for number, name in enumerate(Subject._fields)}
+
+_EXAMPLE = '"order-"'
 
 Lowering = Generator[Any, Any, Any]
 
-# Where a value is required, the complaint to make about a path that gives none.
-Need = str | None
-
-Rule = Callable[["Context", Node, Need], Lowering | int]
+Rule = Callable[["Context", Node, Destination | None], Lowering | int]
 RULES: dict[str, Rule] = {}
 
 
@@ -46,23 +50,48 @@ def drive(lowering: Lowering) -> None:
 
 class Context:
     def __init__(self) -> None:
-        self.code = Assembly(0)  # of the function that is being lowered
+        self.state = Destination()
+        self.code = Assembly(0, self.state)  # of the function that is being lowered
         self.scopes = Scopes()
         self.functions: dict[int, Function] = {}
         self.function_numbers = count(1)
         self.wrappers: dict[Any, int] = {}  # the function that stands for a built-in used as a value
+        self.results: dict[Node, Destination] = defaultdict(Destination)  # of each function literal
         self.constants: list[Noun] = []
         self.moments = count()  # orders bindings and rebindings as the source does
         self._constant_numbers: dict[bytes, int] = {}
 
-    def lower(self, node: Node, need: Need = None) -> Lowering | int:
-        return RULES[node.kind](self, node, need)
+    def lower(self, node: Node, destination: Destination | None = None) -> Lowering | int:
+        return RULES[node.kind](self, node, destination)
+
+    def omit(self, at: Place, destination: Destination | None, cause: str, advice: str = "") -> None:
+        """Note that the code here gives a value which its author did not write."""
+        if destination and self.code.current.reached and not destination.omission:
+            destination.omission = Omission(at, cause, advice)
+
+    def forward(self, at: Node, source: Destination | None, destination: Destination | None) -> None:
+        """Note that whatever arrives at `source` goes on to `destination`."""
+        if source and destination and self.code.current.reached:
+            destination.sources.append((at, source))
 
     def constant(self, value: Noun) -> int:
+        if type(value) is Template:
+            value = self._literally(value)
         number = self._constant_numbers.setdefault(pack(value), len(self.constants))
         if number == len(self.constants):
             self.constants.append(value)
         return ~number
+
+    def _literally(self, template: Template) -> str:
+        for name in template.names:
+            if name in SUBJECTS or isinstance(self.scopes.find(name), Variable):
+                raise Refusal(
+                    template.token,
+                    f"rune does not fill in `${{…}}` in text, so this would not hold the value of {show(name)}. "
+                    f"Join text with `+`, as in {show(f'{_EXAMPLE} + text({name})')}; "
+                    "to keep these very characters, write the `$` as `\\u0024`",
+                )
+        return str(template)
 
     def bind(self, name: str, register: int) -> Variable:
         variable = self.code.variables[register] = Variable(name, self.code, register, next(self.moments))
@@ -71,7 +100,7 @@ class Context:
 
     def read(self, at: Node, variable: Variable, gap: Gap | None = None) -> int:
         """A variable's value, which the current function captures if the variable is not its own."""
-        code = self.code
+        code, variable.is_read = self.code, True
         if variable.owner is code:
             return variable.register
         if code.group and variable is code.group.captures:
@@ -79,12 +108,14 @@ class Context:
         key = code.captures.setdefault(variable, f"{variable.name[:32]}#{variable.changed}")
         return code.emit(at, "captured", 0, self.constant(key), gap=gap)
 
-    def operands(self, nodes: Iterable[Node]) -> Lowering:
+    def operands(self, nodes: Iterable[Node], destination: Destination | None = None) -> Lowering:
         """Evaluate from left to right. A variable is copied only if a later operand rebinds it."""
         operands: list[int] = []
         watched = []
         for node in nodes:
-            operand = yield self.lower(node)
+            operand = RULES[node.kind](self, node, destination)
+            if not isinstance(operand, int):
+                operand = yield operand
             if variable := self.code.variables.get(operand):
                 watched.append((len(operands), node, variable, variable.changed, self.code.gap()))
             operands.append(operand)

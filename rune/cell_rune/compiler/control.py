@@ -1,37 +1,34 @@
-"""Lowering blocks, bindings and control forms.
-
-Whether every path gives a value falls out of lowering: a rule that would supply a null of its own accord, in
-code that can be reached, where a value is needed, refuses instead.
-"""
-
-from typing import Any
+"""Lowering blocks, bindings and control forms."""
 
 from cell_rune.compiler.assembly import Label, Loop, Variable
 from cell_rune.compiler.builtins import BUILTIN_NAMES, begin_count, begin_walk, builtin_of
-from cell_rune.compiler.context import Context, Lowering, Need, rule
-from cell_rune.compiler.functions import declare, hoist
-from cell_rune.compiler.names import SUBJECTS, unknown_name
+from cell_rune.compiler.context import SUBJECTS, Context, Lowering, rule
+from cell_rune.compiler.destinations import Destination
+from cell_rune.compiler.functions import declare, hoist, result_of
+from cell_rune.compiler.names import unknown_name
 from cell_rune.compiler.patterns import destructure, match
-from cell_rune.compiler.syntax import Node, Refusal, show
+from cell_rune.compiler.reachability import Coverage
+from cell_rune.compiler.syntax import Node, Place, Refusal, Token, show
 
-NEEDS_STATE = "every path must end in the next state, `return` or `fail`; write `~mem` to keep the state as it is"
 NEEDS_LOOP_VALUE = "the body of `loop` must end in a value or `continue`; to repeat until `break`, write `while true`"
 
 
-def _nothing(context: Context, at: Any, need: Need, cause: str) -> int:
-    if need and context.code.current.reached:
-        raise Refusal(at, f"{cause}, but {need}")
+def _nothing(context: Context, at: Place, destination: Destination | None, cause: str) -> int:
+    """The null that a form gives when it has no value of its own."""
+    if destination and destination.requirement and context.code.current.reached:
+        raise Refusal(at, f"{cause}, but {destination.requirement}")
+    context.omit(at, destination, cause)
     return context.constant(None)
 
 
-def _give(context: Context, node: Node, need: Need, result: int, done: Label) -> Lowering:
+def _give(context: Context, node: Node, destination: Destination | None, result: int, done: Label) -> Lowering:
     """Lower one branch of a form whose branches meet at `done`."""
-    context.code.assign(node, result, (yield context.lower(node, need)))
+    context.code.assign(node, result, (yield context.lower(node, destination)))
     context.code.jump(node, done)
 
 
 @rule("block")
-def _block(context: Context, node: Node, need: Need) -> Lowering:
+def _block(context: Context, node: Node, destination: Destination | None) -> Lowering:
     statements, value, end = node.parts
     with context.scopes.nested():
         declarations = [statement for statement in statements if statement.kind == "declaration"]
@@ -42,19 +39,27 @@ def _block(context: Context, node: Node, need: Need) -> Lowering:
             else:
                 yield context.lower(statement)
         if value:
-            return (yield context.lower(value, need))
-    return _nothing(context, end, need, "nothing follows this `;`" if end == ";" else "this ends without a value")
+            return (yield context.lower(value, destination))
+    at_semicolon = isinstance(end, Token) and end.value == ";"
+    cause = "nothing follows this `;`" if at_semicolon else "this ends without a value"
+    return _nothing(context, end, destination, cause)
 
 
 @rule("initial")
-def _misplaced_initial(context: Context, node: Node, need: Need) -> int:
+def _misplaced_initial(context: Context, node: Node, destination: Destination | None) -> int:
     raise Refusal(node, "a program can have only one `initial`")
 
 
 @rule("let")
-def _let(context: Context, node: Node, need: Need) -> Lowering:
+def _let(context: Context, node: Node, destination: Destination | None) -> Lowering:
     pattern, expression = node.parts
-    _bind_fresh(context, pattern, (yield context.lower(expression)))
+    if pattern.kind != "name" or pattern.parts[0] == "_":
+        return destructure(context, pattern, (yield context.lower(expression)))
+    values, result = Destination(), result_of(context, expression)
+    _bind_fresh(context, pattern, (yield context.lower(expression, values)))
+    variable = context.scopes.find(pattern.parts[0])
+    assert isinstance(variable, Variable)
+    variable.destination, variable.result = values, result
 
 
 def _bind_fresh(context: Context, pattern: Node, value: int) -> None:
@@ -66,7 +71,7 @@ def _bind_fresh(context: Context, pattern: Node, value: int) -> None:
 
 
 @rule("rebind")
-def _rebind(context: Context, node: Node, need: Need) -> Lowering:
+def _rebind(context: Context, node: Node, destination: Destination | None) -> Lowering:
     place, expression = node.parts
     code, path = context.code, []
     while place.kind == "index":
@@ -74,7 +79,13 @@ def _rebind(context: Context, node: Node, need: Need) -> Lowering:
         place = place.parts[0]
     path.reverse()
     variable = _rebindable(context, place)
-    *keys, value = yield context.operands([*(step.parts[1] for step in path), expression])
+    if path:
+        *keys, value = yield context.operands([*(step.parts[1] for step in path), expression])
+        if variable.destination:
+            variable.destination.examined = True
+    else:
+        keys, value = [], (yield context.lower(expression, variable.destination))
+        variable.result = None
     wholes = [variable.register]
     for step, key in zip(path[:-1], keys, strict=False):
         wholes.append(code.emit(step, "index", wholes[-1], key))
@@ -117,59 +128,94 @@ def _test(context: Context, node: Node, otherwise: Label) -> Lowering:
 
 
 @rule("if")
-def _if(context: Context, node: Node, need: Need) -> Lowering:
+def _if(context: Context, node: Node, destination: Destination | None) -> Lowering:
     code, result, done = context.code, context.code.register(), Label()
     for condition, body in zip(node.parts[::2], node.parts[1::2], strict=False):
         otherwise = Label()
         yield _test(context, condition, otherwise)
-        yield _give(context, body, need, result, done)
+        yield _give(context, body, destination, result, done)
         code.enter(otherwise)
     if len(node.parts) % 2:
-        yield _give(context, node.parts[-1], need, result, done)
+        yield _give(context, node.parts[-1], destination, result, done)
     else:
-        code.assign(node, result, _nothing(context, node, need, "this `if` has no `else`"))
+        code.assign(node, result, _nothing(context, node, destination, "this `if` has no `else`"))
     code.flow_into(node, done)
     return result
 
 
 @rule("match")
-def _match(context: Context, node: Node, need: Need) -> Lowering:
+def _match(context: Context, node: Node, destination: Destination | None) -> Lowering:
     subject, *arms = node.parts
     code, result, done = context.code, context.code.register(), Label()
     value = yield context.lower(subject)
     if value in code.variables:  # a guard might rebind it
         value = code.emit(subject, "move", value)
+    _refuse_hidden_arms(context, arms)
     for pattern, *guards, body in arms:
         otherwise = Label()
         with context.scopes.nested():
-            match(context, pattern, value, otherwise)
+            names: dict[str, Node] = {}
+            match(context, pattern, value, otherwise, names)
             for guard in guards:
                 yield _test(context, guard, otherwise)
-            yield _give(context, body, need, result, done)
+            yield _give(context, body, destination, result, done)
+            unread = [at for name, at in names.items() if _is_unread(context.scopes.find(name))]
+        for at in unread:
+            if isinstance(context.scopes.find(at.parts[0]), Variable):
+                raise Refusal(at, f"{_compares_nothing(at)}; to ignore the value, write `_`")
         code.enter(otherwise)
     code.emit(node, "mismatch", value)
     code.enter(done)
     return result
 
 
+def _is_unread(meaning: object) -> bool:
+    return isinstance(meaning, Variable) and not meaning.is_read
+
+
+def _compares_nothing(pattern: Node) -> str:
+    (name,) = pattern.parts
+    other = "found" if name == "value" else "value"
+    return (
+        f"{show(name)} in a pattern makes a new variable that matches anything, and is not compared with the "
+        f"{show(name)} outside it. To compare, use a guard, as in {show(f'{other} if {other} == {name} =>')}"
+    )
+
+
+def _refuse_hidden_arms(context: Context, arms: list[list[Node]]) -> None:
+    coverage = Coverage()
+    for pattern, *guards, _ in arms:
+        for alternative in pattern.parts if pattern.kind == "alternatives" else [pattern]:
+            if hider := coverage.hider(alternative):
+                problem = f"this can never match, since the pattern on line {hider.line} takes all that it would"
+                if hider.kind == "name" and isinstance(context.scopes.find(hider.parts[0]), Variable):
+                    raise Refusal(alternative, f"{problem}: {_compares_nothing(hider)}")
+                raise Refusal(alternative, f"{problem}; remove it, or move it above that one")
+            if not guards:
+                coverage.add(alternative)
+
+
 @rule("try")
-def _try(context: Context, node: Node, need: Need) -> Lowering:
+def _try(context: Context, node: Node, destination: Destination | None) -> Lowering:
     body, name, recovery = node.parts
     code, result, done = context.code, context.code.register(), Label()
     outer, handler = code.handler, Label()
     code.handler, handler.reached = handler, code.current.reached
+    entrance, effects_before = code.gap(), code.possible_effects
     code.flow_into(node, Label())
-    yield _give(context, body, need, result, done)
+    yield _give(context, body, destination, result, done)
     code.handler = outer
     code.enter(handler)
+    # The machine sets this flag when an effect succeeds, and `caught` then lets the program's own errors through.
+    flag = [code.emit(node, "effect_flag", gap=entrance)] if code.possible_effects > effects_before else []
     with context.scopes.nested():
-        _bind_fresh(context, Node("name", name.line, name.column, (name.value,)), code.emit(node, "caught"))
-        yield _give(context, recovery, need, result, done)
+        _bind_fresh(context, Node("name", name.line, name.column, (name.value,)), code.emit(node, "caught", *flag))
+        yield _give(context, recovery, destination, result, done)
     code.enter(done)
     return result
 
 
-def _repeat(context: Context, node: Node, loop: Loop, need: Need) -> Lowering:
+def _repeat(context: Context, node: Node, loop: Loop, destination: Destination | None) -> Lowering:
     """The body of `while` or `for`, and what follows it."""
     code = context.code
     code.loops.append(loop)
@@ -177,20 +223,20 @@ def _repeat(context: Context, node: Node, loop: Loop, need: Need) -> Lowering:
     code.loops.pop()
     code.jump(node, loop.again)
     code.enter(loop.done)
-    return _nothing(context, node, need, f"`{node.kind}` gives no value")
+    return _nothing(context, node, destination, f"`{node.kind}` gives no value")
 
 
 @rule("while")
-def _while(context: Context, node: Node, need: Need) -> Lowering:
+def _while(context: Context, node: Node, destination: Destination | None) -> Lowering:
     condition, loop = node.parts[0], Loop(Label(), Label())
     context.code.flow_into(node, loop.again)
     if not (condition.kind == "constant" and condition.parts[0] is True):
         yield _test(context, condition, loop.done)
-    return (yield _repeat(context, node, loop, need))
+    return (yield _repeat(context, node, loop, destination))
 
 
 @rule("for")
-def _for(context: Context, node: Node, need: Need) -> Lowering:
+def _for(context: Context, node: Node, destination: Destination | None) -> Lowering:
     pattern, items, _ = node.parts
     code = context.code
     builtin = builtin_of(context, items.parts[0]) if items.kind == "call" else None
@@ -202,25 +248,27 @@ def _for(context: Context, node: Node, need: Need) -> Lowering:
         loop, item = begin_walk(context, items, "for", code.emit(items, "move", (yield context.lower(items))))
     with context.scopes.nested():
         _bind_fresh(context, pattern, item)
-        return (yield _repeat(context, node, loop, need))
+        return (yield _repeat(context, node, loop, destination))
 
 
 @rule("loop")
-def _loop(context: Context, node: Node, need: Need) -> Lowering:
+def _loop(context: Context, node: Node, destination: Destination | None) -> Lowering:
     code, result, done = context.code, context.code.register(), Label()
     loop = Loop(Label(), Label())
     code.flow_into(node, loop.again)
     code.loops.append(loop)
-    yield _give(context, node.parts[0], NEEDS_LOOP_VALUE, result, done)
+    values = Destination(NEEDS_LOOP_VALUE)
+    context.forward(node, values, destination)
+    yield _give(context, node.parts[0], values, result, done)
     code.loops.pop()
     code.enter(loop.done)
-    code.assign(node, result, _nothing(context, node, need, "a `break` leaves this `loop` without a value"))
+    code.assign(node, result, _nothing(context, node, destination, "a `break` leaves this `loop` without a value"))
     code.flow_into(node, done)
     return result
 
 
 @rule("break", "continue")
-def _leave(context: Context, node: Node, need: Need) -> int:
+def _leave(context: Context, node: Node, destination: Destination | None) -> int:
     if not context.code.loops:
         raise Refusal(node, f"`{node.kind}` must stand in a loop of the same function")
     loop = context.code.loops[-1]
@@ -229,11 +277,11 @@ def _leave(context: Context, node: Node, need: Need) -> int:
 
 
 @rule("return", "bare_return")
-def _return(context: Context, node: Node, need: Need) -> Lowering:
-    need = None if context.code.outer else NEEDS_STATE
+def _return(context: Context, node: Node, destination: Destination | None) -> Lowering:
+    destination = context.code.result
     if node.parts:
-        value = yield context.lower(node.parts[0], need)
+        value = yield context.lower(node.parts[0], destination)
     else:
-        value = _nothing(context, node, need, "this `return` has no value")
+        value = _nothing(context, node, destination, "this `return` has no value")
     context.code.emit(node, "return", value)
     return context.constant(None)

@@ -4,19 +4,27 @@ from itertools import groupby
 
 from cell_rune.compiler.assembly import Declared, Label
 from cell_rune.compiler.builtins import builtin_of
-from cell_rune.compiler.context import Context, Lowering, Need, rule
+from cell_rune.compiler.context import SUBJECTS, Context, Lowering, rule
+from cell_rune.compiler.destinations import Destination
 from cell_rune.compiler.functions import builtin_value
-from cell_rune.compiler.names import SUBJECTS, unknown_name
+from cell_rune.compiler.names import unknown_name
 from cell_rune.compiler.syntax import Node, Refusal, show
 
 
 @rule("constant")
-def _constant(context: Context, node: Node, need: Need) -> int:
+def _constant(context: Context, node: Node, destination: Destination | None) -> int:
     return context.constant(node.parts[0])
 
 
+@rule("empty_arm")
+def _empty_arm(context: Context, node: Node, destination: Destination | None) -> int:
+    cause = "`=> {}` gives an empty map, though it looks like an arm that does nothing"
+    context.omit(node, destination, cause, ", or `({})` to empty it")
+    return context.constant({})
+
+
 @rule("subject")
-def _subject(context: Context, node: Node, need: Need) -> int:
+def _subject(context: Context, node: Node, destination: Destination | None) -> int:
     (name,) = node.parts
     if name not in SUBJECTS:
         raise Refusal(node, f"there is no {show(name)}; a program can read {', '.join(map(show, SUBJECTS))}")
@@ -24,7 +32,7 @@ def _subject(context: Context, node: Node, need: Need) -> int:
 
 
 @rule("name", "host")
-def _name(context: Context, node: Node, need: Need) -> Lowering | int:
+def _name(context: Context, node: Node, destination: Destination | None) -> Lowering | int:
     if builtin := builtin_of(context, node):
         return builtin_value(context, node, builtin)
     (name,) = node.parts
@@ -33,27 +41,31 @@ def _name(context: Context, node: Node, need: Need) -> Lowering | int:
         captures = context.read(node, meaning.group.captures)
         return context.code.emit(node, "closure", captures, links=[meaning.function])
     if meaning:
+        if destination:
+            context.forward(node, meaning.destination, destination)
+        elif meaning.destination:
+            meaning.destination.examined = True
         return context.read(node, meaning)
     if name in SUBJECTS:
-        return _subject(context, node, need)
+        return _subject(context, node, destination)
     raise unknown_name(context, node)
 
 
 @rule("unary", "binary")
-def _operator(context: Context, node: Node, need: Need) -> Lowering:
+def _operator(context: Context, node: Node, destination: Destination | None) -> Lowering:
     op, *operands = node.parts
     return context.code.emit(node, op, *(yield context.operands(operands)))
 
 
 @rule("index")
-def _index(context: Context, node: Node, need: Need) -> Lowering:
+def _index(context: Context, node: Node, destination: Destination | None) -> Lowering:
     if builtin := builtin_of(context, node):
         return (yield builtin_value(context, node, builtin))
     return context.code.emit(node, "index", *(yield context.operands(node.parts)))
 
 
 @rule("logic")
-def _logic(context: Context, node: Node, need: Need) -> Lowering:
+def _logic(context: Context, node: Node, destination: Destination | None) -> Lowering:
     sign, left, right = node.parts
     code, done = context.code, Label()
     result = code.emit(left, "condition", (yield context.lower(left)))
@@ -64,7 +76,7 @@ def _logic(context: Context, node: Node, need: Need) -> Lowering:
 
 
 @rule("list", "map")
-def _collection(context: Context, node: Node, need: Need) -> Lowering:
+def _collection(context: Context, node: Node, destination: Destination | None) -> Lowering:
     """Runs of plain entries become small collections, which are then joined with the spreads."""
     code, join = context.code, "concat" if node.kind == "list" else "merge"
     values = yield context.operands(each.parts[-1] if each.kind in ("pair", "spread") else each for each in node.parts)

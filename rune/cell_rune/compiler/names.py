@@ -1,11 +1,8 @@
 """The names that need no binding, and what to say of one that means nothing."""
 
 from cell_rune.compiler.builtins import BUILTIN_NAMES
-from cell_rune.compiler.context import Context
+from cell_rune.compiler.context import SUBJECTS, Context
 from cell_rune.compiler.syntax import Node, Refusal, did_you_mean, show
-from cell_rune.stops import Subject
-
-SUBJECTS = {(name if name == "event" else f"~{name}"): number for number, name in enumerate(Subject._fields)}
 
 _FOREIGN = {"True": "true", "False": "false", "None": "null", "nil": "null", "str": "text", "append": "push"}
 

@@ -4,10 +4,11 @@ from functools import cache
 from pathlib import Path
 from typing import Any
 
-from lark import Lark, Token, Transformer, UnexpectedToken
+from lark import Lark, Transformer, Tree
 
+from cell_rune.compiler.lalr import Table, Unexpected
 from cell_rune.compiler.lexer import END, tokens, value_of
-from cell_rune.compiler.syntax import Node, Refusal, did_you_mean, show
+from cell_rune.compiler.syntax import Node, Place, Refusal, Template, Token, did_you_mean, show
 
 _LEVELS = ("||", "&&", "== !=", "< <= > >=", "+ -", "* / %")
 PRECEDENCE = {sign: level for level, signs in enumerate(_LEVELS) for sign in signs.split()}
@@ -16,7 +17,7 @@ _KEYWORDS = ("let", "rebind", "return", "match", "while", "for", "loop", "try", 
 _FOREIGN = {"and": "&&", "or": "||", "not": "!", "elif": "else if", "var": "let", "const": "let", "def": "fn"}
 
 
-def _at(place: Any, kind: str, *parts: Any) -> Node:
+def _at(place: Place, kind: str, *parts: Any) -> Node:
     return Node(kind, place.line, place.column, parts)
 
 
@@ -25,7 +26,7 @@ class _Builder(Transformer[Token, Node]):
 
     def __default__(self, data: str, children: list[Any], meta: Any) -> Any:
         if data.startswith("_"):  # lark splices these into their parent
-            return super().__default__(data, children, meta)  # type: ignore[no-untyped-call]
+            return Tree(data, children)
         return _at(children[0], data.rstrip("_"), *children[1:])
 
     def start(self, children: list[Any]) -> Node:
@@ -39,17 +40,26 @@ class _Builder(Transformer[Token, Node]):
         statements = [item for item in items[: -1 if gives else None] if isinstance(item, Node)]
         return _at(opener, "block", statements, last if gives else None, last or closer)
 
+    def bare_block(self, children: list[Any]) -> Node:
+        opener, first, *others = children
+        if len(others) == 1 and isinstance(first, Node) and first.kind == "name":
+            (name,) = first.parts
+            braced, pair = show(f"{{{name}}}"), show(f"{{{name}: {name}}}")
+            raise Refusal(opener, f"{braced} could be a map or a block; write {pair} for a map, or {show(name)} alone")
+        return self.block(children)
+
     def chain(self, children: list[Any]) -> Node:
         operands: list[Node] = [children[0]]
         signs: list[Token] = []
 
         def reduce_to(level: int) -> None:
-            while signs and PRECEDENCE[signs[-1]] >= level:
+            while signs and PRECEDENCE[signs[-1].value] >= level:
                 sign, right = signs.pop(), operands.pop()
-                operands[-1] = _at(sign, "logic" if sign in ("&&", "||") else "binary", sign.value, operands[-1], right)
+                kind = "logic" if sign.value in ("&&", "||") else "binary"
+                operands[-1] = Node(kind, sign.line, sign.column, (sign.value, operands[-1], right))
 
         for sign, operand in zip(children[1::2], children[2::2], strict=True):
-            reduce_to(PRECEDENCE[sign])
+            reduce_to(PRECEDENCE[sign.value])
             signs.append(sign)
             operands.append(operand)
         reduce_to(0)
@@ -57,9 +67,9 @@ class _Builder(Transformer[Token, Node]):
 
     def unary(self, children: list[Any]) -> Node:
         sign, operand = children
-        if sign == "-" and operand.kind == "constant" and type(operand.parts[0]) in (int, float):
+        if sign.value == "-" and operand.kind == "constant" and type(operand.parts[0]) in (int, float):
             return _at(sign, "constant", -operand.parts[0])
-        return _at(sign, "unary", "negate" if sign == "-" else "not", operand)
+        return _at(sign, "unary", "negate" if sign.value == "-" else "not", operand)
 
     def negative(self, children: list[Any]) -> Node:
         return _at(children[0], "constant", -value_of(children[1]))
@@ -74,7 +84,7 @@ class _Builder(Transformer[Token, Node]):
         return _at(children[0], "subject", children[0].value)
 
     def host(self, children: list[Any]) -> Node:
-        if children[0] != "host":
+        if children[0].value != "host":
             raise Refusal(children[0], "only `host` can stand before `::`")
         return _at(children[0], "host", children[1].value)
 
@@ -102,22 +112,34 @@ class _Builder(Transformer[Token, Node]):
     def shorthand(self, children: list[Any]) -> Node:
         return self.pair([children[0], self.name(children)])
 
+    def alternatives(self, children: list[Any]) -> Node:
+        return _at(children[0], "alternatives", *children)
+
     def list_(self, children: list[Any]) -> Node:
         opener, *items = children
-        if all(item.kind == "constant" for item in items):
+        if all(map(_is_foldable, items)):
             return _at(opener, "constant", [item.parts[0] for item in items])
         return _at(opener, "list", *items)
 
     def map_(self, children: list[Any]) -> Node:
         opener, *entries, _ = children
         _refuse_repeats(entries)
-        if all(entry.kind == "pair" and entry.parts[1].kind == "constant" for entry in entries):
+        if not entries and opener.previous == "=>":
+            return _at(opener, "empty_arm")
+        if all(map(_is_foldable, entries)):
             return _at(opener, "constant", dict(sorted((each.parts[0], each.parts[1].parts[0]) for each in entries)))
         return _at(opener, "map", *entries)
 
     def map_pattern(self, children: list[Any]) -> Node:
         _refuse_repeats(children[1:-1])
         return _at(children[0], "map_pattern", *children[1:-1])
+
+
+def _is_foldable(node: Node) -> bool:
+    """Whether an item or an entry can be part of a constant. A template cannot, since lowering must still see it."""
+    if node.kind == "pair":
+        return type(node.parts[0]) is not Template and _is_foldable(node.parts[1])
+    return node.kind == "constant" and type(node.parts[0]) is not Template
 
 
 def _refuse_repeats(entries: list[Node]) -> None:
@@ -131,71 +153,56 @@ def _refuse_repeats(entries: list[Node]) -> None:
 
 
 @cache
-def _parser() -> tuple[Lark, dict[str, str]]:
+def _grammar() -> tuple[Table, dict[str, str]]:
+    """The parse table, and the terminal of each keyword and mark."""
     grammar = Path(__file__).with_name("grammar.lark").read_text(encoding="utf-8")
     lark = Lark(grammar, parser="lalr", lexer="basic", transformer=_Builder())
-    return lark, {terminal.pattern.value: terminal.name for terminal in lark.terminals}
+    return Table(lark), {terminal.pattern.value: terminal.name for terminal in lark.terminals}
 
 
 def parse(source: str) -> Node:
-    lark, spelled = _parser()
-    parser, previous = lark.parse_interactive(""), Token(END, "")
-    for token in tokens(source, spelled):
-        try:
-            tree: Node = parser.feed_token(token)
-        except UnexpectedToken as error:
-            raise Refusal(token, _complaint(token, previous, _acceptable(error), spelled)) from None
-        previous = token
+    table, terminals = _grammar()
+    try:
+        tree: Node = table.parse(tokens(source, terminals))
+    except Unexpected as error:
+        token, previous, acceptable = error.token, error.previous, error.acceptable
+        found = "the end of the program" if token.type == END else show(token.value)
+        problem = f"expected {_expected(acceptable, terminals)}, but found {found}"
+        raise Refusal(token, problem + _advice(token, previous, acceptable)) from None
     return tree
 
 
-def _acceptable(error: UnexpectedToken) -> set[str]:
-    """The terminals that could have come instead. The table's own list is wider, since LALR merges states."""
-    states, found = error.state.parse_conf.states, set()
-    for terminal in error.expected:
-        stack = list(error.state.state_stack)
-        while terminal in states[stack[-1]]:
-            _, rule = states[stack[-1]][terminal]
-            if isinstance(rule, int) or rule.origin.name == "start":
-                found.add(terminal)
-                break
-            del stack[len(stack) - len(rule.expansion) :]
-            stack.append(states[stack[-1]][rule.origin.name][1])
-    return found
-
-
-def _complaint(token: Token, previous: Token, acceptable: set[str], spelled: dict[str, str]) -> str:
-    found = "the end of the program" if token.type == END else show(token)
+def _expected(acceptable: set[str], terminals: dict[str, str]) -> str:
     if "SUBJECT" in acceptable:
-        wanted = ["a statement" if "LET" in acceptable else "an expression"]
-    elif "NUMBER" in acceptable:
-        wanted = ["a pattern" if "NAME" in acceptable else "a number"]
-    else:
-        continuing = ("-", ".", "(", "[", "::") if "OPERATOR" in acceptable else ()
-        wanted = [
-            f"`{text}`" for text, name in sorted(spelled.items()) if name in acceptable and text not in continuing
-        ]
-        words = {"NAME": "a key" if "TEXT" in acceptable else "a name", "OPERATOR": "an operator"}
-        wanted += [word for name, word in words.items() if name in acceptable]
-    return f"expected {' or '.join(wanted)}, but found {found}{_advice(token, previous, acceptable)}"
+        return "a statement" if "LET" in acceptable else "an expression"
+    if "NUMBER" in acceptable:
+        return "a pattern" if "NAME" in acceptable else "a number"
+    # Marks that would only make the last expression or pattern longer are seldom what was meant.
+    unlikely = ("-", ".", "(", "[", "::") if "OPERATOR" in acceptable else ("|",)
+    wanted = [f"`{text}`" for text, name in sorted(terminals.items()) if name in acceptable and text not in unlikely]
+    words = {"NAME": "a key" if "TEXT" in acceptable else "a name", "OPERATOR": "an operator"}
+    return " or ".join(wanted + [word for name, word in words.items() if name in acceptable])
 
 
 def _advice(token: Token, previous: Token, acceptable: set[str]) -> str:
+    text = token.value
     for word in (token, previous):
-        if word.type == "NAME" and word in _FOREIGN:
-            return f"; rune writes `{word}` as `{_FOREIGN[word]}`"
-    if token == "=" and "OPERATOR" in acceptable:
+        if word.type == "NAME" and word.value in _FOREIGN:
+            return f"; rune writes `{word.value}` as `{_FOREIGN[word.value]}`"
+    if text == "=" and "OPERATOR" in acceptable:
         return "; write `rebind x = …` to change a variable, `let x = …` to make one, or `==` to compare"
-    if (token == "[" and "TEXT" in acceptable) or (previous, token) == ("]", ":"):
+    if text == "|":
+        return "; `|` stands only between patterns. Write `||`, or `bit_or(a, b)`; a function is `fn(x) { … }`"
+    if text == "||" and "VBAR" in acceptable:
+        return "; a single `|` stands between patterns"
+    if (text == "[" and "TEXT" in acceptable) or (previous.value, text) == ("]", ":"):
         return "; to set a key that is worked out, write `rebind m[key] = value`"
-    if token == ":" and "SEMICOLON" in acceptable:
+    if text in (":", ",") and "SEMICOLON" in acceptable and (text == ":" or previous.previous == "{"):
         return "; a map inside a block needs braces of its own"
-    if token in (",", "}") and acceptable == {"COLON"}:
-        return f"; only a pattern can leave a value out, so write {show(f'{previous}: {previous}')}"
-    if token.type == "OPERATOR" and previous == "}":
+    if token.type == "OPERATOR" and previous.value == "}":
         return "; a control form that begins a statement ends at its `}`, so put it in parentheses"
-    if "NAME" in acceptable and token.type != "NAME" and token.isalpha():
+    if "NAME" in acceptable and token.type != "NAME" and text.isalpha():
         return ", which is a keyword"
-    if "SEMICOLON" in acceptable and (token.line or 0) > (previous.line or 0):
+    if "SEMICOLON" in acceptable and token.line > previous.line:
         return f"; is a `;` missing at the end of line {previous.line}?"
-    return did_you_mean(previous, _KEYWORDS) if previous.type == token.type == "NAME" else ""
+    return did_you_mean(previous.value, _KEYWORDS) if previous.type == token.type == "NAME" else ""

@@ -1,14 +1,19 @@
 """Lowering patterns to tests and bindings."""
 
-from cell_rune.compiler.assembly import Label
+from collections import defaultdict
+
+from cell_rune.compiler.assembly import Label, Variable
 from cell_rune.compiler.context import Context
 from cell_rune.compiler.syntax import Node, Refusal, show
 
+# The names that a pattern, or a list of parameters, has bound so far, each with its place.
+Bound = dict[str, Node]
 
-def match(context: Context, pattern: Node, value: int, otherwise: Label, bound: set[str] | None = None) -> None:
+
+def match(context: Context, pattern: Node, value: int, otherwise: Label, bound: Bound | None = None) -> None:
     """Bind the pattern's names in the current scope, or go to `otherwise`. It must not repeat a name in `bound`."""
     code, constant = context.code, context.constant
-    bound = set() if bound is None else bound
+    bound = {} if bound is None else bound
     work = [(pattern, value)]
     while work:
         node, operand = work.pop()
@@ -16,6 +21,8 @@ def match(context: Context, pattern: Node, value: int, otherwise: Label, bound: 
             _bind(context, node, operand, bound)
         elif node.kind == "constant":
             code.require(node, code.emit(node, "==", operand, constant(node.parts[0])), otherwise)
+        elif node.kind == "alternatives":
+            _alternatives(context, node, operand, otherwise, bound)
         elif node.kind == "map_pattern":
             code.require(node, code.emit(node, "is_map", operand), otherwise)
             for pair in node.parts:
@@ -26,11 +33,38 @@ def match(context: Context, pattern: Node, value: int, otherwise: Label, bound: 
             work += reversed(_list_parts(context, node, operand, otherwise))
 
 
-def destructure(context: Context, pattern: Node, value: int, bound: set[str] | None = None) -> None:
+def _alternatives(context: Context, node: Node, value: int, otherwise: Label, bound: Bound) -> None:
+    """Try each in turn. They all bind the same names, so the one that matches moves its values to shared registers."""
+    code, matched = context.code, Label()
+    first: Bound | None = None
+    registers: dict[str, int] = defaultdict(code.register)
+    for alternative in node.parts:
+        names: Bound = {}
+        following = Label()
+        with context.scopes.nested():
+            match(context, alternative, value, following, names)
+            for name in names:
+                variable = context.scopes.find(name)
+                assert isinstance(variable, Variable)
+                code.emit(alternative, "move", variable.register, to=registers[name])
+        first = names if first is None else first
+        if odd := names.keys() ^ first.keys():
+            problem = f"every alternative must bind the same names, but only some bind {show(min(odd))}"
+            raise Refusal(alternative, f"{problem}; write `_` in its place, or give them an arm each")
+        code.jump(alternative, matched)
+        code.enter(following)
+    code.jump(node, otherwise)
+    code.enter(matched)
+    for name, at in (first or {}).items():
+        claim(at, bound)
+        context.bind(name, registers[name])
+
+
+def destructure(context: Context, pattern: Node, value: int, bound: Bound | None = None) -> None:
     """Bind a pattern that must match."""
     code = context.code
     if pattern.kind == "name":
-        return _bind(context, pattern, value, set() if bound is None else bound)
+        return _bind(context, pattern, value, {} if bound is None else bound)
     otherwise, matched = Label(), Label()
     match(context, pattern, value, otherwise, bound)
     code.jump(pattern, matched)
@@ -39,17 +73,17 @@ def destructure(context: Context, pattern: Node, value: int, bound: set[str] | N
     code.enter(matched)
 
 
-def claim(node: Node, bound: set[str]) -> bool:
+def claim(node: Node, bound: Bound) -> bool:
     """Whether a name binds anything, as `_` does not."""
     (name,) = node.parts
     if name in bound:
         raise Refusal(node, f"the name {show(name)} is bound twice here")
     if name != "_":
-        bound.add(name)
+        bound[name] = node
     return name in bound
 
 
-def _bind(context: Context, node: Node, value: int, bound: set[str]) -> None:
+def _bind(context: Context, node: Node, value: int, bound: Bound) -> None:
     if claim(node, bound):
         context.bind(node.parts[0], context.code.emit(node, "move", value))
 

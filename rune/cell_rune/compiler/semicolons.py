@@ -6,7 +6,7 @@ It begins a statement if it begins a line.
 
 from collections.abc import Iterator
 
-from lark import Token
+from cell_rune.compiler.syntax import Token
 
 _OPERANDS = frozenset({"NAME", "NUMBER", "TEXT", "LITERAL", "SUBJECT"})
 _AWAITING_BLOCK = frozenset({"IF", "MATCH", "WHILE", "FOR", "CATCH", "FN"})
@@ -20,28 +20,31 @@ class _Brackets:
     def __init__(self, block: bool) -> None:
         self.block = block
         self.binding = False  # a `let`, a `rebind` or an `initial` has not ended yet
-        self.awaited = 0  # blocks of control forms that have begun
+        self.awaited = 0  # how many control forms have begun, and still lack their block
+
+
+def _begins_statement(token: Token, previous: Token) -> bool:
+    return token.type in _BEGINNINGS or (token.value in ("[", "(") and token.line != previous.line)
 
 
 def with_semicolons(tokens: Iterator[Token]) -> Iterator[Token]:
-    stack, previous, after_block = [_Brackets(block=True)], Token("SEMICOLON", ";"), False
+    stack, previous, after_block = [_Brackets(block=True)], Token("SEMICOLON", ";", 1, 1), False
     for token in tokens:
         inside, kind = stack[-1], token.type
-        begins = kind in _BEGINNINGS or (token in ("[", "(") and token.line != previous.line)
-        if after_block and begins and inside.binding and not inside.awaited:
+        if after_block and inside.binding and not inside.awaited and _begins_statement(token, previous):
             inside.binding = False
-            yield Token.new_borrow_pos("SEMICOLON", ";", previous)
+            yield Token("SEMICOLON", ";", previous.line, previous.column, previous.value)
         after_block = False
         if kind in ("LET", "REBIND", "INITIAL", "SEMICOLON"):
             inside.binding, inside.awaited = kind != "SEMICOLON", 0
         elif kind in _AWAITING_BLOCK:
             inside.awaited += 1
-        elif token in ("{", "[", "("):
-            after_operand = previous.type in _OPERANDS or previous in (")", "]", "}")
+        elif token.value in ("{", "[", "("):
+            after_operand = previous.type in _OPERANDS or previous.value in (")", "]", "}")
             awaited = kind == "LBRACE" and after_operand and inside.awaited > 0
             inside.awaited -= awaited
             stack.append(_Brackets(awaited or previous.type in ("ELSE", "TRY", "LOOP")))
-        elif token in ("}", "]", ")"):
+        elif token.value in ("}", "]", ")"):
             after_block = stack.pop().block
         previous = token
         yield token

@@ -1,9 +1,10 @@
 """The syntax tree, and the refusal that points into it."""
 
 from collections.abc import Iterable
+from dataclasses import dataclass
 from difflib import get_close_matches
 from itertools import islice
-from typing import Any, NamedTuple
+from typing import Any, Protocol
 
 from cell_model.errors import Error, Syntax
 
@@ -11,7 +12,17 @@ MOST_CANDIDATES = 2000
 LONGEST_WORD = 60
 
 
-class Node(NamedTuple):
+@dataclass(slots=True)
+class Token:
+    type: str  # A terminal of the grammar.
+    value: str  # The text as it is written.
+    line: int
+    column: int
+    previous: str = ""  # The text of the token before it.
+
+
+@dataclass(slots=True, eq=False)
+class Node:
     """`kind` is a rule of the grammar, and `parts` are its children: nodes, names and constants."""
 
     kind: str
@@ -20,12 +31,29 @@ class Node(NamedTuple):
     parts: Any
 
 
-class Refusal(Exception):
-    """A compile error, before it is shown with its source. `at` is a node or a token."""
+class Place(Protocol):
+    """Anything that has a position in the source."""
 
-    def __init__(self, at: Any, problem: str, error: type[Error] = Syntax) -> None:
-        self.line: int = at.line
-        self.column: int = at.column
+    @property
+    def line(self) -> int: ...
+
+    @property
+    def column(self) -> int: ...
+
+
+class Template(str):
+    """A text literal with `${name}` in it. It is a mistake if the name is in scope, which only lowering knows."""
+
+    token: Token
+    names: list[str]
+
+
+class Refusal(Exception):
+    """A compile error, before it is shown with its source."""
+
+    def __init__(self, at: Place, problem: str, error: type[Error] = Syntax) -> None:
+        self.line = at.line
+        self.column = at.column
         self.problem = problem
         self.error = error
 

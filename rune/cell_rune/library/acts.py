@@ -14,6 +14,8 @@ from cell_rune.values import TEXTS, Value, fault, mistyped, quote
 NAMED_ACTS = ("emit", "sleep", "send", "call")
 HOST_ACTS = ("host", "host_all")  # their first operand is the act's name
 ACTS = frozenset(NAMED_ACTS + HOST_ACTS)
+EFFECTS = frozenset({*HOST_ACTS, "call"})  # The acts that change something which a fault does not take back.
+OPTIONS = {"host": "timeout", "host_all": "timeout", "send": "after"}  # The one option of each act that has any.
 
 RECORD_STEPS = 50  # for each emit, send or operation, which the engine must store
 LONGEST_WAIT = (1 << 53) - 1
@@ -82,7 +84,7 @@ def emit(run: Run, value: Value) -> None:
 @builtin("send", steps=2 * RECORD_STEPS)
 def send(run: Run, target: Value, value: Value, options: Value = ...) -> None:
     target = _target(run, "`send`", target)
-    after = _options("`send`", options, "after").get("after", 0)
+    after = _options("`send`", options, OPTIONS["send"]).get("after", 0)
     frozen = _export(run, value, "the message of `send`")
     if "send" not in run.direct:
         raise Suspension("send", [frozen], {"target": target, "after": after}, deferred=[target, frozen, after])
@@ -102,14 +104,14 @@ def sleep(run: Run, milliseconds: Value) -> NoReturn:
 
 @operation("host", steps=RECORD_STEPS)
 def host(run: Run, act: str, value: Value, options: Value = ...) -> NoReturn:
-    settings = _options(f"`{act}`", options, "timeout")
+    settings = _options(f"`{act}`", options, OPTIONS["host"])
     raise Suspension(act, [_export(run, value, f"the argument of `{act}`")], settings)
 
 
 @operation("host_all", steps=4)
 def host_all(run: Run, act: str, values: Value, options: Value = ...) -> list[Value]:
     who = f"`{act}.all`"
-    settings = _options(who, options, "timeout")
+    settings = _options(who, options, OPTIONS["host_all"])
     run.spend(RECORD_STEPS * len(as_list(who, values)))
     if not len(values):
         return []

@@ -3,7 +3,7 @@
 from typing import NoReturn
 
 from cell_model import limits
-from cell_model.errors import Limit
+from cell_model.errors import Faulted, Limit
 from cell_rune.library.containers import as_integer, as_list, get, known_keys
 from cell_rune.library.conversions import text_
 from cell_rune.library.registry import operation
@@ -65,8 +65,18 @@ def captured(run: Run, captures: Value, key: Value) -> Value:
     return value
 
 
+@operation("effect_flag", gives=bool)
+def effect_flag(run: Run) -> bool:
+    """Whether an effect has succeeded since a `try` began. The machine sets the register when it resumes with one."""
+    return False
+
+
 @operation("caught", steps=20)
-def caught(run: Run) -> Value:
+def caught(run: Run, after_effect: Value = False) -> Value:
+    """The reason for a `catch`. After an effect, a mistake in the program must not pass for the effect's failure."""
+    if after_effect is True and run.error_at:
+        why = "`try` does not catch this, since an effect inside it had already succeeded"
+        raise Faulted(f"{run.reason} ({why})", position=run.error_at)
     return run.reason
 
 
