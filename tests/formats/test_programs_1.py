@@ -65,5 +65,5 @@ def test_an_upgrade_to_the_same_source_brings_the_rule_for_try(old):
         catching.upgrade(CATCHING, file="catching.rune")
         assert pay(catching).state == "payment failed"  # The invocation that was under way ends on its own code.
         catching.submit(3)
-        assert "tpyo" in pay(catching).fault["reason"]
+        assert "tpyo" in pay(catching).fault
     assert old("verify")["ok"]
