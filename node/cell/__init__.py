@@ -2,6 +2,7 @@
 
 from typing import TYPE_CHECKING, Any
 
+from cell import supported as supported  # It comes first, since the other modules cannot be imported on Windows.
 from cell.node import Handle, Node, open
 from cell.part import Part
 from cell.view import Row, View

@@ -11,6 +11,7 @@ from cell.backup.salvage import Salvage
 from cell.core.request import Progress, Reply
 from cell.stores.embedded import directory
 from cell.stores.embedded.fresh import fresh_store
+from cell.stores.embedded.pinning import Pin
 from cell.stores.embedded.store import EmbeddedStore
 from cell_engine.port import Change, Row, Store
 from cell_model.errors import Invalid
@@ -38,13 +39,14 @@ def repair(
 @contextmanager
 def _scratch(destination: str) -> Iterator[str]:
     """Inside the destination, which is private and has room for a store."""
-    path = os.path.join(destination, SCRATCH)
-    shutil.rmtree(path, ignore_errors=True)  # an interrupted repair's
-    os.mkdir(path)
-    try:
-        yield path
-    finally:
-        shutil.rmtree(path)
+    with closing(Pin(destination)) as pin:
+        path = os.path.join(pin.path, SCRATCH)
+        shutil.rmtree(path, ignore_errors=True)  # an interrupted repair's
+        os.mkdir(path, 0o700)
+        try:
+            yield path
+        finally:
+            shutil.rmtree(path)
 
 
 def _pour(rows: Iterable[Row], store: Store) -> None:

@@ -46,7 +46,7 @@ def test_a_sound_store_is_copied_whole_with_its_purged_ids_and_nonces(victim, tr
     assert (report["complete"], report["purged"], report["damage"], report["paused"]) == (True, 2, [], [])
     fresh = victim.with_name("fresh")
     assert answers(fresh) == truth
-    assert sorted(file.name for file in fresh.iterdir()) == ["FORMAT", "journal.log", "lock", "mark", "tables"]
+    assert sorted(file.name for file in fresh.glob("[!.]*")) == ["FORMAT", "journal.log", "lock", "mark", "tables"]
     with cell.open(fresh) as node:
         with pytest.raises(cell.Conflict):
             node.cell("no-0").submit("a secret", nonce="secret-0")

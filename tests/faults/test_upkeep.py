@@ -20,13 +20,15 @@ def test_opening_and_closing_leaves_a_bounded_number_of_files(tmp_path, monkeypa
     assert max(counts) <= 40
 
 
-def test_a_snapshot_changes_no_file_and_outlasts_checkpoints(victim):
+def test_a_snapshot_changes_no_file_and_outlasts_checkpoints(victim, monkeypatch):
+    monkeypatch.setattr(embedded, "JOURNAL_BYTES", 0)
     before, store = files(victim), embedded.EmbeddedStore(str(victim))
     with store.snapshot() as frozen:
         rows, first = frozen.scan(b"A", b"Z", 10_000), set(tables(victim))
         assert files(victim) == before
         for n in range(8):
             store.commit(Change({}, {b"Ca": bytes([n])}, [b"H"]))
+            store.sync()
         assert first <= set(tables(victim)) and frozen.scan(b"A", b"Z", 10_000) == rows
     eventually(lambda: len(tables(victim)) < 8)  # compaction goes on
     store.close()

@@ -11,7 +11,8 @@ from cell_engine.port import Change, Stale, rows
 
 
 @pytest.fixture(params=["memory", "embedded", "postgres"])
-def port(request, tmp_path):
+def port(request, tmp_path, monkeypatch):
+    monkeypatch.setattr("cell.stores.embedded.store.MOST_ROWS_ERASED_SINGLY", 1)
     opened = {
         "memory": MemoryStore,
         "embedded": lambda: EmbeddedStore(str(tmp_path), create=True),
@@ -48,7 +49,7 @@ def test_it_reads_as_a_sorted_dict_does(port, steps, start, stop, limit):
     port.commit(Change({}, {}, [b"C"]))
     model = {}
     for step in steps:
-        if isinstance(step, bytes):  # erasing also moves an embedded store's rows from memory to its tables
+        if isinstance(step, bytes):  # Erasing several rows also moves an embedded store's rows to its tables.
             port.commit(Change({}, {}, [step]))
             model = {key: value for key, value in model.items() if not key.startswith(step)}
         else:

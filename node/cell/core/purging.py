@@ -3,12 +3,13 @@
 from cell.core.core import Core
 from cell.core.registry import Call
 from cell.core.request import Reply
+from cell.log import log
 from cell_engine import keys, messages
 from cell_engine.lookup import find_cell
 from cell_engine.port import Change, Stale, rows
 from cell_engine.turn import Turn, load
 from cell_model import Chunks, pack, unpack
-from cell_model.errors import Lifecycle
+from cell_model.errors import Corrupt, Lifecycle, Storage
 
 
 def purge(call: Call, drop_messages: bool) -> Reply:
@@ -61,7 +62,26 @@ def _removal(turn: Turn, drop_messages: bool) -> Change:
 
 
 def scrub(core: Core) -> None:
-    """Finish every purge. One that a crash cut short is finished when the store is next opened."""
-    for key, content in list(rows(core.store, keys.UNSCRUBBED)):
-        core.store.scrub(unpack(content, Chunks()))
-        core.write({key: None})
+    """Finish every purge whose content may still be in the store's files.
+
+    They are scrubbed together, since the cost lies in rewriting files that many of them share.
+    """
+    unscrubbed = dict(rows(core.store, keys.UNSCRUBBED))
+    if not unscrubbed:
+        return
+    try:
+        core.store.scrub([prefix for content in unscrubbed.values() for prefix in unpack(content, Chunks())])
+    except Storage as error:
+        raise Storage(
+            f"the purge is not finished, so its content may still be on disk: {error}. Remove the cause and purge "
+            "again; it is also tried again whenever the store is opened"
+        ) from None
+    core.write(dict.fromkeys(unscrubbed))
+
+
+def resume_scrub(core: Core) -> None:
+    """On opening a store, finish the purges that were cut short. The store is usable even if that fails again."""
+    try:
+        scrub(core)
+    except (Storage, Corrupt) as error:
+        log().warning("%s", error)

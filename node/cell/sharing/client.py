@@ -7,6 +7,7 @@ from collections.abc import Callable
 
 from cell.core.request import HolderGone, Progress, Reply, Request
 from cell.sharing import wire
+from cell.stores.embedded.directory import Directory
 from cell_model import Chunks, unpack
 from cell_model.errors import Error
 
@@ -15,7 +16,7 @@ MOST_CHANNELS = 128  # further threads wait their turn, so that the process keep
 
 
 class Client:
-    def __init__(self, directory: str, call_again: Callable[[Request], Reply]) -> None:
+    def __init__(self, directory: Directory, call_again: Callable[[Request], Reply]) -> None:
         self._directory, self._call_again = directory, call_again
         self._idle = [self._connect()]
         self._turns = threading.Semaphore(MOST_CHANNELS)
@@ -23,9 +24,10 @@ class Client:
     def _connect(self) -> wire.Channel:
         connection = socket.socket(socket.AF_UNIX)
         try:
-            with wire.socket_path(self._directory) as path:
+            with wire.socket_path(self._directory.path) as path:
                 connection.connect(path)
-        except OSError:
+            self._directory.check_in_place()  # Otherwise another store's holder has answered.
+        except (OSError, Error):
             connection.close()
             raise HolderGone from None
         return wire.Channel(connection)

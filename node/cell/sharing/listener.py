@@ -29,6 +29,7 @@ class Listener:
                 os.unlink(path)  # a dead holder's
             self._socket.bind(path)
             os.chmod(path, 0o600)
+            self._bound = os.stat(path)
         self._socket.listen(1024)
         self._accepting = threading.Thread(target=self._accept, name="cell-listener", daemon=True)
         self._accepting.start()
@@ -83,9 +84,12 @@ class Listener:
         """Requests under way are finished and answered. Clients then find the socket gone, and one takes over."""
         self._closing.set()
         with wire.socket_path(self._directory) as path, socket.socket(socket.AF_UNIX) as knock, suppress(OSError):
-            knock.connect(path)  # closing a socket does not wake its `accept` on every system
-            os.unlink(path)
-            self._accepting.join()
+            if os.path.samestat(os.stat(path), self._bound):  # It may be another store's by now.
+                knock.connect(path)  # closing a socket does not wake its `accept` on every system
+                os.unlink(path)
+                self._accepting.join()
+        with suppress(OSError):
+            self._socket.shutdown(socket.SHUT_RDWR)  # On Linux this wakes it even if the file is gone.
         self._socket.close()
         with self._lock:
             serving = dict(self._serving)

@@ -34,13 +34,17 @@ class SharedStore:
     def __init__(self, path: str, create: bool, serve: bool) -> None:
         self.path, self._serve = os.path.abspath(path), serve
         self._lock = threading.Lock()
-        self._lock_file: int | None = None
         self._core: Core | None = None
         self._listener: Listener | None = None
         self._client: Client | None = None
         self._unusable: Exception | None = None
+        self._directory = directory.Directory(self.path, create)
         _open.add(self)
-        self._attach(create)
+        try:
+            self._attach(create)
+        except BaseException:
+            self.close()
+            raise
 
     @property
     def holds_store(self) -> bool:
@@ -70,12 +74,12 @@ class SharedStore:
 
     def _attach(self, create: bool) -> None:
         deadline, pause = time.monotonic() + PATIENCE_SECONDS, 0.001
-        while (lock_file := directory.try_lock(self.path, create)) is None:
+        while not self._directory.try_lock():
             if os.path.exists(os.path.join(self.path, directory.SOCKET_FILE)):
                 from cell.sharing.client import Client
 
                 try:
-                    self._client = Client(self.path, self.call)
+                    self._client = Client(self._directory, self.call)
                     return
                 except HolderGone:
                     pass
@@ -86,41 +90,36 @@ class SharedStore:
                 )
             time.sleep(pause)
             pause = min(pause * 1.5, 0.025)
-        self._lock_file = lock_file
         try:
             self._hold(create)
         except BaseException as error:
-            self._let_go()
+            self._directory.unlock()
             if isinstance(error, OSError):
                 raise Storage(f"cannot open the store {self.path}: {error.strerror}") from None
             raise
 
     def _hold(self, create: bool) -> None:
-        making = not directory.is_made(self.path, create)
+        making = not self._directory.is_made(create)
         if making:
-            directory.begin_making(self.path)
-        core = Core(EmbeddedStore(self.path, making), holds_store=True)
+            self._directory.begin_making()
+        store = EmbeddedStore(self._directory, making)
+        core = Core(store, holds_store=True)
         try:
             if making:
-                directory.finish_making(self.path)
-            core.write(leases.lapsed(core.store, core.clock(), new_holder=True))
+                self._directory.finish_making()
+            store.commit_lazily(leases.lapsed(store, core.clock(), new_holder=True))
             if core.store.scan(keys.UNSCRUBBED, past(keys.UNSCRUBBED), 1):
-                from cell.core.purging import scrub
+                from cell.core.purging import resume_scrub
 
-                scrub(core)
+                resume_scrub(core)
             if self._serve:
                 from cell.sharing.listener import Listener
 
-                self._listener = Listener(self.path, core)
+                self._listener = Listener(self._directory.pinned_path, core)
         except BaseException:
             core.close()
             raise
         self._core = core
-
-    def _let_go(self) -> None:
-        if self._lock_file is not None:
-            os.close(self._lock_file)
-            self._lock_file = None
 
     def close(self) -> None:
         if self._unusable:
@@ -136,13 +135,13 @@ class SharedStore:
                         self._listener.close()
                     self._core.close()
             finally:
-                self._let_go()
+                self._directory.close()
 
     def _abandon(self) -> None:
         if not self._unusable:
             self._unusable = Invalid(FORKED)
             _inherited.append(self._core)
-            self._let_go()
+            self._directory.close()
             if end := self._listener or self._client:
                 end.abandon()
 

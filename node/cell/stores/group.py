@@ -1,56 +1,42 @@
-"""Group commit: callers that arrive during one trip to the disk share the next."""
+"""Group commit: callers that arrive during one trip to the disk share the next.
 
-from _thread import LockType, allocate_lock
+Every lock here is taken by a `with` statement, so a Ctrl-C at any point leaves none of them held.
+"""
+
+from _thread import allocate_lock
 from collections.abc import Callable
+
+
+class _Round:
+    """One flush. Its leader holds `lock` from before anyone joins until the flush has ended."""
+
+    __slots__ = ("has_begun", "lock")
+
+    def __init__(self) -> None:
+        self.lock = allocate_lock()
+        self.has_begun = False
 
 
 class Group:
     def __init__(self, flush: Callable[[], None]) -> None:
         self._flush = flush
-        self._lock = allocate_lock()
-        self._waiting: list[LockType] | None = None  # None while nobody leads
-        self._heir: LockType | None = None
+        self._joining = allocate_lock()  # Guards `_next`.
+        self._flushing = allocate_lock()
+        self._next: _Round | None = None
 
     def join(self) -> None:
         """Return after a `flush` that began after this call did. Only the caller that ran it sees its error."""
-        with self._lock:
-            if self._waiting is None:
-                self._waiting, gate = [], None
-            else:
-                gate = allocate_lock()
-                gate.acquire()
-                self._waiting.append(gate)
-        if gate is not None:
-            try:
-                gate.acquire()
-            except BaseException:  # Ctrl-C: the others must not wait for a leader who has left
-                self._leave(gate)
-                raise
-            if self._heir is not gate:
-                return
-        self._lead()
-
-    def _lead(self) -> None:
-        with self._lock:
-            followers, self._waiting, self._heir = self._waiting or [], [], None
-        try:
-            self._flush()
-        finally:
-            for gate in followers:
-                gate.release()
-            with self._lock:
-                self._pass_on()
-
-    def _pass_on(self) -> None:
-        if self._waiting:
-            self._heir = self._waiting.pop()
-            self._heir.release()
-        else:
-            self._waiting = None
-
-    def _leave(self, gate: LockType) -> None:
-        with self._lock:
-            if self._heir is gate:
-                self._pass_on()
-            elif self._waiting and gate in self._waiting:
-                self._waiting.remove(gate)
+        while True:
+            own = _Round()
+            with own.lock:
+                with self._joining:
+                    joined = self._next
+                    if joined is None or joined.has_begun or not joined.lock.locked():
+                        joined = self._next = own
+                if joined is own:
+                    with self._flushing:
+                        own.has_begun = True
+                        return self._flush()
+            with joined.lock:
+                if joined.has_begun:  # Otherwise its leader was interrupted, and someone else must lead.
+                    return

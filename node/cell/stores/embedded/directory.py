@@ -6,9 +6,13 @@ import re
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
 
+from cell.stores.embedded.journal import JOURNAL, MARK
+from cell.stores.embedded.journal import sync_directory as sync_directory
+from cell.stores.embedded.pinning import Pin, still_names
 from cell_model.errors import Busy, Corrupt, Invalid, Legacy, NotFound, Storage
 
 FORMAT_FILE, LOCK_FILE, SOCKET_FILE = "FORMAT", "lock", "holder.sock"
+TABLES, CACHE, IGNORE_FILE = "tables", "cache", ".gitignore"
 FORMAT = b"cell store, format 1\n"
 DEFAULT, LEGACY_FILE = "bbg", "cell.redb"
 # `MAKING` is written first and renamed to `FORMAT_FILE` last, so a half-made store is never taken for a damaged one.
@@ -58,8 +62,8 @@ def is_made(path: str, may_create: bool) -> bool:
         ) from None
     except OSError as error:
         raise Storage(f"cannot read the store {path}: {error.strerror}") from None
-    if MAKING not in names and len(names & {"journal.log", "mark", "tables"}) > 1:
-        if os.path.exists(os.path.join(path, FORMAT_FILE)):  # another process finished it while we listed
+    if MAKING not in names and len(names & {JOURNAL, MARK, TABLES}) > 1:
+        if os.path.exists(os.path.join(path, FORMAT_FILE)):  # Another process has just finished making it.
             return is_made(path, may_create)
         raise Corrupt(f"the store {path} has lost its {FORMAT_FILE} file. {WAY_OUT}")
     if not may_create:
@@ -69,20 +73,109 @@ def is_made(path: str, may_create: bool) -> bool:
     return False
 
 
-def try_lock(path: str, may_create: bool) -> int | None:
-    """A descriptor that holds the store until it is closed, or None if another process has it."""
-    try:
-        if not is_made(path, may_create):
-            os.makedirs(path, 0o700, exist_ok=True)
-        fd = os.open(os.path.join(path, LOCK_FILE), os.O_RDWR | os.O_CREAT, 0o600)
-    except OSError as error:
-        raise Storage(f"cannot open the store {path}: {error.strerror}") from None
-    try:
-        fcntl.flock(fd, fcntl.LOCK_EX | fcntl.LOCK_NB)
-    except BlockingIOError:
-        os.close(fd)
-        return None
-    return fd
+class Directory:
+    """The directory that `path` named when this was made, whatever the path names later."""
+
+    def __init__(self, path: str, may_create: bool) -> None:
+        self.path, self._absolute_path = path, os.path.abspath(path)
+        self._lock_file: int | None = None
+        try:
+            if not is_made(path, may_create):
+                os.makedirs(path, 0o700, exist_ok=True)
+            self._pin = Pin(path)
+        except OSError as error:
+            raise Storage(f"cannot open the store {path}: {error.strerror}") from None
+        self.pinned_path = self._pin.path  # Files in the directory are reached by this path, until `close`.
+
+    def check_in_place(self) -> None:
+        if not still_names(self._absolute_path, self._pin.identity):
+            raise gone(self.path)
+
+    def is_made(self, may_create: bool) -> bool:
+        """As the function of this name. Only under the lock does the answer stay true."""
+        try:
+            return is_made(self._absolute_path, may_create)
+        finally:
+            self.check_in_place()
+
+    def try_lock(self) -> bool:
+        """Hold the store until `unlock` or `close`, unless another process does.
+
+        The lock that counts is on the directory itself, which cannot be deleted from under its holder as a file
+        can. The file is locked too, because that is the only lock that the first release looks for.
+        """
+        try:
+            self.check_in_place()
+            fcntl.flock(self._pin.descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            self._lock_file = os.open(LOCK_FILE, os.O_RDWR | os.O_CREAT, 0o600, dir_fd=self._pin.descriptor)
+            fcntl.flock(self._lock_file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except OSError as error:
+            self.unlock()
+            if isinstance(error, BlockingIOError):
+                return False
+            raise Storage(f"cannot open the store {self.path}: {error.strerror}") from None
+        return True
+
+    def unlock(self) -> None:
+        self._close_lock_file()
+        fcntl.flock(self._pin.descriptor, fcntl.LOCK_UN)
+
+    def close(self) -> None:
+        """In a forked child this leaves the parent its lock, which `unlock` would not."""
+        self._close_lock_file()
+        self._pin.close()
+
+    def _close_lock_file(self) -> None:
+        lock_file, self._lock_file = self._lock_file, None
+        if lock_file is not None:
+            os.close(lock_file)
+
+    def begin_making(self) -> None:
+        # A volume that another user owns keeps its mode. The files that hold data are private in themselves.
+        with suppress(PermissionError):
+            os.chmod(self._pin.descriptor, 0o700)
+        with open(os.path.join(self.pinned_path, MAKING), "wb") as file:
+            file.write(FORMAT)
+            file.flush()
+            os.fsync(file.fileno())
+        prepare_for_writing(self._pin)
+        _sync_parents(self.pinned_path)
+        if os.path.exists(tables := os.path.join(self.pinned_path, TABLES)):
+            import shutil
+
+            shutil.rmtree(tables)
+
+    def finish_making(self) -> None:
+        self.check_in_place()
+        os.fsync(self._pin.descriptor)
+        os.rename(MAKING, FORMAT_FILE, src_dir_fd=self._pin.descriptor, dst_dir_fd=self._pin.descriptor)
+        os.fsync(self._pin.descriptor)
+
+
+def gone(path: str) -> Storage:
+    return Storage(
+        f"the store {path} was moved, replaced or deleted, wholly or in part, while it was open, so nothing more is "
+        "acknowledged. Close this node or stop this process, and open the store where it is now",
+        store=path,
+    )
+
+
+def prepare_for_writing(store: Pin) -> None:
+    """Done before a holder's first write, since an earlier one may have been killed before it got this far."""
+    ignore_file = os.path.join(store.path, IGNORE_FILE)
+    if not (os.path.exists(ignore_file) and os.path.getsize(ignore_file)):
+        with suppress(OSError), open(ignore_file, "w") as file:  # The next holder tries again.
+            file.write("*\n")  # A store is private, so git is told to leave all of it alone.
+    os.fsync(store.descriptor)  # If a power cut undid the renaming of `MAKING`, the store would be made afresh.
+
+
+def _sync_parents(path: str) -> None:
+    """Any of them may be as new as the store."""
+    path = os.path.realpath(path)
+    while not os.path.ismount(path):
+        path = os.path.dirname(path)
+        with suppress(PermissionError):  # One that cannot be read was not made by this user just now.
+            sync_directory(path)
 
 
 @contextmanager
@@ -92,39 +185,17 @@ def held_still(path: str) -> Iterator[None]:
         is_made(path, may_create=False)
     with ExitStack() as stack:
         try:
-            fcntl.flock(stack.enter_context(open(os.path.join(path, LOCK_FILE), "rb")), fcntl.LOCK_EX | fcntl.LOCK_NB)
+            for name in (os.curdir, LOCK_FILE):
+                descriptor = os.open(os.path.join(path, name), os.O_RDONLY)
+                stack.callback(os.close, descriptor)
+                fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
         except FileNotFoundError:
-            pass  # whoever held it would have made the file
+            pass  # The file may have been deleted, and the directory's lock is enough.
         except BlockingIOError:
             raise Busy(f"another process holds the store {path}. Stop it, then try again") from None
         except OSError as error:
             raise Storage(f"cannot read the store {path}: {error.strerror}") from None
+        identity = os.stat(path)
         yield
-
-
-def begin_making(path: str) -> None:
-    os.chmod(path, 0o700)
-    with open(os.path.join(path, MAKING), "wb") as file:
-        file.write(FORMAT)
-        file.flush()
-        os.fsync(file.fileno())
-    sync_directory(path)
-    if os.path.exists(tables := os.path.join(path, "tables")):
-        import shutil
-
-        shutil.rmtree(tables)
-
-
-def finish_making(path: str) -> None:
-    sync_directory(path)
-    os.rename(os.path.join(path, MAKING), os.path.join(path, FORMAT_FILE))
-    sync_directory(path)
-    sync_directory(os.path.dirname(os.path.abspath(path)))
-
-
-def sync_directory(path: str) -> None:
-    fd = os.open(path, os.O_RDONLY)
-    try:
-        os.fsync(fd)
-    finally:
-        os.close(fd)
+        if not still_names(path, identity):
+            raise Storage(f"the store {path} was moved while it was being read. Start again from where it is now")

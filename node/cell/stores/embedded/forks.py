@@ -3,6 +3,8 @@
 A child would wait for ever on threads that it did not inherit, run a compaction that its parent had queued, and
 close its parent's tables as it exits, deleting files that it does not know. So before a fork the parent closes
 its writers and ends those threads. The next checkpoint opens a writer again.
+
+The threads are also ended when the last store closes, which leaves a later fork nothing to do.
 """
 
 import os
@@ -15,52 +17,67 @@ from typing import Protocol
 
 import rocksdict
 
-PAUSE_SECONDS = 0.005
+from cell.stores.embedded.pinning import DESCRIPTORS
+
+THREADS = "/proc/self/task"  # Only Linux has it.
+POLL_SECONDS = 0.0001
+BLIND_WAIT_SECONDS = 0.005  # What the threads get to end in, on a system that does not show them.
 
 
 class Guarded(Protocol):
-    def at_rest(self) -> AbstractContextManager[None]: ...
+    def at_rest(self) -> AbstractContextManager[None]:
+        """Have no work in the background, and start none, for the length of the block."""
 
-    def abandon(self) -> None: ...
+    def abandon(self) -> None:
+        """In a forked child, make sure that the parent's files are never touched."""
 
 
 class Forks:
     def __init__(self) -> None:
-        self.depth = 0  # how many forks lie behind this process
-        self._opening = threading.Lock()
-        self._opened: weakref.WeakSet[Guarded] = weakref.WeakSet()
-        self._has_run = False
-        self._held = ExitStack()
+        self._lock = threading.Lock()
+        self._open: weakref.WeakSet[Guarded] = weakref.WeakSet()
+        self._has_threads = False
+        self._during_fork = ExitStack()
         os.register_at_fork(before=self._before, after_in_parent=self._in_parent, after_in_child=self._in_child)
 
     @contextmanager
     def opening(self, tables: Guarded) -> Iterator[None]:
-        with self._opening:
-            self._has_run = True
-            yield
-            self._opened.add(tables)
+        with self._lock:
+            self._has_threads = True  # Opening a database starts them, even if it then fails.
+            try:
+                yield
+                self._open.add(tables)
+            finally:
+                self._end_unneeded_threads()
+
+    def closed(self, tables: Guarded) -> None:
+        with self._lock:
+            self._open.discard(tables)
+            self._end_unneeded_threads()
+
+    def _end_unneeded_threads(self) -> None:
+        if self._has_threads and not self._open and not _may_have_other_writers():
+            _end_threads()
+            self._has_threads = False
 
     def _before(self) -> None:
-        self._held.enter_context(self._opening)
-        for tables in self._opened:
-            self._held.enter_context(tables.at_rest())
-        if self._has_run:
-            _set_threads(0)
-            time.sleep(PAUSE_SECONDS)  # RocksDB does not say when they have ended, and only Linux shows it
-            while _has_threads():
-                time.sleep(PAUSE_SECONDS)
+        self._during_fork.enter_context(self._lock)
+        for tables in self._open:
+            self._during_fork.enter_context(tables.at_rest())
+        if self._has_threads:
+            _end_threads()
 
     def _in_parent(self) -> None:
-        with self._held.pop_all():
-            if self._has_run:
+        with self._during_fork.pop_all():
+            if self._has_threads:
                 _set_threads(1)
 
     def _in_child(self) -> None:
-        with self._held.pop_all():
-            for tables in self._opened:
+        with self._during_fork.pop_all():
+            for tables in self._open:
                 tables.abandon()
-            self._opened.clear()
-            self.depth += 1
+            self._open.clear()
+            self._has_threads = False
 
 
 def _set_threads(count: int) -> None:
@@ -69,12 +86,34 @@ def _set_threads(count: int) -> None:
     pools.set_high_priority_background_threads(count)
 
 
-def _has_threads() -> bool:
-    from pathlib import Path
+def _end_threads() -> None:
+    """RocksDB does not say when they have ended, so this watches for it."""
+    _set_threads(0)
+    if not os.path.isdir(THREADS):
+        time.sleep(BLIND_WAIT_SECONDS)
+        return
+    for thread in os.listdir(THREADS):
+        while _is_background_thread(thread):
+            time.sleep(POLL_SECONDS)
 
-    for name in Path("/proc/self/task").glob("*/comm"):
+
+def _is_background_thread(thread: str) -> bool:
+    try:
+        with open(f"{THREADS}/{thread}/comm", "rb", buffering=0) as name:
+            return name.read().startswith((b"rocksdb:low", b"rocksdb:high"))
+    except OSError:
+        return False
+
+
+def _may_have_other_writers() -> bool:
+    """Whether the program may have a RocksDB database of its own open, which shares the threads and needs them."""
+    try:
+        descriptors = os.listdir(DESCRIPTORS)
+    except OSError:
+        return True
+    for descriptor in descriptors:
         with suppress(OSError):
-            if name.read_bytes().startswith((b"rocksdb:low", b"rocksdb:high")):
+            if os.readlink(f"{DESCRIPTORS}/{descriptor}").endswith("/LOCK"):
                 return True
     return False
 

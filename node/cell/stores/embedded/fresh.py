@@ -1,11 +1,10 @@
 """Filling a new store out of sight, for `repair` and `migrate-redb`."""
 
-import os
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
 
 from cell.core.core import Core
-from cell.stores.embedded import directory
+from cell.stores.embedded.directory import Directory
 from cell.stores.embedded.store import EmbeddedStore
 from cell_model.errors import Busy, Conflict, Invalid, Storage
 
@@ -16,19 +15,18 @@ def fresh_store(path: str) -> Iterator[Core]:
     if not path or "://" in path:
         raise Invalid("the destination must be a directory; `export` and `import` can move it on from there")
     taken = Conflict(f"{path} is a store already, and the destination must be fresh; choose a new directory")
-    if directory.is_made(path, may_create=True):
-        raise taken
-    if (lock := directory.try_lock(path, may_create=True)) is None:
-        raise Busy(f"another process is making a store at {path}")
-    try:
-        if directory.is_made(path, may_create=True):
+    with closing(Directory(path, may_create=True)) as place:
+        if place.is_made(may_create=True):
             raise taken
-        directory.begin_making(path)
-        with closing(Core(EmbeddedStore(os.path.abspath(path), create=True))) as core:
-            yield core
-            core.store.sync()
-        directory.finish_making(path)
-    except OSError as error:
-        raise Storage(f"cannot make the store {path}: {error}") from None
-    finally:
-        os.close(lock)
+        if not place.try_lock():
+            raise Busy(f"another process is making a store at {path}")
+        if place.is_made(may_create=True):
+            raise taken
+        try:
+            place.begin_making()
+            with closing(Core(EmbeddedStore(place, create=True))) as core:
+                yield core
+                core.store.sync()
+            place.finish_making()
+        except OSError as error:
+            raise Storage(f"cannot make the store {path}: {error}") from None
