@@ -2,8 +2,13 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 READY := $(VENV)/.installed
+LOWEST := .venv-lowest
+# Between them, these tests use every dependency and extra.
+SMOKE ?= tests/formats tests/stores/test_port.py tests/cli/test_walkthroughs.py \
+	$(addprefix tests/server/test_,credentials.py routes.py stream.py) \
+	$(addprefix tests/agent/test_,mcp.py memory_cards.py memory_search.py models.py policy.py tools.py)
 
-.PHONY: test lint demo bench soak fuzz
+.PHONY: test lint demo bench soak fuzz lowest
 
 test: lint
 	$(BIN)/pytest -n 2 -q
@@ -28,6 +33,13 @@ fuzz: $(READY)
 	$(BIN)/python -m pip install --quiet atheris
 	cd tests && for target in source program checkpoint records bundle socket; do \
 		$(abspath $(BIN))/python -m fuzz.run $$target 60 || exit 1; done
+
+lowest:
+	$(PYTHON) -m venv --clear $(LOWEST)
+	$(PYTHON) tests/lowest.py > $(LOWEST)/bounds.txt
+	$(LOWEST)/bin/python -m pip install --quiet --constraint $(LOWEST)/bounds.txt \
+		--editable '.[agent,embeddings,postgres,server]' httpx hypothesis pytest pytest-timeout
+	$(LOWEST)/bin/pytest -q $(SMOKE)
 
 $(READY): pyproject.toml constraints.txt
 	$(PYTHON) -m venv $(VENV)
