@@ -54,6 +54,8 @@ class Session:
         return self.worker
 
     def close(self) -> None:
+        if hurry := getattr(self.link, "hurry", None):  # On PostgreSQL, the worker may be stuck behind a lock.
+            hurry()
         try:
             if self.worker:
                 self.worker.stop()

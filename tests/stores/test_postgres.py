@@ -199,7 +199,7 @@ def test_a_worker_on_another_node_is_woken(database):
 
 
 def test_a_notice_that_comes_late_does_not_take_an_offer_away(database, monkeypatch):
-    monkeypatch.setattr("cell.stores.postgres.node.GATHERING_SECONDS", 0.1)
+    monkeypatch.setattr("cell.stores.postgres.notices.GATHERING_SECONDS", 0.1)
     go = threading.Event()
     adapters = [cell.adapter("host")(lambda effect: go.wait(60))]
     with cell.open(database, adapters=adapters, concurrency=1) as worker, cell.open(database) as other:

@@ -1,17 +1,18 @@
 -- Format 1. `rows` holds the same keys and values as any other store (specs/store.md).
-CREATE SCHEMA IF NOT EXISTS cell;
 
 CREATE TABLE cell.format (version integer NOT NULL);
 INSERT INTO cell.format VALUES (1);
 
 CREATE TABLE cell.rows (key bytea PRIMARY KEY, value bytea NOT NULL) WITH (fillfactor = 80);
 
--- Which cells have just been offered to some worker, as of which head. Losing it costs only a wasted claim.
+-- Which cells have just been offered to some worker, as of which head. Losing a loan costs only a wasted claim.
+-- It also holds a reminder of each commit that has not been announced yet; see notices.py.
 CREATE UNLOGGED TABLE cell.loans (key bytea PRIMARY KEY, head bytea NOT NULL, until timestamptz NOT NULL);
 
 -- Applies a group of changes in one transaction, and gives the numbers of those whose expectations failed.
 -- Keys that may not exist yet cannot be locked as rows, so `locks` are advisory ones, sorted by the caller.
 -- A change with too many keys for that passes NULL, and has the store to itself.
+-- Nodes leave `telling` and `notices` empty, and announce a commit after it instead.
 CREATE FUNCTION cell.commit(
     locks integer[],
     expecting integer[], expected_keys bytea[], expected_values bytea[],

@@ -1,71 +1,101 @@
-"""The statements that a node runs all the time, prepared once on each connection.
+"""The statements that a node runs all the time, and the binary form of their parameters.
 
-They go through psycopg's libpq layer with their parameters already in binary, and give only `bytea` columns.
-Its cursors would spend more time adapting a commit's arrays than the server spends committing them.
+Every column that they give is read as bytes.
 """
 
 import struct
 from collections.abc import Sequence
-from typing import Any
+from typing import NamedTuple
 
-import psycopg
-from psycopg import errors, pq
+BYTEA_TYPE = 17
+INTEGER_TYPE = 23
+NULL_ELEMENT = b"\xff\xff\xff\xff"
 
-BYTEA, INTEGER, BINARY = 17, 23, 1
-NULL = b"\xff\xff\xff\xff"
 
-STATEMENTS = {
-    b"get": b"SELECT key, value FROM cell.rows WHERE key = ANY ($1::bytea[])",
-    b"scan": b"SELECT key, value FROM cell.rows WHERE key >= $1 AND key < $2 ORDER BY key LIMIT $3::bigint",
-    b"commit": b"SELECT int4send(unnest(cell.commit($1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11, $12)))",
-    b"notify": b"SELECT pg_notify('cell', convert_from($1, 'UTF8'))::text::bytea",
-    # A head that is being committed is skipped: its notice will follow. A loan holds for one head and one second.
-    b"lend": b"""
-        WITH unhurried AS (SELECT set_config('synchronous_commit', 'off', true)), free AS (
-            SELECT key, sha256(value) AS head FROM cell.rows WHERE key = ANY ($1::bytea[])
-            ORDER BY key FOR NO KEY UPDATE SKIP LOCKED
-        )
-        INSERT INTO cell.loans AS loan SELECT key, head, clock_timestamp() + '1 second' FROM free, unhurried
-        ON CONFLICT (key) DO UPDATE SET head = excluded.head, until = excluded.until
-        WHERE loan.until < clock_timestamp() OR loan.head <> excluded.head
-        RETURNING key
+class Statement(NamedTuple):
+    """SQL that each connection prepares once, under this name."""
+
+    name: bytes
+    sql: bytes
+
+
+# A read ends with a row of nulls if the server requires a synchronous standby; see replication.py. That setting
+# can change at any moment, so it is asked for with each read.
+_STANDBY_ROW = b" UNION ALL SELECT NULL, NULL WHERE current_setting('synchronous_standby_names') <> ''"
+
+GET = Statement(b"get", b"SELECT key, value FROM cell.rows WHERE key = ANY ($1::bytea[])" + _STANDBY_ROW)
+
+SCAN = Statement(
+    b"scan",
+    b"(SELECT key, value FROM cell.rows WHERE key >= $1 AND key < $2 ORDER BY key LIMIT $3::bigint)" + _STANDBY_ROW,
+)
+
+# It gives the numbers of the stale changes, and the time. The cells are still locked when the clock is read, so the
+# time orders each cell's commits. $11 is the key of the reminder that notices.py describes, or null.
+COMMIT = Statement(
+    b"commit",
+    b"""
+    WITH reminder AS (
+        INSERT INTO cell.loans SELECT $11::bytea, '', clock_timestamp() WHERE $11::bytea IS NOT NULL
+    )
+    SELECT array_to_string(stale, ' '), clock_timestamp()
+    FROM cell.commit($1, $2, $3, $4, $5, $6, $7, $8, $9, $10, '{}', '{}') AS stale
     """,
-}
+)
+
+# A transaction waits for the standby only if it wrote to the write-ahead log. This writes there and to no table.
+AWAIT_STANDBY = Statement(b"await_standby", b"SELECT pg_logical_emit_message(true, 'cell', '')")
+
+ANNOUNCE = Statement(
+    b"announce",
+    b"""
+    WITH done AS (DELETE FROM cell.loans WHERE key = ANY ($2::bytea[]))
+    SELECT set_config('synchronous_commit', 'off', true), count(pg_notify('cell', convert_from(payload, 'UTF8')))
+    FROM unnest($1::bytea[]) AS payload
+    """,
+)
+
+# If any reminder between the keys $1 and $2 is older than $3 milliseconds, it sends everyone an empty notice.
+SWEEP = Statement(
+    b"sweep",
+    b"""
+    WITH overdue AS (
+        DELETE FROM cell.loans WHERE key >= $1 AND key < $2 AND until < now() - $3::integer * interval '1 ms'
+        RETURNING key
+    )
+    SELECT set_config('synchronous_commit', 'off', true), pg_notify('cell', '') WHERE EXISTS (SELECT FROM overdue)
+    """,
+)
+
+# A head that is being committed is skipped, since its notice will follow. A loan holds for one head and one second.
+LEND = Statement(
+    b"lend",
+    b"""
+    WITH unhurried AS (SELECT set_config('synchronous_commit', 'off', true)), free AS (
+        SELECT key, sha256(value) AS head FROM cell.rows WHERE key = ANY ($1::bytea[])
+        ORDER BY key FOR NO KEY UPDATE SKIP LOCKED
+    )
+    INSERT INTO cell.loans AS loan SELECT key, head, clock_timestamp() + '1 second' FROM free, unhurried
+    ON CONFLICT (key) DO UPDATE SET head = excluded.head, until = excluded.until
+    WHERE loan.until < clock_timestamp() OR loan.head <> excluded.head
+    RETURNING key
+    """,
+)
+
+LOCK = Statement(b"lock", b"SELECT pg_advisory_lock($1::integer, $2::integer)")
 
 
-class Session:
-    def __init__(self, connection: psycopg.Connection[Any]) -> None:
-        self.connection, self.close = connection, connection.close
-        self._prepared: set[bytes] = set()
-
-    def run(self, name: bytes, *parameters: bytes | None) -> list[Any]:
-        link = self.connection.pgconn
-        if name not in self._prepared:
-            _checked(link.prepare(name, STATEMENTS[name]))
-            self._prepared.add(name)
-        result = _checked(link.exec_prepared(name, parameters, [BINARY] * len(parameters), BINARY))  # type: ignore[arg-type]
-        columns = [[result.get_value(row, column) for row in range(result.ntuples)] for column in range(result.nfields)]
-        return list(zip(*columns, strict=True))
-
-
-def _checked(result: pq.abc.PGresult) -> pq.abc.PGresult:
-    if result.status in (pq.ExecStatus.TUPLES_OK, pq.ExecStatus.COMMAND_OK):
-        return result
-    if result.error_field(pq.DiagnosticField.SQLSTATE) is None:  # libpq's own: the connection has gone
-        raise psycopg.OperationalError(result.error_message.decode(errors="replace"))
-    raise errors.error_from_result(result)
-
-
-def byte_array(items: Sequence[bytes | None], kind: int = BYTEA) -> bytes:
-    header = struct.pack(">5i", 1, None in items, kind, len(items), 1)
-    return header + b"".join([NULL if item is None else len(item).to_bytes(4) + item for item in items])
+def byte_array(items: Sequence[bytes | None], element_type: int = BYTEA_TYPE) -> bytes:
+    dimensions, has_nulls, first_index = 1, None in items, 1
+    header = struct.pack(">5i", dimensions, has_nulls, element_type, len(items), first_index)
+    return header + b"".join([NULL_ELEMENT if item is None else len(item).to_bytes(4) + item for item in items])
 
 
 def integer_array(items: Sequence[int]) -> bytes:
-    return byte_array([item.to_bytes(4) for item in items], INTEGER)
+    return byte_array([item.to_bytes(4) for item in items], INTEGER_TYPE)
 
 
-def arrays(rows: Sequence[tuple[Any, ...]], width: int) -> list[bytes]:
-    """Rows of a change's number and then some bytes, as one array for each column."""
-    numbers, *others = zip(*rows, strict=True) if rows else [()] * width
-    return [integer_array(numbers), *map(byte_array, others)]
+def column_arrays(rows: Sequence[tuple[int, bytes, bytes | None]]) -> tuple[bytes, bytes, bytes]:
+    """Turn rows of a change's number, a key and a value into one array for each column."""
+    numbers, keys, values = zip(*rows, strict=True) if rows else ((), (), ())
+    return integer_array(numbers), byte_array(keys), byte_array(values)

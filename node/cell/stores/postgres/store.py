@@ -1,152 +1,196 @@
-"""The store port on PostgreSQL. What a commit returns from is durable, so `sync` has nothing left to do.
+"""The store port on PostgreSQL.
 
 Callers that arrive during one round trip share the next: reads as one query, and commits as one transaction.
+A commit is on the primary's disk when it returns, so `sync` has only the standby to see to.
 """
 
-import json
 import zlib
-from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import closing, contextmanager
-from typing import Any
+from typing import NamedTuple
 
-from cell.stores.group import Group
-from cell.stores.postgres.database import Database, Interrupted
-from cell.stores.postgres.statements import Session, arrays, byte_array, integer_array
+from cell.stores.postgres import schema, statements
+from cell.stores.postgres.batching import Batcher
+from cell.stores.postgres.database import Database
+from cell.stores.postgres.notices import Announcement, Announcer, new_reminder
+from cell.stores.postgres.replication import Replication
+from cell.stores.postgres.session import Result, Session
+from cell.stores.postgres.statements import byte_array, column_arrays, integer_array
 from cell_engine import keys
-from cell_engine.port import Change, Notice, Reader, Row, Stale, past
-from cell_model.errors import Error
+from cell_engine.port import Change, Reader, Row, Stale, past
 
-MOST_LOCKS = 600  # a batch of 512 events fits, and ten nodes fit the server's default lock table
-MOST_ALARMS_TOLD = 100  # a notification holds 8,000 bytes
+MOST_LOCKS = 600  # A batch of 512 events fits, and ten nodes fit the server's default lock table.
 # Some change may expect a row of these tables without writing it, so whoever writes one locks it too.
 EXPECTED_TABLES = (keys.CODE, keys.LAST_CODE_USER, keys.PURGED, keys.ARRIVING)
+LONG_RUN_LOCKS = schema.LOCK_SPACE + 1
 
 
-class Ticket:
-    __slots__ = ("answer", "question")
+class _Found(NamedTuple):
+    """What a read gave."""
 
-    def __init__(self, question: Any) -> None:
-        self.question = question
-        self.answer: Any = Ticket  # until it has been served
+    rows: dict[bytes, bytes]
+    doubted_server: str | None  # This names the server if its standby may lack some of what was read.
 
 
-class Batcher:
-    def __init__(self, serve: Callable[["deque[Ticket]", list[Ticket]], None]) -> None:
-        """`serve` moves tickets from the queue to the list, and answers them."""
-        self._queue: deque[Ticket] = deque()
-        self._serve, self._group = serve, Group(self._flush)
+class _Committed(NamedTuple):
+    """What became of a change."""
 
-    def ask(self, question: Any) -> Any:
-        self._queue.append(ticket := Ticket(question))
-        while ticket.answer is Ticket:
-            self._group.join()
-        if isinstance(ticket.answer, Error):
-            raise type(ticket.answer)(str(ticket.answer))
-        return ticket.answer
-
-    def _flush(self) -> None:
-        taken: list[Ticket] = []
-        try:
-            if self._queue:
-                self._serve(self._queue, taken)
-        except BaseException as error:
-            for ticket in taken:
-                ticket.answer = error if isinstance(error, Error) else Interrupted("a round trip was interrupted")
-            if not isinstance(error, Error):
-                raise
+    is_stale: bool
+    doubted_server: str | None
 
 
 class PostgresStore:
     def __init__(self, url: str, create: bool = False) -> None:
         self.database = Database(url)
-        self._reads, self._commits = Batcher(self._read), Batcher(self._write)
+        self.announcer = Announcer(self.database)
+        self._replication = Replication(self.database)
+        self._reads = Batcher(self._read_batch)
+        self._commits = Batcher(self._commit_batch, _count_compatible)
         try:
-            self.database.prepare(create)
+            schema.prepare(self.database, create)
         except BaseException:
             self.database.close()
             raise
 
-    def get(self, key: bytes) -> bytes | None:
-        return self._reads.ask(key)  # type: ignore[no-any-return]
+    # Reading
 
-    def _read(self, queue: deque[Ticket], taken: list[Ticket]) -> None:
-        taken += [queue.popleft() for _ in range(len(queue))]
-        found = self.get_many([ticket.question for ticket in taken])
-        for ticket in taken:
-            ticket.answer = found.get(ticket.question)
+    def get(self, key: bytes) -> bytes | None:
+        return self._see(self._reads.ask(key)).get(key)
+
+    def _read_batch(self, wanted: list[bytes]) -> list[_Found]:
+        return [_found(self.database.run(statements.GET, byte_array(wanted)))] * len(wanted)
 
     def get_many(self, wanted: list[bytes]) -> dict[bytes, bytes]:
-        return dict(self.database.run(b"get", byte_array(wanted)))
+        return self._see(_found(self.database.run(statements.GET, byte_array(wanted))))
 
     def scan(self, start: bytes, stop: bytes, limit: int) -> list[Row]:
-        return self.database.run(b"scan", start, stop, limit.to_bytes(8))
+        return [*self._see(_found(self.database.run(statements.SCAN, start, stop, limit.to_bytes(8)))).items()]
 
-    def commit(self, change: Change) -> None:
-        if change.writes or change.erase:
-            applied = self._commits.ask(change)
-        else:
-            applied = all(self.get(key) == value for key, value in change.expect.items())
-        if not applied:
-            raise Stale
-
-    def _write(self, queue: deque[Ticket], taken: list[Ticket]) -> None:
-        """All expectations are checked before any write, so a change that shares a key with another waits a turn."""
-        guarded: set[bytes] = set()
-        while queue:
-            change = queue[0].question
-            guards = {*change.expect, *(key for key in change.writes if key.startswith(EXPECTED_TABLES))}
-            if taken and (guards & guarded or change.erase or len(guards) + len(guarded) > MOST_LOCKS):
-                break
-            taken.append(queue.popleft())
-            guarded |= guards
-        changes: list[Change] = [ticket.question for ticket in taken]
-        locks = integer_array(sorted({zlib.crc32(key) >> 1 for key in guarded})) if len(guarded) <= MOST_LOCKS else None
-        expected = [(n, *row) for n, change in enumerate(changes) for row in change.expect.items()]
-        written = [(n, *row) for n, change in enumerate(changes) for row in change.writes.items()]
-        erased = [(n, prefix, past(prefix)) for n, change in enumerate(changes) for prefix in change.erase]
-        told = [(n, self._announce(change.notice)) for n, change in enumerate(changes) if change.notice]
-        columns = [*arrays(expected, 3), *arrays(written, 3), *arrays(erased, 3), *arrays(told, 2)]
-        stale = {int.from_bytes(number) for (number,) in self.database.run(b"commit", locks, *columns)}
-        for number, ticket in enumerate(taken):
-            ticket.answer = number not in stale
-
-    def _announce(self, notice: Notice) -> bytes:
-        """The board reads the alarms from the earliest that it is told of, so the later ones can be left out."""
-        alarms = sorted(set(notice.timers))
-        told = [notice.address.hex(), notice.offered, alarms[:MOST_ALARMS_TOLD]]
-        return json.dumps(told).encode()
-
-    def sync(self) -> None:
-        pass
+    def _see(self, found: _Found) -> dict[bytes, bytes]:
+        if found.doubted_server:
+            self._replication.doubt(found.doubted_server)
+        return found.rows
 
     @contextmanager
     def snapshot(self) -> Iterator[Reader]:
-        with closing(self.database.connect()) as connection:
-            with self.database.translating():
-                connection.execute("BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY")
-            frozen = _Snapshot(self.database, Session(connection))
-            frozen.get(b"")  # the snapshot is taken by the first query
-            yield frozen
+        with closing(self.database.connect()) as session:
+            with self.database.translating_errors():
+                session.connection.execute("BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY")
+                self._see(_found(session.run(statements.GET, byte_array([]))))  # The first query takes the snapshot.
+            self.sync()  # An export must not write out what the standby lacks.
+            yield _Snapshot(self.database, session)
+
+    # Writing
+
+    def commit(self, change: Change) -> None:
+        if change.writes or change.erase:
+            is_stale, doubted_server = self._commits.ask(change)
+            if doubted_server:
+                self._replication.doubt(doubted_server)
+        else:
+            is_stale = any(self.get(key) != value for key, value in change.expect.items())
+        if is_stale:
+            raise Stale
+
+    def _commit_batch(self, changes: list[Change]) -> list[_Committed]:
+        guarded = set().union(*map(_guarded_keys, changes))
+        locks = integer_array(sorted({*map(_lock_id, guarded)})) if len(guarded) <= MOST_LOCKS else None
+        numbered = [*enumerate(changes)]
+        expected = [(number, key, value) for number, change in numbered for key, value in change.expect.items()]
+        written = [(number, key, value) for number, change in numbered for key, value in change.writes.items()]
+        erased = [(number, prefix, past(prefix)) for number, change in numbered for prefix in change.erase]
+        columns = (*column_arrays(expected), *column_arrays(written), *column_arrays(erased))
+        reminder = new_reminder() if any(change.notice for change in changes) else None
+
+        mark = self._replication.mark()
+        result = self.database.run(statements.COMMIT, locks, *columns, reminder)
+        ((stale_numbers, committed_at),) = result.rows
+        stale = {int(number) for number in stale_numbers.split()}
+
+        # Only a transaction that stored a row is sure to have written to the log, and so waited for the standby.
+        if not result.warned and any(value is not None and number not in stale for number, _, value in written):
+            self._replication.settle(mark, result.server)
+        if reminder:
+            notices = [change.notice for number, change in numbered if change.notice and number not in stale]
+            self.announcer.announce(Announcement(notices, int.from_bytes(committed_at), reminder))
+        doubted_server = result.server if result.warned else None
+        return [_Committed(number in stale, doubted_server) for number, _ in numbered]
+
+    def sync(self) -> None:
+        self._replication.confirm()
 
     def scrub(self, prefixes: Sequence[bytes]) -> None:
-        """The rows are deleted. What the server's files still hold is its administrator's to clear."""
+        """The rows are deleted already. What the server's files still hold is its administrator's to clear."""
+
+    # Sharing work with other nodes
+
+    def lend(self, addresses: list[bytes]) -> list[bytes]:
+        """Return those of these cells that no worker on any node has just been offered, and mark them as offered."""
+        lent = self.database.run(statements.LEND, byte_array([keys.HEADS + address for address in addresses]))
+        return [key.removeprefix(keys.HEADS) for (key,) in lent.rows]
+
+    def lock_cell(self, address: bytes) -> Callable[[], None]:
+        """Wait until no other node has this cell locked, and return what unlocks it. The lock dies with the process."""
+        session = self.database.connect()
+        try:
+            with self.database.translating_errors():
+                session.run(statements.LOCK, LONG_RUN_LOCKS.to_bytes(4), _lock_id(address).to_bytes(4))
+        except BaseException:
+            session.close()
+            raise
+        return session.close
 
     def close(self) -> None:
+        self.database.hurry()
+        self.announcer.close()
         self.database.close()
 
 
 class _Snapshot:
     def __init__(self, database: Database, session: Session) -> None:
-        self._database, self._session = database, session
+        self._database = database
+        self._session = session
 
     def get(self, key: bytes) -> bytes | None:
         return self.get_many([key]).get(key)
 
     def get_many(self, wanted: list[bytes]) -> dict[bytes, bytes]:
-        with self._database.translating():
-            return dict(self._session.run(b"get", byte_array(wanted)))
+        with self._database.translating_errors():
+            return _found(self._session.run(statements.GET, byte_array(wanted))).rows
 
     def scan(self, start: bytes, stop: bytes, limit: int) -> list[Row]:
-        with self._database.translating():
-            return self._session.run(b"scan", start, stop, limit.to_bytes(8))
+        with self._database.translating_errors():
+            return [*_found(self._session.run(statements.SCAN, start, stop, limit.to_bytes(8))).rows.items()]
+
+
+def _found(result: Result) -> _Found:
+    rows = dict(result.rows)
+    if None not in rows:
+        return _Found(rows, None)
+    del rows[None]  # This row says that the server requires a standby.
+    return _Found(rows, result.server)
+
+
+def _lock_id(key: bytes) -> int:
+    """Keys share the positive 32-bit numbers. Two that collide only take turns."""
+    return zlib.crc32(key) >> 1
+
+
+def _guarded_keys(change: Change) -> set[bytes]:
+    return {*change.expect, *(key for key in change.writes if key.startswith(EXPECTED_TABLES))}
+
+
+def _count_compatible(changes: list[Change]) -> int:
+    """How many of the first changes can share a transaction.
+
+    It checks all expectations before any write, so a change that shares a key with an earlier one waits for the next.
+    """
+    if len(changes) == 1:
+        return 1
+    guarded: set[bytes] = set()
+    for count, change in enumerate(changes):
+        wanted = _guarded_keys(change)
+        if count and (wanted & guarded or change.erase or len(wanted) + len(guarded) > MOST_LOCKS):
+            return count
+        guarded |= wanted
+    return len(changes)
