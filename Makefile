@@ -4,7 +4,7 @@ BIN := $(VENV)/bin
 READY := $(VENV)/.installed
 LOWEST := .venv-lowest
 # Between them, these tests use every dependency and extra.
-SMOKE ?= tests/formats tests/stores/test_port.py tests/cli/test_walkthroughs.py \
+SMOKE ?= tests/formats tests/stores/test_port.py tests/stores/test_postgres_setups.py tests/cli/test_walkthroughs.py \
 	$(addprefix tests/server/test_,credentials.py routes.py stream.py) \
 	$(addprefix tests/agent/test_,mcp.py memory_cards.py memory_search.py models.py policy.py tools.py)
 

@@ -49,7 +49,8 @@ class Session:
             self._receive()
             self._prepared.add(statement.name)
         self._warnings.clear()
-        pgconn.send_query_prepared(statement.name, parameters, [pq.Format.BINARY] * len(parameters), pq.Format.BINARY)
+        formats = [pq.Format.BINARY] * len(parameters)
+        pgconn.send_query_prepared(statement.name, list(parameters), formats, result_format=pq.Format.BINARY)
         result = self._receive()
         columns = [[result.get_value(row, column) for row in range(result.ntuples)] for column in range(result.nfields)]
         return Result(list(zip(*columns, strict=True)), self._server, bool(self._warnings))
