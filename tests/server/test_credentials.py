@@ -5,14 +5,18 @@ import re
 import threading
 import time
 from http.server import BaseHTTPRequestHandler, HTTPServer
+from types import SimpleNamespace
 
 import jwt
 import pytest
 from cryptography.hazmat.primitives.asymmetric import ec
 from websockets.exceptions import ConnectionClosed, InvalidStatus
 
+import cell
+from cell.server.issuer import Issuer
 from cell.server.keys import ROLES, id_of, mint
-from support import COUNTER
+from cell.server.refusals import Unauthenticated
+from support import COUNTER, TOOL
 
 
 @pytest.fixture(scope="module")
@@ -136,7 +140,17 @@ def test_a_jwt_needs_the_signature_issuer_audience_and_expiry(serve, issuer):
     assert (me["tenant"], me["role"], me["credential"]) == ("acme", "reader", "jwt:robot")
     assert holder().refused("POST", "/cells", source=COUNTER) == (403, "denied")
     assert holder(role=["staff", "admin"]).post("/cells", source=COUNTER)["receipt"]["tenant"] == "acme"
+    assert holder(iat=time.time() + 30, nbf=time.time() + 30).get("/me")
+    assert holder(sub=None, client_id="billing").get("/me")["credential"] == "jwt:billing"
+    account = "system:serviceaccount:payments-production:worker-"
+    assert holder(sub=account).get("/me")["credential"] == f"jwt:{account}"
+    operators = [holder(sub=stem + end, role="admin") for stem in (account, "é" * 250) for end in "ab"]
+    assert len({operator.get("/me")["credential"] for operator in operators}) == 4
+    with cell.open(server.url, key=operators[-1].key, adapters=[cell.adapter("host")(lambda effect: 2)]) as node:
+        server.own("allow_acts", "acme", acts=["host"], steps=None)
+        assert node.create(TOOL, allow=["host"]).submit(1).state == 2
     for wrong in (
+        {"exp": time.time() - 2}, {"nbf": time.time() + 600}, {"iss": url[:-1]}, {"sub": "a\0b"},
         {"key": ec.generate_private_key(ec.SECP256R1())}, {"key": None, "algorithm": "none"}, {"kid": "two"},
         {"key": "s" * 32, "algorithm": "HS256"}, {"iss": "https://other.example"}, {"aud": "other"}, {"aud": None},
         {"exp": 1}, {"exp": None}, {"tenant": None}, {"tenant": "a\0b"}, {"tenant": 7}, {"role": "root"},
@@ -144,3 +158,53 @@ def test_a_jwt_needs_the_signature_issuer_audience_and_expiry(serve, issuer):
         assert holder(**wrong).refused("GET", "/me") == (401, "denied"), wrong
     with holder(exp=int(time.time()) + 2).stream("from=now") as socket, pytest.raises(ConnectionClosed, match="4401"):
         socket.recv(10)
+
+
+class KeyFile:
+    """An issuer whose keys are in a file, and a clock that the test moves."""
+
+    def __init__(self, path):
+        self.path, self.now = path, 0
+        self.issuer = Issuer("issuer", "cell", str(path), "tenant", "role")
+        self.key = ec.generate_private_key(ec.SECP256R1())
+        self.public = jwt.algorithms.ECAlgorithm.to_jwk(self.key.public_key(), as_dict=True)
+        self.publish(self.public)
+
+    def publish(self, *keys):
+        self.path.write_text(json.dumps({"keys": keys}))
+
+    def identify(self, after=0):
+        self.now += after
+        claims = {"iss": "issuer", "aud": "cell", "exp": time.time() + 60, "tenant": "acme"}
+        return self.issuer.identify(jwt.encode(claims, self.key, "ES256"))
+
+
+@pytest.fixture
+def key_file(tmp_path, monkeypatch):
+    keys = KeyFile(tmp_path / "keys.json")
+    monkeypatch.setattr("cell.server.issuer.time", SimpleNamespace(monotonic=lambda: keys.now))
+    return keys
+
+
+@pytest.mark.parametrize("left", [[], [{"kty": "unheard-of"}], [None]])
+def test_a_key_that_the_issuer_withdraws_is_refused(key_file, left):
+    assert key_file.identify()
+    key_file.publish(*left)
+    with pytest.raises(Unauthenticated, match="no such key"):
+        key_file.identify(after=301)
+
+
+def test_keys_outlast_a_short_outage_of_the_issuer_but_not_a_long_one(key_file):
+    assert key_file.identify()
+    key_file.path.unlink()
+    assert key_file.identify(after=600)
+    with pytest.raises(cell.Busy):
+        key_file.identify(after=301)
+    key_file.publish(key_file.public)
+    assert key_file.identify(after=6)
+
+
+def test_a_token_without_a_key_id_may_be_signed_with_any_key(key_file):
+    other = jwt.algorithms.ECAlgorithm.to_jwk(ec.generate_private_key(ec.SECP256R1()).public_key(), as_dict=True)
+    key_file.publish(other, key_file.public)
+    assert key_file.identify().tenant == "acme"

@@ -119,22 +119,36 @@ def test_a_receipt_verifies_with_the_public_key_alone(served, user, sh):
     assert sh("verify", "--receipt", sh.write("good", json.dumps(answer)), *pinned)["key_checked"]
     forged = receipts.Signer(bytes(32)).receipt(user.tenant, answer["cell"], answer["head"])
     sh.refused("corrupt", "verify", "--receipt", sh.write("forged", json.dumps(forged)), *pinned)
-    assert not sh("verify", "--receipt", "forged")["key_checked"] and not (sh.directory / "store").exists()
+    assert "--public-key" in sh.refused("invalid", "verify", "--receipt", "forged")["error"]
+    assert not (sh.directory / "store").exists()
     assert served.shell("verify", "--receipt", sh.directory / "good")["key_checked"]
     served.shell.refused("corrupt", "verify", "--receipt", sh.directory / "forged")
     with pytest.raises(cell.Corrupt, match="another cell or commit"):
-        receipts.verify(answer | {"head": {"index": 1, "commit": "0" * 64}}, None)
+        receipts.verify(answer | {"head": {"index": 1, "commit": "0" * 64}}, served.public_key)
+    with pytest.raises(cell.Corrupt, match="another cell or commit"):
+        receipts.verify({"view": {"cell": "0" * 64}, "receipt": receipt}, served.public_key)
     for name, value in receipt.items():
         for other in (None, False, 0.0, "0" * len(str(value))):
             with pytest.raises(cell.Corrupt):
-                receipts.verify(receipt | {name: other}, None)
+                receipts.verify(receipt | {name: other}, served.public_key)
     with pytest.raises(cell.Invalid):
-        receipts.verify(receipt | {"state": 1}, None)
+        receipts.verify(receipt | {"state": 1}, served.public_key)
+
+
+def test_a_database_says_which_key_to_expect_once_it_has_one(sh, serve, database):
+    sh.store = database
+    cell.open(database).close()
+    forged = sh.write("forged", json.dumps(receipts.Signer(bytes(32)).receipt("local", "0" * 64, None)))
+    sh.refused("invalid", "verify", "--receipt", forged)
+    answer = serve().user().post("/cells", source=COUNTER)
+    assert sh("verify", "--receipt", sh.write("good", json.dumps(answer)))["ok"]
+    sh.refused("corrupt", "verify", "--receipt", forged)
 
 
 def test_an_added_route_gets_fields_receipts_and_errors(served, user):
     answer = user.post("/tallies/visits", by=2)
-    assert (answer["total"], answer["tenant"], receipts.verify(answer, None)["index"]) == (2, user.tenant, 1)
+    signed = receipts.verify(answer, served.public_key)
+    assert (answer["total"], answer["tenant"], signed["index"]) == (2, user.tenant, 1)
     assert user.refused("POST", "/tallies/visits", by="two") == (400, "invalid")
     failed = user.send("POST", "/tallies/visits", json={"by": 13})
     assert failed.status_code == 500 and "ValueError" in served.log.read_text()

@@ -63,7 +63,9 @@ def diff(reference: str, start: int, end: int) -> None:
 @command("verify", "cell verify", "cell verify wallet --head 9c41d07e")
 @click.argument("reference", metavar="[CELL]", required=False)
 @click.option("--head", metavar="COMMIT", help="A commit that you noted earlier, which must still be in the chain.")
-@click.option("--receipt", metavar="FILE", help="Check a server's receipt instead. This needs no store.")
+@click.option(
+    "--receipt", metavar="FILE", help="Check a server's receipt instead. With --public-key, it needs no store."
+)
 @click.option("--public-key", metavar="HEX", help="The key that must have signed it.  [default: the store's]")
 def verify(reference: str | None, head: str | None, receipt: str | None, public_key: str | None) -> None:
     """Check every particle, link and index, and replay every event. No effect runs."""
@@ -79,10 +81,10 @@ def verify(reference: str | None, head: str | None, receipt: str | None, public_
 
 
 def _check_receipt(document: Any, public_key: str | None) -> Any:
-    """Anyone can sign with a key of their own, so a store directory that is at hand says which key to expect."""
+    """Anyone can sign with a key of their own, so a store that is at hand says which key to expect."""
     receipts = import_extra("cell.server.receipts", "server")
     with suppress(cell.NotFound, cell.Legacy):
-        if public_key is None and "://" not in directory.choose(SETTINGS.store):
+        if public_key is None and not directory.is_server(directory.choose(SETTINGS.store)):
             seed = ask_as_owner("signing_key", make=False)["seed"]
             public_key = seed and receipts.Signer(seed).public_key
     return receipts.verify(document, public_key)

@@ -3,6 +3,7 @@
 import asyncio
 import time
 from math import inf
+from typing import NamedTuple
 
 from cell.server import keys
 from cell.server.host import Host
@@ -13,18 +14,26 @@ from cell_model.errors import Denied
 
 LONGEST_TOKEN = 16 * 1024
 TOKENS_KEPT = 4096
-LOOKUPS_AT_ONCE = 16  # so that a flood of wrong tokens cannot take all the threads
+LOOKUPS_AT_ONCE = 16  # A flood of wrong tokens must not take all the threads.
 
 
 def bearer(header: str) -> str:
+    """Return the token in an Authorization header, or "" if it has none."""
     scheme, _, token = header.partition(" ")
     return token.strip() if scheme.lower() == "bearer" else ""
+
+
+class _Lookup(NamedTuple):
+    """The search for a token's holder, which all requests that bring the token share for a moment."""
+
+    task: asyncio.Task[Caller]
+    trusted_until: float
 
 
 class Credentials:
     def __init__(self, host: Host, issuer: Issuer | None) -> None:
         self._host, self._issuer = host, issuer
-        self._known: dict[str, tuple[float, asyncio.Task[Caller]]] = {}
+        self._lookups: dict[str, _Lookup] = {}
         self._room = asyncio.Semaphore(LOOKUPS_AT_ONCE)
 
     def admit(self, caller: Caller, role: str) -> None:
@@ -39,13 +48,14 @@ class Credentials:
                 "send `Authorization: Bearer KEY`. The store's owner makes one with `cell key create`"
             )
         now = time.monotonic()
-        trusted_until, lookup = self._known.get(token, (0, None))
-        if lookup is None or trusted_until <= now:
-            if len(self._known) >= TOKENS_KEPT:
-                self._known.clear()
-            lookup = asyncio.create_task(self._look_up(token))
-            self._known[token] = now + keys.TRUSTED_SECONDS, lookup  # counted from before the read
-        caller = await asyncio.shield(lookup)
+        lookup = self._lookups.get(token)
+        if lookup is None or lookup.trusted_until <= now:
+            if len(self._lookups) >= TOKENS_KEPT:
+                self._lookups.clear()
+            # Trust is counted from before the read, so that a slow read cannot outlast a revocation.
+            lookup = _Lookup(asyncio.create_task(self._look_up(token)), now + keys.TRUSTED_SECONDS)
+            self._lookups[token] = lookup
+        caller = await asyncio.shield(lookup.task)  # One request that goes away must not cancel it for the others.
         if caller.expires <= time.time():
             raise Unauthenticated("the credential has expired; get a new one")
         return caller
