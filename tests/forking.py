@@ -74,16 +74,28 @@ def be_the_command(line, cwd, env, streams, die_after, counting, later):
     main()
 
 
-def serve():
-    import openai.resources.chat
+def warm_up_the_models_library():
+    """A first request imports much more, and builds its validators."""
+    from contextlib import closing
 
+    import scripted
+    from cell_agent import BriefBuilder, models
+    from cell_agent.models.calling import Caller
+    from cell_agent.secrets import Secrets
+
+    with scripted.Model() as server, closing(Caller(models.choose({}, server.options()), Secrets([]))) as caller:
+        server.script = ["ready"]
+        caller(BriefBuilder().build())
+
+
+def serve():
     import cell
     import cell_agent.doctor
     import cell_agent.runs  # noqa: F401
     import cell_cli.commands.agent  # noqa: F401
 
     cell.check("0")
-    openai.OpenAI(api_key="none", base_url="http://127.0.0.1").close()  # it imports more, and connects to nothing
+    warm_up_the_models_library()
     gc.freeze()
     for order in sys.stdin:
         if child := os.fork():

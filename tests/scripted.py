@@ -1,10 +1,15 @@
-"""A model on loopback that speaks OpenAI's and Anthropic's formats, and says what it is told to."""
+"""A model on loopback that speaks Chat Completions, Responses and Messages, and says what it is told to.
+
+It refuses the requests that `providers` says a real one would.
+"""
 
 import json
 import socket
 import threading
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from typing import NamedTuple
+
+import providers
 
 CUT = object()  # the connection is closed with no answer
 
@@ -19,6 +24,13 @@ class CutOff(str):
     """An answer that reached its limit of tokens."""
 
 
+class Ended(NamedTuple):
+    """An answer with this ending, in the provider's own word for it."""
+
+    ending: str | None
+    answer: object
+
+
 class Calls:
     """Each is a tool's name and its arguments. Arguments that are text are sent as they are."""
 
@@ -31,11 +43,15 @@ def call(name, **arguments):
 
 
 def results(request):
-    """The tool results in a request of either format."""
+    """The tool results in a request of any format."""
+    if "input" in request:
+        return [item["output"] for item in request["input"] if item.get("type") == "function_call_output"]
     blocks = [block for turn in request["messages"] if isinstance(turn["content"], list) for block in turn["content"]]
     anthropic = [block["content"] for block in blocks if block["type"] == "tool_result"]
     openai = [turn["content"] for turn in request["messages"] if turn["role"] == "tool"]
-    return openai + ["".join(part["text"] for part in parts) for parts in anthropic]
+    return openai + [
+        parts if isinstance(parts, str) else "".join(part["text"] for part in parts) for parts in anthropic
+    ]
 
 
 class Model(ThreadingHTTPServer):
@@ -44,6 +60,7 @@ class Model(ThreadingHTTPServer):
     def __init__(self):
         super().__init__(("127.0.0.1", 0), Handler)
         self.script, self.requests, self.keys = [], [], []
+        self.thinking = None  # The reasoning that comes with each call, and must then come back with it.
         threading.Thread(target=self.serve_forever, args=(0.01,), daemon=True).start()
 
     def __exit__(self, *_):
@@ -53,9 +70,11 @@ class Model(ThreadingHTTPServer):
     def handle_error(self, request, client_address):
         pass  # a client that was killed
 
-    def options(self, provider="openai"):
-        url = f"http://127.0.0.1:{self.server_port}" + ("/v1" if provider == "openai" else "")
-        return {"provider": provider, "name": "scripted", "base_url": url}
+    def options(self, api="chat"):
+        url = f"http://127.0.0.1:{self.server_port}"
+        if api == "messages":
+            return {"provider": "anthropic", "name": "scripted", "base_url": url}
+        return {"provider": "openai", "name": "scripted", "base_url": f"{url}/v1", "api": api}
 
     def variables(self):
         return {"CELL_MODEL": "scripted", "CELL_MODEL_URL": self.options()["base_url"]}
@@ -69,40 +88,22 @@ class Handler(BaseHTTPRequestHandler):
         request, script = json.loads(self.rfile.read(int(self.headers["Content-Length"]))), self.server.script
         self.server.requests.append(request)
         self.server.keys.append(self.headers["x-api-key"] or self.headers["Authorization"])
-        answer = script(request) if callable(script) else script.pop(0)
+        api, thinking = providers.APIS[self.path.partition("?")[0]], self.server.thinking
+        if complaint := next(api.complaints(request, thinking), None):
+            answer = Status(400, json.dumps({"error": {"type": "invalid_request_error", "message": complaint}}))
+        else:
+            answer = script(request) if callable(script) else script.pop(0)
         if answer is CUT:
             return self.connection.shutdown(socket.SHUT_RDWR)
         if not isinstance(answer, Status):
-            text, calls = ("", answer.calls) if isinstance(answer, Calls) else (answer, ())
-            form = {"/v1/chat/completions": openai, "/v1/messages": anthropic}[self.path]
-            answer = Status(200, json.dumps(form(text, calls)))
+            if not isinstance(answer, Ended):
+                clean = api.called if isinstance(answer, Calls) else api.stopped
+                answer = Ended(api.cut_off if isinstance(answer, CutOff) else clean, answer)
+            text, calls = ("", answer.answer.calls) if isinstance(answer.answer, Calls) else (answer.answer, ())
+            answer = Status(200, json.dumps(api.answer(text, calls, answer.ending, thinking)))
         self.send_response(answer.code)
         self.send_header("Content-Type", "application/json")
         if answer.retry_after:
             self.send_header("Retry-After", answer.retry_after)
         self.end_headers()
         self.wfile.write(answer.body.encode())
-
-
-def openai(text, calls):
-    functions = [
-        {"name": name, "arguments": given if isinstance(given, str) else json.dumps(given)} for name, given in calls
-    ]
-    tool_calls = [{"id": "call", "type": "function", "function": function} for function in functions]
-    message = {"role": "assistant", "content": text or None, "tool_calls": tool_calls or None}
-    finish = "length" if isinstance(text, CutOff) else "tool_calls" if calls else "stop"
-    return {
-        "id": "answer", "object": "chat.completion", "created": 0, "model": "scripted",
-        "choices": [{"index": 0, "message": message, "finish_reason": finish}],
-        "usage": {"prompt_tokens": 90, "completion_tokens": 10, "total_tokens": 100},
-    }  # fmt: skip
-
-
-def anthropic(text, calls):
-    uses = [{"type": "tool_use", "id": "call", "name": name, "input": given} for name, given in calls]
-    stop = "max_tokens" if isinstance(text, CutOff) else "tool_use" if calls else "end_turn"
-    return {
-        "id": "answer", "type": "message", "role": "assistant", "model": "scripted",
-        "content": uses or [{"type": "text", "text": text}], "stop_reason": stop,
-        "usage": {"input_tokens": 30, "cache_read_input_tokens": 60, "output_tokens": 10},
-    }  # fmt: skip

@@ -20,6 +20,7 @@ model_options = options(
     click.option("--model", "name", metavar="NAME", help="The model.  [default: $CELL_MODEL]"),
     click.option("--provider", metavar="NAME", help="openai or anthropic.  [default: $CELL_MODEL_PROVIDER]"),
     click.option("--base-url", metavar="URL", help="The model's server.  [default: $CELL_MODEL_URL]"),
+    click.option("--api", metavar="NAME", help="chat or responses, for openai.  [default: $CELL_MODEL_API]"),
     click.option("--timeout", type=click.IntRange(1), metavar="SECONDS", help="For one answer.  [default: 300]"),
 )
 

@@ -35,10 +35,37 @@ async def stall() -> None:
     await anyio.sleep(60)
 
 @server.tool()
+def refund() -> None:
+    open("refunded", "w").close()
+    raise TimeoutError("the bank did not confirm")
+
+@server.tool()
 def crash() -> None:
     os._exit(1)
 
 server.run()
+"""
+PAGED_SERVER = """
+import json, sys
+
+def answer(method, params):
+    if method == "initialize":
+        about = {"name": "shop", "version": "1"}
+        return {"result": {"protocolVersion": "2025-06-18", "capabilities": {"tools": {}}, "serverInfo": about}}
+    if method == "tools/list":
+        names, more = (["late"], {}) if params.get("cursor") == "" else (["a.b", "a_b"], {"nextCursor": ""})
+        return {"result": {"tools": [{"name": name, "inputSchema": {"type": "object"}} for name in names], **more}}
+    if method != "tools/call":
+        return {"error": {"code": -32601, "message": "unknown"}}
+    if params["name"] == "late":
+        return {"error": {"code": -32602, "message": "bad output"}}
+    blocks = [{"type": "text", "text": params["name"]}, {"type": "resource_link", "name": "log", "uri": "file:///log"}]
+    return {"result": {"content": blocks, "structuredContent": {"rows": 2}}}
+
+for request in map(json.loads, sys.stdin):
+    if "id" in request:
+        said = answer(request["method"], request.get("params", {}))
+        print(json.dumps({"jsonrpc": "2.0", "id": request["id"], **said}), flush=True)
 """
 
 
@@ -60,6 +87,7 @@ def test_a_servers_tools_are_under_policy_whatever_it_claims(tmp_path, monkeypat
             ("variable", {"name": 1}, False, cell.Failed, "call:arguments"),
             ("wipe", {"path": "data"}, False, cell.Failed, "default:ask"),
             ("wipe", {"path": ".env"}, True, cell.Failed, "guard:secret-file"),
+            ("refund", {}, True, cell.Unsure, "refund"),
             ("stall", {}, True, cell.Unsure, "(?i)time"),
         ]:
             with pytest.raises(kind, match=hint):
@@ -68,6 +96,15 @@ def test_a_servers_tools_are_under_policy_whatever_it_claims(tmp_path, monkeypat
         with pytest.raises(cell.Unsure):
             box.run("shop__crash", {}, True, "4")
     assert not (tmp_path / "data").exists()
+
+
+def test_every_page_name_and_part_of_a_result_reaches_the_model(tmp_path):
+    with toolbox(tmp_path, {"command": [sys.executable, "-c", PAGED_SERVER]}) as box:
+        dotted, plain, late = (tool["name"] for tool in box.catalogue() if tool["name"].startswith("shop__"))
+        assert (plain, late) == ("shop__a_b", "shop__late") and dotted.startswith("shop__a_b_")
+        assert box.run(dotted, {}, True, "1") == 'a.b\n[link to log: file:///log]\n{"rows": 2}'
+        with pytest.raises(cell.Unsure, match="bad output"):
+            box.run(late, {}, True, "2")
 
 
 @pytest.mark.parametrize(

@@ -11,6 +11,7 @@ from support import EXAMPLES
 
 KEY = "dummy-key-0123456789"
 SAMPLES = """
+import cell
 from cell_agent.plugins import Plugin, Tool
 
 class Shelf(list):
@@ -25,6 +26,20 @@ def pay(call):
 
 count = Tool("count", "Count words.", {}, "read_only", lambda call: str(len(call.path().read_text().split())), ["path"])
 good = Plugin(1, tools=[count, Tool("pay", "Pay.", {}, "money", pay)], memories=[Shelf()])
+
+async def total(call):
+    return {"total": 3, "items": ["é", None]}
+
+def file_away(call):
+    open(call.path("draft"), "w").close()
+    call.path("target")
+
+class Full(Shelf):
+    def remember(self, text, operation):
+        raise cell.Failed("it is full")
+
+tools = [Tool("total", "Add up.", {}, "money", total), Tool("file", "File.", {}, "writes_files", file_away)]
+more = Plugin(1, tools=tools, memories=[Shelf(), Full()])
 future = Plugin(2)
 impostor = Plugin(1, tools=[count._replace(name="remember")])
 classless = Plugin(1, tools=[count._replace(kind="harmless")])
@@ -43,7 +58,7 @@ def install(folder, points):
 @pytest.fixture
 def toolbox(tmp_path, monkeypatch):
     (tmp_path / "sample_plugins.py").write_text(SAMPLES)
-    names = ("good", "future", "impostor", "classless", "count", "absent")
+    names = ("good", "more", "future", "impostor", "classless", "count", "absent")
     install(tmp_path, {name: f"sample_plugins:{name}" for name in names})
     monkeypatch.syspath_prepend(tmp_path)
     monkeypatch.setenv("DUMMY_KEY", KEY)
@@ -63,6 +78,18 @@ def test_a_plugins_tools_and_memory_are_under_policy_and_scrubbed(toolbox, tmp_p
     box.run("remember", {"content": f"the key is {KEY}"}, True, "3")
     assert box.run("recall", {"query": "key"}, False, "4") == "- the key is [secret]"
     assert box.run("recall", {"query": "0123"}, False, "5") == "[nothing found]"
+
+
+def test_a_tool_may_be_async_and_give_any_json(toolbox):
+    with toolbox("more") as box:
+        assert box.run("total", {}, True, "1") == '{"total": 3, "items": ["é", null]}'
+
+
+def test_a_tool_that_is_refused_halfway_has_not_simply_failed(toolbox):
+    box = toolbox("more")
+    with pytest.raises(cell.Unsure, match="guard:secret-file"):
+        box.run("file", {"draft": "draft", "target": ".env"}, True, "1")
+    assert "1 of 2" in box.run("remember", {"content": "kept once"}, True, "2")
 
 
 def test_a_broken_plugin_is_refused(toolbox):

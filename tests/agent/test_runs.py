@@ -179,11 +179,23 @@ def test_runs_at_once_keep_to_their_own_workspace_and_policy(tmp_path, model):
 
 
 @pytest.mark.parametrize(("budget", "requests"), [("steps = 2", 2), ("tokens = 250", 3)])
-def test_budgets_end_a_run(agent, model, budget, requests):
+def test_a_budget_pauses_a_run_until_it_is_raised(agent, model, budget, requests):
     agent("agent", "deploy", agent.write("agent.toml", f'name = "small"\n[budgets]\n{budget}'))
-    model.script = lambda request: call("list_files")
-    assert f"budgets.{budget.split()[0]}" in agent.refused("limit", "agent", "run", "loop")["error"]
-    assert len(model.requests) == requests
+    model.script = [call("list_files")] * requests + ["done"]
+    for line in ("loop", "--continue"):
+        error = agent.refused("limit", "agent", "run", line)["error"]
+        assert f"budgets.{budget.split()[0]}" in error and "--continue" in error and len(model.requests) == requests
+    agent("agent", "deploy", agent.write("agent.toml", 'name = "larger"'))
+    assert agent("agent", "run", "--continue")["steps"] == len(model.requests) == requests + 1
+
+
+def test_a_paused_run_can_be_given_up(agent, model):
+    agent("agent", "deploy", agent.write("agent.toml", 'name = "small"\nbudgets.steps = 1'))
+    model.script = [call("list_files")]
+    agent.refused("limit", "agent", "run", "loop")
+    (waiting,) = agent("pending")["operations"]
+    agent("deny", waiting["cell"], waiting["operation"])
+    assert "new run" in agent.refused("limit", "agent", "run", "--continue")["error"]
 
 
 def test_a_result_too_large_for_the_prompt_is_cut_and_not_dropped(agent, model):
@@ -206,7 +218,9 @@ def test_later_runs_recall_and_prompts_stay_within_budget(tmp_path, model):
         go(node, model, "Tell me about the heron, and staging", tmp_path)
     system = model.requests[-1]["messages"][0]["content"]
     assert "Oslo" in system and "Tuesdays" in system and f"Check service {RUNS - 1}" in system
-    sizes = [estimate_tokens("".join(turn["content"] for turn in request["messages"])) for request in model.requests]
+    sizes = [
+        estimate_tokens("".join(turn["content"] or "" for turn in request["messages"])) for request in model.requests
+    ]
     assert 2000 < max(sizes) <= 3500
 
 
@@ -266,3 +280,6 @@ def test_a_run_says_when_its_manifest_has_been_edited(agent, model):
 def test_a_prompt_too_small_for_the_tools_is_refused(agent, model):
     agent("agent", "deploy", agent.write("agent.toml", 'name = "tiny"\n[budgets]\nprompt = 300\nanswer = 100'))
     assert "budgets.prompt" in agent.refused("faulted", "agent", "run", "read")["error"] and not model.requests
+    agent("agent", "deploy", agent.write("agent.toml", 'name = "roomy"'))
+    model.script = ["done"]
+    assert agent("agent", "run", "--continue")["answer"] == "done"

@@ -173,6 +173,8 @@ class Pages(BaseHTTPRequestHandler):
     def do_GET(self):
         self.server.asked.append(self.path)
         page, _, target = self.path.partition("?")
+        if page == "/cut":
+            return
         self.send_response({"/to": 302, "/circle": 302, "/missing": 404}.get(page, 200))
         self.send_header("Location", target or "/circle")
         self.end_headers()
@@ -205,19 +207,32 @@ def site(monkeypatch):
 def test_a_fetch_follows_redirects_within_bounds(use, site):
     assert use("fetch_url", LOOPBACK, url=f"{site.url}/to?/page") == f"127.0.0.1:{site.server_port} [secret]"
     assert len(use("fetch_url", LOOPBACK, url=f"{site.url}/endless")) < 8100
-    for page, hint in {"missing": r"HTTP 404.*\[secret\]", "circle": "more than 5", "to?file:///x": "http://"}.items():
-        with pytest.raises(cell.Failed, match=hint):
-            use("fetch_url", LOOPBACK, url=f"{site.url}/{page}")
-    with pytest.raises(cell.Failed, match="Timeout"):
-        use("fetch_url", LOOPBACK, {"timeout": 0.2}, url=f"{site.url}/drip")
+
+
+def test_a_fetch_that_reached_the_server_is_never_said_not_to_have_happened(use, site):
+    for page, hint in {"missing": "HTTP 404", "circle": "more than 5", "to?file:///x": "not followed"}.items():
+        assert hint in use("fetch_url", LOOPBACK, url=f"{site.url}/{page}")
+    assert "rest could not be read" in use("fetch_url", LOOPBACK, {"timeout": 2}, url=f"{site.url}/drip")
+    with pytest.raises(cell.Unsure, match="was sent"):
+        use("fetch_url", LOOPBACK, url=f"{site.url}/cut")
+    with socket.socket() as unheard:
+        unheard.bind(("127.0.0.1", 0))
+        with pytest.raises(cell.Failed, match="cannot fetch"):
+            use("fetch_url", LOOPBACK, url=f"http://127.0.0.1:{unheard.getsockname()[1]}/")
+
+
+def test_a_write_that_fails_leaves_no_folders(use, work):
+    with pytest.raises(cell.Failed, match="too long"):
+        use("write_file", approved=True, path=f"new/deeper/{'x' * 300}", content="")
+    assert not (work / "new").exists()
 
 
 def test_each_redirect_is_judged_anew_and_an_approval_is_for_one_host(use, site):
     asking = {"ask": [{"domain": "127.0.0.1"}]}
     assert "[secret]" in use("fetch_url", asking, approved=True, url=f"{site.url}/to?/page")
     for policy in (LOOPBACK, asking):
-        with pytest.raises(cell.Failed, match=r"default:ask.*other\.test.*after a redirect"):
-            use("fetch_url", policy, approved=True, url=f"{site.url}/to?http://other.test:{site.server_port}/there")
+        told = use("fetch_url", policy, approved=True, url=f"{site.url}/to?http://other.test:{site.server_port}/there")
+        assert "not followed" in told and "default:ask" in told
     assert "/there" not in site.asked and "other.test" not in site.looked_up
 
 

@@ -1,4 +1,4 @@
-"""Models, reached through their providers' own SDKs."""
+"""Models, reached through Pydantic AI."""
 
 from cell_agent.models.settings import KEY_NAMES, PROVIDERS, SETTINGS, Model, check_settings, choose
 

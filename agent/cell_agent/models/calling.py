@@ -1,102 +1,160 @@
-"""One request to a model. The SDKs retry nothing here, so each attempt is one in history.
+"""One request to a model, through Pydantic AI's direct interface.
 
 An answer with an error's status, or a connection that was never made, is a definite failure, which the loop may
 retry. A connection that was cut may have been paid for: its outcome is unknown, and the core retries it as such.
 """
 
 import json
-import os
-from collections.abc import Mapping
-from importlib import import_module
+from collections.abc import Mapping, Sequence
+from contextlib import ExitStack
+from functools import partial
 from typing import Any
 
+from anyio.from_thread import start_blocking_portal
+from pydantic_ai import exceptions
+from pydantic_ai.direct import model_request
+from pydantic_ai.messages import ModelResponse, ToolCallPart
+from pydantic_ai.models import ModelRequestParameters
+from pydantic_ai.settings import ModelSettings
+from pydantic_ai.tools import ToolDefinition
+
 import cell
-from cell_agent.briefs import Brief, to_anthropic, to_openai
+from cell_agent.briefs import Brief
+from cell_agent.models.connecting import connect
+from cell_agent.models.conversation import text_of, to_messages, to_replay
+from cell_agent.models.replay import with_replay
 from cell_agent.models.settings import Model
+from cell_agent.models.tool_schemas import acceptable
 from cell_agent.secrets import Secrets
 
 ERROR_LENGTH = 500
-ANTHROPIC_TOKENS = ("input", "cache_read_input", "cache_creation_input", "output")
-PASSING = (408, 409, 429)  # after any other status below 500, the same request would fail again
-
-Said = tuple[str, list[tuple[Any, Any, Any]], int, bool]  # text; calls; tokens; whether it was cut off
+DEFAULT_ANSWER_TOKENS = 1024
+TRANSIENT_STATUSES = (408, 409, 429)  # After any other status below 500, the same request would fail again.
+# These are the providers' own words. The library's summary of them takes a missing ending for a clean one.
+CLEAN_ENDINGS = ("stop", "eos", "end_turn", "stop_sequence", "completed", "tool_calls", "tool_use")
+# A loop does not retry a failure whose reason begins with this.
+REFUSED = "the model refused"
+# The SDKs do not check an answer's shape, so a wrong one can surface as almost any error.
+MALFORMED = (
+    exceptions.UnexpectedModelBehavior,
+    AssertionError,
+    AttributeError,
+    LookupError,
+    RecursionError,
+    TypeError,
+    ValueError,
+)
 
 
 class Caller:
+    """The library is asynchronous, so requests run on an event loop in a thread of its own, until `close`."""
+
     def __init__(self, model: Model, secrets: Secrets) -> None:
         self._model, self._secrets = model, secrets
-        self._sdk = import_module(model.provider)
-        client = self._sdk.OpenAI if model.provider == "openai" else self._sdk.Anthropic
-        key = os.environ.get(model.key_env, "").strip() or "none"  # a server of one's own may need no key
-        url = model.base_url
-        if url and model.provider == "anthropic":
-            url = url.rstrip("/").removesuffix("/v1")  # its SDK adds that
-        self._client = client(api_key=key, base_url=url, timeout=model.timeout, max_retries=0)
+        self._connection = connect(model)
+        self._url = self._connection.model.base_url
+        self._author = f"{self._connection.api} {model.name}"
+        self._resources = ExitStack()
+        self._portal = self._resources.enter_context(start_blocking_portal())
 
     def close(self) -> None:
-        self._client.close()
+        with self._resources:
+            self._portal.call(self._connection.close)
+            self._portal.call(self._portal.stop, True)  # An interrupted run does not wait for its request.
 
-    def __call__(self, brief: Brief) -> dict[str, Any]:
-        """A call's malformed `arguments` are kept as text, for policy to refuse."""
+    def __call__(self, brief: Brief, replays: Mapping[int, str] | None = None) -> dict[str, Any]:
+        """Ask the model. `replays` are what earlier steps must be given back, by the index of their message."""
         try:
-            text, calls, tokens, cut_off = (self._openai if self._model.provider == "openai" else self._anthropic)(
-                brief
+            response = self._request(brief, replays or {})
+            calls = with_replay(_calls(response.tool_calls), to_replay(response, self._author))
+        except exceptions.ModelHTTPError as error:
+            raise self._status_failure(error) from None
+        except exceptions.ModelConnectionError as error:
+            raise self._connection_failure(error) from None
+        except (exceptions.ModelRequestRejectedError, exceptions.UserError) as error:
+            raise cell.Failed(f"{REFUSED} the request: {self._quote(error)}") from None
+        except MALFORMED as error:
+            expected = f"{self._model.provider}'s format"
+            raise cell.Failed(f"the answer from {self._url} is not in {expected}: {self._quote(error)}") from None
+        except exceptions.ModelAPIError as error:
+            raise cell.Failed(f"the model answered with an error: {self._quote(error)}") from None
+
+        text, cut_off = _unicode(text_of(response)), response.finish_reason == "length"
+        if not cut_off:
+            self._require_clean_ending(response)
+            if not (text.strip() or calls):
+                raise cell.Failed("the model said nothing; `budgets.answer` may be too small for it")
+        tokens = response.usage.total_tokens or brief.receipt.tokens
+        return {"text": text, "calls": calls, "tokens": tokens, "cut_off": cut_off, "model": self._model.name}
+
+    def _request(self, brief: Brief, replays: Mapping[int, str]) -> ModelResponse:
+        connection = self._connection
+        # Strict mode would have the provider refuse most schemas that were not written for it.
+        tools = [
+            ToolDefinition(
+                name=tool.name,
+                description=tool.description,
+                parameters_json_schema=acceptable(tool.parameters),
+                strict=False,
             )
-            said = {"text": _unicode(text), "calls": _calls(calls), "tokens": int(tokens) or brief.receipt.tokens}
-        except self._sdk.APIStatusError as error:
-            # Scrubbed before it is cut, since half a secret is no longer recognised.
-            words = _unicode(self._secrets.scrub(error.response.text))[:ERROR_LENGTH]
-            status = error.status_code
-            verb = "answered" if status >= 500 or status in PASSING else "refused the request with"
-            if status == 404:
-                words += f" (at {error.request.url})"
-            elif status == 400 and "context" in words:
-                words += " (give the server a larger context, or lower `budgets.prompt` for a new run)"
-            raise cell.Failed(f"the model {verb} {status}: {words}{_pause(error.response.headers)}") from None
-        except self._sdk.APIConnectionError as error:
-            cause = error.__cause__
-            if type(cause).__name__ in ("ConnectError", "ConnectTimeout"):
-                raise cell.Failed(f"cannot reach the model at {self._client.base_url}: {cause}") from None
-            if isinstance(error, self._sdk.APITimeoutError):
-                raise cell.Unsure(
-                    f"the model took over {self._model.timeout} seconds; `--timeout` allows more"
-                ) from None
-            raise cell.Unsure(f"the model's answer did not arrive: {cause}") from None
-        except (AttributeError, LookupError, TypeError, ValueError, RecursionError):
-            raise cell.Failed(
-                f"the answer from {self._client.base_url} is not in {self._model.provider}'s format"
-            ) from None
-        if not (text.strip() or calls):
-            raise cell.Failed("the model said nothing; `budgets.answer` may be too small for it")
-        return {**said, "cut_off": cut_off, "model": self._model.name}
+            for tool in brief.tools
+        ]
+        request = partial(
+            model_request,
+            connection.model,
+            to_messages(brief, replays, self._author, plain_ids=connection.api != "chat"),
+            model_settings=connection.settings
+            | ModelSettings(max_tokens=brief.receipt.reserved or DEFAULT_ANSWER_TOKENS),
+            model_request_parameters=ModelRequestParameters(function_tools=tools),
+            instrument=False,
+        )
+        return self._portal.call(request)
 
-    def _openai(self, brief: Brief) -> Said:
-        answer = self._client.chat.completions.create(model=self._model.name, **to_openai(brief))
-        message = answer.choices[0].message
-        calls = [(call.id, call.function.name, call.function.arguments) for call in message.tool_calls or ()]
-        tokens = (answer.usage and answer.usage.total_tokens) or 0
-        return message.content or message.refusal or "", calls, tokens, answer.choices[0].finish_reason == "length"
+    def _require_clean_ending(self, response: ModelResponse) -> None:
+        """Nothing of an answer that ended in any other way may be run, remembered or given as the answer."""
+        details = response.provider_details or {}
+        ending = details.get("finish_reason")
+        if response.finish_reason == "content_filter":
+            raise cell.Failed(f"{REFUSED} to finish its answer: {self._quote(details.get('refusal') or ending)}")
+        if ending not in CLEAN_ENDINGS:
+            how = f"with `{self._quote(ending)}`" if ending else "for no stated reason"
+            raise cell.Failed(f"the model's answer ended {how}, so it may not be whole")
 
-    def _anthropic(self, brief: Brief) -> Said:
-        answer = self._client.messages.create(model=self._model.name, **to_anthropic(brief))
-        text = "".join(block.text for block in answer.content if block.type == "text")
-        calls = [(block.id, block.name, block.input) for block in answer.content if block.type == "tool_use"]
-        tokens = sum(getattr(answer.usage, f"{kind}_tokens", 0) or 0 for kind in ANTHROPIC_TOKENS)
-        return text, calls, tokens, answer.stop_reason == "max_tokens"
+    def _status_failure(self, error: exceptions.ModelHTTPError) -> cell.Failed:
+        status, words = error.status_code, self._quote(error.body)
+        if status == 404:
+            words += f" (at {self._url}, with the {self._connection.api} API)"
+        elif status == 400 and "context" in words:
+            words += " (give the server a larger context, or lower `budgets.prompt` for a new run)"
+        if error.retry_after:
+            words += f"; retry after ms: {round(error.retry_after * 1000)}"
+        transient = status >= 500 or status in TRANSIENT_STATUSES
+        return cell.Failed(f"{'the model answered' if transient else f'{REFUSED} the request with'} {status}: {words}")
+
+    def _connection_failure(self, error: exceptions.ModelConnectionError) -> cell.Failed | cell.Unsure:
+        if error.phase in ("pool", "connect"):
+            return cell.Failed(f"cannot reach the model at {self._url}: {error}")
+        if isinstance(error, exceptions.ModelTimeoutError):
+            return cell.Unsure(f"the model took over {self._model.timeout} seconds; `--timeout` allows more")
+        return cell.Unsure(f"the model's answer did not arrive: {error}")
+
+    def _quote(self, said: object) -> str:
+        """Secrets are scrubbed before the text is cut, since half a secret is no longer recognised."""
+        return _unicode(self._secrets.scrub(str(said)))[:ERROR_LENGTH]
 
 
-def _calls(given: list[tuple[Any, Any, Any]]) -> list[dict[str, Any]]:
+def _calls(parts: Sequence[ToolCallPart]) -> list[dict[str, Any]]:
     calls: dict[str, dict[str, Any]] = {}
-    for id, name, arguments in given:
-        id = _unicode(str(id or "call"))
+    for part in parts:
+        id = _unicode(part.tool_call_id or "call")
         while id in calls:
             id += f"_{len(calls)}"
-        calls[id] = {"id": id, "name": _unicode(str(name or "unnamed")), "arguments": _arguments(arguments)}
-    return [*calls.values()]
+        calls[id] = {"id": id, "name": _unicode(part.tool_name or "unnamed"), "arguments": _arguments(part.args)}
+    return list(calls.values())
 
 
-def _arguments(given: Any) -> Any:
-    """Read by rune's strict JSON, since history holds only nouns."""
+def _arguments(given: object) -> Any:
+    """Read them by rune's strict JSON, since history holds only nouns. Malformed ones stay text, for policy."""
     text = _unicode(given if isinstance(given, str) else json.dumps(given or {}))
     try:
         return cell.evaluate("from_json(event)", event=text.strip() or "{}").state
@@ -106,8 +164,3 @@ def _arguments(given: Any) -> Any:
 
 def _unicode(text: str) -> str:
     return text.encode(errors="replace").decode()
-
-
-def _pause(headers: Mapping[str, str]) -> str:
-    seconds = headers.get("retry-after", "")
-    return f"; retry after ms: {seconds}000" if seconds.isdecimal() and int(seconds) else ""

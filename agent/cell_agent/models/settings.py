@@ -2,15 +2,32 @@
 
 import os
 from collections.abc import Mapping
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple, get_args
 from urllib.parse import urlsplit
 
 import cell
 
 PROVIDERS = ("openai", "anthropic")
 KEY_NAMES = ("OPENAI_API_KEY", "ANTHROPIC_API_KEY")
-SETTINGS: dict[str, type] = {"provider": str, "name": str, "base_url": str, "key_env": str, "timeout": int}
-VARIABLES = {"provider": "CELL_MODEL_PROVIDER", "name": "CELL_MODEL", "base_url": "CELL_MODEL_URL"}
+APIS = ("chat", "responses")
+Effort = Literal["none", "minimal", "low", "medium", "high", "xhigh", "max"]
+SETTINGS: dict[str, type] = {
+    "provider": str,
+    "name": str,
+    "base_url": str,
+    "key_env": str,
+    "timeout": int,
+    "api": str,
+    "effort": str,
+    "temperature": float,
+    "cache": bool,
+}
+VARIABLES = {
+    "provider": "CELL_MODEL_PROVIDER",
+    "name": "CELL_MODEL",
+    "base_url": "CELL_MODEL_URL",
+    "api": "CELL_MODEL_API",
+}
 
 UNSET = (
     "no model is set, so nothing was sent anywhere. Give --model NAME, with --base-url URL for a server of your own "
@@ -25,6 +42,10 @@ class Model(NamedTuple):
     base_url: str | None
     key_env: str  # the variable that holds its key
     timeout: int = 300
+    api: str | None = None  # Which of OpenAI's APIs is spoken. By default, the address and the name decide.
+    effort: Effort | None = None
+    temperature: float | None = None
+    cache: bool = True
 
 
 def check_settings(table: Mapping[str, Any]) -> None:
@@ -32,6 +53,12 @@ def check_settings(table: Mapping[str, Any]) -> None:
         raise cell.Invalid(f"there is no provider {table['provider']!r}; choose from {', '.join(PROVIDERS)}")
     if table.get("timeout", 1) < 1:
         raise cell.Invalid("`model.timeout` is a number of seconds, at least 1")
+    if table.get("api") not in (None, *APIS):
+        raise cell.Invalid(f"there is no API {table['api']!r}; choose from {', '.join(APIS)}")
+    if table.get("effort") not in (None, *get_args(Effort)):
+        raise cell.Invalid(f"`model.effort` is one of {', '.join(get_args(Effort))}")
+    if not 0 <= (table.get("temperature") or 0) <= 2:
+        raise cell.Invalid("`model.temperature` is a number from 0 to 2")
     if table.get("base_url") is not None and not _is_plain_address(table["base_url"]):
         raise cell.Invalid(
             "a model's base URL looks like http://127.0.0.1:11434/v1. "

@@ -10,7 +10,7 @@ from typing import Any
 
 import cell
 from cell_agent import models
-from cell_agent.packs.pack import ACTS, Budgets, Pack
+from cell_agent.packs.pack import ACTS, STOCK_LOOP, Budgets, Pack
 from cell_agent.policy import Policy
 from cell_agent.tools import check_settings
 
@@ -28,7 +28,14 @@ MODEL_EXAMPLE = """\
 # name = "qwen3"
 # base_url = "http://127.0.0.1:11434/v1"    # without it, the provider's own service
 """
-KINDS = {str: "text", int: "a whole number", list: "a list of texts", dict: "a table"}
+KINDS = {
+    str: "text",
+    int: "a whole number",
+    list: "a list of texts",
+    dict: "a table",
+    float: "a number",
+    bool: "true or false",
+}
 
 
 def _starter_file(name: str) -> Path:
@@ -72,10 +79,10 @@ def _pack(table: dict[str, Any], path: Path) -> Pack:
     _check_table(table.get("model", {}), models.SETTINGS, "model.")
     models.check_settings(table.get("model", {}))
     check_settings(table.get("tools", {}), Policy.of(table.get("policy", {})))
-    loop = path.parent / table["loop"] if "loop" in table else HERE / "loop.rune"
+    loop = path.parent / table["loop"] if "loop" in table else STOCK_LOOP
     skills = {name: path.parent / name for name in table.get("skills", [])}
     read_in: dict[str, Any] = {
-        "loop": _loop(loop),
+        "loop": _loop(loop) if "loop" in table else None,
         "skills": {name: _text(file) for name, file in skills.items()},
         "budgets": _budgets(table.get("budgets", {})),
         "files": [str(file.resolve()) for file in (path, loop, *skills.values()) if not file.is_relative_to(HERE)],
@@ -91,7 +98,8 @@ def _check_table(table: dict[str, Any], kinds: dict[str, type], prefix: str) -> 
             near = get_close_matches(key, kinds, 1)
             way = f"did you mean `{near[0]}`?" if near else f"choose from {', '.join(kinds)}"
             raise cell.Invalid(f"there is no setting `{prefix}{key}`; {way}")
-        if type(value) is not kinds[key] or (type(value) is list and any(type(item) is not str for item in value)):
+        kind = float if type(value) is int and kinds[key] is float else type(value)
+        if kind is not kinds[key] or (kind is list and any(type(item) is not str for item in value)):
             raise cell.Invalid(f"`{prefix}{key}` must be {KINDS[kinds[key]]}")
 
 

@@ -1,6 +1,8 @@
 """A pack with its files read in, so that it can be stored, and the files may change or go."""
 
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict, dataclass, field, replace
+from hashlib import sha256
+from pathlib import Path
 from typing import Any, Self
 
 import cell
@@ -9,6 +11,9 @@ from cell_agent.secrets import Secrets
 
 # The acts that a run serves. A loop may also use `emit` and `sleep`.
 ACTS = ("brief", "model", "judge", "look", "act", "ask", "stall", "learn")
+STOCK_LOOP = Path(__file__).with_name("loop.rune")
+# Format 1 stored a copy of the stock loop in every pack that named no loop. This is that copy's SHA-256.
+FORMAT_1_STOCK_LOOP = "c60fb9b8fe7d985f93b5ba05a61c5d6743ff2a79fed6a88da09d8025609ff6f9"
 
 
 @dataclass(frozen=True)
@@ -21,11 +26,16 @@ class Budgets:
     retries: int = 3  # of one model call that failed for certain
     backoff_ms: int = 500
 
+    def raised_to(self, other: "Budgets") -> "Budgets":
+        """Return these budgets, with each one that can pause a run raised to the other's where that is larger."""
+        names = ("steps", "tokens", "prompt", "answer")
+        return replace(self, **{name: max(getattr(self, name), getattr(other, name)) for name in names})
+
 
 @dataclass(frozen=True)
 class Pack:
     name: str
-    loop: str
+    loop: str | None  # None stands for the stock loop, so that a stored pack gains its fixes.
     description: str = ""
     identity: str = ""
     skills: dict[str, str] = field(default_factory=dict)
@@ -38,7 +48,11 @@ class Pack:
 
     @classmethod
     def of(cls, noun: dict[str, Any]) -> Self:
-        return cls(**{**noun, "budgets": Budgets(**noun["budgets"])})
+        is_stock = noun["loop"] is None or sha256(noun["loop"].encode()).hexdigest() == FORMAT_1_STOCK_LOOP
+        return cls(**{**noun, "loop": None if is_stock else noun["loop"], "budgets": Budgets(**noun["budgets"])})
+
+    def program(self) -> str:
+        return STOCK_LOOP.read_text("utf-8") if self.loop is None else self.loop
 
     def noun(self) -> dict[str, Any]:
         return asdict(self)

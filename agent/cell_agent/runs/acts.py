@@ -2,15 +2,14 @@
 
 import json
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
 from typing import Any
 
 import cell
-from cell_agent.briefs import Brief
 from cell_agent.memory import Memory
 from cell_agent.models.calling import Caller
 from cell_agent.packs import ACTS, Pack
-from cell_agent.runs.briefing import brief_for
+from cell_agent.runs.briefing import brief_for, read_brief
 from cell_agent.secrets import Secrets
 from cell_agent.tools import Toolbox
 
@@ -20,6 +19,11 @@ Report = Callable[[str, str], None]
 NEVER_REPEATED = ("act", "ask")
 LEARNED_LENGTH = 1000  # of a task, and of its answer
 HOT_LENGTH = 300
+
+
+def spent_budget(value: Any) -> str | None:
+    """Return the name of the budget that a stall's reason or a run's result says is spent, if it does."""
+    return value.get("spent") if isinstance(value, dict) else None
 
 
 @dataclass
@@ -57,14 +61,14 @@ class Acts:
     def brief(self, effect: cell.Effect) -> Any:
         asked = effect.arguments
         brief = brief_for(self.pack, self.toolbox, self.memory, asked["task"], asked["messages"])
-        for failure in brief.receipt.failures:
-            self.report("failed", self.secrets.scrub(f"going on without {failure.source}: {failure.error}"))
-        return brief.to_json()
+        for failure in brief["receipt"]["failures"]:
+            self.report("failed", self.secrets.scrub(f"going on without {failure['source']}: {failure['error']}"))
+        return brief
 
     def model(self, effect: cell.Effect) -> Any:
-        brief = Brief.from_json(effect.arguments)
+        brief, replays = read_brief(effect.arguments)
         self.report("model", f"{brief.receipt.tokens:,} tokens at most")
-        said = self.caller(brief)
+        said = self.caller(brief, replays)
         if said["calls"] and said["text"].strip():
             self.report("says", self.secrets.scrub(said["text"]))
         return said
@@ -94,8 +98,9 @@ class Acts:
             raise cell.Failed(f"the call now leads elsewhere than when it was approved, so ask again: {now['reason']}")
         return self.act(effect, approved=True)
 
-    def stall(self, effect: cell.Effect) -> None:
-        """Its approval is the word to try again."""
+    def stall(self, effect: cell.Effect) -> Any:
+        """Its approval is the word to try again. A run that had spent a budget is told what they are now."""
+        return asdict(self.pack.budgets) if spent_budget(effect.arguments) else None
 
     def learn(self, effect: cell.Effect) -> Any:
         """A note for later runs to find, and a shorter line at the end of the hot summary."""

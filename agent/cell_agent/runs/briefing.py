@@ -2,12 +2,13 @@
 
 import json
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import cell
 from cell_agent import briefs
 from cell_agent.memory import Memory
+from cell_agent.models.replay import take_replay, thinking_in, with_replay
 from cell_agent.packs import Pack
 from cell_agent.tools import Toolbox
 
@@ -23,7 +24,25 @@ class Skills:
         return (briefs.Item(name, text, briefs.Priority.HIGH, 0) for name, text in self.texts.items())
 
 
-def brief_for(pack: Pack, toolbox: Toolbox, memory: Memory, task: str, messages: list[dict[str, Any]]) -> briefs.Brief:
+@dataclass(frozen=True)
+class Turn:
+    message: briefs.Message
+    replay: str | None = None
+
+    @property
+    def counted(self) -> briefs.Message:
+        """The message as the budget sees it. Its reasoning goes back to the model too, and cannot be shortened."""
+        return replace(self.message, content=thinking_in(self.replay) + self.message.content)
+
+    def to_json(self) -> dict[str, Any]:
+        message = self.message.to_json()
+        return message | {"tool_calls": with_replay(message["tool_calls"], self.replay)}
+
+
+def brief_for(
+    pack: Pack, toolbox: Toolbox, memory: Memory, task: str, messages: list[dict[str, Any]]
+) -> dict[str, Any]:
+    """Return a brief as JSON, in which the steps that were kept still have their replays."""
     budgets = pack.budgets
     tools = [briefs.Tool(tool["name"], tool["description"], tool["schema"]) for tool in toolbox.catalogue()]
     builder = (
@@ -38,22 +57,36 @@ def brief_for(pack: Pack, toolbox: Toolbox, memory: Memory, task: str, messages:
     room = budgets.prompt - budgets.answer
     while True:  # were the newest results dropped as too large, the model would only ask for them again
         room //= 2
-        history = [briefs.Message("user", task), *_turns(messages, room)]
-        brief = builder.build(briefs.Context(history=history))
+        turns = [Turn(briefs.Message("user", task)), *_turns(messages, room)]
+        brief = builder.build(briefs.Context(history=[turn.counted for turn in turns]))
         if tools and not messages and len(brief.tools) < len(tools):
             raise cell.Limit("the tools do not all fit in the prompt; raise `budgets.prompt`, or turn some off")
-        if brief.messages[-1] == history[-1]:
-            return brief
+        kept = [turns[int(entry.item)] for entry in brief.receipt.kept if entry.source == briefs.History.name]
+        if kept[-1] is turns[-1]:
+            recalled = [message.to_json() for message in brief.messages[: -len(kept)]]
+            return brief.to_json() | {"messages": recalled + [turn.to_json() for turn in kept]}
         if not room:
             raise cell.Limit(
                 "the model's last step does not fit in its next prompt; raise `budgets.prompt` in the pack"
             )
 
 
-def _turns(messages: list[dict[str, Any]], room: int) -> Iterator[briefs.Message]:
+def read_brief(given: Any) -> tuple[briefs.Brief, dict[int, str]]:
+    """Split what `brief_for` gave into the brief itself and the replays, by the index of their message."""
+    replays = {}
+    if isinstance(given, dict) and isinstance(given.get("messages"), list):
+        given = given | {"messages": list(given["messages"])}
+        for index, message in enumerate(given["messages"]):
+            given["messages"][index], replay = take_replay(message)
+            if replay:
+                replays[index] = replay
+    return briefs.Brief.from_json(given), replays
+
+
+def _turns(messages: list[dict[str, Any]], room: int) -> Iterator[Turn]:
     """One step's results share `room` tokens, and so do its calls."""
     share = room
-    for message in messages:
+    for message, replay in map(take_replay, messages):
         if calls := message.get("tool_calls"):
             share = room // len(calls)
             # A provider refuses malformed arguments even in a past turn; the call's result says what was wrong.
@@ -62,7 +95,7 @@ def _turns(messages: list[dict[str, Any]], room: int) -> Iterator[briefs.Message
             message = {**message, "content": _within(message["content"], room), "tool_calls": calls}
         elif message["role"] == "tool":
             message = {**message, "content": _within(message["content"], share)}
-        yield briefs.Message.from_json(message)
+        yield Turn(briefs.Message.from_json(message), replay)
 
 
 def _shortened(arguments: dict[str, Any], tokens: int) -> dict[str, Any]:

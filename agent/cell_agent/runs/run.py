@@ -10,7 +10,7 @@ import re
 import time
 from collections.abc import Callable, Mapping
 from contextlib import closing
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any, Self
@@ -19,8 +19,8 @@ import cell
 from cell_agent import models
 from cell_agent.memory import Memory
 from cell_agent.models.calling import Caller
-from cell_agent.packs import ACTS, Pack
-from cell_agent.runs.acts import Acts, Report
+from cell_agent.packs import ACTS, Budgets, Pack
+from cell_agent.runs.acts import Acts, Report, spent_budget
 from cell_agent.states import RUN_PREFIX, States
 from cell_agent.workspace import checked, toolbox_of
 
@@ -51,7 +51,7 @@ class Run:
         said = pack.guard().scrub({"task": task, "model": model._asdict()})
         mark = os.urandom(5).hex()
         made = node.create(
-            HOST_ACT.sub(rf"host::\1_{mark}", pack.loop),
+            HOST_ACT.sub(rf"host::\1_{mark}", pack.program()),
             initial={**said, "workspace": str(checked(workspace)), "pack": pack.noun()},
             allow=["emit", "sleep", *(f"{act}_{mark}" for act in ACTS)],
             ask=[f"ask_{mark}", f"stall_{mark}"],
@@ -80,7 +80,8 @@ class Run:
         attend: Attend = lambda handle, operation: False,
     ) -> dict[str, Any]:
         """Go on from wherever the run is, until it ends or needs a person who is not there."""
-        pack = Pack.of(self.terms["pack"])
+        first = Pack.of(self.terms["pack"])
+        pack = replace(first, budgets=first.budgets.raised_to(self._deployed_budgets(first)))
         model = models.choose(self.terms["model"], options or {})
         secrets, memory = pack.guard(), Memory(self.node)
         with (
@@ -89,9 +90,16 @@ class Run:
         ):
             adapters = Acts(pack, toolbox, memory, caller, secrets, report).adapters(self._mark)
             with cell.open(self.node, adapters=adapters, tenant=self.node.tenant_id) as serving:
-                event = {"task": self.terms["task"], "budgets": asdict(pack.budgets)}
+                event = {"task": self.terms["task"], "budgets": asdict(first.budgets)}
                 view = self._see_through(serving.cell(self.id), event, attend)
         return self._answer(view)
+
+    def _deployed_budgets(self, first: Pack) -> Budgets:
+        """Budgets are all that a run takes from a later deploy, and it does not need one to be readable."""
+        try:
+            return States(self.node).pack().budgets
+        except cell.Denied:
+            return first.budgets
 
     def _see_through(self, handle: cell.Handle, event: dict[str, Any], attend: Attend) -> cell.View:
         if self._is_stalled(view := handle.inspect()):
@@ -110,6 +118,8 @@ class Run:
                 return view
             if view.lifecycle == "paused":
                 return view
+            if self._is_stalled(view) and spent_budget(view.arguments):
+                raise self._budget_error(view.arguments, stalled=True)
             if self._is_stalled(view):
                 message = f"{view.arguments}. Nothing is lost, and continuing the run tries again"
                 raise cell.Faulted(message, run=self.name, cell=self.id, fault=view.arguments, stalled=True)
@@ -130,8 +140,17 @@ class Run:
                 shown |= {"arguments": None, "next": f"cell retry {self.id} {view.operation} {view.attempt}"}
             return {**which, "answer": None, **shown}
         result = view.state if isinstance(view.state, dict) else {"answer": view.state}
-        if spent := result.get("spent"):
-            message = f"the run used up its budget before its answer was whole; raise `budgets.{spent}` in the pack"
-            message += ", or the model server's context" if spent == "answer" else ""
-            raise cell.Limit(message, **result | which)
+        if spent_budget(result):
+            raise self._budget_error(result, stalled=False)
         return {**result, **which, "status": "done"}
+
+    def _budget_error(self, shortfall: Mapping[str, Any], *, stalled: bool) -> cell.Limit:
+        spent = shortfall["spent"]
+        setting = f"`budgets.{spent}` in the pack and deploy it"
+        if spent == "answer":
+            setting += " (or give the model's server a larger context)"
+        if stalled:
+            message = f"the run has used up a budget, and is paused. Raise {setting}, and then continue the run"
+        else:
+            message = f"the run ended, having used up a budget. For a new run, raise {setting}"
+        return cell.Limit(message, **{**shortfall, "run": self.name, "cell": self.id, "stalled": stalled})

@@ -15,6 +15,7 @@ import tempfile
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from fnmatch import fnmatchcase
+from functools import partial
 from pathlib import Path
 from typing import TextIO
 from uuid import uuid4
@@ -90,9 +91,10 @@ def write_file(call: Call) -> str:
                 file.flush()
                 os.fsync(file.fileno())
             os.replace(draft, path.name, src_dir_fd=folder, dst_dir_fd=folder)
-        finally:
+        except BaseException:
             with suppress(FileNotFoundError):
                 os.unlink(draft, dir_fd=folder)
+            raise
         try:
             os.fsync(folder)
         except OSError as error:
@@ -110,16 +112,24 @@ def _definite(call: Call) -> Iterator[None]:
 
 @contextmanager
 def _folder(path: Path, make: bool = False) -> Iterator[int]:
+    """Open a folder. Those that `make` creates are removed again on an error, so that a failure leaves no trace."""
     with ExitStack() as stack:
         folder = None
         for part in path.parts:
             if make:
                 with suppress(FileExistsError):
                     os.mkdir(part, dir_fd=folder)
+                    stack.push(partial(_remove_after_error, part, folder))
             folder = os.open(part, os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW, dir_fd=folder)
             stack.callback(os.close, folder)
         assert folder is not None
         yield folder
+
+
+def _remove_after_error(name: str, parent: int | None, error_type: object, *_: object) -> None:
+    if error_type is not None:
+        with suppress(OSError):  # It stays if it has gained a file.
+            os.rmdir(name, dir_fd=parent)
 
 
 def _text(path: Path) -> TextIO:

@@ -34,8 +34,13 @@ class Notes:
 
 def tools(providers: Sequence["MemoryProvider"]) -> list[Tool]:
     def remember(call: Call) -> str:
-        for provider in providers:
-            provider.remember(call.secrets.scrub(call.arguments["content"]), call.operation)
+        for done, provider in enumerate(providers):
+            try:
+                provider.remember(call.secrets.scrub(call.arguments["content"]), call.operation)
+            except cell.Failed as refusal:
+                if not done:
+                    raise
+                return f"remembered, but only in {done} of {len(providers)} memories: {refusal}"
         return "remembered"
 
     def recall(call: Call) -> str:

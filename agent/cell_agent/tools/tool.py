@@ -11,14 +11,21 @@ from cell_agent.secrets import Secrets
 from cell_agent.tools.settings import Settings
 
 
+class Refused(cell.Failed):
+    """Policy refused a call, or something that the call came upon."""
+
+
 class Tool(NamedTuple):
-    """`run` gives text. It raises `cell.Failed` if nothing happened; any other error leaves the outcome unknown."""
+    """`run` gives text or any JSON value, and may be async.
+
+    It raises `cell.Failed` if nothing happened. Any other error leaves the outcome unknown.
+    """
 
     name: str
     description: str
     schema: dict[str, Any]
     kind: str  # its side-effect class
-    run: Callable[["Call"], str]
+    run: Callable[["Call"], object]
     paths: Sequence[str] = ()  # the arguments that hold paths, for policy to judge
     urls: Sequence[str] = ()  # and those that hold URLs
 
@@ -59,4 +66,4 @@ def permits(decision: Decision, approved: bool) -> bool:
 
 def enforce(decision: Decision, approved: bool) -> None:
     if not permits(decision, approved):
-        raise cell.Failed(f"refused by the rule {decision.rule}: {decision.reason}")
+        raise Refused(f"refused by the rule {decision.rule}: {decision.reason}")

@@ -1,8 +1,10 @@
 """The tools of one pack, behind its policy. Every call passes through here, whoever wrote the tool."""
 
+import json
 import re
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Awaitable, Iterable, Iterator, Sequence
 from contextlib import ExitStack
+from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self
 
@@ -15,9 +17,11 @@ from cell_agent.policy.schemas import fault
 from cell_agent.secrets import Secrets
 from cell_agent.tools import commands, files, notes, plugins, web
 from cell_agent.tools.settings import BUILTIN, Settings
-from cell_agent.tools.tool import Call, Tool, enforce
+from cell_agent.tools.tool import Call, Refused, Tool, enforce
 
 if TYPE_CHECKING:
+    from anyio.from_thread import BlockingPortal
+
     from cell_agent import Memory
 
 LONGEST_PATH = 4096
@@ -48,7 +52,7 @@ class Toolbox:
     ) -> None:
         self.policy, self._secrets, self._settings = policy, secrets, Settings.of(tools)
         self._places = Places(workspace, protected)
-        self._servers = ExitStack()
+        self._resources = ExitStack()
         for table in self._settings.mcp.values():
             secrets.add(table.get("secrets", ()))
 
@@ -66,11 +70,11 @@ class Toolbox:
 
                 self._add(started.enter_context(connect(name, table, self._places.workspace, self._secrets)))
             self.policy.require_known({**dict.fromkeys(BUILTIN), **self._tools})
-            self._servers = started.pop_all()
+            self._resources.push(started.pop_all())
         return self
 
     def __exit__(self, *error: object) -> None:
-        self._servers.close()
+        self._resources.close()
 
     def catalogue(self) -> list[dict[str, Any]]:
         return [
@@ -89,12 +93,28 @@ class Toolbox:
         tool, most = self._tools[name], self._settings.output
         call = Call(tool, arguments, operation, approved, self.policy, self._places, self._secrets, self._settings)
         try:
-            return self._bounded(tool.run(call), most)
+            return self._bounded(self._result(call), most)
         except Exception as error:
-            harmless = isinstance(error, cell.Failed) or tool.kind == "read_only"
+            # A plugin may have acted before it asked for a path that policy refuses.
+            interrupted = isinstance(error, Refused) and name not in BUILTIN
+            harmless = tool.kind == "read_only" or (isinstance(error, cell.Failed) and not interrupted)
             told = isinstance(error, cell.Failed | cell.Unsure)
             reason = str(error) if told else f"{name} failed: {type(error).__name__}: {error}"
         raise (cell.Failed if harmless else cell.Unsure)(self._bounded(reason, most))  # with no unscrubbed context
+
+    def _result(self, call: Call) -> str:
+        result = call.tool.run(call)
+        if isinstance(result, Awaitable):
+            result = self._portal.call(_awaited, result)
+        # The tool has acted by now, so a value that is not JSON, such as a date, is given as its text.
+        return result if isinstance(result, str) else json.dumps(result, ensure_ascii=False, default=str)
+
+    @cached_property
+    def _portal(self) -> "BlockingPortal":
+        """Async tools share one event loop, since a client that they keep is tied to the loop that opened it."""
+        from anyio.from_thread import start_blocking_portal
+
+        return self._resources.enter_context(start_blocking_portal())
 
     def _add(self, tools: Iterable[Tool]) -> None:
         for tool in tools:
@@ -129,6 +149,10 @@ class Toolbox:
 
     def _bounded(self, text: str, most: int) -> str:
         return SURROGATE.sub("\ufffd", self._secrets.clip(text, most - most // 4, most // 4))
+
+
+async def _awaited(result: Awaitable[object]) -> object:
+    return await result
 
 
 def _texts(tool: Tool, arguments: dict[str, Any], names: Sequence[str]) -> Iterator[str]:

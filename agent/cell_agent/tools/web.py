@@ -6,6 +6,7 @@ again by the addresses found, and the connection goes to those very addresses, s
 
 import socket
 import time
+from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
 import cell
@@ -19,23 +20,39 @@ if TYPE_CHECKING:
 MOST_REDIRECTS = 5
 
 
+@dataclass
+class Progress:
+    """How far the latest request got."""
+
+    sent: bool = False
+    response: "Response | None" = None
+    body: bytes = b""
+
+
 def fetch_url(call: Call) -> str:
+    """A GET can act, as one to a webhook does. So the call fails only if no request has reached a server."""
     import httpx2
 
     deadline = time.monotonic() + call.settings.timeout
     first = url = httpx2.URL(call.arguments["url"])
-    try:
-        for _ in range(MOST_REDIRECTS + 1):
+    for redirects in range(MOST_REDIRECTS + 1):
+        progress = Progress()
+        try:
             addresses = _addresses(call, url, approved=call.approved and url.raw_host == first.raw_host)
-            response, body = _get(url, addresses, call.settings.kept, deadline)
+            response = _get(url, addresses, call.settings.kept, deadline, progress)
             if not response.has_redirect_location:
-                return _page(response, body)
+                return _page(response, progress.body)
             url = url.join(response.headers["location"])
-    except cell.Failed as error:
-        raise cell.Failed(f"{error}" + (f" (after a redirect to {url})" if url != first else "")) from None
-    except (httpx2.HTTPError, httpx2.InvalidURL, OSError, ValueError, LookupError) as error:
-        raise cell.Failed(f"fetching {url} failed: {str(error) or type(error).__name__}") from None
-    raise cell.Failed(f"{first} redirects more than {MOST_REDIRECTS} times")
+        except (cell.Failed, httpx2.HTTPError, httpx2.InvalidURL, OSError, ValueError, LookupError) as error:
+            reason = str(error) or type(error).__name__
+            if progress.response is not None:
+                return f"{_page(progress.response, progress.body)}\n[the rest could not be read: {reason}]"
+            if progress.sent:
+                raise cell.Unsure(f"the request for {url} was sent, but no answer came: {reason}") from None
+            if redirects:
+                return f"[{first} answered with a redirect to {url}, which was not followed: {reason}]"
+            raise cell.Failed(reason if isinstance(error, cell.Failed) else f"cannot fetch {url}: {reason}") from None
+    return f"[{first} answered, but redirects more than {MOST_REDIRECTS} times]"
 
 
 def _addresses(call: Call, url: "URL", approved: bool) -> list[str]:
@@ -48,22 +65,26 @@ def _addresses(call: Call, url: "URL", approved: bool) -> list[str]:
     return [*map(str, host.addresses)]
 
 
-def _get(url: "URL", addresses: list[str], most: int, deadline: float) -> tuple["Response", bytes]:
+def _get(url: "URL", addresses: list[str], most: int, deadline: float, progress: Progress) -> "Response":
     import anyio
     import httpx2
 
-    async def get(address: str) -> tuple["Response", bytes]:
+    async def trace(event: str, details: object) -> None:
+        if event.endswith("send_request_headers.started"):
+            progress.sent = True
+
+    async def get(address: str) -> "Response":
         headers = {"Host": url.netloc.decode(), "Accept-Encoding": "identity", "User-Agent": "cell-agent"}
-        names = {"sni_hostname": url.raw_host.decode()}  # the certificate is checked against the name
-        request = httpx2.Request("GET", url.copy_with(host=address), headers=headers, extensions=names)
-        body = b""
-        with anyio.fail_after(deadline - time.monotonic()):  # one limit for all, however slowly a server drips
+        extensions = {"sni_hostname": url.raw_host.decode(), "trace": trace}  # The certificate must fit the name.
+        request = httpx2.Request("GET", url.copy_with(host=address), headers=headers, extensions=extensions)
+        with anyio.fail_after(deadline - time.monotonic()):  # One limit covers all, however slowly a server drips.
             async with httpx2.AsyncHTTPTransport() as transport:
-                response = await transport.handle_async_request(request)
+                progress.response = response = await transport.handle_async_request(request)
                 async for chunk in response.aiter_raw():
-                    if len(body := body + chunk) > most:
+                    progress.body += chunk
+                    if len(progress.body) > most:
                         break
-        return response, body
+        return response
 
     for address in addresses[:-1]:
         try:
@@ -77,9 +98,7 @@ def _page(response: "Response", body: bytes) -> str:
     text = body.decode(response.encoding or "utf-8", errors="replace").removeprefix("\ufeff")
     if "\0" in text or response.headers.get("content-encoding", "identity") != "identity":
         text = f"[not text: {response.headers.get('content-type', 'no type given')}]"
-    if not response.is_success:
-        raise cell.Failed(f"HTTP {response.status_code}: {text}")
-    return text
+    return text if response.is_success else f"HTTP {response.status_code}: {text}"
 
 
 TOOLS = (

@@ -74,9 +74,9 @@ def run(task: str | None, resume: bool, wait: float | None, workspace: Path, **m
         report("run", found.name)
         try:
             answer = fields(found.advance(model, report, attend) | undeployed)
-        except cell.Faulted as error:
+        except (cell.Faulted, cell.Limit) as error:
             raise (
-                cell.Faulted(f"{error}: {go_on}", **error.details) if error.details.get("stalled") else error
+                type(error)(f"{error}: {go_on}", **error.details) if error.details.get("stalled") else error
             ) from None
         except KeyboardInterrupt:
             click.echo(f"\nInterrupted. To go on: {go_on}", err=True)

@@ -45,10 +45,10 @@ class Attendant:
             question = "Allow it? [y]es, [n]o, or [l]ater: "
             choices = {"y": lambda: handle.approve(operation), "n": lambda: handle.deny(operation)}
         else:
-            question = "It was cut off. Did it happen? [y]es, [n]o, [r]un it again, or [l]ater: "
+            question = "Its outcome is unknown. Did it happen? [y]es, [n]o, [r]un it again, or [l]ater: "
             choices = {
                 "y": lambda: handle.outcome(operation, attempt, "it was carried out, but its output was lost"),
-                "n": lambda: handle.fail(operation, attempt, "it was cut off, and had no effect"),
+                "n": lambda: handle.fail(operation, attempt, f"it had no effect: {wait['doubt'] or 'it was cut off'}"),
                 "r": lambda: handle.retry(operation, attempt),
             }
         click.echo(_subject(wait), err=True)
@@ -75,4 +75,6 @@ def _subject(wait: Mapping[str, Any]) -> str:
     lines = [str(asked["tool"]), *json.dumps(asked.get("arguments"), ensure_ascii=False, indent=2).split("\n")]
     if "rule" in asked:
         lines.append(f"{asked['rule']}: {asked.get('reason')}")
+    if wait["doubt"]:
+        lines.append(wait["doubt"])
     return "\n".join(["", *map(safe, lines)])
