@@ -115,7 +115,7 @@ LISTING = on(SLEEPERS, "large:listing", once=True)
 UPKEEP = on([TENTH, HUNDREDTH], "large:upkeep", once=True)
 LINEAR = 15  # for ten times the input, with room for caches that the small case fits in
 
-RUNE_TARGETS = {"arithmetic": 3, "calls": 6, "maps": 6, "lists": 6, "text": 6}
+RUNE_TARGETS = {"arithmetic": 3, "mixed": 3, "calls": 6, "maps": 6, "lists": 6, "text": 6}
 
 # fmt: off
 GROUPS: dict[str, list[Row]] = {

@@ -26,6 +26,14 @@ def floats(n: int) -> float:
     return total
 
 
+def mixed(n: int) -> float:
+    whole, mean = 0, 0
+    for i in range(n):
+        whole = (whole * 31 + i * 3 - i % 7) % 65_521
+        mean = mean * 0.5 + whole / 4 + (i if i % 2 == 0 else 0.5)
+    return mean + whole
+
+
 def calls(n: int) -> int:
     return n if n < 2 else calls(n - 1) + calls(n - 2)
 
@@ -67,6 +75,15 @@ CASES: dict[Callable[[int], Any], tuple[int, str]] = {
         total""",
     ),
     floats: (300_000, "let total = 0.0; for i in range(event) { rebind total = total + 1.0 / (i + 1.5); } total"),
+    mixed: (
+        200_000,
+        """let whole = 0; let mean = 0;
+        for i in range(event) {
+            rebind whole = (whole * 31 + i * 3 - i % 7) % 65_521;
+            rebind mean = mean * 0.5 + whole / 4 + if i % 2 == 0 { i } else { 0.5 };
+        }
+        mean + whole""",
+    ),
     calls: (25, "fn fib(n) { if n < 2 { n } else { fib(n - 1) + fib(n - 2) } } fib(event)"),
     maps: (
         100_000,

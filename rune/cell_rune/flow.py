@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 from cell_rune.library import OPERATIONS
 from cell_rune.library.acts import ACTS
+from cell_rune.magnitudes import Magnitudes
 from cell_rune.program import JUMPS, Function, Instruction, Program, instructions, steps_of
 from cell_rune.values import NUMBERS
 
@@ -97,6 +98,10 @@ class Flow:
             types = set(map(self.type_of, instruction.operands))
             return float if float in types else int if types == {int} else None
         return int if op == "count" else OPERATIONS[op].gives if op in OPERATIONS else None
+
+    @cached_property
+    def magnitudes(self) -> Magnitudes:
+        return Magnitudes(self.function, self.constants)
 
     @cached_property
     def effect_flags(self) -> frozenset[int | None]:

@@ -13,7 +13,7 @@ Generated code keeps no positions and saves no frames: the machine reads both fr
 """
 
 from collections import Counter
-from itertools import pairwise
+from itertools import groupby, pairwise
 from typing import NamedTuple
 
 from cell_model import limits
@@ -156,15 +156,39 @@ class Generator:
             self._line(indent, f"run.fuel -= {piece.steps}")
         if at in self.loops:
             self._line(indent, "if run.fuel < 0: raise Spent")
-        for instruction in piece.instructions:
-            self.origin = Origin(self.number, at, instruction)
-            if instruction.op in ("jump", "branch", "count", "return"):
-                return self._ending(instruction, piece.successors, indent)
-            hot = bool(self.number or self.looping[at]) and self.hot_left[self.looping[at]] > 0
-            self.hot_left[self.looping[at]] -= hot
-            self._line(indent, *self.statements.write(instruction, hot, piece.handler is not None))
+        *body, last = piece.instructions
+        ends = last.op in ("jump", "branch", "count", "return")
+        for is_arithmetic, run in groupby(body if ends else piece.instructions, self.statements.is_arithmetic):
+            (self._arithmetic if is_arithmetic else self._instructions)(at, list(run), indent)
+        if ends:
+            self.origin = Origin(self.number, at, last)
+            return self._ending(last, piece.successors, indent)
         for successor in piece.successors:
             self._go(successor, indent)
+
+    def _instructions(self, at: int, instructions: list[Instruction], indent: int) -> None:
+        for instruction in instructions:
+            self.origin = Origin(self.number, at, instruction)
+            hot = self._is_hot(at)
+            self.hot_left[self.looping[at]] -= hot
+            self._line(indent, *self.statements.write(instruction, hot, self.pieces[at].handler is not None))
+
+    def _is_hot(self, at: int) -> bool:
+        return bool(self.number or self.looping[at]) and self.hot_left[self.looping[at]] > 0
+
+    def _arithmetic(self, at: int, chain: list[Instruction], indent: int) -> None:
+        """Arithmetic is most often on integers, so a chain of it tests its inputs once, and not each result again."""
+        if len(chain) > 1 and self._is_hot(at):
+            condition, statements = self.statements.on_integers(chain, self.pieces[at].handler is not None)
+            if condition:
+                self.hot_left[self.looping[at]] -= len(chain)
+                self._line(indent, f"if {condition}:")
+                for instruction, lines in zip(chain, statements, strict=True):
+                    self.origin = Origin(self.number, at, instruction)
+                    self._line(indent + 1, *lines)
+                self._line(indent, "else:")
+                indent += 1
+        self._instructions(at, chain, indent)
 
     def _ending(self, instruction: Instruction, successors: list[int], indent: int) -> None:
         name = self.statements.name

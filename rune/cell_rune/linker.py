@@ -24,7 +24,7 @@ from cell_rune.stops import Position
 from cell_rune.values import LISTS, MAPS, TEXTS, Closure, Failure, ProgramError, Value
 
 _HELPERS: tuple[Any, ...] = (
-    bool, dict, float, int, len, list, repr, str, type,
+    abs, bool, dict, float, int, len, list, repr, str, type,
     Closure, Failure, Spent, cannot_enter, finish, joining_steps, overflow,
 )  # fmt: skip
 

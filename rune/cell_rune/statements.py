@@ -23,10 +23,13 @@ from cell_rune.values import NUMBERS
 NAMES = {op: f"op{number}" for number, op in enumerate(OPERATIONS)}
 
 _ARITHMETIC = {"+": "+", "-": "-", "*": "*", "/": "/", "%": "%", "div": "//"}
+_SIGNS = {"negate": "-", "abs": "abs"}
 _BITWISE = {"bit_and": "&", "bit_or": "|", "bit_xor": "^"}
 _COMPARISONS = {sign: sign for sign in ("<", "<=", ">", ">=", "==", "!=")}
 _SHORT_APPEND = 256
-_MODEST = 1e290
+# These stand well below the true limits, since bounds are worked out in floats, which round.
+_SAFE_INTEGER = 2.0 ** (INTEGER_BITS - 4)
+_SAFE_FLOAT = 1e290
 
 # Conditions, of which "" always holds and None never does; and the statements to run if all hold.
 Case = tuple[list[str | None], list[str]]
@@ -41,6 +44,7 @@ class Statements:
         self.flow = flow
         self.shared = {} if flow.whole else flow.places
         self.owners = {each.operands[0] for each in instructions(flow.function) if self._updates_itself(each)}
+        self._assumed: dict[int, type] = {}  # The types that the code being written has tested already.
 
     def name(self, operand: int) -> str:
         return f"r[{self.shared[operand]:d}]" if operand in self.shared else local(operand)
@@ -72,6 +76,25 @@ class Statements:
         lines += _choose(cases, general)
         return [*lines, f"{self.owner(target)} = None"] if target in self.owners and not updating else lines
 
+    def is_arithmetic(self, instruction: Instruction) -> bool:
+        return instruction.op in _ARITHMETIC and all(
+            self.flow.type_of(operand) in (None, int, float) for operand in instruction.operands
+        )
+
+    def on_integers(self, chain: list[Instruction], guarded: bool) -> tuple[str, list[list[str]]]:
+        """A condition that the untyped inputs of some arithmetic are integers, and its statements if they are."""
+        tests, statements = [], []
+        for instruction in chain:
+            for operand in instruction.operands:
+                if operand not in self._assumed:
+                    tests.append(self.test(operand, int))
+                    self._assumed[operand] = self.flow.type_of(operand) or int
+            statements.append(self.write(instruction, True, guarded))
+            is_float = instruction.op == "/" or float in map(self._assumed.get, instruction.operands)
+            self._assumed[instruction.target or 0] = float if is_float else int
+        self._assumed.clear()
+        return " and ".join(filter(None, tests)), statements
+
     def _expression(self, instruction: Instruction) -> str:
         op, links, names = instruction.op, instruction.links, list(map(self.name, instruction.operands))
         listed = ", ".join(names)
@@ -96,7 +119,7 @@ class Statements:
 
     def test(self, operand: int, kind: type) -> str | None:
         """The condition that an operand has a type."""
-        known = self.flow.type_of(operand)
+        known = self._assumed.get(operand) or self.flow.type_of(operand)
         return f"type({self.name(operand)}) is {kind.__name__}" if known is None else "" if known is kind else None
 
     def _constant(self, operand: int) -> Any:
@@ -110,9 +133,8 @@ class Statements:
         return test and f"{test} and len({self.name(operand)}) < {COMPARED_PER_STEP}"
 
     def _numbers(self, left: int, right: int) -> Iterator[tuple[list[str | None], bool]]:
-        """Conditions for the likely pairs of number types, and whether both are integers."""
-        mixed = [(int, float), (float, int)] if self.flow.type_of(left) or self.flow.type_of(right) else []
-        for first, second in [(int, int), (float, float), *mixed]:
+        """Conditions for each pair of number types, and whether both are integers."""
+        for first, second in [(int, int), (float, float), (int, float), (float, int)]:
             yield [self.test(left, first), self.test(right, second)], first is int is second
 
     def _cases(self, instruction: Instruction, guarded: bool) -> Iterator[Case]:
@@ -138,6 +160,11 @@ class Statements:
                 for kind in (list, str) if op == "index" else ():
                     yield [self.test(operands[0], kind), *self._in_range(*operands)], read
                 yield [*keyed, f"{key} in {whole}"], read
+        elif op in _SIGNS:
+            for number in (int, float):
+                yield [self.test(operands[0], number)], [f"{result} = {_SIGNS[op]}({names[0]})"]
+        elif op == "float":
+            yield [self.test(operands[0], int)], [f"{result} = float({names[0]})"]
         elif op == "len":
             yield [f"type({names[0]}) in SIZED"], [f"{result} = len({names[0]})"]
         elif op == "text":
@@ -145,9 +172,14 @@ class Statements:
         elif op in ("condition", "not"):
             yield [self.test(operands[0], bool)], [f"{result} = {'not ' * (op == 'not')}{names[0]}"]
 
-    def _modest(self, operand: int) -> bool:
-        """Whether an operand is a constant too small to carry any sum past the largest float."""
-        return type(number := self._constant(operand)) in NUMBERS and abs(number) < _MODEST
+    def _may_pass(self, instruction: Instruction, limit: float) -> bool:
+        return not self.flow.whole or self.flow.magnitudes.of_result(instruction) >= limit
+
+    def _may_be_infinite(self, instruction: Instruction) -> bool:
+        """Adding anything below `_SAFE_FLOAT` to the largest float rounds back to it, whatever the other operand."""
+        if self.flow.whole and instruction.op in ("+", "-"):
+            return min(map(self.flow.magnitudes.of, instruction.operands)) >= _SAFE_FLOAT
+        return self._may_pass(instruction, _SAFE_FLOAT)
 
     def _in_range(self, items: int, index: int) -> list[str | None]:
         return [self.test(index, int), f"0 <= {self.name(index)} < len({self.name(items)})"]
@@ -159,9 +191,9 @@ class Statements:
             if op in _BITWISE and not integers:
                 continue
             lines = [f"{value} = {self.name(left)} {_ARITHMETIC.get(op) or _BITWISE[op]} {self.name(right)}"]
-            if integers and op not in ("/", "%", "div"):
+            if integers and op not in ("/", "%", "div") and self._may_pass(instruction, _SAFE_INTEGER):
                 lines.append(f"if {value}.bit_length() > {INTEGER_BITS}: raise overflow({value})")
-            elif not integers and op != "%" and not (op in ("+", "-") and self._modest(right)):
+            elif not integers and op != "%" and self._may_be_infinite(instruction):
                 lines.append(f"if {value} - {value} != 0.0: raise overflow({value})")
             if value != self.name(target or 0):
                 lines.append(f"{self.name(target or 0)} = {value}")

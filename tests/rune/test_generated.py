@@ -159,6 +159,41 @@ def test_a_function_runs_the_same_in_regions(monkeypatch, length):
     assert outcomes() == usual
 
 
+def test_leaving_out_overflow_checks_changes_no_result():
+    """Numbers of every size go round loops, in which the generator bounds what it can."""
+    random = Random(1)
+    numbers = [
+        "a",
+        "b",
+        "i",
+        "event",
+        "0",
+        "3",
+        "-7",
+        "0.5",
+        "1e-300",
+        "1e200",
+        "1.7e308",
+        *(hex(2**n) for n in (100, 190, 255)),
+    ]
+
+    def formula(depth):
+        if not depth:
+            return random.choice(numbers)
+        return f"({formula(random.randrange(depth))} {random.choice('++--**/%')} {formula(depth - 1)})"
+
+    codes = []
+    for _ in range(400):
+        updates = f"rebind a = a {random.choice('+-*')} {formula(1)}; rebind b = {formula(2)};"
+        source = f"let a = {random.choice(numbers[3:])}; let b = 1; for i in range(4) {{ {updates} }} [a, b]"
+        event = random.choice([2, 2.5, 2**255, 1e308])
+        trip = run(source, event)
+        assert exact(None if trip.code else [trip.state]) == exact(evaluate(source, event)[0]), source
+        assert not trip.code or trip.stop.reason.startswith(("error: overflow", "error: division")), source
+        codes.append(trip.code)
+    assert 100 < codes.count(None) < 350
+
+
 def test_any_fuel_that_suffices_gives_the_same_run():
     for seed in range(1, 16):
         source = Writer(seed).program()

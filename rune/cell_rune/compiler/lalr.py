@@ -5,7 +5,8 @@ for every rule, and most of ours only hand one child upwards, so this loop is se
 """
 
 from collections.abc import Callable, Iterable
-from typing import Any, NamedTuple
+from dataclasses import dataclass
+from typing import Any
 
 from lark import Lark
 
@@ -13,7 +14,8 @@ from cell_rune.compiler.lexer import END
 from cell_rune.compiler.syntax import Token
 
 
-class Reduction(NamedTuple):
+@dataclass(slots=True)
+class Reduction:
     rule: str
     length: int
     build: Callable[[list[Any]], Any] | None  # None if the rule's value is that of its one child.
@@ -48,25 +50,22 @@ class Table:
         """The value of the start rule. The last token must be END."""
         actions, states = self._actions, [self._start]
         values: list[Any] = []
-        previous = Token(END, "", 1, 1)
+        previous, state = Token(END, "", 1, 1), self._start
         for token in tokens:
-            while type(action := actions[states[-1]].get(token.type)) is Reduction:
-                rule, length, build = action
-                if build:
-                    first = len(values) - length
-                    values[first:] = [build(values[first:])]
-                    del states[first + 1 :]
-                    states.append(actions[states[-1]][rule])
-                else:
-                    states[-1] = actions[states[-2]][rule]
-                if token.type == END and states[-1] == self._end:
-                    return values[-1]
+            terminal = token.type
+            while type(action := actions[state].get(terminal)) is Reduction:
+                if action.build:
+                    first = len(values) - action.length
+                    values[first:] = [action.build(values[first:])]
+                    states[first + 1 :] = [state]
+                state = states[-1] = actions[states[-2]][action.rule]
             if action is None:
+                if terminal == END and state == self._end:
+                    break
                 raise Unexpected(token, previous, self._acceptable(states))
-            states.append(action)
-            values.append(token)
-            previous = token
-        raise AssertionError("the tokens did not end")
+            states.append(state := action)
+            values.append(previous := token)
+        return values[-1]
 
     def _acceptable(self, states: list[int]) -> set[str]:
         """The terminals that can follow. A state's own list is wider, since LALR merges states, so each is tried."""
