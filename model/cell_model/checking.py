@@ -8,7 +8,7 @@ from itertools import pairwise
 from typing import Any
 
 from cell_model import limits
-from cell_model.chunks import Chunks, damaged, decode, keys_of, roots_in
+from cell_model.chunks import Chunks, damaged, keys_of, roots_in
 from cell_model.errors import Corrupt, Invalid, Limit
 from cell_model.freezing import Survey
 from cell_model.nodes import Node
@@ -38,7 +38,7 @@ def check_frozen(
         claim = digest(pack((node.kind, node.level, node.stub, role, bound)))
         if claim in proven or claim in read:
             continue
-        entries = decode(node, node.chunks.fetch(node.particle))
+        entries = node.chunks.decode(node, node.chunks.fetch(node.particle))
         if problem := _chunk_flaw(node, entries, role, bound, depth):
             raise damaged(node.particle, problem)
         read[claim] = node.particle

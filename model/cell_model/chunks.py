@@ -12,7 +12,7 @@ from cell_model.nodes import Node, count_of
 from cell_model.packing import BIG_INTEGER, BIG_INTEGER_BYTES, MAP, TEXT, digest, pack
 from cell_model.trees import SCALARS, TREES, Tree, TreeText
 
-HELD_NODES = 8192  # about 5 MB of chunks: a map of 100,000 short keys fits a few times over
+MOST_HELD_BYTES = 5 << 20  # of chunks, as they are stored: a map of 100,000 short keys fits a few times over
 MAX_LEVEL = 64  # each level at least halves the one below
 
 _MALFORMED = (ValueError, TypeError, KeyError, OverflowError, msgpack.UnpackException)
@@ -24,7 +24,8 @@ class Chunks:
     def __init__(self, read: Callable[[bytes], bytes | None] = lambda particle: None) -> None:
         self.read = read
         self.fresh: dict[bytes, bytes] = {}
-        self._holders: deque[ref[Node]] = deque()
+        self.held_bytes = 0  # The stored size of the chunks whose entries may still be in memory.
+        self._holders: deque[tuple[ref[Node], int]] = deque()  # Oldest first, each with its size.
 
     def fetch(self, particle: bytes) -> bytes:
         """A chunk's bytes, checked against its particle."""
@@ -36,16 +37,45 @@ class Chunks:
         return data
 
     def load(self, node: Node) -> Any:
-        entries = decode(node, self.fetch(node.particle))
-        self.hold(node, entries)
+        data = self.fetch(node.particle)
+        entries = self.decode(node, data)
+        self.hold(node, entries, len(data))
         return entries
 
-    def hold(self, node: Node, entries: Any) -> None:
+    def decode(self, node: Node, data: bytes) -> Any:
+        """A chunk's entries, in a form that is safe to search. `check_frozen` proves the rest."""
+        try:
+            kind, level, entries = unpack(data, self)
+            if (kind, level, type(entries)) != (node.kind, node.level, str if kind == TEXT and not level else list):
+                raise ValueError("it is not of the kind and level that its reference gives")
+            if node.level:
+                entries = [_parse_node(self, node.kind, node.level - 1, *stub) for stub in entries]
+            if (sum(map(count_of, entries)) if level else len(entries)) != node.count:
+                raise ValueError("it does not have the count that its reference gives")
+            if kind == MAP and not level and set(map(type, entries)) != {list}:
+                raise ValueError("an entry is not a pair")
+            if not {str, TreeText}.issuperset(map(type, keys_of(node, entries))):
+                raise ValueError("a key is not text")
+            if kind != MAP and level and any(child.key is not None for child in entries):
+                raise ValueError("only a map has keys")
+        except (*_MALFORMED, Corrupt) as error:
+            raise damaged(node.particle, str(error)) from None
+        if level:
+            for child in entries:
+                child.closed = True
+            entries[-1].closed = node.closed
+        return entries
+
+    def hold(self, node: Node, entries: Any, chunk_bytes: int) -> None:
         """Keep a node's entries in memory, and let the oldest go, so that a walk never pins a whole tree."""
         node.held = entries
-        self._holders.append(ref(node))
-        if len(self._holders) > HELD_NODES and (oldest := self._holders.popleft()()):
-            oldest.held = None
+        self._holders.append((ref(node), chunk_bytes))
+        self.held_bytes += chunk_bytes
+        while self.held_bytes > MOST_HELD_BYTES and self._holders:
+            holder, freed = self._holders.popleft()
+            self.held_bytes -= freed
+            if oldest := holder():
+                oldest.held = None
 
     def node(self, kind: int, level: int, particle: bytes, count: int, size: int, depth: int, key: Any = None) -> Node:
         """A sealed node of this space, not loaded."""
@@ -93,31 +123,6 @@ def _parse_node(
     return chunks.node(kind, level, particle, count, size, depth, key)
 
 
-def decode(node: Node, data: bytes) -> Any:
-    """A chunk's entries, in a form that is safe to search. `check_frozen` proves the rest."""
-    try:
-        kind, level, entries = unpack(data, node.chunks)
-        if (kind, level, type(entries)) != (node.kind, node.level, str if kind == TEXT and not level else list):
-            raise ValueError("it is not of the kind and level that its reference gives")
-        if node.level:
-            entries = [_parse_node(node.chunks, node.kind, node.level - 1, *stub) for stub in entries]
-        if (sum(map(count_of, entries)) if level else len(entries)) != node.count:
-            raise ValueError("it does not have the count that its reference gives")
-        if kind == MAP and not level and set(map(type, entries)) != {list}:
-            raise ValueError("an entry is not a pair")
-        if not {str, TreeText}.issuperset(map(type, keys_of(node, entries))):
-            raise ValueError("a key is not text")
-        if kind != MAP and level and any(child.key is not None for child in entries):
-            raise ValueError("only a map has keys")
-    except (*_MALFORMED, Corrupt) as error:
-        raise damaged(node.particle, str(error)) from None
-    if level:
-        for child in entries:
-            child.closed = True
-        entries[-1].closed = node.closed
-    return entries
-
-
 def keys_of(node: Node, entries: Any) -> list[Any]:
     if node.kind != MAP:
         return []
@@ -147,7 +152,7 @@ def _below(stack: list[Node], seen: set[bytes]) -> Iterator[tuple[bytes, bytes]]
         node = stack.pop()
         if node.particle not in seen:
             data = node.chunks.fetch(node.particle)
-            entries = decode(node, data)
+            entries = node.chunks.decode(node, data)
             stack += entries if node.level else roots_in(entries)
             seen.add(node.particle)
             yield node.particle, data

@@ -10,7 +10,6 @@ from typing import Any
 
 from cell_model import limits
 from cell_model.chunks import Chunks
-from cell_model.collecting import uncollected
 from cell_model.errors import Error, Invalid, Limit
 from cell_model.nodes import Node, draft
 from cell_model.packing import (
@@ -48,11 +47,6 @@ def freeze(
     """
     if value is None or (type(value) is int and -(1 << 63) <= value < 1 << 63 and limit >= 9):
         return value  # most events, outcomes and replies
-    return _freeze(value, chunks, limit, what, depth, work)
-
-
-@uncollected
-def _freeze(value: Noun, chunks: Chunks, limit: int, what: str, depth: int, work: float) -> Noun:
     survey = Survey(chunks)
     (frozen,), _, _ = survey.run([value], limit, depth, what)
     survey.seal(chunks, work)

@@ -13,12 +13,9 @@ from bisect import bisect_right
 from collections.abc import Iterator
 from itertools import accumulate
 from operator import attrgetter
-from typing import TYPE_CHECKING, Any
+from typing import Any, Protocol
 
 from cell_model.packing import MAP, TEXT
-
-if TYPE_CHECKING:
-    from cell_model.chunks import Chunks
 
 # The most entries that an edit leaves in a draft.
 BRANCH_WIDTH, LEAF_WIDTH, TEXT_WIDTH = 32, 64, 1024
@@ -30,13 +27,26 @@ count_of = attrgetter("count")
 _key_of = attrgetter("key")
 
 
+class ChunkSource(Protocol):
+    """Where a sealed node finds its entries."""
+
+    def load(self, node: Node) -> Any:
+        """The node's entries, which it then holds for a while."""
+
+    def fetch(self, particle: bytes) -> bytes:
+        """A chunk's bytes, checked against its particle."""
+
+    def decode(self, node: Node, data: bytes) -> Any:
+        """The entries in a node's bytes."""
+
+
 class Node:
     __slots__ = (
         "__weakref__", "chunks", "closed", "count", "depth", "held", "key", "kind", "level", "particle", "size",
         "starts", "stub",
     )  # fmt: skip
 
-    chunks: Chunks  # sealed nodes only
+    chunks: ChunkSource  # sealed nodes only
     stub: bytes  # sealed nodes only: this node as an entry of its parent
 
     def __init__(self, kind: int, level: int, count: int, key: Any, held: Any, size: int = 0, depth: int = 0) -> None:
@@ -84,13 +94,17 @@ def root_of(kind: int, nodes: list[Node]) -> Node:
 
 def leaves(root: Node) -> Iterator[Any]:
     """The entries of each leaf, in order."""
+    return map(Node.entries, leaf_nodes(root))
+
+
+def leaf_nodes(root: Node) -> Iterator[Node]:
     stack = [root]
     while stack:
         node = stack.pop()
         if node.level:
             stack += reversed(node.entries())
         else:
-            yield node.entries()
+            yield node
 
 
 def find_index(node: Node, index: int) -> tuple[Path, Any, int]:

@@ -13,6 +13,7 @@ BIG_INTEGER, LIST, MAP, TEXT = range(4)
 BIG_INTEGER_BYTES = 33
 
 INLINE_BYTES = 1024  # a list, map or text that is any larger is a tree
+_MOST_BUFFERED_BYTES = 1 << 20
 
 
 def _extension(value: Any) -> Any:
@@ -31,7 +32,10 @@ _thread = _PerThread()
 
 def pack(data: Any) -> bytes:
     """The canonical bytes of frozen nouns, which may stand in tuples and lists, beside bytes."""
-    return _thread.packer.pack(data)
+    packed = _thread.packer.pack(data)
+    if len(packed) > _MOST_BUFFERED_BYTES:  # A packer's buffer never shrinks, and each thread has one.
+        _thread.packer = msgpack.Packer(default=_extension)
+    return packed
 
 
 def pack_each(items: list[Any]) -> list[bytes]:

@@ -105,7 +105,7 @@ def _seal(chunks: Chunks, kind: int, level: int, entries: Any, length: int, body
         size, depth = _leaf_extent(kind, entries, length)
     node = chunks.node(kind, level, particle, count, size, depth, key)
     chunks.fresh[particle] = data
-    chunks.hold(node, entries)
+    chunks.hold(node, entries, len(data))
     return node
 
 

@@ -8,8 +8,7 @@ from typing import Any, ClassVar, Self
 
 import msgpack
 
-from cell_model.collecting import uncollected
-from cell_model.nodes import Node, drafts, find_index, find_key, join, leaves, replace_leaf, root_of, trim
+from cell_model.nodes import Node, drafts, find_index, find_key, join, leaf_nodes, leaves, replace_leaf, root_of, trim
 from cell_model.packing import LIST, MAP, TEXT, Noun, header_size, text_header_size
 
 _first = itemgetter(0)
@@ -198,16 +197,33 @@ TREES: dict[int, type[Tree]] = {tree.kind: tree for tree in (TreeList, TreeMap, 
 SCALARS = frozenset({type(None), bool, int, float, str})
 
 
-@uncollected
 def plain(value: Noun) -> Any:
     """A deep copy in plain Python, with keys in order."""
-    return _copy(value)
-
-
-def _copy(value: Noun) -> Any:
-    if isinstance(value, list | TreeList):
-        return [item if type(item) in SCALARS else _copy(item) for item in value]
-    if isinstance(value, dict | TreeMap):
-        pairs = sorted(value.items()) if isinstance(value, dict) else value.items()
-        return {key: item if type(item) in SCALARS else _copy(item) for key, item in pairs}
+    if isinstance(value, list):
+        return [item if type(item) in SCALARS else plain(item) for item in value]
+    if isinstance(value, dict):
+        return {key: item if type(item) in SCALARS else plain(item) for key, item in sorted(value.items())}
+    if isinstance(value, TreeList):
+        items: list[Any] = []
+        for entries, are_plain in map(_read_leaf, leaf_nodes(value.root)):
+            items += entries if are_plain else [item if type(item) in SCALARS else plain(item) for item in entries]
+        return items
+    if isinstance(value, TreeMap):
+        pairs: dict[str, Any] = {}
+        for entries, are_plain in map(_read_leaf, leaf_nodes(value.root)):
+            if are_plain:
+                pairs.update(entries)
+            else:
+                pairs.update({str(key): item if type(item) in SCALARS else plain(item) for key, item in entries})
+        return pairs
     return str(value) if isinstance(value, TreeText) else value
+
+
+def _read_leaf(leaf: Node) -> tuple[list[Any], bool]:
+    """A leaf's entries, and whether they need no copy, being decoded for this caller alone and holding no tree."""
+    if (held := leaf.held) is not None:
+        return held, False
+    data = leaf.chunks.fetch(leaf.particle)
+    # A size counts each tree in full, which is far more than the reference that stands for it in the chunk.
+    pair_headers = leaf.count if leaf.kind == MAP else 0
+    return leaf.chunks.decode(leaf, data), leaf.size + pair_headers < len(data)

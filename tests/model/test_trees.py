@@ -21,7 +21,7 @@ from cell_model import (
     reachable,
     unpack,
 )
-from cell_model.chunks import HELD_NODES
+from cell_model.chunks import MOST_HELD_BYTES
 
 
 class Disk:
@@ -213,8 +213,9 @@ def test_a_long_key_is_not_written_again():
 
 def test_a_full_walk_does_not_pin_the_tree():
     disk = Disk()
-    tree = disk.reload(disk.save([f"{i:0900}" for i in range(3 * HELD_NODES)]))
+    tree = disk.reload(disk.save([f"{i:0900}" for i in range(2 * MOST_HELD_BYTES // 900)]))
     assert sum(1 for _ in tree) == len(tree)
+    assert 0 < tree.root.chunks.held_bytes <= MOST_HELD_BYTES
     disk.reads = 0
     assert tree[0] == "0" * 900
     assert disk.reads > 0
