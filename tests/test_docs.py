@@ -116,7 +116,7 @@ def test_the_settings_and_data_on_the_pages_are_accepted(tmp_path):
 
 def test_every_command_and_option_that_a_page_names_exists():
     named = {found for page in PAGES for found in re.findall(r"`cell ([a-z][^`]*)`", page.read_text())}
-    for line in named - {"bundle, format 1", "store, format 1", "receipt 1", "chunk boundaries"}:
+    for line in named - {"bundle, format 2", "store, format 2", "receipt 1", "chunk boundaries"}:
         command, words = cli, re.split(r"[ |\\]+", line)
         while isinstance(command, click.Group) and words and words[0].isascii() and words[0][0].islower():
             command = command.get_command(click.Context(command), words.pop(0))

@@ -6,7 +6,7 @@ import msgpack
 from blake3 import blake3
 
 import cell
-from cell_model.records import KINDS
+from cell_model.records import KINDS, LAYOUTS
 from support import COUNTER, ROOT
 
 SPEC = (ROOT / "specs" / "store.md").read_text()
@@ -23,6 +23,8 @@ def test_the_vectors_follow_from_the_text_and_match_the_product():
 
 
 def test_the_table_of_records_has_every_field_in_order():
-    rows = dict(re.findall(r"^\| `(\w+)` \| ([\w*, ]+) \|", SPEC.partition("### Test vectors")[0], re.MULTILINE))
-    listed = {tag: tuple(fields.replace("*", "").split(", ")) for tag, fields in rows.items() if tag in KINDS}
+    rows = dict(re.findall(r"^\| `(\w+)` \| ([\w*,\[\] ]+) \|", SPEC.partition("### Test vectors")[0], re.MULTILINE))
+    listed = {tag: tuple(re.sub(r"[*\[\]]", "", fields).split(", ")) for tag, fields in rows.items() if tag in KINDS}
     assert listed == {tag: kind._fields for tag, kind in KINDS.items()}
+    for kind, layout in LAYOUTS.items():
+        assert rows[layout.tag].count("[") == len(kind._fields) - layout.always_written

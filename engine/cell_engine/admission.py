@@ -11,7 +11,10 @@ from cell_model.errors import Conflict, Lifecycle, Limit
 
 
 def create_cell(turn: Turn, birth: r.Birth, compiled: Compiled) -> bytes:
-    """Make the cell unless it exists. Gives its address, which is another's if that was upgraded to this code."""
+    """Make the cell unless it exists, and return its address.
+
+    That is another cell's address if one with this name has been upgraded to these terms since its birth.
+    """
     cell = turn.cell
     if cell.stored is not None:
         if cell.steps != birth.steps:
@@ -19,21 +22,24 @@ def create_cell(turn: Turn, birth: r.Birth, compiled: Compiled) -> bytes:
         return cell.address
     if turn.get(keys.PURGED + cell.address) is not None:
         raise Conflict(f"cell {cell.hex} was purged, and its id stays spent; give another nonce")
-    if turn.get(keys.ARRIVING + cell.address) is not None:
+    if turn.get(keys.IMPORTING + cell.address) is not None:
         raise Conflict(f"cell {cell.hex} is being imported; if that was interrupted, run `cell import` again")
-    turn.expect |= {keys.PURGED + cell.address: None, keys.ARRIVING + cell.address: None}
+    turn.expect |= {keys.PURGED + cell.address: None, keys.IMPORTING + cell.address: None}
     if birth.name is not None:
         name_key = keys.name(cell.space, birth.name)
         if (holder := turn.get(name_key)) is not None:
-            return _namesake(turn, birth, cell.space + holder)
+            return _existing_cell_named(turn, birth, cell.space + holder)
         turn.expect[name_key] = None
     install(turn, compiled)
     record(turn, birth._replace(state=freeze(birth.state, cell.chunks, limits.STATE_BYTES, "the initial state")))
     return cell.address
 
 
-def _namesake(turn: Turn, birth: r.Birth, address: bytes) -> bytes:
-    """A program that creates its cells by name at start-up must go on working once it asks for their new terms."""
+def _existing_cell_named(turn: Turn, birth: r.Birth, address: bytes) -> bytes:
+    """Return the address of the cell that has this name, if it was born with these terms or has them now.
+
+    An application that creates its cells by name each time it starts must go on working after it upgrades them.
+    """
     other = Turn(load(address, turn.reader), turn.reader, turn.now)
     cell, first = other.cell, other.commit_at(0).records[0]
     assert type(first) is r.Birth
@@ -60,7 +66,7 @@ def make_event(turn: Turn, value: Noun, nonce: str, origin: str, context: str | 
 
 
 def admit(turn: Turn, event: r.Event, from_cell: bool = False) -> tuple[int, bool]:
-    """Put an event in the inbox, once. Gives the commit that admitted it, and whether that was earlier."""
+    """Put an event in the inbox, once. Return the commit that admitted it, and whether this was a repeat."""
     cell = turn.cell
     key = keys.nonce(cell.space, event.origin, event.nonce)
     if bound := nonce_row(turn, key):

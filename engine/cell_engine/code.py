@@ -1,6 +1,7 @@
 """Code in a store: sources and lowered programs, shared between a tenant's cells by particle."""
 
-from typing import NamedTuple
+from collections import deque
+from typing import Generic, NamedTuple, TypeVar
 
 from cell_engine import checks, keys
 from cell_engine.state import Code
@@ -9,11 +10,33 @@ from cell_model import digest
 from cell_model.records import Particle
 from cell_rune import Machine, Program, normalise
 
-MACHINES_KEPT = 256
-SOURCES_KEPT = 32
+CACHE_BYTES = 32 << 20  # Each of the two caches holds about this much.
+# The memory that a program takes for each byte of its lowered form, decoded and then as a machine that has run.
+PROGRAM_BYTES_PER_BYTE, MACHINE_BYTES_PER_BYTE = 25, 60
+ENTRY_BYTES = 4096
 
-_machines: dict[Particle, Machine] = {}  # by content, so safe to share between stores
-_compiled: dict[str, "Compiled"] = {}
+Key = TypeVar("Key")
+Value = TypeVar("Value")
+
+
+class Cache(Generic[Key, Value]):
+    """A map that drops its oldest entries once their sizes add up to too much. The newest one always stays."""
+
+    def __init__(self) -> None:
+        self.size = 0
+        self._values: dict[Key, Value] = {}
+        self._sizes: deque[tuple[Key, int]] = deque()
+        self.get = self._values.get
+
+    def put(self, key: Key, value: Value, size: int) -> None:
+        """There is no lock, which a fork could inherit. Two threads that add one key only make it leave early."""
+        self._values[key] = value
+        self._sizes.append((key, size + ENTRY_BYTES))
+        self.size += size + ENTRY_BYTES
+        while self.size > CACHE_BYTES and len(self._sizes) > 1:
+            oldest, freed = self._sizes.popleft()
+            self._values.pop(oldest, None)
+            self.size -= freed
 
 
 class Compiled(NamedTuple):
@@ -23,21 +46,29 @@ class Compiled(NamedTuple):
     program: Program
 
 
+# Both caches are keyed by content, so all the stores and tenants of a process can share them.
+_machines: Cache[Particle, Machine] = Cache()
+_compiled: Cache[str, Compiled] = Cache()
+
+
 def compile_code(source: str, file: str) -> Compiled:
     checks.text(file, "a file's name")
     if (found := _compiled.get(checks.text(source, "the source"))) is None:
-        from cell_rune.compiler import compile_source  # lark is slow to import, and most commands never parse
+        from cell_rune.compiler import compile_source  # lark is slow to import, and most commands never parse.
 
         program = compile_source(source, file)
         text, lowered = normalise(source).encode(), program.encode()
-        if len(_compiled) >= SOURCES_KEPT:
-            _compiled.clear()
-        found = _compiled[source] = Compiled(Code(digest(text), digest(lowered), ""), text, lowered, program)
+        found = Compiled(Code(digest(text), digest(lowered), ""), text, lowered, program)
+        _compiled.put(source, found, len(source) + len(text) + PROGRAM_BYTES_PER_BYTE * len(lowered))
     return found._replace(code=found.code._replace(file=file[-checks.LABEL_BYTES :]))
 
 
 def store_code(turn: Turn, particle: Particle, data: bytes) -> None:
-    """Either this turn or a purge of the code's last user notices the other, and decides again."""
+    """Store code unless the tenant has it already.
+
+    A purge may be removing the code's last user just now. Each of the two changes expects a row that the other
+    writes, so the later one is stale, and decides again.
+    """
     place = turn.cell.space + particle
     turn.writes[keys.LAST_CODE_USER + place] = turn.cell.id
     if turn.get(keys.CODE + place) is None:
@@ -59,7 +90,7 @@ def install(turn: Turn, compiled: Compiled) -> None:
 def machine(turn: Turn, program: Particle) -> Machine:
     found = _machines.get(program)
     if found is None:
-        if len(_machines) >= MACHINES_KEPT:
-            _machines.clear()
-        found = _machines[program] = Machine(Program.decode(turn.code(program)))
+        lowered = turn.code(program)
+        found = Machine(Program.decode(lowered))
+        _machines.put(program, found, MACHINE_BYTES_PER_BYTE * len(lowered))
     return found

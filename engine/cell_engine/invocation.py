@@ -8,6 +8,7 @@ that keeps killing its process ends in a fault while one unlucky crash costs not
 
 from collections.abc import Iterator
 
+from cell_engine.acts import INLINE_ACTS, SEND, act_named
 from cell_engine.code import machine
 from cell_engine.history.fold import record
 from cell_engine.state import Cell, Invocation
@@ -70,13 +71,22 @@ def _end(turn: Turn, fault: r.Fault) -> None:
 
 def run(turn: Turn, current: Invocation, fuel: int) -> Stop:
     """Run the machine from where `current` stands. This changes nothing but the cell's unstored chunks."""
-    cell, event = turn.cell, current.event
+    cell = turn.cell
     runner = machine(turn, (current.code or cell.code).program)
-    subject = Subject(cell.state, event.value, cell.hex, event.origin, event.context, turn.now)
-    direct = [act for act in ("emit", "send") if cell.grants.get(act) == "allow"] if cell.grants else ()
+    subject, direct = subject_of(turn, current), direct_acts(cell)
     if current.batch is None:
         return runner.start(subject, fuel, direct, cell.chunks)
     return runner.resume(current.frames, answer_of(cell, current), subject, fuel, direct, cell.chunks)
+
+
+def subject_of(turn: Turn, current: Invocation) -> Subject:
+    cell, event = turn.cell, current.event
+    return Subject(cell.state, event.value, cell.hex, event.origin, event.context, turn.now)
+
+
+def direct_acts(cell: Cell) -> list[str]:
+    """The acts that the machine may perform as it runs, without stopping for approval."""
+    return [act for act in INLINE_ACTS if cell.grants.get(act) == "allow"] if cell.grants else []
 
 
 def answer_of(cell: Cell, current: Invocation) -> Answer:
@@ -92,18 +102,17 @@ def consequences(turn: Turn, current: Invocation, stop: Stop, salt: str) -> Iter
     for value in stop.emitted:
         yield r.Emit(event, number, value)
         number += 1
-    if type(stop) is Done and stop.sends and "send" not in cell.grants:  # revoked while it was suspended
-        yield r.Denial(event, "send", None)
-        yield denial_fault(cell, current, "send", current.line, current.column)
+    if type(stop) is Done and stop.sends and not cell.is_granted(SEND):  # It was revoked during a wait.
+        yield r.Denial(event, SEND, None)
+        yield denial_fault(cell, current, SEND, current.line, current.column)
     elif type(stop) is Done:
         for offset, send in enumerate(stop.sends):
             yield r.Send(event, number + offset, send.target, send.value, turn.now + send.after if send.after else 0)
         yield r.Result(event, stop.state, stop.reply, steps)
-    elif type(stop) is Suspended and stop.act in cell.grants:
+    elif type(stop) is Suspended and cell.is_granted(stop.act):
         yield r.Checkpoint(event, steps, stop.line, stop.column, stop.many, stop.checkpoint)
-        wait = stop.arguments[0] if stop.act == "sleep" else stop.options.get("timeout")
-        deadline = None if wait is None else turn.now + wait
-        target, ask = stop.options.get("target"), cell.grants[stop.act] == "ask"
+        deadline = act_named(stop.act).deadline(turn.now, stop.arguments, stop.options)
+        target, ask = stop.options.get("target"), cell.grants.get(stop.act) == "ask"
         for offset, arguments in enumerate(stop.arguments):
             yield r.Operation(event, number + offset, stop.act, arguments, target, deadline, ask, salt)
     elif type(stop) is Suspended:

@@ -9,29 +9,29 @@ from functools import lru_cache
 from cell_model import digest
 
 HEADS = b"H"
-OWNED = b"C"
+OWNED = b"C"  # The rows that belong to one cell alone.
 NAMES = b"A"
 NONCES = b"N"
 CODE = b"S"
 CODE_USERS = b"U"
-WAITING = b"P"
-FLAGGED = b"F"
+WAITING = b"P"  # The cells that wait, by the act that they wait for.
+FLAGGED = b"F"  # The cells that need a person's attention.
 TIMERS = b"W"
 LEASES = b"L"
-LAST_CODE_USER = b"V"
+LAST_CODE_USER = b"V"  # A row that a create and a purge of the same code both write, so that one of them is stale.
 PURGED = b"X"
-ARRIVING = b"Y"
-UNSCRUBBED = b"Z"
+IMPORTING = b"Y"  # The cells whose history an import is writing, and which have no head yet.
+UNSCRUBBED = b"Z"  # What a purge has deleted and not yet removed from the store's files.
 
-# Under `OWNED + address`:
+# These follow `OWNED + address`.
 COMMITS = b"c"
 INBOX = b"i"
 CHUNKS = b"k"
 OUTBOX = b"m"
 OPERATIONS = b"o"
-REQUESTS = b"q"
+REQUESTS = b"q"  # The requests that were applied and must not be applied again.
 OWN_CODE = b"s"
-MILESTONES = b"z"
+MILESTONES = b"z"  # Copies of the head, from which a past moment is folded.
 
 ID_BYTES = 32
 NONCE_DIGEST_BYTES = 20
@@ -49,9 +49,9 @@ def space_of(address: bytes) -> bytes:
     return address[:-ID_BYTES]
 
 
-@lru_cache(maxsize=16)  # one event asks for its key four times
+@lru_cache(maxsize=16)  # One event asks for its key four times.
 def nonce(space: bytes, origin: str, text: str) -> bytes:
-    """Hashed, so that a nonce stays spent after `purge` without its text staying behind."""
+    """A nonce is hashed, so that it stays spent after `purge` without its text staying behind."""
     return NONCES + space + digest(f"{origin}\0{text}".encode())[:NONCE_DIGEST_BYTES]
 
 
@@ -68,7 +68,7 @@ def message(address: bytes, due: int, position: int) -> bytes:
 
 
 def split_message(key: bytes) -> tuple[int, bytes]:
-    """A message's time, and the tag of its timer."""
+    """Return a message's time, and the tag of its timer."""
     return int.from_bytes(key[-16:-8]), key[-8:]
 
 
@@ -77,5 +77,5 @@ def timer(due: int, address: bytes, tag: bytes) -> bytes:
 
 
 def split_timer(key: bytes) -> tuple[int, bytes]:
-    """A timer's time and address."""
+    """Return a timer's time, and the address of its cell."""
     return int.from_bytes(key[1:9]), key[9 : key.index(b"\0", 9) + 1 + ID_BYTES]

@@ -3,8 +3,8 @@
 from typing import NamedTuple
 
 from cell_engine import keys
+from cell_engine.operations import AttemptState
 from cell_engine.port import Reader, rows
-from cell_engine.state import AttemptState
 from cell_engine.turn import Turn
 from cell_model import Chunks, pack, unpack
 

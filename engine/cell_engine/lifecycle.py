@@ -34,40 +34,40 @@ def pause(turn: Turn, after_current: bool) -> None:
     require_unretired(cell, "pause")
     lifecycle = PAUSING if after_current and cell.live else "paused"
     if cell.lifecycle == "active" and not (cell.pausing and lifecycle == PAUSING):
-        record(turn, r.Lifecycle(lifecycle, None, False, cell.commit))
+        record(turn, r.Lifecycle(lifecycle, reason=None, held=False, after=cell.commit))
 
 
 def resume(turn: Turn) -> None:
     cell = turn.cell
-    if cell.lifecycle == "retired" and cell.held:  # an imported one, with messages still to deliver
-        record(turn, r.Lifecycle("retired", None, False, cell.commit))
+    if cell.lifecycle == "retired" and cell.held:  # It was imported with messages that are still to be delivered.
+        record(turn, r.Lifecycle("retired", reason=None, held=False, after=cell.commit))
         return
     require_unretired(cell, "resume")
     if cell.stranded:
         raise Lifecycle(f"cell {cell.hex} cannot go on ({cell.reason}). Give it new code with `cell upgrade` first")
     if cell.lifecycle == "paused" or cell.pausing:
-        record(turn, r.Lifecycle("active", None, False, cell.commit))
+        record(turn, r.Lifecycle("active", reason=None, held=False, after=cell.commit))
 
 
 def cancel(turn: Turn) -> list[str]:
-    """End the live invocation. Gives the events that it cancelled."""
+    """End the live invocation, if there is one, and return the ids of the events that were cancelled."""
     _require_settled(turn.cell, "cancel")
     return [_cancel_current(turn)] if turn.cell.live else []
 
 
 def retire(turn: Turn) -> list[str]:
+    """Cancel every event in the inbox and end the cell. Return the ids of those events."""
     cell = turn.cell
     _require_settled(cell, "retire")
     cancelled = [_cancel_current(turn) for _ in range(cell.admitted - cell.finished)]
     if cell.lifecycle != "retired":
-        record(turn, r.Lifecycle("retired", None, cell.held, cell.commit))
+        record(turn, r.Lifecycle("retired", reason=None, held=cell.held, after=cell.commit))
     return cancelled
 
 
 def _require_settled(cell: Cell, command: str) -> None:
-    for operation in cell.open.values():
-        if attempt := operation.unsettled:
-            raise unknown_outcome(cell, operation.id, attempt.id, command)
+    for operation in cell.operations.unsettled.values():
+        raise unknown_outcome(cell, operation.id, operation.attempts[-1].id, command)
 
 
 def _cancel_current(turn: Turn) -> str:
@@ -79,5 +79,6 @@ def _cancel_current(turn: Turn) -> str:
 
 
 def dismiss(turn: Turn) -> None:
+    """Clear the bounce and the half-done marks, which an operator has now seen."""
     if turn.cell.bounced is not None or turn.cell.half_done:
         record(turn, r.Dismissal(turn.cell.commit))

@@ -4,8 +4,8 @@ from collections.abc import Iterable
 from functools import lru_cache
 
 from cell_engine import checks, keys
+from cell_engine.operations import AttemptState, OperationState
 from cell_engine.port import Reader, past
-from cell_engine.state import AttemptState, OperationState
 from cell_engine.turn import Turn
 from cell_model.errors import Invalid, NotFound
 from cell_model.records import Particle

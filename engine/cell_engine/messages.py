@@ -11,8 +11,9 @@ from cell_engine import keys
 from cell_engine.admission import admit
 from cell_engine.history.fold import nonce_row, record
 from cell_engine.lookup import find_cell
-from cell_engine.port import Reader, past, rows
-from cell_engine.state import Cell, Message, OperationState
+from cell_engine.operations import OperationState
+from cell_engine.port import Reader, past, rows_between
+from cell_engine.state import ONE_WAY, REFUSAL, REPLY, REQUEST, Cell, Message, OutboxStart
 from cell_engine.turn import Turn, load
 from cell_model import freeze, unpack
 from cell_model import records as r
@@ -20,21 +21,35 @@ from cell_model.errors import Conflict, Invalid, Lifecycle, Limit, NotFound
 
 
 def outbox(turn: Turn, due_by: int | None = None) -> Iterator[Message]:
-    """In the order in which they must be admitted."""
-    stop = None if due_by is None else keys.number(due_by + 1)
-    for _, row in rows(turn.reader, turn.cell.prefix + keys.OUTBOX, stop=stop):
-        yield Message._make(unpack(row, turn.cell.chunks))
+    """The cell's undelivered messages, or those that are due, in the order in which they must be admitted."""
+    for start, stop in _outbox_ranges(turn.cell, due_by):
+        for _, row in rows_between(turn.reader, start, stop):
+            yield Message(*unpack(row, turn.cell.chunks))
+
+
+def _outbox_ranges(cell: Cell, due_by: int | None = None) -> list[tuple[bytes, bytes]]:
+    """The ranges of keys that can hold a message. They leave out the rows that deliveries have deleted."""
+    if not cell.messages_sent:
+        return []
+    immediate = keys.message(cell.address, 0, cell.outbox_start.immediate)
+    stop = past(cell.prefix + keys.OUTBOX) if due_by is None else keys.message(cell.address, due_by + 1, 0)
+    if cell.outbox_start.delayed == OutboxStart().delayed:  # Nothing was deleted between the two, so one scan does.
+        return [(immediate, stop)]
+    delayed = keys.message(cell.address, *cell.outbox_start.delayed)
+    return [(immediate, keys.message(cell.address, 1, 0)), (delayed, stop)]
 
 
 def next_due(turn: Turn) -> int | None:
-    """The cell's earliest timer."""
-    prefix = turn.cell.prefix + keys.OUTBOX
-    first = [] if turn.cell.held else turn.reader.scan(prefix, past(prefix), 1)
-    dues = [operation.due for operation in turn.cell.open.values() if operation.due is not None]
-    return min([*dues, *(keys.split_message(key)[0] for key, _ in first)], default=None)
+    """The time of the cell's earliest timer, whether that is an operation's or a message's."""
+    cell = turn.cell
+    times = [cell.operations.next_due()]
+    for start, stop in [] if cell.held else _outbox_ranges(cell):
+        times += [keys.split_message(key)[0] for key, _ in turn.reader.scan(start, stop, 1)]
+    return min((time for time in times if time is not None), default=None)
 
 
 def target_of(reader: Reader, sender: Cell, target: str) -> bytes | None:
+    """The address of the cell that a message names, within its sender's tenant."""
     try:
         return find_cell(reader, sender.space[:-1].decode(), target)
     except (NotFound, Invalid, Limit):
@@ -43,18 +58,19 @@ def target_of(reader: Reader, sender: Cell, target: str) -> bytes | None:
 
 def is_wanted(sender: Cell, message: Message) -> bool:
     """A call that was cancelled before it left is dropped."""
-    return message.kind != "call" or message.id in sender.open
+    return message.kind != REQUEST or message.id in sender.open
 
 
 def receive(turn: Turn, sender: Cell, message: Message) -> str | None:
-    """Take a message in. Gives the reason if it never can be; raises `Limit` if the inbox is full for now."""
+    """Admit a message to its target, and return None, or else the reason why it never can be admitted.
+
+    This raises `Limit` if the inbox is full for now.
+    """
     cell = turn.cell
-    if message.kind in ("reply", "refusal"):
-        if message.id in cell.open:
-            value = freeze(message.value, cell.chunks)
-            record(turn, (r.Outcome if message.kind == "reply" else r.Failure)(message.id, None, value))
+    if message.kind in (REPLY, REFUSAL):
+        _receive_answer(turn, message)
         return None
-    event = r.Event(sender.hex, message.id.hex(), freeze(message.value, cell.chunks), None, message.kind == "call")
+    event = r.Event(sender.hex, message.id.hex(), freeze(message.value, cell.chunks), None, message.kind == REQUEST)
     fresh = nonce_row(turn, keys.nonce(cell.space, event.origin, event.nonce)) is None
     if event.call and fresh and any(waiter.id == sender.id for waiter in call_chain(turn.reader, cell)):
         return f"error: calling {message.target} would close a cycle of calls, in which each waits for the next"
@@ -65,6 +81,17 @@ def receive(turn: Turn, sender: Cell, message: Message) -> str | None:
     except Conflict as error:
         return f"error: {error}"
     return None
+
+
+def _receive_answer(turn: Turn, message: Message) -> None:
+    """A reply is recorded even if the call was cancelled meanwhile, since the other cell has done its part."""
+    operation = turn.operation(message.id)
+    if operation is None or operation.answer is not None:
+        return
+    if message.kind == REPLY:
+        record(turn, r.Outcome(message.id, None, freeze(message.value, turn.cell.chunks)))
+    elif not operation.closed:
+        record(turn, r.Failure(message.id, None, freeze(message.value, turn.cell.chunks)))
 
 
 def call_chain(reader: Reader, first: Cell) -> Iterator[Cell]:
@@ -78,17 +105,19 @@ def call_chain(reader: Reader, first: Cell) -> Iterator[Cell]:
         if not call or not address:
             return
         bound = nonce_row(Turn(cell, reader, 0), keys.nonce(cell.space, cell.hex, call.id.hex()))
-        if bound and bound[2] is not None:  # answered: the reply is on its way
-            return
+        if bound and bound.finished is not None:
+            return  # The call has been answered, and the reply is on its way.
         cell = load(address, reader)
 
 
 def open_call(cell: Cell) -> OperationState | None:
+    """The operation by which the cell waits for another cell's reply."""
     operation = next(iter(cell.open.values()), None)
-    return operation if operation and operation.record.act == "call" and not cell.needs_approval(operation) else None
+    return operation if operation and operation.act.calls_target and not cell.needs_approval(operation) else None
 
 
 def missing(message: Message) -> str:
+    """The reason that is recorded for a message whose target does not exist."""
     return f"error: there is no cell {message.target!r}"
 
 
@@ -96,11 +125,23 @@ def conclude(turn: Turn, message: Message, failure: str | None) -> None:
     """Record in the sender what became of a message."""
     cell = turn.cell
     if turn.get(keys.message(cell.address, message.due, message.number)) is None:
-        return  # another node got there first
+        return  # Another node has recorded it already.
+    oldest = _is_oldest(turn, message)
+    # A retired cell's message to itself was only a timer, so nobody needs to be told that it was not delivered.
     own_timer = cell.lifecycle == "retired" and target_of(turn.reader, cell, message.target) == cell.address
-    if failure is not None and message.kind == "send" and not own_timer:
-        record(turn, r.Bounce(message.id, message.due, message.number, failure))
+    if failure is not None and message.kind == ONE_WAY and not own_timer:
+        record(turn, r.Bounce(message.id, message.due, message.number, failure, oldest))
         return
-    record(turn, r.Delivery(message.id, message.due, message.number))
-    if failure is not None and message.kind == "call" and message.id in cell.open:
+    record(turn, r.Delivery(message.id, message.due, message.number, oldest))
+    if failure is not None and message.kind == REQUEST and message.id in cell.open:
         record(turn, r.Failure(message.id, None, failure))
+
+
+def _is_oldest(turn: Turn, message: Message) -> bool:
+    """Whether nothing is before this message in its part of the outbox. A full inbox can hold an earlier one back."""
+    cell = turn.cell
+    if message.due > turn.now:
+        return False  # The clock has stepped back, so this very turn may have sent one that is due sooner.
+    due, number = cell.outbox_start.delayed if message.due else (0, cell.outbox_start.immediate)
+    start, key = keys.message(cell.address, due, number), keys.message(cell.address, message.due, message.number)
+    return start == key or not turn.reader.scan(start, key, 1)

@@ -13,14 +13,14 @@ class Notice(NamedTuple):
     """How a change leaves its cell, for the workers that wait. A store that several nodes share passes it on."""
 
     address: bytes
-    offered: str | None  # the act that a worker could take now, or "" if the cell is ready to run
-    timers: list[int]  # the times that the change set timers for
+    offered: str | None  # The act that a worker could take now, or "" if the cell is ready to run.
+    timers: list[int]  # The times for which the change set timers.
 
 
 class Change(NamedTuple):
-    expect: dict[bytes, bytes | None]  # what each key must hold now; None is absent
-    writes: dict[bytes, bytes | None]  # None deletes
-    erase: Sequence[bytes] = ()  # prefixes that are deleted whole, and that no write may fall under
+    expect: dict[bytes, bytes | None]  # What each key must hold now. None means that it must be absent.
+    writes: dict[bytes, bytes | None]  # None deletes the row.
+    erase: Sequence[bytes] = ()  # Prefixes whose rows are all deleted. No write may fall under one of them.
     notice: Notice | None = None
 
 
@@ -52,7 +52,7 @@ class Store(Reader, Protocol):
 
 
 def get_many(reader: Reader, wanted: list[bytes]) -> dict[bytes, bytes | None]:
-    """A reader for which each `get` is a round trip has a method of this name, which makes only one."""
+    """Read several rows, in one round trip if the reader has a `get_many` of its own."""
     found = reader.get_many(wanted) if hasattr(reader, "get_many") else reader
     return {key: found.get(key) for key in wanted}
 
@@ -64,10 +64,14 @@ def past(prefix: bytes) -> bytes:
 
 
 def rows(reader: Reader, prefix: bytes, start: bytes = b"", stop: bytes | None = None) -> Iterator[Row]:
-    """Every row under `prefix`, from `prefix + start` and before `prefix + stop`, a page at a time."""
-    first, last = prefix + start, past(prefix) if stop is None else prefix + stop
-    while page := reader.scan(first, last, SCAN_PAGE):
+    """Every row under `prefix`, from `prefix + start` and before `prefix + stop`."""
+    return rows_between(reader, prefix + start, past(prefix) if stop is None else prefix + stop)
+
+
+def rows_between(reader: Reader, start: bytes, stop: bytes) -> Iterator[Row]:
+    """Every row with `start <= key < stop`, read a page at a time."""
+    while start < stop and (page := reader.scan(start, stop, SCAN_PAGE)):
         yield from page
         if len(page) < SCAN_PAGE:
             return
-        first = page[-1][0] + b"\0"
+        start = page[-1][0] + b"\0"

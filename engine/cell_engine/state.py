@@ -1,21 +1,32 @@
-"""A cell as its history leaves it: the head row, and the operations that it waits on."""
+"""A cell as its history leaves it: the head row, and the operations that it waits on.
 
-from typing import Any, NamedTuple
+`Head` and `Invocation` are stored as the values of their fields, in the order in which `__init__` sets them.
+So a new field goes last, and a row that was written without it leaves it at its default.
+"""
+
+from operator import attrgetter
+from typing import Literal, NamedTuple
 
 from cell_engine import keys
+from cell_engine.acts import RUNTIME_ACTS, act_named
+from cell_engine.operations import OperationIndex, OperationState
 from cell_engine.port import Reader
 from cell_model import Chunks, Noun, pack, unpack
 from cell_model.errors import Corrupt
-from cell_model.records import Event, Operation, Particle
+from cell_model.records import FORMAT, Event, Particle, written_by_newer_version
 
-STOCK_ACTS = frozenset({"emit", "send", "sleep", "call"})  # the runtime serves these; nobody can take them
 LIFECYCLES = ("active", "paused", "retired")
-PAUSING = "pausing"  # in a lifecycle record: the cell stays active until the live invocation ends
-ARRIVED = "it came by"  # begins the reason of a pause that nobody asked for
-READY = ""  # in place of an act: the cell waits only to be run
+PAUSING = "pausing"  # In a lifecycle record, this keeps the cell active until the live invocation ends.
+READY = ""  # In place of an act, this says that the cell waits only to be run.
 
-# An idempotent attempt's lease is first looked at after this long, so that quick effects never cost a check.
-LEASE_CHECK_MS = 1000
+# The causes of a pause: somebody asked for it, `import` or `repair` made this cell as a copy of one that had work
+# in flight, or `migrate-redb` could not bring it over in a state to go on.
+REQUESTED, COPIED, MIGRATED = PAUSE_CAUSES = ("requested", "copied", "migrated")
+
+FORMAT_1_HEAD_FIELDS = 20
+
+# What `Cell.size` counts for a cell and for an operation, and for each stored byte once it is Python objects.
+CELL_BYTES, OPERATION_BYTES, BYTES_PER_STORED_BYTE = 3000, 600, 6
 
 
 class Code(NamedTuple):
@@ -24,121 +35,154 @@ class Code(NamedTuple):
     file: str
 
 
-class AttemptState(NamedTuple):
-    """An attempt, and what has become of it."""
+class Place(NamedTuple):
+    """A position in a program's source."""
 
-    id: Particle
-    taker: str
-    request: str
-    backoff: int | None
-    at: int
-    doubt: str | None = None
-    retry_at: int | None = None
-    retried: str | None = None  # "asked" or "automatic"
-    result: Particle | None = None
+    source: Particle
+    file: str
+    line: int
+    column: int
 
 
-class OperationState(NamedTuple):
-    """An operation, and what has become of it. Its row is kept for good, since a result may come at any time."""
+class Span(NamedTuple):
+    """A run of commits, by the indexes of its first and its last."""
 
-    id: Particle
-    record: Operation
-    at: int
-    attempts: tuple[AttemptState, ...] = ()
-    approved: bool = False
-    closed: bool = False
-    answer: tuple[bool, Noun] | None = None
+    first: int
+    last: int
 
-    @property
-    def unsettled(self) -> AttemptState | None:
-        """The attempt whose effect may be happening, or may have happened."""
-        if self.attempts and not self.closed and not self.attempts[-1].retried:
-            return self.attempts[-1]
-        return None
 
-    @property
-    def due(self) -> int | None:
-        """When the runtime must next look at it."""
-        if self.closed or (self.record.act == "sleep" and self.record.ask and not self.approved):
-            return None
-        if not self.attempts:
-            return self.record.deadline
-        attempt = self.unsettled
-        if attempt is None or attempt.backoff is None:
-            return None
-        return attempt.at + LEASE_CHECK_MS if attempt.retry_at is None else attempt.retry_at
-
-    @classmethod
-    def of(cls, row: Any) -> "OperationState":
-        id, record, at, attempts, *rest = row
-        return cls(id, Operation._make(record), at, tuple(map(AttemptState._make, attempts)), *rest)
+MessageKind = Literal["send", "call", "reply", "refusal"]
+ONE_WAY: MessageKind = "send"
+REQUEST: MessageKind = "call"
+REPLY: MessageKind = "reply"
+REFUSAL: MessageKind = "refusal"
 
 
 class Message(NamedTuple):
-    """A row of the outbox."""
+    """A row of the outbox. A request is answered by a reply or by a refusal."""
 
-    kind: str  # "send", "call", or an answer to a call: "reply" or "refusal"
-    id: Particle  # of the send, or of the call's operation
+    kind: MessageKind
+    id: Particle  # The id of the send, or of the operation that made the request.
     target: str
     value: Noun
-    due: int
+    due: int  # This is 0 for a message that leaves at once.
     number: int
 
 
+class OutboxStart(NamedTuple):
+    """Where a reader of the outbox begins. Every message before that is delivered.
+
+    A store keeps a marker for each deleted row for some time, and a scan has to step over those.
+    Messages that leave at once sort before the delayed ones, so each group has a start of its own.
+    """
+
+    immediate: int = 0  # A message's number.
+    delayed: tuple[int, int] = (1, 0)  # A message's time and number.
+
+
+class NonceUse(NamedTuple):
+    """The event that spent a nonce: its cell, and the indexes of the commits that admitted it and ended it."""
+
+    cell: Particle
+    admitted: int
+    finished: int | None
+
+
 class Ending(NamedTuple):
-    """How the last invocation ended."""
+    """How an invocation ended."""
 
     event: Particle
     at_index: int
-    code: str | None  # of its fault, or "cancelled"
+    code: str | None  # The code of its fault, "cancelled", or None if it gave a result.
     fault: str | None
-    where: list[Any] | None  # the fault's source, file, line and column
+    where: Place | None
     reply: Noun
-    emits: list[int] | None
+    emits: Span | None  # The commits that hold its emits.
+
+    @classmethod
+    def from_row(cls, row: Noun) -> "Ending":
+        event, at_index, code, fault, where, reply, emits, *later = row
+        return cls(event, at_index, code, fault, where and Place(*where), reply, emits and Span(*emits), *later)
 
 
 class Invocation:
     """The event at the front of the inbox, and how far it has come."""
 
-    __slots__ = (  # noqa: RUF023  (the order of the stored row)
-        "event", "id", "admitted", "code", "steps", "reservations", "counted",
-        "emits", "frames", "line", "column", "many", "batch", "denied", "acted",
-    )  # fmt: skip
-
     def __init__(self, event: Event, id: Particle, admitted: int) -> None:
         self.event = event
         self.id = id
-        self.admitted = admitted
-        self.code: Code | None = None  # set when it starts, and kept across an upgrade
+        self.admitted = admitted  # The index of the commit that admitted the event.
+        self.code: Code | None = None  # This is set when it starts, and an upgrade of the cell does not change it.
         self.steps = 0
-        self.reservations = 0  # since it last made progress
-        self.counted = 0  # numbers its emits, operations and sends, so that equal ones have different ids
-        self.emits: list[int] | None = None  # the first and the last commit that hold any
-        self.frames: Noun = None
+        self.reservations = 0  # The long runs that it has begun since it last made progress.
+        self.counted = 0  # This numbers its emits, operations and sends, so that equal ones have different ids.
+        self.emits: Span | None = None  # The commits that hold its emits.
+        self.frames: Noun = None  # The machine's checkpoint.
         self.line: int | None = None
         self.column: int | None = None
-        self.many = False
-        self.batch: int | None = None  # the commit that holds the operations it is suspended on
-        self.denied: str | None = None
-        self.acted = False  # an effect or a call of its has happened
-
-    def row(self) -> list[Any]:
-        return [getattr(self, field) for field in self.__slots__]
+        self.many = False  # It waits for a list of answers, as after `.all`, rather than for one.
+        self.batch: int | None = None  # The commit that holds the operations on which it is suspended.
+        self.denied: str | None = None  # The act whose grant was missing when an operation was taken.
+        self.acted = False  # An effect or a call of this invocation has happened.
 
     @classmethod
-    def of(cls, row: Any) -> "Invocation":
-        self = cls.__new__(cls)
-        for field, value in zip(cls.__slots__, row, strict=True):
-            setattr(self, field, value)
-        self.event = Event._make(self.event)
-        self.code = self.code and Code._make(self.code)
+    def from_row(cls, row: Noun) -> "Invocation":
+        event, id, admitted, *_ = row
+        self = cls(event, id, admitted)
+        _set_fields(self, _INVOCATION_FIELDS, row)
+        self.event = Event(*self.event)
+        self.code = self.code and Code(*self.code)
+        self.emits = self.emits and Span(*self.emits)
         return self
 
 
-class Cell:
-    """Changed in place by `fold`. After a turn that did not commit, throw it away and load it again."""
+class Head:
+    """The fields of the head row, apart from the current invocation."""
+
+    def __init__(self) -> None:
+        self.index = -1  # The index of the last commit.
+        self.commit: Particle = b""
+        self.milestone = -1  # The number of the last milestone row.
+        self.name: str | None = None
+        self.lifecycle = "active"
+        self.reason: str | None = None  # Why it is paused, in words for a person.
+        self.held = False  # Its messages stay in the outbox, since the cell that it is a copy of may have sent them.
+        self.code = _NO_CODE
+        self.grants: dict[str, str] = {}
+        self.steps = 0  # The limit for one invocation.
+        self.state: Noun = None
+        self.admitted = 0  # How many events have entered the inbox.
+        self.finished = 0  # How many of those have ended.
+        self.messages_sent = 0
+        self.bounced: str | None = None  # Why the last message that could not be delivered was not.
+        self.half_done: list[int] = []  # The commits that left an effect done and its invocation unfinished.
+        self.pausing = False  # It pauses when the live invocation ends.
+        self.stranded = False  # Its code cannot go on, so it needs an upgrade before it is resumed.
+        self.last: Ending | None = None
+        self.pause_cause: str | None = None  # One of `PAUSE_CAUSES`, while it is paused or held.
+        self.outbox_start = _WHOLE_OUTBOX
+
+
+_NO_CODE, _WHOLE_OUTBOX = Code(b"", b"", ""), OutboxStart()
+_HEAD_FIELDS = tuple(vars(Head()))
+_INVOCATION_FIELDS = tuple(vars(Invocation(Event("", "", None, None, False), b"", 0)))
+_head_values, _invocation_values = attrgetter(*_HEAD_FIELDS), attrgetter(*_INVOCATION_FIELDS)
+
+
+def _set_fields(target: object, names: tuple[str, ...], values: list[Noun]) -> None:
+    if len(values) > len(names):
+        raise written_by_newer_version("a cell's head")
+    for name, value in zip(names, values, strict=False):
+        setattr(target, name, value)
+
+
+class Cell(Head):
+    """The fold changes a cell in place. After a turn that did not commit, throw it away and load it again."""
 
     def __init__(self, address: bytes, reader: Reader) -> None:
+        super().__init__()
+        self.current: Invocation | None = None
+
         self.address = address
         self.id = address[-keys.ID_BYTES :]
         self.hex = self.id.hex()
@@ -146,61 +190,98 @@ class Cell:
         self.prefix = keys.OWNED + address
         chunk_prefix = self.prefix + keys.CHUNKS
         self.chunks = Chunks(lambda particle: reader.get(chunk_prefix + particle))
-        self.stored: bytes | None = None  # the head row that the store holds
-        self.indexed: str | None = None  # the act under which the store's waiting index lists it
-        self.flagged = False  # whether the store's index of paused and faulted cells does
 
-        self.index = -1
-        self.commit: Particle = b""
-        self.milestone = -1
-        self.name: str | None = None
-        self.lifecycle = "active"
-        self.reason: str | None = None
-        self.pausing = False  # it pauses when the live invocation ends
-        self.held = False
-        self.stranded = False
-        self.code = Code(b"", b"", "")
-        self.grants: dict[str, str] = {}
-        self.steps = 0
-        self.state: Noun = None
-        self.admitted = 0
-        self.finished = 0
-        self.messages_sent = 0
-        self.bounced: str | None = None
-        self.half_done: list[int] = []  # the commits at which an invocation faulted after it had acted
-        self.last: Ending | None = None
-        self.current: Invocation | None = None
+        # What the store holds for this cell, as of the last change.
+        self.stored: bytes | None = None  # The head row.
+        self.stored_format = FORMAT
+        self.indexed: str | None = None  # The act under which the index of waiting cells lists it.
+        self.flagged = False  # Whether the index of cells that need attention lists it.
 
-        self.batch: dict[Particle, OperationState] = {}  # the operations that `current` is suspended on, in order
-        self.open: dict[Particle, OperationState] = {}  # those of them that are not settled
+        self.clear_operations()
+
+    # The head row
 
     def head(self) -> bytes:
-        return pack((
-            self.index, self.commit, self.milestone, self.name, self.lifecycle, self.reason, self.held, self.code,
-            self.grants, self.steps, self.state, self.admitted, self.finished, self.messages_sent, self.bounced,
-            self.half_done, self.pausing, self.stranded, self.last, self.current and self.current.row(),
-        ))  # fmt: skip
+        return pack((FORMAT, _head_values(self), self.current and _invocation_values(self.current)))
 
     def restore(self, head: bytes) -> None:
+        """Take on the fields of a head row. The operations are in rows of their own, which `load` reads."""
         try:
-            (
-                self.index, self.commit, self.milestone, self.name, self.lifecycle, self.reason, self.held, code,
-                self.grants, self.steps, self.state, self.admitted, self.finished, self.messages_sent, self.bounced,
-                self.half_done, self.pausing, self.stranded, last, current,
-            ) = unpack(head, self.chunks)  # fmt: skip
-            self.code = Code._make(code)
-            self.last = last and Ending._make(last)
-            self.current = current and Invocation.of(current)
-        except (TypeError, ValueError) as error:
+            row = unpack(head, self.chunks)
+            if len(row) == FORMAT_1_HEAD_FIELDS:  # It had no version, and the current invocation was its last field.
+                row = [1, row[:-1], row[-1]]
+            if row[0] > FORMAT:
+                raise written_by_newer_version(f"the head of cell {self.hex}")
+            self.stored_format, fields, current = row
+            _set_fields(self, _HEAD_FIELDS, fields)
+            self.code = Code(*self.code)
+            self.last = self.last and Ending.from_row(self.last)
+            immediate, (due, number) = self.outbox_start
+            self.outbox_start = OutboxStart(immediate, (due, number))
+            self.current = current and Invocation.from_row(current)
+        except (TypeError, ValueError, LookupError) as error:
             raise Corrupt(f"the head of cell {self.hex} is malformed") from error
         self.stored = head
 
-    def keep(self, operation: OperationState) -> None:
+    @property
+    def size(self) -> int:
+        """Roughly how many bytes of memory this cell keeps alive. It is cheap enough to ask after every turn."""
+        stored_bytes = len(self.stored or b"") + len(self.batch) * self._longest_operation_row + self.chunks.held_bytes
+        return CELL_BYTES + OPERATION_BYTES * len(self.batch) + BYTES_PER_STORED_BYTE * stored_bytes
+
+    # The operations on which the current invocation is suspended
+
+    def clear_operations(self) -> None:
+        self.batch: dict[Particle, OperationState] = {}  # All of them, in the order in which the program made them.
+        self.open: dict[Particle, OperationState] = {}  # Those that are not closed.
+        self.operations = OperationIndex()
+        self._longest_operation_row = 0
+
+    def keep(self, operation: OperationState, row_bytes: int = 0) -> None:
+        """Add an operation to the batch, or replace it with its new state."""
         self.batch[operation.id] = operation
         if operation.closed:
             self.open.pop(operation.id, None)
         else:
             self.open[operation.id] = operation
+        self.operations.update(operation, self.is_offered(operation))
+        if row_bytes > self._longest_operation_row:
+            self._longest_operation_row = row_bytes
+
+    def is_granted(self, act: str) -> bool:
+        return act in self.grants or not act_named(act).needs_grant
+
+    def needs_approval(self, operation: OperationState) -> bool:
+        """An adapter's act also needs it if the grant was tightened after the operation was made."""
+        act = operation.record.act
+        asked = operation.record.ask or (self.grants.get(act) == "ask" and act not in RUNTIME_ACTS)
+        return asked and not operation.approved
+
+    def is_offered(self, operation: OperationState) -> bool:
+        """Whether an adapter may take it."""
+        return not (
+            operation.closed
+            or operation.unsettled
+            or operation.record.act in RUNTIME_ACTS
+            or self.needs_approval(operation)
+        )
+
+    @property
+    def waiting_on(self) -> str | None:
+        """The act that its open operations share, `READY` if it can run, and otherwise None."""
+        if self.open:
+            return next(iter(self.batch.values())).record.act
+        return READY if self.current and self.lifecycle == "active" else None
+
+    @property
+    def offered(self) -> str | None:
+        """The act that a worker could take now, `READY` if a worker could run the cell, and otherwise None."""
+        if not self.open:
+            return self.indexed
+        has_offers = self.operations.offered or self.operations.offered_if_idempotent
+        return self.indexed if has_offers and self.lifecycle == "active" else None
+
+    # Events
 
     @property
     def live(self) -> Invocation | None:
@@ -211,9 +292,18 @@ class Cell:
     def queued(self) -> int:
         return self.admitted - self.finished - (self.live is not None)
 
+    def is_done_with(self, index: int) -> bool:
+        """Whether every event admitted up to that commit has ended."""
+        return self.current is None or self.current.admitted > index
+
+    # What an operator should know
+
     @property
     def fault(self) -> str | None:
-        """The last invocation's, or a bounce. It stays while an event that was already waiting runs, to be seen."""
+        """The last invocation's fault, or else the reason for a bounce.
+
+        A fault stays in view while an event that was already queued runs, or nobody would have time to see it.
+        """
         last = self.last
         if last and last.fault is not None and not (self.live and self.live.admitted > last.at_index):
             return last.fault
@@ -221,36 +311,9 @@ class Cell:
 
     @property
     def imported(self) -> bool:
-        """Whether it is held up only by having come as a copy."""
-        return self.held and (self.reason or "").startswith(ARRIVED)
+        """Whether it is held up only because it is a copy."""
+        return self.pause_cause == COPIED
 
     @property
     def needs_attention(self) -> bool:
         return self.lifecycle == "paused" or self.held or self.fault is not None or bool(self.half_done)
-
-    @property
-    def waiting_on(self) -> str | None:
-        """The act that its open operations share, `READY`, or None."""
-        for operation in self.open.values():
-            return operation.record.act
-        return READY if self.current and self.lifecycle == "active" else None
-
-    @property
-    def offered(self) -> str | None:
-        """The same, if a worker can do something about it now."""
-        if self.open and not (self.lifecycle == "active" and any(map(self.is_offered, self.open.values()))):
-            return None
-        return self.indexed
-
-    def is_done_with(self, index: int) -> bool:
-        """Whether every event admitted up to that commit has ended."""
-        return self.current is None or self.current.admitted > index
-
-    def needs_approval(self, operation: OperationState) -> bool:
-        act = operation.record.act
-        asked = operation.record.ask or (act not in STOCK_ACTS and self.grants.get(act) == "ask")
-        return asked and not operation.approved
-
-    def is_offered(self, operation: OperationState) -> bool:
-        """Whether an adapter may take it."""
-        return not (operation.unsettled or operation.record.act in STOCK_ACTS or self.needs_approval(operation))

@@ -1,8 +1,9 @@
 """One command's work on one cell: the records so far, and the rows that they change."""
 
 from cell_engine import keys
-from cell_engine.port import Change, Notice, Reader, rows
-from cell_engine.state import Cell, Ending, OperationState
+from cell_engine.operations import OperationState
+from cell_engine.port import Change, Notice, Reader, get_many, rows
+from cell_engine.state import Cell, Ending
 from cell_model import Noun, digest, pack, unpack
 from cell_model.errors import Corrupt
 from cell_model.records import Commit, Operation, Particle, Record, decode_commit, encode_commit, record_id
@@ -40,29 +41,36 @@ class Turn:
         self.cell = cell
         self.reader = reader
         self.now = now
-        self.request = request  # random, and the same when a client has to ask again
-        # The commit is conditional on the guess, and a stale turn is taken again without it.
+        self.request = request  # The request's id, which is random, and the same when a client has to ask again.
+        # Most nonces are new, so a first try may skip the read. The commit is conditional on that guess.
         self.assume_new_nonce = assume_new_nonce
-        self.records: list[Record] = []
+
+        # What the next change will hold.
+        self.records: list[Record] = []  # The records of the commit that is being made.
         self.writes: dict[bytes, bytes | None] = {}
         self.expect: dict[bytes, bytes | None] = {}
-        self.timers: list[int] = []  # the times that this turn set timers for
-        self.fetched: dict[bytes, bytes | None] = {}  # read ahead for a batch, or guessed
-        self.spent = 0  # steps, since the last change
-        self.unfinished = False  # commit and sync, then `advance` again
-        self.reserved = False  # this turn holds the reservation that lets it run long
+        self.timers: list[int] = []  # The times for which this turn has set timers.
+        self.fetched: dict[bytes, bytes | None] = {}  # Rows that were read ahead for a batch, or assumed.
+        self.stored_head = cell.stored  # The head as of the last change that the node has committed.
+
+        # How far the machine has run.
+        self.spent = 0  # The steps that it has taken since the last change.
+        self.unfinished = False  # The node must commit and sync, and then advance the cell again.
+        self.reserved = False  # This turn holds the reservation that lets it run long.
+
+        # What the caller is told.
         self.emitted: list[Noun] = []
-        self.fault: Ending | None = None  # the first invocation that faulted in this turn
+        self.fault: Ending | None = None  # The first invocation that faulted in this turn.
         self.faults = 0
-        self.taken: list[OperationState] = []  # for the request's taker
-        self.stored_head = cell.stored  # as of the last change that the node has committed
-        self.until: int | None = None  # the caller waits for the events admitted up to this commit
+        self.taken: list[OperationState] = []  # The operations that the request's worker has taken.
+        self.until: int | None = None  # The caller waits for the events admitted up to this commit.
 
     def get(self, key: bytes) -> bytes | None:
         writes = self.writes
         return writes[key] if key in writes else self.fetched[key] if key in self.fetched else self.reader.get(key)
 
     def need(self, key: bytes, what: str) -> bytes:
+        """Read a row that must exist."""
         data = self.get(key)
         if data is None:
             raise Corrupt(f"{what} of cell {self.cell.hex} is missing. `cell repair DESTINATION` salvages the rest")
@@ -74,6 +82,7 @@ class Turn:
         return {key for key in known if self.get(key) is not None}
 
     def commit_at(self, index: int) -> Commit:
+        """A stored commit, or the one that this turn is making."""
         cell = self.cell
         if index > cell.index:
             return Commit(cell.commit, index, self.now, self.records)
@@ -84,7 +93,7 @@ class Turn:
         if id in cell.batch:
             return cell.batch[id]
         row = self.get(cell.prefix + keys.OPERATIONS + id)
-        return None if row is None else OperationState.of(unpack(row, cell.chunks))
+        return None if row is None else OperationState.from_row(unpack(row, cell.chunks))
 
     def code(self, particle: Particle) -> bytes:
         data = self.need(keys.CODE + self.cell.space + particle, "the code")
@@ -111,12 +120,15 @@ class Turn:
             row = pack((cell.head(), list(cell.batch.values())))
             self.writes[cell.prefix + keys.MILESTONES + keys.number(cell.milestone)] = row
 
-    def change(self) -> Change:
-        """Hand over all that this turn has written so far, conditional on the head that it started from."""
+    def change(self, rewrite_head: bool = False) -> Change:
+        """Hand over all that this turn has written so far, conditional on the head that it started from.
+
+        A turn that has written nothing leaves the head and the indexes alone, unless `rewrite_head` is set.
+        """
         self.seal()
         cell, writes, expect = self.cell, self.writes, self.expect
         expect[keys.HEADS + cell.address] = cell.stored
-        if writes:
+        if writes or rewrite_head:
             if (act := cell.waiting_on) != cell.indexed:
                 if cell.indexed is not None:
                     writes[keys.waiting(cell.indexed, cell.address)] = None
@@ -140,10 +152,16 @@ def load(address: bytes, reader: Reader, head: bytes | None = None) -> Cell:
     if head := head or reader.get(keys.HEADS + address):
         cell.restore(head)
     if cell.current and cell.current.batch is not None:
-        turn = Turn(cell, reader, 0)
-        for record in turn.commit_at(cell.current.batch).records:
-            if type(record) is Operation:
-                row = turn.need(cell.prefix + keys.OPERATIONS + record_id(cell.id, record), "an operation")
-                cell.keep(OperationState.of(unpack(row, cell.chunks)))
+        _load_operations(Turn(cell, reader, 0), cell.current.batch)
     cell.indexed, cell.flagged = cell.waiting_on, cell.needs_attention
     return cell
+
+
+def _load_operations(turn: Turn, index: int) -> None:
+    cell = turn.cell
+    operations = (record for record in turn.commit_at(index).records if type(record) is Operation)
+    wanted = [cell.prefix + keys.OPERATIONS + record_id(cell.id, record) for record in operations]
+    turn.fetched = get_many(turn.reader, wanted)
+    for key in wanted:
+        row = turn.need(key, "an operation")
+        cell.keep(OperationState.from_row(unpack(row, cell.chunks)), len(row))

@@ -5,10 +5,12 @@ A turn is sealed before it is looked at.
 
 from typing import Any
 
+from cell_engine.acts import act_named
 from cell_engine.history import reading
 from cell_engine.history.fold import CANCELLED, nonce_row
 from cell_engine.leases import is_running
-from cell_engine.state import STOCK_ACTS, Ending, OperationState
+from cell_engine.operations import OperationState
+from cell_engine.state import Ending
 from cell_engine.turn import Turn
 from cell_model import Noun
 from cell_rune import excerpt
@@ -23,7 +25,7 @@ def operation_status(turn: Turn, operation: OperationState) -> str:
         return "running" if is_running(turn, attempt) else "unknown-outcome"
     if turn.cell.needs_approval(operation):
         return "awaiting-approval"
-    return "sleeping" if operation.record.act == "sleep" else "awaiting-executor"
+    return operation.act.status
 
 
 def describe_operation(turn: Turn, operation: OperationState) -> dict[str, Any]:
@@ -54,11 +56,10 @@ def next_command(turn: Turn, wait: dict[str, Any] | None) -> str | None:
         return f"cell run {cell.hex}" if cell.current else None
     if status == "awaiting-approval":
         return f"cell approve {cell.hex} {wait['operation']}"
-    if status == "sleeping":
-        return f"cell run {cell.hex} --wait {max(0, wait['deadline'] - turn.now) // 1000 + 5}"
-    if status == "running" or wait["act"] in STOCK_ACTS:
+    if status == "running":
         return f"cell run {cell.hex} --wait 60"
-    return f"cell take {cell.hex} {wait['operation']}"
+    seconds = max(0, (wait["deadline"] or 0) - turn.now) // 1000 + 5
+    return act_named(wait["act"]).next_command.format(cell=cell.hex, operation=wait["operation"], seconds=seconds)
 
 
 NO_OPERATION = {"operation": None, "attempt": None, "act": None, "arguments": None}
@@ -138,7 +139,8 @@ def event_view(turn: Turn, nonce_key: bytes) -> dict[str, Any]:
 
 def refusal(turn: Turn, ending: Ending) -> dict[str, Any]:
     """A recorded fault as its sender is told of it. It travels in the reply, since the command did take effect."""
-    message, details = ending.fault or "", {"cell": turn.cell.hex, "event": ending.event.hex(), "fault": ending.fault}
+    message = ending.fault or ""
+    details: dict[str, Noun] = {"cell": turn.cell.hex, "event": ending.event.hex(), "fault": ending.fault}
     if ending.where:
         source, file, line, column = ending.where
         message += "\n" + excerpt(turn.code(source).decode(), file, line, column)

@@ -5,7 +5,7 @@ from cell_engine.effects import may_claim
 from cell_engine.history.fold import nonce_row
 from cell_engine.leases import is_running
 from cell_engine.messages import call_chain, open_call
-from cell_engine.state import OperationState
+from cell_engine.operations import OperationState
 from cell_engine.turn import Turn
 from cell_model.errors import NotFound
 
@@ -25,7 +25,7 @@ def will_move(turn: Turn, acts: Acts, horizon: int) -> bool:
 
 def _will_settle(turn: Turn, operation: OperationState, acts: Acts, horizon: int) -> bool:
     act = operation.record.act
-    if act == "sleep":
+    if operation.act.is_timer:
         return operation.due is not None and operation.due <= horizon
     if act not in acts:
         return False

@@ -3,14 +3,19 @@
 A record packs as its tag and then its fields in order; specs/store.md is the normative table.
 A field of type `Particle` links to another record, a commit, a cell or a piece of code.
 A record that was carried over from another runtime has its `former` id, and goes by that.
+
+To give a record a new field, put it last, with a default, and leave its row in `LAYOUTS` as it is. The field is then
+left out of the bytes and the id while it holds that default, so every record that is stored keeps both.
 """
 
-from typing import Any, NamedTuple, TypeAlias
+from typing import NamedTuple, TypeAlias
 
 from cell_model import Chunks, Noun, digest, pack, unpack
-from cell_model.errors import Corrupt
+from cell_model.errors import Corrupt, Storage
 
 Particle: TypeAlias = bytes
+
+FORMAT = 2  # The format of stores and bundles that this version writes. It reads all earlier ones.
 
 
 class Birth(NamedTuple):
@@ -32,7 +37,7 @@ class Event(NamedTuple):
     nonce: str
     value: Noun
     context: str | None
-    call: bool  # the origin is a cell that waits for the reply
+    call: bool  # The origin is a cell that waits for the reply.
     former: Particle | None = None
 
 
@@ -65,7 +70,7 @@ class Operation(NamedTuple):
     target: str | None
     deadline: int | None
     ask: bool
-    salt: str  # random, so that no copy of the cell ever makes the same id
+    salt: str  # This is random, so that no copy of the cell ever makes the same id.
     former: Particle | None = None
 
 
@@ -79,7 +84,7 @@ class Attempt(NamedTuple):
     number: int
     taker: str
     request: str
-    backoff: int | None  # set by an idempotent adapter: milliseconds from a doubt to the automatic retry
+    backoff: int | None  # For an idempotent adapter, the milliseconds from a doubt to the automatic retry.
     former: Particle | None = None
 
 
@@ -87,7 +92,7 @@ class Doubt(NamedTuple):
     operation: Particle
     attempt: Particle
     reason: str
-    final: bool  # no automatic retry follows, whatever the attempt said
+    final: bool  # No automatic retry follows, whatever the attempt said.
 
 
 class Retry(NamedTuple):
@@ -119,13 +124,14 @@ class Send(NamedTuple):
     number: int
     target: str
     value: Noun
-    due: int  # 0 for at once
+    due: int  # This is 0 for a message that leaves at once.
 
 
 class Delivery(NamedTuple):
     message: Particle
     due: int
     number: int
+    oldest: bool = False  # Nothing was before it in its part of the outbox, so readers can start after it.
 
 
 class Bounce(NamedTuple):
@@ -133,6 +139,7 @@ class Bounce(NamedTuple):
     due: int
     number: int
     reason: str
+    oldest: bool = False
 
 
 class Dismissal(NamedTuple):
@@ -161,9 +168,10 @@ class Cancel(NamedTuple):
 class Lifecycle(NamedTuple):
     lifecycle: str
     reason: str | None
-    held: bool  # messages stay in the outbox too
-    after: Particle  # the commit before, which tells one pause from the next
-    stranded: bool = False  # its code cannot go on, so `resume` waits for an upgrade
+    held: bool  # Messages stay in the outbox too.
+    after: Particle  # The previous commit, which gives each pause an id of its own.
+    stranded: bool = False  # Its code cannot go on, so `resume` waits for an upgrade.
+    cause: str | None = None  # What paused it, for programs to read. A person reads `reason`.
 
 
 class Grant(NamedTuple):
@@ -195,20 +203,66 @@ Record: TypeAlias = (
     | Carried
 )  # fmt: skip
 
-TAGS: dict[type, str] = {kind: kind.__name__.lower() for kind in Record.__args__}
-KINDS: dict[str, Any] = {tag: kind for kind, tag in TAGS.items()}
+
+class Layout(NamedTuple):
+    tag: str
+    always_written: int  # How many fields the record had when it was first released. This never changes.
+
+
+LAYOUTS: dict[type[Record], Layout] = {
+    Birth: Layout("birth", 11),
+    Event: Layout("event", 6),
+    Reservation: Layout("reservation", 3),
+    Emit: Layout("emit", 3),
+    Checkpoint: Layout("checkpoint", 6),
+    Operation: Layout("operation", 9),
+    Approval: Layout("approval", 2),
+    Attempt: Layout("attempt", 6),
+    Doubt: Layout("doubt", 4),
+    Retry: Layout("retry", 3),
+    Outcome: Layout("outcome", 3),
+    Failure: Layout("failure", 3),
+    Denial: Layout("denial", 3),
+    Send: Layout("send", 5),
+    Delivery: Layout("delivery", 3),
+    Bounce: Layout("bounce", 4),
+    Dismissal: Layout("dismissal", 1),
+    Result: Layout("result", 4),
+    Fault: Layout("fault", 5),
+    Cancel: Layout("cancel", 1),
+    Lifecycle: Layout("lifecycle", 5),
+    Grant: Layout("grant", 3),
+    Upgrade: Layout("upgrade", 7),
+    Carried: Layout("carried", 2),
+}
+TAGS: dict[type, str] = {kind: layout.tag for kind, layout in LAYOUTS.items()}
+KINDS: dict[str, type[Record]] = {layout.tag: kind for kind, layout in LAYOUTS.items()}
 
 
 class Commit(NamedTuple):
     parent: Particle | None
-    number: int  # its index in the history
+    number: int  # Its index in the history.
     at: int
     records: list[Record]
 
 
+def to_row(record: Record) -> tuple[Noun, ...]:
+    """The tag and the fields, without the later additions that hold their defaults."""
+    tag, always_written = LAYOUTS[type(record)]
+    length = len(record)
+    if length == always_written:
+        return (tag, *record)
+    while length > always_written:
+        value, default = record[length - 1], record._field_defaults[record._fields[length - 1]]
+        if type(value) is not type(default) or value != default:  # To Python, 0 equals False.
+            break
+        length -= 1
+    return (tag, *record[:length])
+
+
 def record_id(cell: Particle, record: Record) -> Particle:
     """A record's particle. The cell is hashed in rather than stored, which saves 32 bytes a record."""
-    return getattr(record, "former", None) or digest(pack((cell, TAGS[type(record)], *record)))
+    return getattr(record, "former", None) or digest(pack((cell, *to_row(record))))
 
 
 def cell_id(birth: Birth) -> Particle:
@@ -218,12 +272,26 @@ def cell_id(birth: Birth) -> Particle:
 
 
 def encode_commit(parent: Particle | None, index: int, at: int, records: list[Record]) -> bytes:
-    return pack((parent, index, at, [(TAGS[type(record)], *record) for record in records]))
+    return pack((parent, index, at, list(map(to_row, records))))
 
 
 def decode_commit(data: bytes, chunks: Chunks) -> Commit:
     try:
         parent, index, at, rows = unpack(data, chunks)
-        return Commit(parent, index, at, [KINDS[row[0]]._make(row[1:]) for row in rows])
+        return Commit(parent, index, at, list(map(_from_row, rows)))
     except (TypeError, ValueError, LookupError) as error:
         raise Corrupt("a commit is malformed") from error
+
+
+def _from_row(row: list[Noun]) -> Record:
+    tag = row[0]
+    if type(tag) is not str:
+        raise TypeError("a tag is text")
+    kind = KINDS.get(tag)
+    if kind is None or len(row) - 1 > len(kind._fields):
+        raise written_by_newer_version(f"a record of the kind {tag[:40]!r}")
+    return kind(*row[1:])
+
+
+def written_by_newer_version(what: str) -> Storage:
+    return Storage(f"{what} was written by a newer version of cell; upgrade cell to read it")

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator
 from contextlib import closing, contextmanager
 from pathlib import Path
 
-from cell.backup.remains import Remains
+from cell.backup.damaged_store import DamagedStore
 from cell.backup.salvage import Salvage
 from cell.core.request import Progress, Reply
 from cell.stores.embedded import directory
@@ -30,10 +30,10 @@ def repair(
     if destination and Path(os.path.realpath(destination)).is_relative_to(os.path.realpath(source)):
         raise Invalid(f"the store {source} is to be left as it is, so choose a destination outside it")
     with directory.held_still(source), fresh_store(destination) as core, _scratch(destination) as scratch:
-        remains = Remains(source, scratch)
+        damaged = DamagedStore(source, scratch)
         with closing(EmbeddedStore(scratch, create=True)) as found:
-            _pour(remains.rows(), found)
-            return {"source": source, "destination": destination, **Salvage(remains, found, core).run(progress)}
+            _pour(damaged.rows(), found)
+            return {"source": source, "destination": destination, **Salvage(damaged, found, core).run(progress)}
 
 
 @contextmanager

@@ -19,7 +19,7 @@ import time
 import traceback
 
 import cell
-from cell.backup import landing
+from cell.backup import staging
 from cell.stores.embedded import store as embedded
 from cell_cli.main import cli
 
@@ -140,7 +140,7 @@ def kill(pid):
 
 def main(directory, kills, seed):
     os.chdir(directory)
-    embedded.JOURNAL_BYTES, landing.AHEAD_BYTES = 100_000, 4000  # so that many kills fall in these rare steps
+    embedded.JOURNAL_BYTES, staging.AHEAD_BYTES = 100_000, 4000  # so that many kills fall in these rare steps
     with cell.open("store") as node:
         node.create(TALLY, initial={}, name="tally")
         node.create('send("tally", event); 0', allow=["send"], name="relay")

@@ -7,7 +7,7 @@ from itertools import islice
 import pytest
 
 import cell
-from cell.backup.remains import Remains
+from cell.backup.damaged_store import DamagedStore
 from cell.repair import repair
 from cell.stores.embedded.store import EmbeddedStore
 from cell_engine.port import Change, rows
@@ -141,8 +141,8 @@ def test_tables_are_read_as_rocksdb_reads_them(tmp_path):
         store.commit(Change({}, {}, [b"C" + chance.randbytes(1) for _ in range(20)]))
     expected = list(rows(store, b"C"))
     store.close()
-    remains = Remains(str(path), str(scratch))
-    assert list(remains.rows())[1:] == expected and not remains.holes
+    damaged = DamagedStore(str(path), str(scratch))
+    assert list(damaged.rows())[1:] == expected and not damaged.holes
 
 
 def test_it_refuses_a_held_source_and_a_used_destination(victim, sound, tmp_path):

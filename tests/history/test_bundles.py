@@ -61,7 +61,7 @@ def test_an_imported_timer_waits_for_resume(bundle):
 
 @pytest.mark.parametrize("clash", ["name", "nonce", "history"])
 def test_a_clash_changes_nothing(node, bundle, clash, monkeypatch):
-    monkeypatch.setattr("cell.backup.landing.AHEAD_BYTES", 2000)
+    monkeypatch.setattr("cell.backup.staging.AHEAD_BYTES", 2000)
     source = cell.testing.Node()
     for name in ("one", "two", "three"):
         source.create(COUNTER, name=name).submit_many([1] * 20, nonce=name)
@@ -79,7 +79,7 @@ def test_a_clash_changes_nothing(node, bundle, clash, monkeypatch):
 
 
 def test_a_later_bundle_extends_what_an_earlier_one_brought(node, bundle, monkeypatch):
-    monkeypatch.setattr("cell.backup.landing.AHEAD_BYTES", 2000)
+    monkeypatch.setattr("cell.backup.staging.AHEAD_BYTES", 2000)
     source = cell.testing.Node()
     log = source.create("push(~mem, event)", initial=[])
     for _ in range(2):

@@ -8,6 +8,7 @@ import cell
 from cell.stores.memory import MemoryStore
 from cell_engine import keys
 from cell_engine.port import Change
+from cell_engine.turn import load
 from cell_model import Chunks, digest, pack, unpack
 from support import COUNTER, populate
 
@@ -62,10 +63,10 @@ def test_a_forged_result_with_all_its_links_mended_fails_the_replay():
     honest = counter.submit(5).head.commit
     address = b"local\0" + bytes.fromhex(counter.id)
     commit_key, head_key = keys.OWNED + address + keys.COMMITS + keys.number(1), keys.HEADS + address
-    commit, head = (unpack(store.get(key), Chunks()) for key in (commit_key, head_key))
-    commit[3][1][2] = head[10] = 500
-    head[1] = digest(pack(commit))
-    store.commit(Change({}, {commit_key: pack(commit), head_key: pack(head)}))
+    commit, head = unpack(store.get(commit_key), Chunks()), load(address, store)
+    commit[3][1][2] = head.state = 500
+    head.commit = digest(pack(commit))
+    store.commit(Change({}, {commit_key: pack(commit), head_key: head.head()}))
     assert counter.inspect().state == 500
     with pytest.raises(cell.Corrupt, match="commit 1: replaying"):
         counter.verify(head=honest)

@@ -14,7 +14,7 @@ from cell.core import core
 from cell.stores.memory import MemoryStore
 from cell_engine import commands, effects, keys, messages
 from cell_engine.history import fold
-from cell_engine.state import OperationState
+from cell_engine.operations import OperationState
 from cell_engine.turn import Turn
 from simulation.faulty import FaultyStore
 from simulation.soak import run

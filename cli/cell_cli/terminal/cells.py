@@ -57,7 +57,7 @@ def view(answer: Fields) -> str:
         )
     if commits := answer.get("half_done"):
         where = click.style(f"commit {', '.join(map(str, commits))}", fg="red")
-        rows.append(("half done", where + dim("  faulted after an effect; `cell dismiss` clears this")))
+        rows.append(("half done", where + dim("  ended early, after an effect; `cell dismiss` clears this")))
     if answer.get("ungranted"):
         rows.append(
             ("ungranted", click.style(", ".join(answer["ungranted"]), fg="yellow") + dim("  `cell grant` allows one"))

@@ -1,22 +1,39 @@
 """A cell's commits in order, each checked against the particle that the next one, or the head, has for it."""
 
 from collections.abc import Iterator
+from contextlib import contextmanager
 from itertools import islice
 
 from cell_engine import keys
 from cell_engine.port import Reader, rows
 from cell_engine.state import Cell
+from cell_engine.turn import Turn
 from cell_model import digest
-from cell_model.errors import Corrupt
+from cell_model.errors import Corrupt, Error, Storage
 
-PARENT = slice(3, 35)  # where a commit's bytes hold its parent
+PARENT = slice(3, 35)  # Where a commit's bytes hold the particle of its parent.
 
 
 def damage(cell: Cell, index: int, problem: str) -> Corrupt:
     return Corrupt(f"cell {cell.hex}, commit {index}: {problem}", cell=cell.hex, index=index)
 
 
+@contextmanager
+def blaming(turn: Turn) -> Iterator[None]:
+    """Report whatever goes wrong in folding a commit as damage to it, since its records can be any bytes at all."""
+    try:
+        yield
+    except Storage:
+        raise
+    except (Error, TypeError, ValueError, LookupError, AttributeError, OverflowError) as error:
+        if isinstance(error, Corrupt) and "index" in error.details:
+            raise
+        problem = str(error) if isinstance(error, Error) else "its records do not make sense"
+        raise damage(turn.cell, turn.cell.index + 1, problem) from None
+
+
 def sound_commits(reader: Reader, cell: Cell) -> Iterator[bytes]:
+    """Give each commit's bytes, and raise `Corrupt` on coming to one that is missing or damaged."""
     stored = _numbered(reader, cell)
     data = next(stored)
     for index in range(cell.index):

@@ -6,165 +6,121 @@ difference does not spill into the next event, and nothing is carried out.
 
 from collections.abc import Callable, Iterator
 from itertools import islice
-from typing import Any, NamedTuple
 
+from cell_engine.acts import EMIT, SEND
 from cell_engine.code import compile_code
-from cell_engine.history import reading
 from cell_engine.history.chain import sound_commits
-from cell_engine.history.fold import record
-from cell_engine.invocation import answer_of
+from cell_engine.history.reading import describe_change
+from cell_engine.history.replay import Question, Recording, Replayed, question_of, recordings, replay
 from cell_engine.state import Cell
 from cell_engine.turn import Turn
 from cell_engine.upgrading import compile_migration, migrate
 from cell_model import Noun, diff, pack, plain
 from cell_model import records as r
 from cell_model.errors import Faulted, Limit
-from cell_rune import Answer, Done, Fault, Machine, Subject, Suspended
+from cell_rune import Done, Fault, Machine, Suspended
 
 MOST_LISTED = 100
 MOST_CHANGES = 20
-DIRECT = ("emit", "send")
+PROGRESS_COMMITS = 1024
 
-
-class Wait(NamedTuple):
-    act: dict[str, Any]
-    answer: Answer
-    resumed_at: int
-
-
-class Past:
-    """One invocation, as it went."""
-
-    def __init__(self, subject: Subject, index: int) -> None:
-        self.subject, self.index = subject, index
-        self.waits: list[Wait] = []
-        self.emitted: list[Noun] = []
-        self.sends: list[Noun] = []
-        self.denied: str | None = None
+Difference = dict[str, Noun]
 
 
 def rehearse(
     turn: Turn, source: str, file: str, migration: str | None, progress: Callable[[int], None]
-) -> dict[str, Any]:
+) -> dict[str, Noun]:
+    """Replay a cell's events on `source`, and report those that would have gone differently."""
     cell, program = turn.cell, compile_code(source, file).program
-    runner = Machine(program)
-    mover = None if migration is None else compile_migration(migration)
-    mover_machine = mover and Machine(mover.program)
+    machine = Machine(program)
+    migration_machine = None if migration is None else Machine(compile_migration(migration).program)
 
-    def moved(state: Noun) -> Noun:
-        return migrate(turn, mover_machine, migration or "", state) if mover_machine else state
+    def migrated(state: Noun) -> Noun:
+        return migrate(turn, migration_machine, migration or "", state) if migration_machine else state
 
     events, different = 0, 0
-    listed: list[dict[str, Any]] = []
-    for invocation in _invocations(turn, progress):
-        if invocation is None:  # an earlier migration: the states before it have another shape
-            events, different, listed = 0, 0, []
+    listed: list[Difference] = []
+    past = Turn(Cell(cell.address, turn.reader), turn.reader, 0)
+    past.cell.chunks = cell.chunks
+    for recording in recordings(past, _commits(turn, progress)):
+        if isinstance(recording, r.Upgrade):
+            if recording.migration_program:  # The states before an earlier migration have another shape.
+                events, different, listed = 0, 0, []
             continue
-        past, ending = invocation
+        ending = recording.ending
+        if isinstance(ending, r.Cancel) or (isinstance(ending, r.Fault) and ending.line is None):
+            continue  # The code had no part in how it ended.
         events += 1
         try:
-            difference = _compare(runner, cell, past, ending, moved)
+            replayed = replay(machine, recording, migrated(recording.runs[0].subject.mem), cell.steps, cell.chunks)
+            difference = _compare(recording, ending, replayed, migrated)
         except (Faulted, Limit) as error:
             difference = _differs("migration", None, str(error))
         different += difference is not None
         if difference and len(listed) < MOST_LISTED:
-            listed.append({"index": past.index, "event": ending.event.hex(), **plain(difference)})
+            listed.append({"index": recording.admitted, "event": recording.event.hex(), **plain(difference)})
         cell.chunks.fresh.clear()
     return {
         "cell": cell.hex,
         "dry_run": True,
-        "blocked": mover is not None and cell.live is not None,
+        "blocked": migration is not None and cell.live is not None,
         "events": events,
         "different": different,
         "differences": listed,
-        "ungranted": [act for act in program.acts if act not in cell.grants],
-        "state": plain(moved(cell.state)),
+        "ungranted": [act for act in program.acts if not cell.is_granted(act)],
+        "state": plain(migrated(cell.state)),
     }
 
 
-def _invocations(stored: Turn, progress: Callable[[int], None]) -> Iterator[tuple[Past, r.Result | r.Fault] | None]:
-    turn = Turn(Cell(stored.cell.address, stored.reader), stored.reader, 0)
-    cell, past = turn.cell, None
-    cell.chunks = stored.cell.chunks
-    for data in sound_commits(stored.reader, stored.cell):
-        commit = r.decode_commit(data, cell.chunks)
-        reading.follow(turn, commit)
-        resumed = False
-        for fact in commit.records:
-            current = cell.current
-            if current and type(fact) in (r.Emit, r.Send, r.Checkpoint, r.Denial, r.Result, r.Fault) and not resumed:
-                resumed, event = not cell.open, current.event
-                if past is None:
-                    past = Past(
-                        Subject(cell.state, event.value, cell.hex, event.origin, event.context, turn.now),
-                        current.admitted,
-                    )
-                elif resumed and not current.denied:
-                    past.waits += _wait(cell, turn.now)
-            if past and type(fact) is r.Emit:
-                past.emitted.append(fact.value)
-            elif past and type(fact) is r.Send:
-                past.sends.append([fact.target, fact.value, fact.due and fact.due - turn.now])
-            elif past and type(fact) is r.Denial:
-                past.denied = fact.act
-            elif past and (type(fact) is r.Result or (type(fact) is r.Fault and fact.line is not None)):
-                yield past, fact
-            elif type(fact) is r.Upgrade and fact.migration_program:
-                yield None
-            record(turn, fact)
-            if cell.current is not current:
-                past = None
-        turn.seal(data)
-        turn.writes.clear()  # the rows that folding reads back are in the store too
-        if cell.index % 1024 == 1023:
-            progress(1024)
-
-
-def _wait(cell: Cell, now: int) -> list[Wait]:
-    operations = [operation.record for operation in cell.batch.values()]
-    if not cell.current or not operations or operations[0].act in DIRECT:
-        return []
-    act = _act(operations[0].act, [operation.arguments for operation in operations], operations[0].target)
-    return [Wait(act, answer_of(cell, cell.current), now)]
-
-
-def _act(name: str, arguments: list[Noun], target: str | None) -> dict[str, Any]:
-    return {"act": name, "arguments": arguments} | ({} if target is None else {"target": target})
+def _commits(turn: Turn, progress: Callable[[int], None]) -> Iterator[bytes]:
+    for count, data in enumerate(sound_commits(turn.reader, turn.cell), 1):
+        yield data
+        if count % PROGRESS_COMMITS == 0:
+            progress(PROGRESS_COMMITS)
 
 
 def _compare(
-    runner: Machine, cell: Cell, past: Past, ending: r.Result | r.Fault, moved: Callable[[Noun], Noun]
-) -> dict[str, Any] | None:
-    subject, waits = past.subject._replace(mem=moved(past.subject.mem)), iter(past.waits)
-    stop = runner.start(subject, cell.steps, DIRECT, cell.chunks)
-    emitted, left = list(stop.emitted), cell.steps - stop.steps
-    while type(stop) is Suspended:
-        act, wait = _act(stop.act, stop.arguments, stop.options.get("target")), next(waits, None)
-        if wait is None and past.denied == stop.act:
-            return None
-        if wait is None or pack(wait.act) != pack(act):
-            return _differs("act", wait and wait.act, act)
-        stop = runner.resume(
-            stop.checkpoint, wait.answer, subject._replace(now=wait.resumed_at), left, DIRECT, cell.chunks
-        )
-        emitted += stop.emitted
-        left -= stop.steps
-    fault = None if type(stop) is Done else stop.reason if type(stop) is Fault else "the step limit is spent"
-    if type(ending) is r.Fault:
-        same = fault == ending.reason or (fault is not None and type(stop) is not Fault and ending.code == "limit")
-        return None if same else _differs("fault", ending.reason, fault)
-    assert type(ending) is r.Result
-    if type(stop) is not Done:
+    recording: Recording, ending: r.Result | r.Fault, replayed: Replayed, migrated: Callable[[Noun], Noun]
+) -> Difference | None:
+    """The first way in which the replay differs from the recording."""
+    stop, unasked = replayed.stop, _describe(replayed.unasked[0]) if replayed.unasked else None
+    if isinstance(stop, Suspended):
+        reached_the_denial = unasked is None and stop.act == recording.denied
+        return None if reached_the_denial else _differs("act", unasked, _describe(question_of(stop)))
+
+    fault = None if isinstance(stop, Done) else stop.reason if isinstance(stop, Fault) else "the step limit is spent"
+    if isinstance(ending, r.Fault):
+        both_hit_a_limit = not isinstance(stop, Done | Fault) and ending.code == "limit"
+        return None if fault == ending.reason or both_hit_a_limit else _differs("fault", ending.reason, fault)
+    if not isinstance(stop, Done):
         return _differs("fault", None, fault)
-    if skipped := next(waits, None):
-        return _differs("act", skipped.act, None)
-    if pack(state := moved(ending.state)) != pack(stop.state):
-        changes = map(reading.describe_change, islice(diff(state, stop.state), MOST_CHANGES))
-        return {"what": "state", "changes": list(changes)}
-    sends = [list(send) for send in stop.sends]
-    outputs = (("emit", past.emitted, emitted), ("send", past.sends, sends), ("reply", ending.reply, stop.reply))
-    return next((_differs(*output) for output in outputs if pack(output[1]) != pack(output[2])), None)
+    if unasked:
+        return _differs("act", unasked, None)
+
+    if pack(state := migrated(ending.state)) != pack(stop.state):
+        changes = islice(diff(state, stop.state), MOST_CHANGES)
+        return {"what": "state", "changes": list(map(describe_change, changes))}
+    emitted = [fact.value for run in recording.runs for fact in run.records if type(fact) is r.Emit]
+    last_run = recording.runs[-1]
+    sent = [
+        [fact.target, fact.value, fact.due and fact.due - last_run.subject.now]
+        for fact in last_run.records
+        if type(fact) is r.Send
+    ]
+    for what, recorded, made in (
+        (EMIT, emitted, replayed.emitted),
+        (SEND, sent, [list(send) for send in stop.sends]),
+        ("reply", ending.reply, stop.reply),
+    ):
+        if pack(recorded) != pack(made):
+            return _differs(what, recorded, made)
+    return None
 
 
-def _differs(what: str, recorded: Noun, replayed: Noun) -> dict[str, Any]:
+def _describe(question: Question) -> dict[str, Noun]:
+    target = {} if question.target is None else {"target": question.target}
+    return {"act": question.act, "arguments": question.arguments, **target}
+
+
+def _differs(what: str, recorded: Noun, replayed: Noun) -> Difference:
     return {"what": what, "recorded": recorded, "replayed": replayed}

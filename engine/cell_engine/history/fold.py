@@ -8,7 +8,25 @@ from collections.abc import Callable
 from typing import Any
 
 from cell_engine import keys
-from cell_engine.state import PAUSING, AttemptState, Code, Ending, Invocation, Message, OperationState
+from cell_engine.operations import AttemptState, OperationState, Settlement
+from cell_engine.state import (
+    COPIED,
+    ONE_WAY,
+    PAUSING,
+    REFUSAL,
+    REPLY,
+    REQUEST,
+    REQUESTED,
+    Code,
+    Ending,
+    Invocation,
+    Message,
+    MessageKind,
+    NonceUse,
+    OutboxStart,
+    Place,
+    Span,
+)  # fmt: skip
 from cell_engine.turn import Turn
 from cell_model import Noun, pack, unpack
 from cell_model import records as r
@@ -17,9 +35,11 @@ from cell_model.records import Particle, Record, record_id
 
 CANCELLED = "cancelled"
 HALF_DONE_KEPT = 100
+FORMAT_1_COPY_REASON = "it came by"  # Format 1 recorded no cause of a pause, and began a copy's reason with this.
 
 
 def record(turn: Turn, fact: Record) -> None:
+    """Add a record to the commit that the turn is making, and apply it to the cell."""
     turn.records.append(fact)
     _FOLDS[type(fact)](turn, fact)
 
@@ -52,6 +72,8 @@ def _use_code(turn: Turn, *particles: Particle | None) -> None:
 def _grant(turn: Turn, grant: r.Grant) -> None:
     grants = {**turn.cell.grants, grant.act: grant.mode}
     turn.cell.grants = {act: mode for act, mode in sorted(grants.items()) if mode}
+    for operation in list(turn.cell.open.values()):  # The grant decides which of them wait for approval.
+        turn.cell.keep(operation)
 
 
 def _lifecycle(turn: Turn, change: r.Lifecycle) -> None:
@@ -67,6 +89,14 @@ def _lifecycle(turn: Turn, change: r.Lifecycle) -> None:
                 turn.set_timer(due, tag)
     cell.lifecycle, cell.reason, cell.held = change.lifecycle, change.reason, change.held
     cell.stranded = cell.stranded or change.stranded
+    cell.pause_cause = _pause_cause(change)
+
+
+def _pause_cause(change: r.Lifecycle) -> str | None:
+    if change.lifecycle != "paused" and not change.held:
+        return None
+    is_old_copy = change.held and (change.reason or "").startswith(FORMAT_1_COPY_REASON)
+    return change.cause or (COPIED if is_old_copy else REQUESTED)
 
 
 # Events and invocations
@@ -108,14 +138,16 @@ def _reservation(turn: Turn, reservation: r.Reservation) -> None:
 def _emit(turn: Turn, emit: r.Emit) -> None:
     current, index = _running(turn, emit.event), turn.cell.index + 1
     current.counted += 1
-    current.emits = [current.emits[0] if current.emits else index, index]
+    current.emits = Span(current.emits.first if current.emits else index, index)
 
 
 def _checkpoint(turn: Turn, checkpoint: r.Checkpoint) -> None:
     cell, current = turn.cell, _running(turn, checkpoint.event)
-    _, current.steps, current.line, current.column, current.many, current.frames = checkpoint
+    current.steps, current.frames, current.many = checkpoint.steps, checkpoint.frames, checkpoint.many
+    current.line, current.column = checkpoint.line, checkpoint.column
     current.reservations, current.batch = 0, cell.index + 1
-    cell.batch, cell.open = {}, {}
+    if cell.batch:
+        cell.clear_operations()
 
 
 def _denial(turn: Turn, denial: r.Denial) -> None:
@@ -127,42 +159,53 @@ def _denial(turn: Turn, denial: r.Denial) -> None:
 
 def _result(turn: Turn, result: r.Result) -> None:
     turn.cell.state = result.state
-    _finish(turn, _running(turn, result.event), None, None, None, result.reply)
+    _finish(turn, _running(turn, result.event), reply=result.reply)
 
 
 def _fault(turn: Turn, fault: r.Fault) -> None:
     current = _running(turn, fault.event)
     code = current.code or turn.cell.code
-    where = None if fault.line is None else [code.source, code.file, fault.line, fault.column]
-    if current.acted:
-        turn.cell.half_done = [*turn.cell.half_done, turn.cell.index + 1][-HALF_DONE_KEPT:]
-    _finish(turn, current, fault.code, fault.reason, where, None)
+    where = None if fault.line is None else Place(code.source, code.file, fault.line, fault.column or 0)
+    _finish(turn, current, code=fault.code, fault=fault.reason, where=where)
 
 
 def _cancel(turn: Turn, cancel: r.Cancel) -> None:
-    _finish(turn, _running(turn, cancel.event), CANCELLED, None, None, None)
+    _finish(turn, _running(turn, cancel.event), code=CANCELLED)
+
+
+def _mark_half_done(turn: Turn) -> None:
+    turn.cell.half_done = [*turn.cell.half_done, turn.cell.index + 1][-HALF_DONE_KEPT:]
 
 
 def _finish(
-    turn: Turn, current: Invocation, code: str | None, fault: str | None, where: list[Any] | None, reply: Noun
+    turn: Turn,
+    current: Invocation,
+    *,
+    reply: Noun = None,
+    code: str | None = None,
+    fault: str | None = None,
+    where: Place | None = None,
 ) -> None:
+    """End the current invocation, and bring the next event to the front. It succeeded unless there is a `code`."""
     cell, event = turn.cell, current.event
     index = cell.index + 1
     if cell.batch:
         for operation in list(cell.open.values()):
             _update(turn, operation, operation._replace(closed=True))
-        cell.batch = {}
+        cell.clear_operations()
+    if code is not None and current.acted:
+        _mark_half_done(turn)
     turn.writes[keys.nonce(cell.space, event.origin, event.nonce)] = pack((cell.id, current.admitted, index))
     if event.call and code is None:
-        _post(turn, "reply", bytes.fromhex(event.nonce), event.origin, reply, 0)
+        _add_to_outbox(turn, REPLY, bytes.fromhex(event.nonce), event.origin, reply, 0)
     elif event.call:
         reason = "refused: the called cell cancelled the event" if fault is None else fault
-        _post(turn, "refusal", bytes.fromhex(event.nonce), event.origin, reason, 0)
+        _add_to_outbox(turn, REFUSAL, bytes.fromhex(event.nonce), event.origin, reason, 0)
     cell.last = Ending(current.id, index, code, fault, where, reply, current.emits)
     cell.finished += 1
     cell.current = None
     if cell.pausing:
-        cell.lifecycle, cell.pausing = "paused", False
+        cell.lifecycle, cell.pausing, cell.pause_cause = "paused", False, REQUESTED
     if cell.finished < cell.admitted:
         admitted = int.from_bytes(turn.need(cell.prefix + keys.INBOX + keys.number(cell.finished), "an inbox row"))
         event = event_at(turn, admitted)
@@ -173,10 +216,11 @@ def _finish(
 
 
 def _update(turn: Turn, old: OperationState | None, new: OperationState) -> None:
+    """Store an operation's new state, and move its timer."""
     cell = turn.cell
-    turn.writes[cell.prefix + keys.OPERATIONS + new.id] = pack(new)
+    row = turn.writes[cell.prefix + keys.OPERATIONS + new.id] = pack(new)
     if old is None or new.id in cell.batch:
-        cell.keep(new)
+        cell.keep(new, len(row))
     was_due, due = old.due if old else None, new.due
     if was_due != due:
         if was_due is not None:
@@ -192,9 +236,15 @@ def _find_operation(turn: Turn, id: Particle) -> OperationState:
     return operation
 
 
-def _amend(operation: OperationState, attempt: Particle, **fields: Any) -> OperationState:
-    attempts = tuple(taken._replace(**fields) if taken.id == attempt else taken for taken in operation.attempts)
-    return operation._replace(attempts=attempts)
+def _find_attempt(operation: OperationState, id: Particle) -> AttemptState:
+    for attempt in reversed(operation.attempts):
+        if attempt.id == id:
+            return attempt
+    raise Corrupt(f"a record speaks of attempt {id.hex()}, which does not exist")
+
+
+def _attempts_with(operation: OperationState, changed: AttemptState) -> tuple[AttemptState, ...]:
+    return tuple([changed if attempt.id == changed.id else attempt for attempt in operation.attempts])
 
 
 def _operation(turn: Turn, fact: r.Operation) -> None:
@@ -211,73 +261,92 @@ def _approval(turn: Turn, approval: r.Approval) -> None:
     _place_call(turn, operation)
 
 
-def _attempt(turn: Turn, attempt: r.Attempt) -> None:
-    operation = _find_operation(turn, attempt.operation)
-    taken = AttemptState(record_id(turn.cell.id, attempt), attempt.taker, attempt.request, attempt.backoff, turn.now)
-    _update(
-        turn,
-        operation,
-        OperationState(operation.id, operation.record, operation.at, (*operation.attempts, taken), *operation[4:]),
-    )
+def _attempt(turn: Turn, fact: r.Attempt) -> None:
+    operation = _find_operation(turn, fact.operation)
+    attempt = AttemptState(record_id(turn.cell.id, fact), fact.taker, fact.request, fact.backoff, turn.now)
+    _update(turn, operation, operation._replace(attempts=(*operation.attempts, attempt)))
 
 
 def _doubt(turn: Turn, doubt: r.Doubt) -> None:
     operation = _find_operation(turn, doubt.operation)
-    backoff = None if doubt.final else operation.attempts[-1].backoff
+    attempt = _find_attempt(operation, doubt.attempt)
+    backoff = None if doubt.final else attempt.backoff
     retry_at = None if backoff is None else turn.now + backoff
-    _update(turn, operation, _amend(operation, doubt.attempt, doubt=doubt.reason, backoff=backoff, retry_at=retry_at))
+    attempts = _attempts_with(operation, attempt._replace(doubt=doubt.reason, backoff=backoff, retry_at=retry_at))
+    _update(turn, operation, operation._replace(attempts=attempts))
 
 
 def _retry(turn: Turn, retry: r.Retry) -> None:
     operation = _find_operation(turn, retry.operation)
-    retried = _amend(operation, retry.attempt, retried="automatic" if retry.automatic else "asked")
+    attempt = _find_attempt(operation, retry.attempt)._replace(retried="automatic" if retry.automatic else "asked")
+    # A denied invocation waits only for the attempts that are under way, so it makes no new one.
     denied = turn.cell.current is not None and turn.cell.current.denied is not None
-    _update(turn, operation, retried._replace(closed=operation.closed or denied))
+    attempts = _attempts_with(operation, attempt)
+    _update(turn, operation, operation._replace(attempts=attempts, closed=operation.closed or denied))
 
 
 def _settlement(turn: Turn, result: r.Outcome | r.Failure) -> None:
-    old = new = _find_operation(turn, result.operation)
+    """A result is always kept with its attempt. It answers the operation unless a newer attempt has been made."""
+    operation = _find_operation(turn, result.operation)
+    attempts, closed, answer = operation.attempts, operation.closed, operation.answer
+    superseded = False
     if result.attempt is not None:
-        id = record_id(turn.cell.id, result)
-        attempts = tuple(
-            [AttemptState(*taken[:-1], id) if taken.id == result.attempt else taken for taken in old.attempts]
-        )
-        new = OperationState(old.id, old.record, old.at, attempts, *old[4:])
-    superseded = result.attempt is not None and old.attempts[-1].id != result.attempt
-    if type(result) is r.Outcome and turn.cell.current and not old.closed:
-        turn.cell.current.acted |= result.attempt is not None or old.record.act == "call"
-    if not old.closed and not superseded:
-        new = OperationState(*new[:5], True, (type(result) is r.Outcome, result[2]))
-    _update(turn, old, new)
+        attempt = _find_attempt(operation, result.attempt)
+        attempts = _attempts_with(operation, attempt._replace(result=record_id(turn.cell.id, result)))
+        superseded = attempt is not operation.attempts[-1]
+    if isinstance(result, r.Outcome):
+        settlement = Settlement(True, result.value)
+        if result.attempt is not None or operation.act.calls_target:
+            _note_effect(turn, operation)
+    else:
+        settlement = Settlement(False, result.reason)
+    if answer is None and not superseded:
+        closed, answer = True, settlement
+    _update(turn, operation, operation._replace(attempts=attempts, closed=closed, answer=answer))
+
+
+def _note_effect(turn: Turn, operation: OperationState) -> None:
+    """The operation's effect has happened, and its invocation may have ended without learning that."""
+    current = turn.cell.current
+    if current and current.id == operation.record.event:
+        current.acted = True
+    elif operation.answer is None or not operation.answer.ok:
+        _mark_half_done(turn)
 
 
 # Messages
 
 
-def _post(turn: Turn, kind: str, id: Particle, target: str, value: Noun, due: int) -> None:
+def _add_to_outbox(turn: Turn, kind: MessageKind, id: Particle, target: str, value: Noun, due: int) -> None:
     cell = turn.cell
     tag = keys.number(cell.messages_sent)
     message = Message(kind, id, target, value, due, cell.messages_sent)
     turn.writes[keys.message(cell.address, due, cell.messages_sent)] = pack(message)
+    if due and (due, cell.messages_sent) < cell.outbox_start.delayed:  # The clock has stepped back.
+        cell.outbox_start = cell.outbox_start._replace(delayed=(due, cell.messages_sent))
     cell.messages_sent += 1
     if not cell.held:
         turn.set_timer(due, tag)
 
 
 def _place_call(turn: Turn, operation: OperationState) -> None:
-    if operation.record.act == "call":
-        _post(turn, "call", operation.id, operation.record.target or "", operation.record.arguments, 0)
+    if operation.act.calls_target:
+        _add_to_outbox(turn, REQUEST, operation.id, operation.record.target or "", operation.record.arguments, 0)
 
 
 def _send(turn: Turn, send: r.Send) -> None:
     _running(turn, send.event).counted += 1
-    _post(turn, "send", record_id(turn.cell.id, send), send.target, send.value, send.due)
+    _add_to_outbox(turn, ONE_WAY, record_id(turn.cell.id, send), send.target, send.value, send.due)
 
 
 def _delivery(turn: Turn, delivery: r.Delivery | r.Bounce) -> None:
     cell, tag = turn.cell, keys.number(delivery.number)
     turn.writes[keys.message(cell.address, delivery.due, delivery.number)] = None
     turn.writes[keys.timer(delivery.due, cell.address, tag)] = None
+    if delivery.oldest and delivery.due:
+        cell.outbox_start = OutboxStart(cell.outbox_start.immediate, (delivery.due, delivery.number + 1))
+    elif delivery.oldest:
+        cell.outbox_start = OutboxStart(delivery.number + 1, cell.outbox_start.delayed)
     if type(delivery) is r.Bounce:
         cell.bounced = delivery.reason
 
@@ -286,10 +355,9 @@ def _dismissal(turn: Turn, _: r.Dismissal) -> None:
     turn.cell.bounced, turn.cell.half_done = None, []
 
 
-def nonce_row(turn: Turn, key: bytes) -> tuple[Particle, int, int | None] | None:
-    """The cell that a nonce is bound to, and the commits that admitted and finished its event."""
+def nonce_row(turn: Turn, key: bytes) -> NonceUse | None:
     row = turn.get(key)
-    return None if row is None else tuple(unpack(row, turn.cell.chunks))
+    return None if row is None else NonceUse(*unpack(row, turn.cell.chunks))
 
 
 _FOLDS: dict[type, Callable[[Turn, Any], None]] = {

@@ -1,13 +1,15 @@
-"""A history that comes by `import` or `repair`: nothing in it is trusted, and no copy repeats an effect."""
+"""The rules for a history that `import` or `repair` brings: nothing in it is trusted, and no copy repeats an effect."""
 
 from types import UnionType
 from typing import Any, get_args, get_origin
 
 from cell_engine import checks, keys
+from cell_engine.acts import act_named
 from cell_engine.history import reading
+from cell_engine.history.chain import blaming
 from cell_engine.history.fold import record
-from cell_engine.history.verify import blaming, check_field
-from cell_engine.state import ARRIVED, LIFECYCLES, PAUSING, STOCK_ACTS
+from cell_engine.history.verify import check_field
+from cell_engine.state import COPIED, LIFECYCLES, PAUSE_CAUSES, PAUSING, REQUESTED
 from cell_engine.turn import Turn
 from cell_model import limits
 from cell_model import records as r
@@ -44,7 +46,7 @@ def _check_fields(fact: r.Record, proven: set[bytes]) -> None:
 
 
 def _allowed(annotation: Any) -> tuple[type, ...] | None:
-    """None stands for a noun."""
+    """The types that a field with this annotation may have, or None if it may be any noun."""
     options = get_args(annotation) if isinstance(annotation, UnionType) else (annotation,)
     return None if annotation is Any else tuple(get_origin(option) or option for option in options)
 
@@ -53,7 +55,7 @@ _FIELD_TYPES = {kind: [_allowed(field) for field in kind.__annotations__.values(
 
 
 def _check_meaning(turn: Turn, fact: r.Record) -> None:
-    """What later commands rely on, and the fold itself does not."""
+    """Check what later commands rely on, where the fold itself would accept anything."""
     cell, sound = turn.cell, True
     if type(fact) is r.Birth:
         sound = r.cell_id(fact) == cell.id and keys.space(fact.tenant) == cell.space
@@ -62,9 +64,10 @@ def _check_meaning(turn: Turn, fact: r.Record) -> None:
     elif type(fact) is r.Grant:
         sound = bool(checks.act(fact.act)) and fact.mode in (*MODES, None)
     elif type(fact) is r.Operation:
-        sound = bool(checks.act(fact.act)) and (fact.act != "sleep" or fact.deadline is not None)
+        sound = bool(checks.act(fact.act)) and (fact.deadline is not None or not act_named(fact.act).is_timer)
     elif type(fact) is r.Lifecycle:
         sound = fact.lifecycle in LIFECYCLES or (fact.lifecycle == PAUSING and cell.lifecycle == "active")
+        sound = sound and fact.cause in (*PAUSE_CAUSES, None)
     elif type(fact) is r.Fault:
         sound = fact.code in ("faulted", "denied", "limit") and (fact.line is None) == (fact.column is None)
     if not sound:
@@ -72,19 +75,24 @@ def _check_meaning(turn: Turn, fact: r.Record) -> None:
 
 
 def quarantine(turn: Turn, how: str, always: bool = False) -> bool:
-    """Pause a cell that has work in flight, since the original may have done that work. Gives whether it did."""
+    """Pause a copy that has work in flight, since the original may have done that work, and return whether it has.
+
+    Each operation that an adapter could take is given an attempt without a result, so a person has to settle it.
+    """
     cell = turn.cell
     if not (always or cell.current or turn.outbox_keys()):
         return False
     for operation in list(cell.open.values()):
         attempt = operation.unsettled
-        if attempt is None and operation.record.act not in STOCK_ACTS:
+        if attempt is None and not operation.act.served_by_runtime:
             record(turn, r.Attempt(operation.id, len(operation.attempts) + 1, how, turn.request, None))
         elif attempt and not cell.held and (attempt.doubt is None or attempt.backoff is not None):
-            record(turn, r.Doubt(operation.id, attempt.id, f"it was under way when the cell came by {how}", True))
+            record(turn, r.Doubt(operation.id, attempt.id, f"it was under way when the cell came by {how}", final=True))
     if not cell.held:
         lifecycle = "retired" if cell.lifecycle == "retired" else "paused"
         why = "may have lost its latest commits" if always else "has work in flight, which the original may have done"
-        start = "it was paused already, came by" if cell.lifecycle == "paused" or cell.pausing else ARRIVED
-        record(turn, r.Lifecycle(lifecycle, f"{start} {how} and {why}", True, cell.commit))
+        was_paused = cell.lifecycle == "paused" or cell.pausing
+        reason = f"{'it was paused already,' if was_paused else 'it'} came by {how} and {why}"
+        cause = REQUESTED if was_paused else COPIED
+        record(turn, r.Lifecycle(lifecycle, reason, held=True, after=cell.commit, cause=cause))
     return True

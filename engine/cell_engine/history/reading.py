@@ -5,20 +5,22 @@ from typing import Any
 
 from cell_engine import checks, keys, lookup
 from cell_engine.history.fold import record
+from cell_engine.operations import OperationState
 from cell_engine.port import SCAN_PAGE, rows
-from cell_engine.state import Cell, OperationState
+from cell_engine.state import Cell, Span
 from cell_engine.turn import MILESTONE_COMMITS, Turn
 from cell_model import Difference, Noun, diff, digest, limits, measure, particle, unpack
 from cell_model import records as r
 from cell_model.errors import Corrupt, Invalid, Limit, NotFound
 
-SHOWN_BYTES = 64 * 1024  # history names a larger value by its particle; `show` gives it whole
+SHOWN_BYTES = 64 * 1024  # A page of history names a larger value by its particle, and `show` gives it whole.
 NOUN_FIELDS = frozenset({"state", "value", "arguments", "reply"})
-INNER_FIELDS = frozenset({"frames", "salt", "request", "after", "former"})
+# A page of history leaves these fields out, since only the runtime has a use for them.
+INNER_FIELDS = frozenset({"frames", "salt", "request", "after", "former", "oldest"})
 
 
 def at(turn: Turn, index: int) -> Turn:
-    """A scratch turn on the cell as commit `index` left it."""
+    """A scratch turn on the cell as commit `index` left it, folded on from the nearest milestone before that."""
     cell = turn.cell
     if checks.count(index, "an index") > cell.index:
         raise NotFound(f"cell {cell.hex} has no commit {index}: its history runs from 0 to {cell.index}")
@@ -31,7 +33,7 @@ def at(turn: Turn, index: int) -> Turn:
             past.cell.restore(head)
             if past.cell.index <= index:
                 for operation in batch:
-                    past.cell.keep(OperationState.of(operation))
+                    past.cell.keep(OperationState.from_row(operation))
                 break
     else:
         past.cell = Cell(cell.address, turn.reader)
@@ -51,16 +53,17 @@ def refold(turn: Turn, commit: r.Commit, data: bytes) -> None:
 
 
 def follow(turn: Turn, commit: r.Commit) -> None:
+    """Check that a commit is the next in the chain, and set the turn's clock to its time."""
     cell = turn.cell
     if commit.number != cell.index + 1 or commit.parent != (cell.commit or None) or not commit.records:
         raise Corrupt(f"commit {cell.index + 1} of cell {cell.hex} does not follow the one before it")
     turn.now = commit.at
 
 
-def emitted(turn: Turn, span: list[int] | None) -> list[Noun]:
+def emitted(turn: Turn, span: Span | None) -> list[Noun]:
     if span is None:
         return []
-    commits = (turn.commit_at(index) for index in range(span[0], span[1] + 1))
+    commits = (turn.commit_at(index) for index in range(span.first, span.last + 1))
     return [fact.value for commit in commits for fact in commit.records if type(fact) is r.Emit]
 
 
@@ -148,11 +151,11 @@ def show(turn: Turn, reference: str) -> dict[str, Any]:
 def _describe_code(data: bytes) -> dict[str, Any]:
     try:
         return {"kind": "source", "source": data.decode()}
-    except UnicodeDecodeError:  # a lowered program starts with a msgpack array, which is never UTF-8
+    except UnicodeDecodeError:  # A lowered program starts with a msgpack array, which is never UTF-8.
         return {"kind": "program", "bytes": len(data)}
 
 
 def _newest_first(turn: Turn) -> Iterator[bytes]:
-    yield from _stored(turn, 0, 1)  # the birth is asked for often, and would come last
+    yield from _stored(turn, 0, 1)  # The birth is asked for often, so it does not wait for its turn at the end.
     for end in range(turn.cell.index + 1, 1, -SCAN_PAGE):
         yield from reversed(_stored(turn, max(1, end - SCAN_PAGE), end))

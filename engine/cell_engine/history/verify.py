@@ -6,63 +6,49 @@ follows the work in flight and not the length of the history.
 """
 
 from collections import Counter
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
 from itertools import zip_longest
 
 from cell_engine import keys
 from cell_engine.code import machine
-from cell_engine.history import reading
-from cell_engine.history.chain import damage, sound_commits
-from cell_engine.history.fold import record
-from cell_engine.invocation import MOST_INTERRUPTIONS, consequences, denial_fault, interruption_fault, run
+from cell_engine.history.chain import blaming, damage, sound_commits
+from cell_engine.history.replay import Run, run_again, walk
+from cell_engine.invocation import MOST_INTERRUPTIONS, consequences, denial_fault, interruption_fault
 from cell_engine.port import Reader, get_many, rows
 from cell_engine.state import Cell
 from cell_engine.turn import Turn
 from cell_engine.upgrading import migrate
 from cell_model import Noun, check_frozen, digest, limits, pack
 from cell_model import records as r
-from cell_model.errors import Corrupt, Error, Storage
+from cell_model.errors import Corrupt
 from cell_model.freezing import WRAPPED_NESTING
 
 WINDOW_COMMITS = 1024
-MOST_PROVEN = 200_000
+MOST_PROVEN = 200_000  # This many checked chunks are remembered, so that one that commits share is checked once.
 LEAVES = frozenset({type(None), bool, int, float, str, bytes})
-MACHINE_MADE = (r.Emit, r.Send, r.Result, r.Checkpoint, r.Fault, r.Operation)
 ROW_NAMES = {
     keys.HEADS: "head", keys.NAMES: "name", keys.NONCES: "nonce", keys.CODE_USERS: "code user",
     keys.WAITING: "waiting", keys.TIMERS: "timer", keys.COMMITS: "commit", keys.INBOX: "inbox",
     keys.OUTBOX: "outbox", keys.OPERATIONS: "operation", keys.OWN_CODE: "code", keys.MILESTONES: "milestone",
     keys.FLAGGED: "flag",
 }  # fmt: skip
-REWRITTEN = (keys.CODE_USERS, keys.OWN_CODE, keys.TIMERS)  # may be set twice, so they are judged only at the end
-
-
-@contextmanager
-def blaming(turn: Turn) -> Iterator[None]:
-    """Whatever goes wrong in folding a commit is that commit's damage: its records can be any bytes at all."""
-    try:
-        yield
-    except Storage:
-        raise
-    except (Error, TypeError, ValueError, LookupError, AttributeError, OverflowError) as error:
-        if isinstance(error, Corrupt) and "index" in error.details:
-            raise
-        problem = str(error) if isinstance(error, Error) else "its records do not make sense"
-        raise damage(turn.cell, turn.cell.index + 1, problem) from None
+# A row of these tables may be written twice, so it is compared only at the end, or it would be counted twice.
+REWRITTEN = (keys.CODE_USERS, keys.OWN_CODE, keys.TIMERS)
 
 
 class Audit:
+    """The check of one cell."""
+
     def __init__(self, reader: Reader, address: bytes) -> None:
         self.reader = reader
         self.stored = Cell(address, reader)
         self.turn = Turn(Cell(address, reader), reader, 0)
-        self.tally: Counter[bytes] = Counter()  # the rows that history accounts for, by table
-        self.carried = 0  # the commits, all at the start, that another runtime decided
+        self.tally: Counter[bytes] = Counter()  # How many rows of each table the history accounts for.
+        self.carried = 0  # How many commits, all at the start, another runtime decided.
         self._proven: set[bytes] = set()
 
     def run(self, noted: str | None, progress: Callable[[int], None]) -> bool:
-        """Raises `Corrupt` at the first thing that differs. Gives whether a commit begins with `noted`."""
+        """Raise `Corrupt` at the first thing that differs. Return whether the id of a commit begins with `noted`."""
         turn, cell, found = self.turn, self.turn.cell, False
         self.stored.restore(turn.need(keys.HEADS + cell.address, "the head"))
         with blaming(turn):
@@ -72,8 +58,7 @@ class Audit:
                 if cell.index % WINDOW_COMMITS == WINDOW_COMMITS - 1:
                     self._compare(final=False)
                     progress(WINDOW_COMMITS)
-            turn.writes[keys.HEADS + cell.address] = b""  # so that `change` has something to hand over
-            turn.writes = turn.change().writes
+            turn.writes = turn.change(rewrite_head=True).writes
         self._compare(final=True)
         self._check_owned_rows()
         progress((cell.index + 1) % WINDOW_COMMITS)
@@ -82,25 +67,21 @@ class Audit:
     def _fold(self, data: bytes) -> None:
         turn, cell = self.turn, self.turn.cell
         commit = r.decode_commit(data, cell.chunks)
-        reading.follow(turn, commit)
-        replayed = type(commit.records[-1]) is r.Carried
-        if replayed:
+        is_carried = type(commit.records[-1]) is r.Carried
+        if is_carried:
             if self.carried != commit.number:
                 raise Corrupt("it claims to come from another runtime, and the commit before it does not")
             self.carried += 1
-        for position, fact in enumerate(commit.records):
-            kind = type(fact)
-            if not replayed and (kind in MACHINE_MADE or (type(fact) is r.Denial and fact.operation is None)):
-                _replay(turn, commit.records[position:])
-                replayed = True
-            elif type(fact) is r.Birth and (r.cell_id(fact) != cell.id or commit.number):
+        for item in walk(turn, commit):
+            if type(item) is Run and not is_carried:
+                _check_run(turn, item)
+            elif type(item) is r.Birth and (r.cell_id(item) != cell.id or commit.number):
                 raise Corrupt("its birth does not give the cell's id")
-            elif type(fact) is r.Upgrade:
-                _replay_migration(turn, fact)
-            record(turn, fact)
+            elif type(item) is r.Upgrade:
+                _check_migration(turn, item)
         if len(self._proven) > MOST_PROVEN:
             self._proven.clear()
-        cell.chunks.fresh.clear()  # the replay made these again, and the store must have them by itself
+        cell.chunks.fresh.clear()  # The replay has made these again, which must not hide that the store lacks one.
         for fact in commit.records:
             for value in fact:
                 if type(value) not in LEAVES:
@@ -109,6 +90,7 @@ class Audit:
         del turn.writes[cell.prefix + keys.COMMITS + keys.number(cell.index)]
 
     def _compare(self, final: bool) -> None:
+        """Drop the rows that agree with the store. At the end of the history, all of them must."""
         writes, cell = self.turn.writes, self.turn.cell
         owned, stored = len(cell.prefix), get_many(self.reader, list(writes))
         for key, value in list(writes.items()):
@@ -145,9 +127,10 @@ def check_field(value: Noun, proven: set[bytes]) -> None:
     check_frozen(value, proven, 4 * limits.STATE_BYTES, WRAPPED_NESTING)
 
 
-def _replay(turn: Turn, recorded: list[r.Record]) -> None:
+def _check_run(turn: Turn, run: Run) -> None:
     """The rest of a commit, from the first record that a run made, must be what running again makes."""
-    cell, current, first = turn.cell, turn.cell.current, recorded[0]
+    cell, current, recorded = turn.cell, turn.cell.current, run.records
+    first = recorded[0]
     if current is None or cell.open:
         raise Corrupt("it runs an invocation that was not ready")
     expected: list[r.Record]
@@ -157,21 +140,23 @@ def _replay(turn: Turn, recorded: list[r.Record]) -> None:
         expected = [interruption_fault(current)]
     else:
         salt = recorded[-1].salt if type(recorded[-1]) is r.Operation else ""
-        expected = list(consequences(turn, current, run(turn, current, cell.steps - current.steps), salt))
+        runner = machine(turn, (current.code or cell.code).program)
+        stop = run_again(runner, run, current.frames, cell.steps - current.steps, cell.chunks)
+        expected = list(consequences(turn, current, stop, salt))
     if pack(expected) != pack(recorded):
         for made, stored in zip_longest(expected, recorded):
-            if _essence(made) != _essence(stored):
+            if _comparable(made) != _comparable(stored):
                 kinds = [r.TAGS.get(type(fact), "nothing") for fact in (made, stored)]
                 how = f"another {kinds[0]} than" if kinds[0] == kinds[1] else f"{kinds[0]} in place of the {kinds[1]}"
                 raise Corrupt(f"replaying it gives {how} that which was recorded")
 
 
-def _essence(fact: r.Record | None) -> bytes:
-    """A fault's wording may improve from one version to the next."""
-    return pack((type(fact).__name__, fact._replace(reason="") if type(fact) is r.Fault else fact))
+def _comparable(fact: r.Record | None) -> bytes:
+    """A record's bytes, without a fault's wording, which may improve from one version to the next."""
+    return pack((r.TAGS.get(type(fact)), fact._replace(reason="") if type(fact) is r.Fault else fact))
 
 
-def _replay_migration(turn: Turn, upgrade: r.Upgrade) -> None:
+def _check_migration(turn: Turn, upgrade: r.Upgrade) -> None:
     state = turn.cell.state
     if upgrade.migration_program and upgrade.migration_source:
         source = turn.code(upgrade.migration_source).decode()

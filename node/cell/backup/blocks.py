@@ -23,14 +23,14 @@ ERASED_RANGES = b"rocksdb.range_del"
 FIRST_KEY, LAST_KEY = b"", b"\xff"
 MALFORMED = (ValueError, LookupError)
 
-Place = tuple[int, int]  # a block's offset and size
+Place = tuple[int, int]  # A block's offset and size.
 
 
 class Version(NamedTuple):
-    """Sorts by key, and then newest first."""
+    """One value that a key has had. Versions sort by key, and then newest first."""
 
     key: bytes
-    age: int  # minus the sequence number
+    age: int  # RocksDB's sequence number, negated.
     value: bytes | None
 
 
@@ -46,8 +46,8 @@ class Hole(NamedTuple):
 class Table:
     def __init__(self, path: str, first: bytes = FIRST_KEY, last: bytes = LAST_KEY) -> None:
         self._path, self._first, self._last = path, first, last
-        self.holes: list[Hole] = []  # complete once `versions` has been read to its end
-        self.erased: list[tuple[bytes, int, bytes]] = []  # from a key, all that is older than this, up to a key
+        self.holes: list[Hole] = []  # This is complete once `versions` has been read to its end.
+        self.erased: list[tuple[bytes, int, bytes]] = []  # The start, age and end of each range that was deleted.
         self._places: list[Place] | None = None
         try:
             footer = self._read(max(os.path.getsize(path) - FOOTER_BYTES, 0), FOOTER_BYTES)
@@ -67,7 +67,7 @@ class Table:
                 following = found[0].key
             except MALFORMED:
                 if not self._places:
-                    break  # the walk has left the data blocks
+                    break  # The walk has left the data blocks.
                 problem = problem or f"the block at byte {place[0]:,} is damaged"
                 continue
             if problem:
@@ -108,7 +108,7 @@ class Table:
 
 
 def read(path: str, offset: int = 0, size: int = -1) -> bytes:
-    """Nothing, if the file is gone or the disk can no longer read it."""
+    """Read a file. It counts as empty if it is gone, or if the disk can no longer read it."""
     try:
         with open(path, "rb") as file:
             file.seek(offset)
@@ -157,7 +157,7 @@ def _entries(block: bytes) -> Iterator[tuple[bytes, bytes]]:
 def _index(block: bytes) -> Iterator[Place]:
     at, end = 0, _end_of_entries(block)
     while at < end:
-        key_size, at = _varint(block, at + 1)  # its keys share no prefix
+        key_size, at = _varint(block, at + 1)  # The keys of an index share no prefix.
         place, at = _place(block, at + key_size)
         yield place
 

@@ -13,17 +13,20 @@ import msgpack
 from cell.files import open_input
 from cell_model import digest
 from cell_model.errors import Corrupt
+from cell_model.records import FORMAT
 
 KIND = b"cell bundle, format "
-MAGIC = KIND + b"1\n"
+MAGIC = b"%s%d\n" % (KIND, FORMAT)
+# What the chain of checksums starts from, for each first line that can be read. Format 1 left its line unchecked.
+FIRST_CHECKS = {KIND + b"1\n": b"", MAGIC: MAGIC}
 CHECK_BYTES = 16
-FRAME_BYTES = 1 << 20  # frames are cut at about this size
+FRAME_BYTES = 1 << 20  # Frames are cut at about this size.
 LARGEST_FRAME = 1 << 30
 
 
 class Writer:
     def __init__(self, file: BinaryIO) -> None:
-        self._file, self._check = file, b""
+        self._file, self._check = file, FIRST_CHECKS[MAGIC]
         file.write(MAGIC)
 
     def write(self, *fields: Any) -> None:
@@ -36,11 +39,11 @@ class Writer:
 def read(path: str) -> Iterator[tuple[int, list[Any]]]:
     """Each frame, and the offset of its end. The iteration finishes only if the whole file is sound."""
     with open_input(path) as file:
-        if (first := file.read(len(MAGIC))) != MAGIC:
-            newer = "is of a format that this version does not know; upgrade cell"
+        if (first := file.read(len(MAGIC))) not in FIRST_CHECKS:
+            newer = "was written by a newer version of cell; upgrade cell to read it"
             other = newer if first.startswith(KIND) else "is not a bundle; `cell export` makes one"
             raise Corrupt(f"{path} is damaged at its start, or {other}", offset=0)
-        size, check = file.seek(0, 2), b""
+        size, check = file.seek(0, 2), FIRST_CHECKS[first]
         offset = file.seek(len(MAGIC))
         while True:
             header = file.read(4)

@@ -4,7 +4,7 @@ import os
 from typing import Any
 
 from cell.backup import frames
-from cell.backup.landing import Landing
+from cell.backup.staging import StagedImport
 from cell.core.registry import Call
 from cell.core.request import Reply
 from cell_engine import checks, keys
@@ -15,10 +15,10 @@ from cell_model.errors import Corrupt, Denied, Invalid, Limit
 def import_bundle(call: Call, path: str) -> Reply:
     frames.check(path)  # quick, and it finds all accidental damage before the store is touched
     size, scope = os.path.getsize(path), call.scope
-    with Landing(call.core, call.request.id, "import", call.vet) as landing:
+    with StagedImport(call.core, call.request.id, "import", call.vet) as staged:
         for offset, frame in frames.read(path):
             try:
-                _apply(landing, frame, scope)
+                _apply(staged, frame, scope)
             except (TypeError, ValueError, Invalid, Limit):
                 raise frames.damaged(path, offset, "the frame that ends there is malformed") from None
             except Corrupt as error:
@@ -27,27 +27,27 @@ def import_bundle(call: Call, path: str) -> Reply:
                 ) from None
             if call.progress:
                 call.progress(offset, size)
-        return landing.finish()
+        return staged.finish()
 
 
-def _apply(landing: Landing, frame: list[Any], scope: bytes) -> None:
+def _apply(staged: StagedImport, frame: list[Any], scope: bytes) -> None:
     match frame:
         case ["code", bytes(data)]:
-            landing.code[digest(data)] = data
+            staged.code[digest(data)] = data
         case ["cell", str(tenant), bytes(id), int(index), bytes(commit)] if len(id) == keys.ID_BYTES:
-            landing.begin(_within(scope, keys.space(checks.label(tenant, "a tenant")) + id, len(id)), (index, commit))
+            staged.begin(_within(scope, keys.space(checks.label(tenant, "a tenant")) + id, len(id)), (index, commit))
         case ["chunks", list(chunks)]:
-            landing.add_chunks(chunks)
+            staged.add_chunks(chunks)
         case ["commits", list(commits)]:
             for data in commits:
-                landing.add_commit(data)
+                staged.add_commit(data)
         case ["purged", list(addresses)]:
             for address in addresses:
-                landing.keep_purged(_within(scope, address, keys.ID_BYTES))
+                staged.keep_purged(_within(scope, address, keys.ID_BYTES))
         case ["spent", list(nonces)]:
             for place, row in nonces:
                 holder, _, _ = unpack(row, Chunks())
-                landing.keep_spent(_within(scope, place, keys.NONCE_DIGEST_BYTES), holder, row)
+                staged.keep_spent(_within(scope, place, keys.NONCE_DIGEST_BYTES), holder, row)
         case _:
             raise ValueError
 

@@ -1,4 +1,4 @@
-"""From rows to cells: each history is landed as far as its chain holds, and the rest is reported.
+"""From rows to cells: each history is imported as far as its chain holds, and the rest is reported.
 
 Only commits, chunks and code are taken over, since they prove themselves by their particles. Heads and indexes
 are folded anew; the old ones serve as witnesses of what there once was. A cell is known to be whole if it reaches
@@ -12,8 +12,8 @@ from contextlib import suppress
 from itertools import count, islice
 from typing import Any
 
-from cell.backup.landing import Landing
-from cell.backup.remains import Remains
+from cell.backup.damaged_store import DamagedStore
+from cell.backup.staging import StagedImport
 from cell.core.auditing import spent_nonces
 from cell.core.core import Core
 from cell.core.request import Progress, Reply
@@ -33,62 +33,63 @@ NOT_IN_HISTORY = {
 
 
 class Salvage:
-    def __init__(self, remains: Remains, found: Reader, core: Core) -> None:
-        self._remains, self._found, self._core = remains, found, core
+    def __init__(self, damaged: DamagedStore, found: Reader, core: Core) -> None:
+        self._damaged, self._found, self._core = damaged, found, core
         self._request = os.urandom(16).hex()
         self._code = {digest(data): data for _, data in rows(found, keys.CODE)}
 
     def run(self, progress: Progress | None) -> Reply:
-        purged, reaches = self._carry_purged(), self._census()
+        purged, last_indexes = self._carry_purged(), self._find_cells()
         kept: list[Reply] = []
         lost: list[Reply] = []
-        done, synced, total = 0, 0, sum(reaches.values()) + len(reaches)
-        for address, reach in sorted(reaches.items()):
-            entry = self._salvage(address, reach)
+        done, synced, total = 0, 0, sum(last_indexes.values()) + len(last_indexes)
+        for address, last_index in sorted(last_indexes.items()):
+            entry = self._salvage(address, last_index)
             (kept if entry["kept"] else lost).append(entry)
-            done += reach + 1
+            done += last_index + 1
             if done - synced >= SYNC_EVERY_COMMITS:
                 self._core.store.sync()
                 synced = done
             if progress:
                 progress(done, total)
-        remains = self._remains
-        unknown = [what for table, what in NOT_IN_HISTORY.items() if not remains.is_whole(table, past(table))]
+        damaged = self._damaged
+        unknown = [what for table, what in NOT_IN_HISTORY.items() if not damaged.is_whole(table, past(table))]
         return {
             "complete": not (lost or unknown) and all(entry["whole"] for entry in kept),
             "cells": len(kept),
             "commits": sum(entry["kept"]["index"] + 1 for entry in kept),
             "purged": purged,
-            "damage": [{"file": hole.file, "problem": hole.problem} for hole in remains.holes + remains.harmless],
+            "damage": [{"file": hole.file, "problem": hole.problem} for hole in damaged.holes + damaged.harmless],
             "paused": [entry["cell"] for entry in kept if entry["paused"]],
             "lost": lost,
             "may_be_lost": unknown,
             "salvaged": kept,
         }
 
-    def _landing(self) -> Landing:
-        landing = Landing(self._core, self._request, "repair")
-        landing.code = self._code
-        return landing
+    def _begin_import(self) -> StagedImport:
+        staged = StagedImport(self._core, self._request, "repair")
+        staged.code = self._code
+        return staged
 
     def _carry_purged(self) -> int:
         addresses = [key[len(keys.PURGED) :] for key, _ in rows(self._found, keys.PURGED)]
-        with self._landing() as landing:
+        with self._begin_import() as staged:
             for address in addresses:
-                landing.keep_purged(address)
+                staged.keep_purged(address)
             for key, row in spent_nonces(self._found, b""):
-                landing.keep_spent(key[len(keys.NONCES) :], unpack(row, Chunks())[0], row)
-            landing.finish()
+                staged.keep_spent(key[len(keys.NONCES) :], unpack(row, Chunks())[0], row)
+            staged.finish()
         return len(addresses)
 
-    def _census(self) -> dict[bytes, int]:
+    def _find_cells(self) -> dict[bytes, int]:
         """Every cell that existed, with the last commit that it is known to have had."""
-        reaches: dict[bytes, int] = {}
-        for address, index in self._sightings():
-            reaches[address] = max(index, reaches.get(address, 0))
-        return {address: reach for address, reach in reaches.items() if self._existed(address)}
+        last_indexes: dict[bytes, int] = {}
+        for address, index in self._mentions():
+            last_indexes[address] = max(index, last_indexes.get(address, 0))
+        return {address: last_index for address, last_index in last_indexes.items() if self._existed(address)}
 
-    def _sightings(self) -> Iterator[tuple[bytes, int]]:
+    def _mentions(self) -> Iterator[tuple[bytes, int]]:
+        """For each row that mentions a cell, its address and the index of a commit that it must have had."""
         for key, _ in rows(self._found, keys.HEADS):
             yield key[1:], self._head(key[1:]).index
         for key, id in rows(self._found, keys.NAMES):
@@ -107,7 +108,7 @@ class Salvage:
         get, head = self._found.get, keys.HEADS + address
         if get(keys.PURGED + address) is not None:
             return False
-        return get(head) is not None or not (self._remains.is_sure_of(head) or get(keys.ARRIVING + address))
+        return get(head) is not None or not (self._damaged.is_sure_of(head) or get(keys.IMPORTING + address))
 
     def _head(self, address: bytes) -> Cell:
         cell = Cell(address, self._found)
@@ -117,14 +118,14 @@ class Salvage:
 
     # One cell
 
-    def _salvage(self, address: bytes, reach: int) -> Reply:
+    def _salvage(self, address: bytes, last_index: int) -> Reply:
         old = self._head(address)
         length, problem = self._usable_commits(old)
         whole = paused = False
         while length:
-            whole = length > reach and self._ends_at(old, length - 1)
+            whole = length > last_index and self._ends_at(old, length - 1)
             try:
-                paused = self._land(old, length, whole)
+                paused = self._import(old, length, whole)
                 break
             except (Corrupt, Conflict) as error:
                 whole, length, problem = False, min(error.details.get("index", 0), length - 1), str(error)
@@ -137,12 +138,13 @@ class Salvage:
             "whole": whole,
             "paused": paused,
         }
-        if length <= reach:
-            entry["missing"] = {"first": length, "last": reach, "because": problem, **self._traces(old, length)}
+        if length <= last_index:
+            lost = self._describe_lost_commits(old, length)
+            entry["missing"] = {"first": length, "last": last_index, "because": problem, **lost}
         return entry
 
     def _usable_commits(self, old: Cell) -> tuple[int, str]:
-        """How many there are before the first that is gone or needs code that is gone, and which of the two it is."""
+        """Count the commits before the first that is lost or needs code that is lost, and say which it is."""
         commits = self._commits(old, 0)
         for index in count():
             commit = next(commits, None)
@@ -156,19 +158,20 @@ class Salvage:
         return index, f"commit {index} is lost"
 
     def _ends_at(self, old: Cell, index: int) -> bool:
-        is_sure_of = self._remains.is_sure_of
+        """Whether it is certain that the cell had no commit after this one."""
+        is_sure_of = self._damaged.is_sure_of
         return (old.index == index and is_sure_of(keys.HEADS + old.address)) or is_sure_of(_commit_key(old, index + 1))
 
-    def _land(self, old: Cell, length: int, whole: bool) -> bool:
-        """Gives whether the cell was paused."""
-        with self._landing() as landing:
-            landing.begin(old.address, None)
+    def _import(self, old: Cell, length: int, whole: bool) -> bool:
+        """Import the cell's first `length` commits, and return whether it was paused."""
+        with self._begin_import() as staged:
+            staged.begin(old.address, None)
             for _, chunk in rows(self._found, old.prefix + keys.CHUNKS):
-                landing.add_chunks([chunk])
+                staged.add_chunks([chunk])
             for _, data in islice(rows(self._found, old.prefix + keys.COMMITS), length):
-                landing.add_commit(data)
-            landing.end(lost_commits=not whole)
-            return bool(landing.finish()["paused"])
+                staged.add_commit(data)
+            staged.end(lost_commits=not whole)
+            return bool(staged.finish()["paused"])
 
     def _commits(self, old: Cell, first: int) -> Iterator[r.Commit]:
         for _, data in rows(self._found, old.prefix + keys.COMMITS, keys.number(first)):
@@ -179,7 +182,7 @@ class Salvage:
         births = (fact for commit in islice(self._commits(old, 0), 1) for fact in commit.records)
         return next((fact.name for fact in births if type(fact) is r.Birth), None)
 
-    def _traces(self, old: Cell, first: int) -> Reply:
+    def _describe_lost_commits(self, old: Cell, first: int) -> Reply:
         """What the commits that could not be chained, and the old head, still tell."""
         nonces: list[Reply] = []
         attempts: dict[bytes, Reply] = {}

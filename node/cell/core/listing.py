@@ -29,7 +29,7 @@ def cells(call: Call, status: str | None, faulted: bool, states: bool, after: st
         cell = load(space + id, store, head)
         view = views.view(Turn(cell, store, now))
         if view["fault"] is None and cell.half_done:
-            view["fault"] = f"an earlier event faulted after an effect had happened, at commit {cell.half_done[-1]}"
+            view["fault"] = f"an earlier event faulted or was cancelled after an effect, at commit {cell.half_done[-1]}"
         words = (None, view["status"], view["lifecycle"], IMPORTED if cell.imported else None)
         if cell.stored and status in words and not (faulted and view["fault"] is None):
             state = {"state": _noun(call, view["state"])} if states else {}

@@ -9,6 +9,7 @@ from cell.core.registry import Call
 from cell.core.request import LONGEST_POLL_SECONDS, Reply
 from cell_engine import keys, leases, waiting
 from cell_engine.commands import Transition
+from cell_engine.messages import open_call
 from cell_engine.port import rows
 from cell_engine.state import READY
 from cell_engine.turn import Turn, load
@@ -59,7 +60,7 @@ def wait(call: Call, acts: waiting.Acts | None, horizon: int, seconds: float) ->
         stalled = acts is not None and not waiting.will_move(turn, acts, turn.now + horizon)
         if stalled or turn.cell.is_done_with(follow.until) or time.monotonic() >= deadline or core.board.closed:
             return waiting.followed_view(turn, *follow) | {"stalled": stalled}
-        return {"pause": CALL_POLL_SECONDS if turn.cell.waiting_on == "call" else LONGEST_POLL_SECONDS}
+        return {"pause": CALL_POLL_SECONDS if open_call(turn.cell) else LONGEST_POLL_SECONDS}
 
     with core.board.waiting_for(address) as changed:
         while "pause" in (reply := core.act(request, address, Transition(lambda _: report, True, False))):

@@ -7,6 +7,7 @@ from cell.log import log
 from cell_engine import keys, messages
 from cell_engine.lookup import find_cell
 from cell_engine.port import Change, Stale, rows
+from cell_engine.state import REQUEST
 from cell_engine.turn import Turn, load
 from cell_model import Chunks, pack, unpack
 from cell_model.errors import Corrupt, Lifecycle, Storage
@@ -34,7 +35,7 @@ def _removal(turn: Turn, drop_messages: bool) -> Change:
     writes: dict[bytes, bytes | None] = {head: None, keys.FLAGGED + cell.address: None, keys.PURGED + cell.address: b""}
     content = [cell.prefix, head]
     for message in messages.outbox(turn):
-        awaited = message.kind != "call" and messages.target_of(reader, cell, message.target) not in (
+        awaited = message.kind != REQUEST and messages.target_of(reader, cell, message.target) not in (
             None,
             cell.address,
         )

@@ -1,8 +1,8 @@
 """Bringing over a store of the original cell. All that this project knows of that runtime is in this package.
 
-The file: `redb` reads its tables, `graph` the records in them, and `story` what happened to each cell.
-The language: `parser` reads a source, `meaning` resolves it, and `translation` writes it as rune.
-The move: `replay` checks a translation against the story, and `carrying` writes the new history.
+`redb` reads the file's tables, `graph` reads the records in them, and `story` works out what happened to each cell.
+`parser` reads a source, `meaning` resolves its names, and `translation` writes it as today's rune.
+`replay` checks a translation against the cell's story, and `carrying` writes the story as a new history.
 """
 
 from cell.legacy.migration import migrate

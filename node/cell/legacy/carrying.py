@@ -13,8 +13,10 @@ from cell.legacy.parser import Unfaithful
 from cell.legacy.story import Effect, Entry, Input, Story
 from cell.legacy.translation import stand_in, translate
 from cell_engine import keys, lifecycle
+from cell_engine.acts import EMIT
 from cell_engine.code import install
 from cell_engine.history.fold import record
+from cell_engine.state import MIGRATED
 from cell_engine.turn import Turn, load
 from cell_model import Noun, freeze
 from cell_model import records as r
@@ -31,8 +33,9 @@ class Carrier:
         self.store, self.story = core.store, story
         self.turn = Turn(load(keys.space(LOCAL) + story.id, core.store), core.store, wall_clock())
         self.cell = self.turn.cell
-        self.problem: str | None = None  # why the cell has no translation
-        self.emitting: Effect | None = None  # answered, and as in rune recorded only when its invocation runs on
+        self.problem: str | None = None  # Why the cell has no translation.
+        # An emit that has been answered. As in rune, it is recorded only when its invocation runs on.
+        self.emitting: Effect | None = None
         try:
             self.translation = translate(story.source)
             limit = self.translation.step_limit(story.step_limit)
@@ -54,7 +57,7 @@ class Carrier:
             if index % COMMITS_PER_CHANGE == 0:
                 self._flush()
                 progress(index)
-            self._tell(entry)
+            self._record_entry(entry)
             record(turn, r.Carried(entry.commit, f"{entry.kind}: {entry.remark}" if entry.remark else entry.kind))
         turn.seal()
         self._answer_emit()
@@ -69,43 +72,44 @@ class Carrier:
     def _noun(self, data: bytes) -> Noun:
         return freeze(decode_noun(data), self.cell.chunks)
 
-    def _become(self, stage: str, reason: str | None = None, stranded: bool = False) -> None:
-        record(self.turn, r.Lifecycle(stage, reason, False, self.cell.commit, stranded))
+    def _record_lifecycle(self, stage: str, reason: str | None = None, stranded: bool = False) -> None:
+        cause = MIGRATED if reason else None  # A pause that the original recorded has no reason.
+        record(self.turn, r.Lifecycle(stage, reason, False, self.cell.commit, stranded, cause))
 
-    def _tell(self, entry: Entry) -> None:
+    def _record_entry(self, entry: Entry) -> None:
         turn = self.turn
         match entry.kind, entry.input, entry.effect:
             case "active" | "paused" | "retired", _, _:
-                self._become(entry.kind)
+                self._record_lifecycle(entry.kind)
             case "retiring", _, _:
-                self._become("paused", "it was being retired")
+                self._record_lifecycle("paused", "it was being retired")
             case "main", Input() as input, _:
                 if turn.get(keys.nonce(self.cell.space, LOCAL, input.nonce)) is not None:
                     raise Corrupt(f"the nonce {input.nonce} is used twice")
                 record(turn, r.Event(LOCAL, input.nonce, self._noun(input.value), input.context, False, input.id))
             case "$act", Input() as input, Effect() as effect:
-                number = self._run_on(input)
+                number = self._record_pending_emit(input)
                 record(turn, self._checkpoint(input, effect))
                 argument = self._noun(effect.argument)
                 record(turn, r.Operation(input.id, number, effect.act, argument, None, None, False, "", effect.id))
             case "$denied", Input() as input, Effect() as effect if input is not self.story.live and not effect.attempt:
-                record(turn, r.Denial(input.id, effect.act, effect.id))  # in a live one, it would close the operation
+                record(turn, r.Denial(input.id, effect.act, effect.id))  # In a live one it would close the operation.
             case "$attempt", _, Effect() as effect:
                 record(turn, r.Attempt(effect.id, 1, TAKER, "", None, effect.attempt))
             case "$outcome", _, Effect(value=bytes() as value) as effect:
                 record(turn, r.Outcome(effect.id, effect.attempt, self._noun(value)))
-                self.emitting = effect if effect.act == "emit" else None
+                self.emitting = effect if effect.act == EMIT else None
             case "$outcome", _, Effect(failure=str() as reason) as effect:
                 record(turn, r.Failure(effect.id, effect.attempt, reason))
             case "$complete", Input(result=bytes() as result) as input, _:
-                self._run_on(input)
+                self._record_pending_emit(input)
                 record(turn, r.Result(input.id, self._noun(result), None, 0))
             case "$fault", Input(fault=str() as reason) as input, _:
-                self._run_on(input)
+                self._record_pending_emit(input)
                 record(turn, r.Fault(input.id, "limit" if reason == BUDGET_FAULT else "faulted", reason, None, None))
 
-    def _run_on(self, input: Input) -> int:
-        """Record the emit that the invocation waited at, if any. Gives the number of its next act."""
+    def _record_pending_emit(self, input: Input) -> int:
+        """Record the emit that the invocation waited at, if any. Return the number of its next act."""
         current = self.cell.current
         assert current
         if self.emitting:
@@ -125,9 +129,9 @@ class Carrier:
     def _answer_emit(self) -> None:
         """The original took an `emit` itself on its next run, and here nobody can take one."""
         for operation in list(self.cell.open.values()):
-            if operation.record.act == "emit" and not operation.attempts:
-                denial = r.Denial(operation.record.event, "emit", operation.id)
-                record(self.turn, r.Outcome(operation.id, None, None) if "emit" in self.cell.grants else denial)
+            if operation.record.act == EMIT and not operation.attempts:
+                denial = r.Denial(operation.record.event, EMIT, operation.id)
+                record(self.turn, r.Outcome(operation.id, None, None) if EMIT in self.cell.grants else denial)
                 self.turn.seal()
 
     def _settle_lifecycle(self) -> None:
@@ -135,6 +139,6 @@ class Carrier:
         if self.story.lifecycle in ("retiring", "retired") and not unsettled:
             lifecycle.retire(self.turn)
         elif self.problem:
-            self._become("paused", f"it could not be migrated faithfully: {self.problem}", stranded=True)
+            self._record_lifecycle("paused", f"it could not be migrated faithfully: {self.problem}", stranded=True)
         elif self.story.lifecycle == "installed":
-            self._become("paused", "the original was interrupted while creating it")
+            self._record_lifecycle("paused", "the original was interrupted while creating it")

@@ -11,7 +11,7 @@ from cell_model import Noun
 from cell_model.errors import Corrupt, Legacy
 
 CONTRACT = bytes.fromhex("3a7f214545f3a3387e40cbbd81160bc7492d3968225a31221eac9fd3f06bfb61")
-LONGEST_CHAIN = 256  # of those that are read: names, fields, grants, and maps of one entry
+LONGEST_CHAIN = 256  # No name, list of fields or list of grants that is read here is longer.
 NOUN_NODES, NOUN_DEPTH = 65536, 128
 FIELD_COUNTS = {
     "artifact": 4, "birth": 7, "definition": 11, "local-policy": 3, "commit": 10, "snapshot": 11, "event": 10,
@@ -22,7 +22,7 @@ FIELD_COUNTS = {
 class Graph:
     def __init__(self, content: Table) -> None:
         self.content = content
-        self.schemas: dict[bytes, str] = {}  # by the reference to their manifest
+        self.schemas: dict[bytes, str] = {}  # Each schema's name, by the reference to its manifest.
 
 
 class Node(NamedTuple):

@@ -14,7 +14,7 @@ def make_loop(body: Term, carried: list[Variable], fresh: Callable[[str], Variab
     if not _only_jumps(body):
         names = _listed(carried)
         return Form(f"unwind({names}, {{}})", (Function(names, _stepwise(body, fresh)),))
-    copies = [Binding(variable, read(variable)) for variable in carried]  # the loop's changes end with it
+    copies = [Binding(variable, read(variable)) for variable in carried]  # The loop's changes end with it.
     return Block(copies, Loop(body)) if copies else Loop(body)
 
 
@@ -45,7 +45,7 @@ def _only_jumps(term: Term) -> bool:
 
 
 def _stepwise(term: Term, fresh: Callable[[str], Variable]) -> Term:
-    """A term that gives a step for `unwind`, where this one gives a value."""
+    """Rewrite a term that gives a value as one that gives a step for the prelude's `unwind`."""
     match term:
         case Continue(carried):
             return Form(f"again({_listed(carried)})")

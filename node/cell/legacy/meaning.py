@@ -13,7 +13,7 @@ from cell.legacy.prelude import DEFINITIONS
 from cell.legacy.terms import Binding, Block, Continue, Form, If, Term, Variable, read
 
 MOST_TERMS = 50_000
-LONGEST_NEST = 32  # of a string's pairs or a sum's calls; a longer one is laid flat, as rune limits nesting
+LONGEST_NEST = 32  # A string's pairs or a sum's calls are laid flat beyond this, since rune limits nesting.
 
 # The steps of rune allowed for one of the original's. An `inv` takes some 800, in a loop's turn of 20 or more.
 BASE_COST, COST_PER_INVERSE, BYTES_PER_COST = 30, 40, 3
@@ -21,7 +21,7 @@ BASE_COST, COST_PER_INVERSE, BYTES_PER_COST = 30, 40, 3
 SUBJECTS = {"mem": "~mem", **dict.fromkeys(("self", "now", "caps", "code", "libs", "world"), "0")}
 CONSTANTS = {"true": "0", "false": "1"}
 ARITHMETIC = {"+": "add({}, {})", "-": "sub({}, {})", "*": "mul({}, {})"}
-MIRRORED = {">": "<", "<=": ">="}  # these evaluate their right operand first
+MIRRORED = {">": "<", "<=": ">="}  # These evaluate their right operand first.
 OPERATORS = {"add": "+", "sub": "-", "mul": "*", "lt": "<", "gt": ">"}
 TRUTH = "truth({})"
 BUILTINS = {
@@ -37,14 +37,14 @@ RESERVED = frozenset({
     "all", "bit_and", "bit_xor", "emit", "fail", "has", "len", "lower", "map", "range", "reverse", "shl", "shr",
     "split", "sum", "text", "type",
 })  # fmt: skip
-CODE = ("code",)  # in place of a function: its value, which cannot be called
+CODE = ("code",)  # This stands for a function that is used as a value, which cannot be called.
 AS_DATA = "its source uses a function as a value, and the original's compiled code cannot be reproduced"
 
 
 class Scope(NamedTuple):
     names: Mapping[str, Variable | Tree]
-    calls: tuple[Tree, ...] = ()  # the functions that are being expanded
-    outside: Mapping[str, Variable | Tree] | None = None  # the names as the innermost loop began
+    calls: tuple[Tree, ...] = ()  # The functions that are being expanded.
+    outside: Mapping[str, Variable | Tree] | None = None  # The names as they were when the innermost loop began.
     carried: list[Variable] = []  # noqa: RUF012  (each loop brings its own)
 
     def binding(self, name: str, meaning: Variable | Tree) -> "Scope":
@@ -190,7 +190,7 @@ class Resolver:
             return self.form(BUILTINS[name], arguments, scope)
         if isinstance(function := _lookup(name, scope), tuple) and function[0] == "fn":
             return self.expand(function, arguments, scope)
-        return self.term(callee, scope)  # anything else gives its own value, and ignores the arguments
+        return self.term(callee, scope)  # Anything else gives its own value, and ignores the arguments.
 
     def method(self, name: str, method: str, arguments: list[Tree], scope: Scope) -> Term:
         owner = scope.names.get(name)

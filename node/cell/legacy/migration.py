@@ -14,7 +14,7 @@ from cell_engine import views
 from cell_model.errors import Corrupt, Legacy
 
 CONTENT, HEADS, HISTORY = b"application_content", b"application_heads", b"application_history"
-RETRY_INDEXES = (b"application_requests", b"application_unique_claims")  # only their checksums matter
+RETRY_INDEXES = (b"application_requests", b"application_unique_claims")  # Only their checksums matter.
 
 
 def migrate(
@@ -63,7 +63,7 @@ def _read(source: str) -> tuple[Table, Table, Table]:
 
 @contextmanager
 def _blaming(source: str, place: str = "") -> Iterator[None]:
-    """Sound pages may still hold records of any shape at all."""
+    """Report any error as damage to the file, since a page with a good checksum can hold records of any shape."""
     try:
         yield
     except (Corrupt, ValueError, LookupError, OverflowError) as error:

@@ -180,4 +180,4 @@ class _Parser:
             self.name()
         elif not self.accept("~/"):
             return "name", self.name()
-        return ZERO  # every address is
+        return ZERO  # In the original, every address is zero.

@@ -16,7 +16,7 @@ from xxhash import xxh3_128_intdigest
 from cell_model.errors import Busy, Corrupt, Invalid, Legacy, NotFound, Storage
 
 Table = dict[bytes, bytes]
-Pointer = tuple[int, bytes]  # a page's number and checksum
+Pointer = tuple[int, bytes]  # A page's number and checksum.
 
 MAGIC, GZIP_MAGIC = b"redb\x1a\n\xa9\r\n", b"\x1f\x8b"
 HEADER_BYTES, FILE_FORMAT = 320, 2
@@ -27,7 +27,7 @@ LEAF, BRANCH = 1, 2
 def read_tables(path: str, names: Container[bytes]) -> dict[bytes, Table] | None:
     """Those of the named tables that the file has, or None if it never had any table."""
     try:
-        fd = os.open(path, os.O_RDONLY | os.O_NONBLOCK)  # a pipe would otherwise wait for its writer
+        fd = os.open(path, os.O_RDONLY | os.O_NONBLOCK)  # Opening a pipe would otherwise wait for its writer.
         try:
             if not stat.S_ISREG((status := os.fstat(fd)).st_mode):
                 raise Invalid(f"{path} is not a file; give the original's `cell.redb`")
@@ -66,7 +66,7 @@ class _File:
         self.unread = size
 
     def tables(self, names: Container[bytes]) -> dict[bytes, Table] | None:
-        """Only a writer's death excuses a bad slot. To fall back otherwise could drop committed work."""
+        """Fall back to the older slot only if a writer died, since otherwise that could drop committed work."""
         if self.flags & TWO_PHASE or not self.flags & UNCLEAN:
             return self._tables_of(self.slots[0], names)
         newer, older = sorted(self.slots, key=lambda slot: -int.from_bytes(slot[104:112], "little"))
@@ -124,7 +124,7 @@ class _File:
         )
         if start + length > self.size:
             raise Corrupt(f"page {number:#x} lies beyond the end of the file")
-        self.unread -= length  # so that overlapping pages cannot make more work than the file's size
+        self.unread -= length  # Overlapping pages must not make more work than the file's size.
         if start in self.seen or self.unread < 0:
             raise Corrupt(f"page {number:#x} is reached twice")
         self.seen.add(start)

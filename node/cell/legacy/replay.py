@@ -10,8 +10,8 @@ from cell_model import Chunks, freeze, plain
 from cell_rune import Answer, Done, Fault, Machine, Stop, Subject, Suspended
 
 INTERPRETER_FAULT = "cell: "
-HEADROOM = 2  # the step limit is at least this many times what the dearest recorded event takes
-PATIENCE = 4  # times the scaled limit, for a replay
+HEADROOM = 2  # The step limit is at least this many times what the costliest recorded event takes.
+PATIENCE = 4  # A replay may take this many times the scaled step limit.
 
 
 def stops(machine: Machine, input: Input, fuel: int, chunks: Chunks) -> Iterator[Stop]:
@@ -30,15 +30,15 @@ def stops(machine: Machine, input: Input, fuel: int, chunks: Chunks) -> Iterator
 
 
 def check(machine: Machine, story: Story, limit: int) -> int:
-    """Raises Unfaithful unless every event goes as it did. Gives a step limit that is ample for them all."""
-    dearest = 0
+    """Raise `Unfaithful` unless every event goes as it did. Return a step limit that is ample for them all."""
+    most_steps = 0
     for input in story.inputs:
         run = stops(machine, input, PATIENCE * limit, Chunks())
         made = list(islice(run, len(input.effects) + _ended_by_itself(input)))
         if problem := _difference(input, made):
             raise Unfaithful(f"replaying event {input.id.hex()} on the translation gives {problem}")
-        dearest = max(dearest, made[-1].steps if made else 0)
-    return max(limit, HEADROOM * dearest)
+        most_steps = max(most_steps, made[-1].steps if made else 0)
+    return max(limit, HEADROOM * most_steps)
 
 
 def _ended_by_itself(input: Input) -> bool:
@@ -58,6 +58,6 @@ def _difference(input: Input, made: list[Stop]) -> str | None:
     if input.result is not None:
         same = isinstance(last, Done) and plain(last.state) == decode_noun(input.result)
         return None if same else "another result than was recorded"
-    # The original also faulted on a noun too large for it. Rune's limits are wider, which is no other meaning.
+    # The original also faulted on a noun too large for it. Rune's wider limits do not change a program's meaning.
     given = last.state if isinstance(last, Done) else last.arguments[0] if isinstance(last, Suspended) else 0
     return None if isinstance(last, Fault) or is_oversized(given) else "no fault, where one was recorded"

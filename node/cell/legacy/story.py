@@ -31,7 +31,7 @@ class Input:
     nonce: str
     value: bytes
     context: str | None
-    state: bytes  # that it started from
+    state: bytes  # The state that it started from.
     effects: list[Effect] = field(default_factory=list)
     result: bytes | None = None
     fault: str | None = None
@@ -42,8 +42,8 @@ class Entry(NamedTuple):
 
     commit: bytes
     kind: str
-    input: Input | None  # the one that was live, and its latest effect
-    effect: Effect | None
+    input: Input | None  # The event that was live.
+    effect: Effect | None  # That event's latest effect.
     remark: str
 
 

@@ -45,7 +45,7 @@ class Loop(NamedTuple):
 
 
 class Continue(NamedTuple):
-    carried: list[Variable]  # those from outside its loop that the loop rebinds
+    carried: list[Variable]  # The variables from outside the loop that the loop rebinds.
 
 
 class Function(NamedTuple):

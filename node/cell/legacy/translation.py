@@ -11,13 +11,13 @@ from cell_engine.code import Compiled, compile_code
 from cell_model.errors import Limit
 
 FILE = "migrated.rune"
-LARGEST_COST = 400  # so that an endless event still ends within a minute or so
-CHECKING_STEPS = 2_000_000  # enough to check the shape of the largest noun that the original could take
+LARGEST_COST = 400  # With this bound, an endless event still ends within a minute or so.
+CHECKING_STEPS = 2_000_000  # This is enough to check the shape of the largest noun that the original could take.
 
 
 class Translation(NamedTuple):
     compiled: Compiled
-    cost: int  # the steps that it is allowed for each step of the original
+    cost: int  # The steps that it is allowed for each step of the original.
 
     def step_limit(self, original: int) -> int:
         return original * self.cost + CHECKING_STEPS

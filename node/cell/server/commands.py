@@ -19,9 +19,10 @@ from cell.server.api import Api, Call
 from cell.server.credentials import require
 from cell.server.fields import Field, Fields, read_body
 from cell_engine import checks
+from cell_engine.acts import RUNTIME_ACTS
 from cell_engine.effects import Taker
 from cell_engine.leases import Lease
-from cell_engine.state import READY, STOCK_ACTS
+from cell_engine.state import READY
 from cell_model import digest, pack
 from cell_model.errors import Invalid, Limit
 
@@ -180,7 +181,7 @@ def _retry_policies(acts: dict[str, Any]) -> dict[str, tuple[int, int]]:
 def _taker(call: Call, given: dict[str, Any]) -> Taker:
     require(call.caller, "operator")
     taker = read_body(TAKER, given)
-    if served := STOCK_ACTS.intersection(taker["acts"]):
+    if served := RUNTIME_ACTS.keys() & taker["acts"]:
         raise Invalid(f"the runtime serves `{min(served)}` itself, so it cannot be taken")
     return Taker(_lease(call, taker["worker"]), _retry_policies(taker["acts"]), taker["room"])
 

@@ -16,9 +16,9 @@ from cell.core.request import Reply
 from cell.server.abridging import abridged
 from cell.server.keys import list_keys
 from cell_engine import checks, grants, keys
+from cell_engine.acts import RUNTIME_ACTS
 from cell_engine.commands import TRANSITIONS, Report, Transition
 from cell_engine.port import Change, Stale, rows
-from cell_engine.state import STOCK_ACTS
 from cell_engine.turn import Turn, load
 from cell_model import Chunks, limits, pack, unpack
 from cell_model.errors import Denied, NotFound
@@ -36,7 +36,7 @@ class Terms(NamedTuple):
 
     @classmethod
     def of(cls, row: bytes | None) -> "Terms":
-        return cls(*unpack(row, Chunks())) if row else cls(sorted(STOCK_ACTS), limits.DEFAULT_STEPS)
+        return cls(*unpack(row, Chunks())) if row else cls(sorted(RUNTIME_ACTS), limits.DEFAULT_STEPS)
 
     def shown(self, tenant: str) -> Reply:
         return {"tenant": tenant, **self._asdict()}

@@ -4,7 +4,7 @@ from collections.abc import Callable
 from typing import Any, NamedTuple
 
 from cell_engine import checks
-from cell_engine.state import STOCK_ACTS
+from cell_engine.acts import RUNTIME_ACTS
 from cell_model.errors import Invalid
 
 DEFAULT_ATTEMPTS = 5
@@ -57,7 +57,7 @@ def adapter(
     """
     if callable(act):
         raise Invalid('an adapter needs its act\'s name: write @cell.adapter("NAME")')
-    if checks.act(act) in STOCK_ACTS:
+    if checks.act(act) in RUNTIME_ACTS:
         raise Invalid(f"the runtime serves `{act}` itself, so it cannot have an adapter")
     if attempts is not None and not idempotent:
         raise Invalid("only an adapter with idempotent=True is tried again, so `attempts` needs that")

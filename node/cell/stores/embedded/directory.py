@@ -3,17 +3,22 @@
 import fcntl
 import os
 import re
+import time
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
 
 from cell.stores.embedded.journal import JOURNAL, MARK
 from cell.stores.embedded.journal import sync_directory as sync_directory
 from cell.stores.embedded.pinning import Pin, still_names
+from cell_model import records
 from cell_model.errors import Busy, Corrupt, Invalid, Legacy, NotFound, Storage
 
 FORMAT_FILE, LOCK_FILE, SOCKET_FILE = "FORMAT", "lock", "holder.sock"
 TABLES, CACHE, IGNORE_FILE = "tables", "cache", ".gitignore"
-FORMAT = b"cell store, format 1\n"
+FORMAT, FORMAT_1 = b"cell store, format 2\n", b"cell store, format 1\n"
+UPGRADING = FORMAT + b"upgrading\n"
+KNOWN_FORMATS = (FORMAT, FORMAT_1, UPGRADING)
+OLDER_HOLDER_SECONDS = 2.0  # A short command of the older version is waited for, and one that stays is not.
 DEFAULT, LEGACY_FILE = "bbg", "cell.redb"
 # `MAKING` is written first and renamed to `FORMAT_FILE` last, so a half-made store is never taken for a damaged one.
 MAKING = "FORMAT.new"
@@ -39,19 +44,26 @@ def is_server(place: str) -> bool:
     return place.startswith(("https://", "http://"))
 
 
+def read_format(path: str) -> bytes:
+    """The text of a store's format file, which is empty while the store is being made."""
+    try:
+        with open(os.path.join(path, FORMAT_FILE), "rb") as file:
+            return file.read(100)
+    except FileNotFoundError:
+        return b""
+
+
 def is_made(path: str, may_create: bool) -> bool:
     """Whether `path` is a store. False means that one may be made there; anything else is refused, untouched."""
     try:
         names = set(os.listdir(path)) - {"lost+found"}
         if FORMAT_FILE in names:
-            with open(os.path.join(path, FORMAT_FILE), "rb") as file:
-                found = file.read(100)
-            if not re.match(rb"cell store, format \d+\n", found):
+            found = read_format(path)
+            if found not in KNOWN_FORMATS:
+                number = re.match(rb"cell store, format (\d{1,9})\n", found)
+                if number and int(number[1]) > records.FORMAT:
+                    raise records.written_by_newer_version(f"the store {path}, of format {int(number[1])},")
                 raise Corrupt(f"the store {path} has a damaged {FORMAT_FILE} file. {WAY_OUT}")
-            if found != FORMAT:
-                raise Storage(
-                    f"the store {path} has a format that this version does not know ({found!r}); upgrade cell"
-                )
             return True
     except FileNotFoundError:
         names = set()
@@ -100,6 +112,24 @@ class Directory:
 
     def try_lock(self) -> bool:
         """Hold the store until `unlock` or `close`, unless another process does.
+
+        A holder of this version upgrades a store of format 1 at once. So one that leaves it as it is must be older,
+        and cannot be asked anything: this then raises `Busy`.
+        """
+        deadline = time.monotonic() + OLDER_HOLDER_SECONDS
+        while not self._try_both_locks():
+            if read_format(self.pinned_path) != FORMAT_1:
+                return False
+            if time.monotonic() > deadline:
+                raise Busy(
+                    f"a process of an older version of cell has the store {self.path}, so it cannot be upgraded to "
+                    f"format {records.FORMAT}. Stop every such process, then try again"
+                )
+            time.sleep(0.01)
+        return True
+
+    def _try_both_locks(self) -> bool:
+        """Take the directory's lock and the lock file's, or neither.
 
         The lock that counts is on the directory itself, which cannot be deleted from under its holder as a file
         can. The file is locked too, because that is the only lock that the first release looks for.

@@ -22,6 +22,7 @@ from cell.stores.embedded.journal import JOURNAL, Journal
 from cell.stores.embedded.pinning import Pin, still_names
 from cell.stores.embedded.rows import Layers, Snapshot
 from cell.stores.embedded.tables import Tables, translate
+from cell.stores.embedded.upgrading import upgrade_if_old
 from cell.stores.group import Group
 from cell.stores.memory import Writes
 from cell_engine.port import Change, Reader, Row, Stale, past
@@ -71,6 +72,7 @@ class EmbeddedStore:
             for payload in self._journal.recover(self._tables.sync_manifest):
                 for writes in msgpack.unpackb(payload):
                     self._layers.recent.update(writes)
+            upgrade_if_old(self._pin.path, self)
             self._opened = opened.pop_all()
 
     def get(self, key: bytes) -> bytes | None:

@@ -2,36 +2,58 @@
 
 import re
 from importlib.resources import files
+from typing import NamedTuple
 
 from psycopg.errors import InsufficientPrivilege
 
 from cell.stores.postgres.database import Database
 from cell.stores.postgres.session import Connection
-from cell_model.errors import NotFound, Storage
+from cell_model.errors import Corrupt, NotFound, Storage
+from cell_model.records import FORMAT, written_by_newer_version
 
-FORMAT = 1
 LOCK_SPACE = 1667591276  # The first half of each advisory lock's key is "cell" in ASCII.
 SCHEMA_LOCK = -2
 
 
-def prepare(database: Database, create: bool) -> None:
-    """Check the store's format, after making the store if that is allowed. Two nodes may do so at once."""
+class Format(NamedTuple):
+    """The row of `cell.format`. Format 1 has only the first column."""
+
+    version: int
+    upgrading: bool = False
+
+
+CURRENT, FORMAT_1 = Format(FORMAT), Format(1)
+
+
+def prepare(database: Database, create: bool) -> Format:
+    """Return the store's format, after making the store if that is allowed. Two nodes may do so at once."""
     try:
         with database.borrow() as session:
             if not _has_tables(session.connection):
                 if not create:
                     raise NotFound(f"{database.name} holds no store. Check the address; `cell create` makes a new one")
                 _create_tables(database, session.connection)
-            found = session.connection.execute("SELECT version FROM cell.format").fetchall()
+            return read_format(database, session.connection)
     except Storage as error:
         # libpq gives no code for a refused connection. Once a store is open, the same error is only a failure.
         if re.search('database ".*" does not exist', str(error)):
             raise NotFound(f"{database.name} does not exist; make it with `createdb`") from None
         raise
-    if found != [(FORMAT,)]:
-        raise Storage(
-            f"the store in {database.name} has a format that this version does not know ({found}); upgrade cell"
-        )
+
+
+def read_format(database: Database, connection: Connection) -> Format:
+    # The columns are not named, since they differ between formats.
+    rows = connection.execute("SELECT * FROM cell.format").fetchall()
+    if len(rows) != 1 or rows[0][0] < 1:
+        raise Corrupt(f"the table cell.format in {database.name} is damaged; restore the database from a backup")
+    found = Format(*rows[0][: len(Format._fields)])
+    if found.version > FORMAT:
+        raise written_by_newer_version(f"the store in {database.name}, of format {found.version},")
+    return found
+
+
+def run_script(connection: Connection, name: str) -> None:
+    connection.execute(files(__package__).joinpath(name).read_bytes())
 
 
 def _has_tables(connection: Connection) -> bool:
@@ -48,7 +70,8 @@ def _create_tables(database: Database, connection: Connection) -> None:
             # `CREATE SCHEMA IF NOT EXISTS` would need the right to make schemas even where this one is there.
             if not connection.execute("SELECT FROM pg_catalog.pg_namespace WHERE nspname = 'cell'").rowcount:
                 connection.execute("CREATE SCHEMA cell")
-            connection.execute(files(__package__).joinpath("schema.sql").read_bytes())
+            run_script(connection, "schema.sql")
+            run_script(connection, "commit.sql")
     except InsufficientPrivilege:
         raise Storage(
             f"this role may not make the store's tables in {database.name}. Its administrator can run "

@@ -1,57 +1,10 @@
--- Format 1. `rows` holds the same keys and values as any other store (specs/store.md).
+-- Format 2. `rows` holds the same keys and values as any other store (specs/store.md).
 
-CREATE TABLE cell.format (version integer NOT NULL);
-INSERT INTO cell.format VALUES (1);
+CREATE TABLE cell.format (version integer NOT NULL, upgrading boolean NOT NULL DEFAULT false);
+INSERT INTO cell.format VALUES (2);
 
 CREATE TABLE cell.rows (key bytea PRIMARY KEY, value bytea NOT NULL) WITH (fillfactor = 80);
 
 -- Which cells have just been offered to some worker, as of which head. Losing a loan costs only a wasted claim.
 -- It also holds a reminder of each commit that has not been announced yet; see notices.py.
 CREATE UNLOGGED TABLE cell.loans (key bytea PRIMARY KEY, head bytea NOT NULL, until timestamptz NOT NULL);
-
--- Applies a group of changes in one transaction, and gives the numbers of those whose expectations failed.
--- Keys that may not exist yet cannot be locked as rows, so `locks` are advisory ones, sorted by the caller.
--- A change with too many keys for that passes NULL, and has the store to itself.
--- Nodes leave `telling` and `notices` empty, and announce a commit after it instead.
-CREATE FUNCTION cell.commit(
-    locks integer[],
-    expecting integer[], expected_keys bytea[], expected_values bytea[],
-    writing integer[], written_keys bytea[], written_values bytea[],
-    erasing integer[], erased_from bytea[], erased_to bytea[],
-    telling integer[], notices bytea[]
-) RETURNS integer[] LANGUAGE plpgsql AS $$
-DECLARE
-    stale integer[];
-BEGIN
-    IF locks IS NULL THEN
-        PERFORM pg_advisory_xact_lock(1667591276, -1);
-    ELSE
-        PERFORM pg_advisory_xact_lock_shared(1667591276, -1);
-        PERFORM pg_advisory_xact_lock(1667591276, lock) FROM unnest(locks) AS lock;
-    END IF;
-
-    SELECT coalesce(array_agg(e.change), '{}') INTO stale
-    FROM unnest(expecting, expected_keys, expected_values) AS e (change, key, value)
-    WHERE e.value IS DISTINCT FROM (SELECT r.value FROM cell.rows r WHERE r.key = e.key);
-
-    FOR i IN 1 .. cardinality(erasing) LOOP
-        CONTINUE WHEN erasing[i] = ANY (stale);
-        DELETE FROM cell.rows WHERE key >= erased_from[i] AND key < erased_to[i];
-    END LOOP;
-
-    WITH latest AS (
-        SELECT DISTINCT ON (w.key) w.key, w.value
-        FROM unnest(writing, written_keys, written_values) AS w (change, key, value)
-        WHERE w.change <> ALL (stale)
-        ORDER BY w.key, w.change DESC
-    ), deleted AS (
-        DELETE FROM cell.rows WHERE key = ANY (ARRAY(SELECT key FROM latest WHERE value IS NULL))
-    )
-    INSERT INTO cell.rows SELECT key, value FROM latest WHERE value IS NOT NULL
-    ON CONFLICT (key) DO UPDATE SET value = excluded.value;
-
-    PERFORM pg_notify('cell', convert_from(t.notice, 'UTF8')) FROM unnest(telling, notices) AS t (change, notice)
-    WHERE t.change <> ALL (stale);
-    RETURN stale;
-END
-$$;

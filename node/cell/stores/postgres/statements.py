@@ -39,7 +39,7 @@ COMMIT = Statement(
         INSERT INTO cell.loans SELECT $11::bytea, '', clock_timestamp() WHERE $11::bytea IS NOT NULL
     )
     SELECT array_to_string(stale, ' '), clock_timestamp()
-    FROM cell.commit($1, $2, $3, $4, $5, $6, $7, $8, $9, $10, '{}', '{}') AS stale
+    FROM cell.commit($1, $2, $3, $4, $5, $6, $7, $8, $9, $10) AS stale
     """,
 )
 

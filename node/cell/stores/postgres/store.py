@@ -16,12 +16,13 @@ from cell.stores.postgres.notices import Announcement, Announcer, new_reminder
 from cell.stores.postgres.replication import Replication
 from cell.stores.postgres.session import Result, Session
 from cell.stores.postgres.statements import byte_array, column_arrays, integer_array
+from cell.stores.postgres.upgrading import upgrade
 from cell_engine import keys
 from cell_engine.port import Change, Reader, Row, Stale, past
 
 MOST_LOCKS = 600  # A batch of 512 events fits, and ten nodes fit the server's default lock table.
 # Some change may expect a row of these tables without writing it, so whoever writes one locks it too.
-EXPECTED_TABLES = (keys.CODE, keys.LAST_CODE_USER, keys.PURGED, keys.ARRIVING)
+EXPECTED_TABLES = (keys.CODE, keys.LAST_CODE_USER, keys.PURGED, keys.IMPORTING)
 LONG_RUN_LOCKS = schema.LOCK_SPACE + 1
 
 
@@ -47,7 +48,8 @@ class PostgresStore:
         self._reads = Batcher(self._read_batch)
         self._commits = Batcher(self._commit_batch, _count_compatible)
         try:
-            schema.prepare(self.database, create)
+            if schema.prepare(self.database, create) != schema.CURRENT:
+                upgrade(self.database, self)
         except BaseException:
             self.database.close()
             raise

@@ -1,8 +1,8 @@
 """Bringing whole histories into a store, all or nothing.
 
 A cell does not exist until its head does. So the bulk of a long history is written ahead, out of sight, and one
-last commit adds the heads and all that other cells can see (names, nonces, alarms), provided that none of it
-has been taken meanwhile. An `ARRIVING` row claims the space that is written ahead; the next import of that cell
+last commit adds the heads and all that other cells can see (names, nonces, timers), provided that none of it
+has been taken meanwhile. An `IMPORTING` row claims the space that is written ahead; the next import of that cell
 clears it if this one dies.
 """
 
@@ -26,18 +26,20 @@ MOST_LISTED = 1000
 UNCHANGED = "Nothing was imported"
 
 
-class Landing:
+class StagedImport:
+    """Call `begin`, `add_chunks` and `add_commit` for each cell, and then `finish`, inside a `with` block."""
+
     def __init__(self, core: Core, request: str, how: str, vet: Callable[[Turn], None] | None = None) -> None:
-        self.code: dict[bytes, bytes] = {}  # all that the histories may use, by particle
+        self.code: dict[bytes, bytes] = {}  # All the code that the histories may use, by particle.
         self._core, self._store, self._request, self._how = core, core.store, request, how
-        self._vet = vet
-        self._last = Change({}, {})
-        self._ahead: dict[bytes, bytes | None] = {}
-        self._ahead_bytes = 0
-        self._claimed: set[bytes] = set()
-        self._unclaimed: list[bytes] = []
+        self._vet = vet  # It raises if a cell goes beyond its tenant's terms.
+        self._final = Change({}, {})  # The change that makes all the cells visible at once.
+        self._bulk: dict[bytes, bytes | None] = {}  # Rows of new cells, which can be written ahead of their heads.
+        self._bulk_bytes = 0
+        self._claimed: set[bytes] = set()  # The addresses whose `IMPORTING` row is ours.
+        self._unclaimed: list[bytes] = []  # The addresses of new cells for which nothing is written yet.
         self._seen: set[bytes] = set()
-        self._programs: set[bytes] = set()
+        self._programs: set[bytes] = set()  # The programs that are known to decode.
         self._turn: Turn | None = None
         self._counts = {"cells": 0, "commits": 0, "unchanged": 0}
         self._paused: list[str] = []
@@ -48,9 +50,9 @@ class Landing:
 
     def __exit__(self, *_: object) -> None:
         """Take back what was written ahead, unless it has become visible."""
-        mine = [a for a in self._claimed if self._store.get(keys.ARRIVING + a) == self._request.encode()]
+        mine = [a for a in self._claimed if self._store.get(keys.IMPORTING + a) == self._request.encode()]
         if mine:
-            self._store.commit(Change({}, {keys.ARRIVING + a: None for a in mine}, [keys.OWNED + a for a in mine]))
+            self._store.commit(Change({}, {keys.IMPORTING + a: None for a in mine}, [keys.OWNED + a for a in mine]))
 
     # One cell
 
@@ -63,23 +65,24 @@ class Landing:
         if self._store.get(keys.PURGED + address) is not None:
             raise Conflict(f"cell {cell.hex} was purged here, and its id stays spent. {UNCHANGED}")
         self._seen.add(address)
-        self._last.expect[keys.PURGED + address] = None
+        self._final.expect[keys.PURGED + address] = None
         self._turn, self._head, self._proven = Turn(cell, self._store, 0, self._request), head, set[bytes]()
-        self._known, self._index, self._commit = cell.index, -1, b""
+        self._stored_index, self._index, self._last_commit = cell.index, -1, b""
         if cell.stored is None:
             self._unclaimed.append(address)
-            if self._store.get(keys.ARRIVING + address) is not None:
-                self._claim()  # what an interrupted import left must not be read as this history's
+            if self._store.get(keys.IMPORTING + address) is not None:
+                self._claim()  # This clears what an interrupted import left, which is no part of this history.
 
     def add_chunks(self, chunks: list[bytes]) -> None:
         fresh = self._current().cell.chunks.fresh
         for data in chunks:
             fresh[digest(data)] = data
-        self._grow(sum(map(len, chunks)))
+        self._flush_if_full(sum(map(len, chunks)))
 
     def add_commit(self, data: bytes) -> None:
+        """Check and fold the next commit. If the store has one at that index already, it must be the same."""
         turn = self._current()
-        if self._index < self._known:
+        if self._index < self._stored_index:
             if turn.get(turn.cell.prefix + keys.COMMITS + keys.number(self._index + 1)) != data:
                 raise Conflict(
                     f"cell {turn.cell.hex} has another history here from commit {self._index + 1} on, "
@@ -90,17 +93,18 @@ class Landing:
                 self._proven.clear()
             adopt_commit(turn, data, self._proven)
             self._counts["commits"] += 1
-        self._index, self._commit = self._index + 1, data
-        self._grow(len(data) + 300)
+        self._index, self._last_commit = self._index + 1, data
+        self._flush_if_full(len(data) + 300)
 
     def end(self, lost_commits: bool = False) -> None:
+        """Finish the current cell. It is paused if it has work in flight, or may have lost commits."""
         turn, self._turn = self._turn, None
         if turn is None:
             return
         cell = turn.cell
-        if self._index < 0 or self._head not in (None, (self._index, digest(self._commit))):
+        if self._index < 0 or self._head not in (None, (self._index, digest(self._last_commit))):
             raise Corrupt(f"the history of cell {cell.hex} does not end at its head")
-        if self._index <= self._known:
+        if self._index <= self._stored_index:
             self._counts["unchanged"] += 1
             return
         if self._vet:
@@ -118,7 +122,7 @@ class Landing:
         is_new = cell.stored is None
         change = turn.change()
         turn.writes, turn.expect = change.writes, change.expect
-        self._collect(turn, is_new)
+        self._sort_writes(turn, is_new)
 
     def _current(self) -> Turn:
         if self._turn is None:
@@ -132,50 +136,52 @@ class Landing:
 
     # Sorting rows into those written ahead and those written last
 
-    def _collect(self, turn: Turn, is_new: bool) -> None:
-        cell, last, own_code = turn.cell, self._last, turn.cell.prefix + keys.OWN_CODE
+    def _sort_writes(self, turn: Turn, is_new: bool) -> None:
+        cell, final, own_code = turn.cell, self._final, turn.cell.prefix + keys.OWN_CODE
         for key in [key for key in turn.writes if key.startswith(own_code)]:
             store_code(turn, key[len(own_code) :], self._code(key[len(own_code) :]))
-        last.expect.update(turn.expect)
+        final.expect.update(turn.expect)
         for key, value in turn.writes.items():
             if key[:1] == keys.OWNED and is_new:
-                self._ahead[key] = value
+                self._bulk[key] = value
                 continue
             if key[:1] in (keys.NONCES, keys.NAMES):
-                held = last.writes.get(key) or last.expect.setdefault(key, self._store.get(key))
+                held = final.writes.get(key) or final.expect.setdefault(key, self._store.get(key))
                 if held is not None and cell.id not in held:
                     what = "a nonce" if key[:1] == keys.NONCES else f"the name {cell.name!r}"
                     raise Conflict(f"{what} of cell {cell.hex} belongs to another cell here. {UNCHANGED}")
-            last.writes[key] = value
+            final.writes[key] = value
         turn.writes, turn.expect = {}, {}
 
-    def _grow(self, size: int) -> None:
-        self._ahead_bytes += size
-        if self._ahead_bytes < AHEAD_BYTES:
+    def _flush_if_full(self, size: int) -> None:
+        self._bulk_bytes += size
+        if self._bulk_bytes < AHEAD_BYTES:
             return
         turn = self._current()
         if turn.cell.stored is None:
             cell = turn.cell
-            self._collect(turn, True)
-            self._ahead |= {cell.prefix + keys.CHUNKS + particle: data for particle, data in cell.chunks.fresh.items()}
+            self._sort_writes(turn, True)
+            self._bulk |= {cell.prefix + keys.CHUNKS + particle: data for particle, data in cell.chunks.fresh.items()}
             cell.chunks.fresh.clear()
         self._claim()
-        self._commit_or_clash(Change(self._claims(self._ahead), self._ahead))
+        self._commit(Change(self._claims(self._bulk), self._bulk))
         self._store.sync()
-        self._ahead, self._ahead_bytes = {}, 0
+        self._bulk, self._bulk_bytes = {}, 0
 
     def _claim(self) -> None:
+        """Reserve the new cells' addresses, so that nobody creates or imports them while we write ahead."""
         fresh, self._unclaimed = self._unclaimed, []
-        leftovers = [keys.OWNED + a for a in fresh if self._store.get(keys.ARRIVING + a) is not None]
-        claims: dict[bytes, bytes | None] = {keys.ARRIVING + a: self._request.encode() for a in fresh}
-        self._commit_or_clash(Change({keys.HEADS + a: None for a in fresh}, claims, leftovers))
+        leftovers = [keys.OWNED + a for a in fresh if self._store.get(keys.IMPORTING + a) is not None]
+        claims: dict[bytes, bytes | None] = {keys.IMPORTING + a: self._request.encode() for a in fresh}
+        self._commit(Change({keys.HEADS + a: None for a in fresh}, claims, leftovers))
         self._claimed.update(fresh)
 
     def _claims(self, rows: dict[bytes, bytes | None]) -> dict[bytes, bytes | None]:
+        """What a change must expect before it writes these rows: that their cells are still reserved for us."""
         owners = {key[1 : key.index(b"\0") + 1 + keys.ID_BYTES] for key in rows}
-        return {keys.ARRIVING + address: self._request.encode() for address in owners}
+        return {keys.IMPORTING + address: self._request.encode() for address in owners}
 
-    def _commit_or_clash(self, change: Change) -> None:
+    def _commit(self, change: Change) -> None:
         try:
             self._store.commit(change)
         except Stale:
@@ -187,25 +193,25 @@ class Landing:
         if address in self._seen or self._store.get(keys.HEADS + address) is not None:
             cell = address[-keys.ID_BYTES :].hex()
             raise Conflict(f"cell {cell} is purged in the bundle and not here; purge it first. {UNCHANGED}")
-        self._last.expect[keys.HEADS + address] = None
-        self._last.writes[keys.PURGED + address] = b""
+        self._final.expect[keys.HEADS + address] = None
+        self._final.writes[keys.PURGED + address] = b""
 
     def keep_spent(self, place: bytes, holder: bytes, row: bytes) -> None:
-        key, last = keys.NONCES + place, self._last
-        if keys.PURGED + place[: -keys.NONCE_DIGEST_BYTES] + holder not in last.writes:
+        key, final = keys.NONCES + place, self._final
+        if keys.PURGED + place[: -keys.NONCE_DIGEST_BYTES] + holder not in final.writes:
             raise Corrupt("a spent nonce belongs to no purged cell")
-        held = last.writes.get(key) or last.expect.setdefault(key, self._store.get(key))
+        held = final.writes.get(key) or final.expect.setdefault(key, self._store.get(key))
         if held is not None and holder not in held:
             raise Conflict(f"a nonce of the purged cell {holder.hex()} belongs to another cell here. {UNCHANGED}")
-        last.writes[key] = row
+        final.writes[key] = row
 
     def finish(self) -> Reply:
         self.end()
-        expect, writes = self._last.expect, self._last.writes
-        expect |= {keys.ARRIVING + address: None for address in self._unclaimed}
+        expect, writes = self._final.expect, self._final.writes
+        expect |= {keys.IMPORTING + address: None for address in self._unclaimed}
         for address in self._claimed:
-            expect[keys.ARRIVING + address], writes[keys.ARRIVING + address] = self._request.encode(), None
-        writes |= self._ahead
-        self._commit_or_clash(Change(expect, writes))
+            expect[keys.IMPORTING + address], writes[keys.IMPORTING + address] = self._request.encode(), None
+        writes |= self._bulk
+        self._commit(Change(expect, writes))
         self._core.reindex()
         return self._counts | {"imported": self._imported, "paused": self._paused}

@@ -1,4 +1,4 @@
-"""What is left of a store: every row that can still be read, and the ranges of keys in which some may be lost."""
+"""Reading a damaged store: every row that can still be read, and the ranges of keys in which some may be lost."""
 
 import heapq
 import os
@@ -22,16 +22,16 @@ FRAME_START = re.compile(rb"(?s)\0(?=.{15}(?:[\x91-\x9f]|\xdc..|\xdd....)(?:[\x8
 GENERATIONS_TRIED = 1000
 
 
-class Remains:
+class DamagedStore:
     """It only reads `path`. RocksDB, which writes wherever it looks, is shown a copy of the manifest in `scratch`."""
 
     def __init__(self, path: str, scratch: str) -> None:
         self._path, self._folder = path, os.path.join(path, TABLES)
-        self.holes: list[Hole] = []  # complete once `rows` has been read to its end
-        self.harmless: list[Hole] = []  # damage that cost no row
+        self.holes: list[Hole] = []  # This is complete once `rows` has been read to its end.
+        self.harmless: list[Hole] = []  # The damage that cost no row.
         self._recent: dict[bytes, bytes | None] = {}
-        self._latest: set[bytes] = set()  # the keys written after all that was lost
-        if read(os.path.join(path, directory.FORMAT_FILE)) != directory.FORMAT:
+        self._latest: set[bytes] = set()  # The keys that were written after everything that was lost.
+        if read(os.path.join(path, directory.FORMAT_FILE)) not in directory.KNOWN_FORMATS:
             self.harmless.append(Hole(directory.FORMAT_FILE, "it is damaged or missing"))
         mark = parse_mark(read(os.path.join(path, MARK)))
         self._tables = self._choose_tables(scratch, mark[0] if mark else None)
@@ -52,10 +52,11 @@ class Remains:
         return key in self._latest or self.is_whole(key, key)
 
     def is_whole(self, first: bytes, last: bytes) -> bool:
+        """Whether no row between these keys can have been lost."""
         return not any(hole.first <= last and first <= hole.last for hole in self.holes)
 
     def _choose_tables(self, scratch: str, generation: int | None) -> list[Table]:
-        """Those that the manifest lists, since a crash leaves others behind. If it cannot be believed, all."""
+        """Choose the tables that the manifest lists, since a crash leaves others behind, or all if it is damaged."""
         names = os.listdir(self._folder) if os.path.isdir(self._folder) else []
         present = {name for name in names if name.endswith(".sst")}
         if (listed := self._read_manifest(names, scratch)) is not None:
@@ -89,7 +90,7 @@ class Remains:
         if mark:
             generation = max(generation, mark[0])
         else:
-            later = range(generation, generation + GENERATIONS_TRIED)  # the newest table may be lost too
+            later = range(generation, generation + GENERATIONS_TRIED)  # The newest table may be lost too.
             generation = next((guess for guess in later if frame_at(data, guess, 0)), generation)
         for candidate in FRAME_START.finditer(data):
             if (offset := candidate.start()) >= end and (payload := frame_at(data, generation, offset)):
@@ -110,6 +111,6 @@ class Remains:
 
 
 def _generation(found: list[Table]) -> int:
-    """Its key sorts before all others."""
+    """The latest generation that these tables record. That row sorts first, so only each first row is read."""
     firsts = filter(None, (next(table.versions(), None) for table in found))
     return max((int.from_bytes(value or b"") for key, _, value in firsts if key == GENERATION), default=0)

@@ -1,0 +1,152 @@
+"""What has become of an operation and its attempts, and the index that finds those that need something."""
+
+from collections import OrderedDict
+from heapq import heappop, heappush
+from typing import Literal, NamedTuple
+
+from cell_engine.acts import ADAPTER_ACT, RUNTIME_ACTS, Act
+from cell_model import Noun
+from cell_model.records import Operation, Particle
+
+# An idempotent attempt's lease is first looked at after this long, so that quick effects never cost a check.
+LEASE_CHECK_MS = 1000
+
+
+class AttemptState(NamedTuple):
+    """An attempt, and what has become of it."""
+
+    id: Particle
+    taker: str
+    request: str  # The request that took it. If that is sent again, it gets this attempt rather than a new one.
+    backoff: int | None  # Milliseconds from a doubt to the automatic retry, or None if there is to be none.
+    at: int
+    doubt: str | None = None  # Why its taker gave up without a result.
+    retry_at: int | None = None
+    retried: Literal["asked", "automatic"] | None = None
+    result: Particle | None = None  # The id of its outcome or failure.
+
+
+class Settlement(NamedTuple):
+    """An operation's value, or the reason for its definite failure."""
+
+    ok: bool
+    value: Noun
+
+
+class OperationState(NamedTuple):
+    """An operation, and what has become of it. Its row is kept for good, since a result may come at any time."""
+
+    id: Particle
+    record: Operation
+    at: int
+    attempts: tuple[AttemptState, ...] = ()
+    approved: bool = False
+    closed: bool = False  # No invocation waits for it any more: it was settled, denied or cancelled.
+    answer: Settlement | None = None
+
+    @property
+    def act(self) -> Act:
+        """Its act's row in the table of acts."""
+        return RUNTIME_ACTS.get(self.record.act, ADAPTER_ACT)
+
+    @property
+    def unsettled(self) -> AttemptState | None:
+        """The attempt whose effect may be happening, or may have happened."""
+        if self.attempts and not self.closed and not self.attempts[-1].retried:
+            return self.attempts[-1]
+        return None
+
+    @property
+    def retried_automatically(self) -> bool:
+        return bool(self.attempts) and self.attempts[-1].retried == "automatic"
+
+    @property
+    def due(self) -> int | None:
+        """When the runtime must next look at it."""
+        if self.closed:
+            return None
+        if not self.attempts:
+            held_for_approval = self.record.ask and not self.approved and self.act.is_timer
+            return None if held_for_approval else self.record.deadline
+        attempt = self.attempts[-1]
+        if attempt.retried or attempt.backoff is None:
+            return None
+        return attempt.at + LEASE_CHECK_MS if attempt.retry_at is None else attempt.retry_at
+
+    @classmethod
+    def from_row(cls, row: Noun) -> "OperationState":
+        """Storage turns every tuple into a list, and this gives them their types back."""
+        stored = cls(*row)
+        return stored._replace(
+            record=Operation(*stored.record),
+            attempts=tuple(AttemptState(*attempt) for attempt in stored.attempts),
+            answer=stored.answer and Settlement(*stored.answer),
+        )
+
+
+Queue = OrderedDict[Particle, OperationState]
+
+
+class OperationIndex:
+    """A cell's open operations, by what they need. It is told of each change, so no turn has to look at them all.
+
+    The queues are `OrderedDict`s because they are emptied from the front, and finding the first entry of a plain
+    dict steps over all that were removed before it.
+    """
+
+    __slots__ = ("_deadlines", "_due", "_taken_by", "offered", "offered_if_idempotent", "unsettled")
+
+    def __init__(self) -> None:
+        self.offered: Queue = OrderedDict()  # Any adapter for the act may take these.
+        self.offered_if_idempotent: Queue = OrderedDict()  # These were retried automatically.
+        self.unsettled: dict[Particle, OperationState] = {}
+        self._taken_by: dict[str, dict[Particle, None]] = {}
+        self._due: dict[Particle, int] = {}
+        self._deadlines: list[tuple[int, Particle]] = []  # A heap, in which an entry counts while `_due` agrees.
+
+    def update(self, operation: OperationState, is_offered: bool) -> None:
+        id = operation.id
+        if id in self.offered:
+            del self.offered[id]
+        elif id in self.unsettled:
+            del self.unsettled[id]
+        elif id in self.offered_if_idempotent:
+            del self.offered_if_idempotent[id]
+
+        if is_offered:
+            (self.offered_if_idempotent if operation.retried_automatically else self.offered)[id] = operation
+        elif attempt := operation.unsettled:
+            self.unsettled[id] = operation
+            self._taken_by.setdefault(attempt.request, {})[id] = None
+
+        if (due := operation.due) is None:
+            self._due.pop(id, None)
+        elif due != self._due.get(id):
+            self._due[id] = due
+            heappush(self._deadlines, (due, id))
+
+    def taken_by(self, request: str) -> list[OperationState]:
+        """The operations whose unsettled attempt this request made."""
+        if request not in self._taken_by:
+            return []
+        operations = (self.unsettled[id] for id in self._taken_by[request] if id in self.unsettled)
+        return [operation for operation in operations if operation.attempts[-1].request == request]
+
+    def next_due(self) -> int | None:
+        """The earliest time at which an operation must be looked at."""
+        while self._deadlines:
+            due, id = self._deadlines[0]
+            if self._due.get(id) == due:
+                return due
+            heappop(self._deadlines)
+        return None
+
+    def due_by(self, now: int) -> list[Particle]:
+        """The operations whose time has come, earliest first. They stay due until a record changes that."""
+        found: dict[Particle, int] = {}
+        while (due := self.next_due()) is not None and due <= now:
+            _, id = heappop(self._deadlines)
+            found[id] = due
+        for id, due in found.items():
+            heappush(self._deadlines, (due, id))
+        return list(found)

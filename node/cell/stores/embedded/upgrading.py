@@ -1,0 +1,30 @@
+"""Upgrading a store directory from format 1. specs/store.md lists the steps."""
+
+import os
+
+from cell.stores.embedded import directory
+from cell.stores.embedded.journal import sync_directory
+from cell_engine.port import Store
+
+# This differs from `directory.MAKING`, whose presence says that there is nothing in the directory to lose.
+NEXT_FORMAT_FILE = "FORMAT.next"
+
+
+def upgrade_if_old(path: str, store: Store) -> None:
+    """The caller holds the directory's lock, and `store` is open on it."""
+    if directory.read_format(path) not in (directory.FORMAT_1, directory.UPGRADING):
+        return
+    from cell_engine.history.rebuild import rebuild  # It is needed once in a store's life.
+
+    _write_format(path, directory.UPGRADING)  # From here on, the older version refuses the store.
+    rebuild(store)
+    _write_format(path, directory.FORMAT)
+
+
+def _write_format(path: str, text: bytes) -> None:
+    with open(os.path.join(path, NEXT_FORMAT_FILE), "wb") as file:
+        file.write(text)
+        file.flush()
+        os.fsync(file.fileno())
+    os.rename(os.path.join(path, NEXT_FORMAT_FILE), os.path.join(path, directory.FORMAT_FILE))
+    sync_directory(path)
