@@ -2,7 +2,8 @@
 
 The client is usually a model, so it gets less than the owner has. It cannot grant, approve, settle or control. An
 event can make a cell use its grants, or change which pack the agent runs, so the client may send events only to
-the cells that it made and to those that the owner names.
+the cells that it made and to those that the owner names. The cells of the memory hold every owner's notes, deleted
+ones too, and a run's history holds what the run recalled, so the client cannot read those.
 """
 
 import json
@@ -15,10 +16,10 @@ from mcp.server import Server
 from mcp.server.stdio import stdio_server
 
 import cell
-from cell_agent import Memory
+from cell_agent.own import MEMORY, STATES, birth_of_run
 from cell_agent.policy.schemas import TEXT, check, record
 from cell_agent.secrets import Secrets
-from cell_agent.tools.notes import NOTE, QUESTION, RECALLED, Notes
+from cell_agent.tools.notes import EDIT, LISTED, NOTE, ONE, PAGE, QUESTION, RECALLED, Notes
 
 ORIGIN = "mcp"
 PREFIX = "mcp-"  # of the names of the client's cells, which keeps them from standing in for any other
@@ -29,6 +30,8 @@ CELL = TEXT | {"description": "A name or an id"}
 INDEX = {"type": "integer", "minimum": 0}
 READS = {
     "recall": QUESTION,
+    "list_notes": PAGE,
+    "show_note": ONE,
     "list_cells": record({}, status=TEXT),
     "inspect_cell": record({"cell": CELL}, at=INDEX),
     "cell_history": record({"cell": CELL}, after=INDEX, limit={"type": "integer", "minimum": 1, "maximum": 200}),
@@ -36,6 +39,8 @@ READS = {
 }
 WRITES = {
     "remember": NOTE,
+    "edit_note": EDIT,
+    "forget": ONE,
     "create_cell": record({"name": TEXT, "source": TEXT}, initial={}),
     "submit_event": record({"cell": CELL, "event": {}}, nonce=TEXT),
 }
@@ -47,34 +52,53 @@ class Offer:
     `cells` may be sent events, and `acts` are granted to the cells that the client makes.
     """
 
-    def __init__(self, node: cell.Node, cells: Sequence[str], acts: Sequence[str]) -> None:
-        self._node, self._notes, self._acts = node, Notes(Memory(node)), acts
-        self._named = {node.cell(reference).id for reference in cells}
+    def __init__(self, node: cell.Node, notes: Notes, cells: Sequence[str], acts: Sequence[str]) -> None:
+        self._node, self._notes, self._acts = node, notes, acts
+        named = [node.cell(reference).inspect() for reference in cells]
+        if any(_is_memory(view.name) for view in named):
+            raise cell.Invalid("the memory's cells cannot be offered; the client has tools for its own notes")
+        self._named = {view.cell for view in named}
 
     def recall(self, query: str, limit: int = RECALLED) -> Answer:
         """Search long-term memory."""
         return {"results": self._notes.recall(query, limit)}
 
-    def remember(self, content: str) -> Answer:
-        """Keep a short fact or lesson in long-term memory."""
-        self._notes.remember(content, None)
-        return {"remembered": True}
+    def remember(self, content: str, supersedes: str | None = None) -> Answer:
+        """Keep a short fact or lesson in long-term memory. To correct a note, give its id as `supersedes`."""
+        return {"remembered": True, "id": self._notes.remember(content, None, supersedes)}
+
+    def list_notes(self, after: str | None = None, limit: int = LISTED) -> Answer:
+        """A page of notes, oldest first. Pass its `next` as `after` for the following one."""
+        return self._notes.page(after, limit)
+
+    def show_note(self, id: str) -> Answer:
+        """One note, with its sources and its date."""
+        return self._notes.show(id)
+
+    def edit_note(self, id: str, content: str) -> Answer:
+        """Replace a note's text."""
+        self._notes.edit(id, content, None)
+        return {"edited": id}
+
+    def forget(self, id: str) -> Answer:
+        """Erase a note for good, with what was derived from it."""
+        return {"forgotten": self._notes.forget(id)}
 
     def list_cells(self, status: str | None = None) -> Answer:
         """List the cells, which are durable actors, or those with one status."""
-        return {"cells": self._node.list(status=status, states=False)}
+        return {"cells": [row for row in self._node.list(status=status, states=False) if self._may_read(row)]}
 
     def inspect_cell(self, cell: str, at: int | None = None) -> Answer:
         """A cell's state and status, now or as of a commit's index."""
-        return self._node.cell(cell).inspect(at)
+        return self._readable(cell).inspect(at)
 
     def cell_history(self, cell: str, after: int | None = None, limit: int = 20) -> Answer:
         """A page of a cell's commits. Pass its `next` as `after` for the following one."""
-        return self._node.cell(cell).history(after, limit, states=False)
+        return self._readable(cell).history(after, limit, states=False)
 
     def pending_operations(self) -> Answer:
         """The effects that wait for an adapter, an approval or a person's decision."""
-        return {"operations": self._node.pending()}
+        return {"operations": [row for row in self._node.pending() if self._may_read(row)]}
 
     def create_cell(self, name: str, source: str, **initial: Any) -> Answer:
         """Make a cell, whose name gets the prefix mcp-. Its rune `source` gives the next state: `~mem + event`."""
@@ -84,11 +108,25 @@ class Offer:
         """Send a cell a JSON event. Sent again with the same `nonce`, it counts once."""
         return self._writable(cell).submit(event, nonce=nonce, origin=ORIGIN)
 
+    def _may_read(self, row: Mapping[str, Any]) -> bool:
+        id, name = row["cell"], row["name"]
+        return id in self._named or not (_is_memory(name) or birth_of_run(self._node, id, name))
+
+    def _readable(self, reference: str) -> cell.Handle:
+        handle = self._node.cell(reference)
+        if not self._may_read(handle.inspect()):
+            raise cell.Denied("this cell belongs to the agent's memory or runs; use `recall` or `list_notes`")
+        return handle
+
     def _writable(self, reference: str) -> cell.Handle:
         handle = self._node.cell(reference)
         if handle.id not in self._named and not (handle.inspect().name or "").startswith(PREFIX):
             raise cell.Denied("this cell takes no events from here; its owner can run `cell mcp --cell NAME`")
         return handle
+
+
+def _is_memory(name: str | None) -> bool:
+    return (name or "").startswith((MEMORY, STATES))
 
 
 def serve(offer: Offer, secrets: Secrets, read_only: bool) -> None:
@@ -102,6 +140,8 @@ def serve(offer: Offer, secrets: Secrets, read_only: bool) -> None:
                 raise cell.NotFound(f"there is no tool {name!r}; use {', '.join(schemas)}")
             check(schemas[name], arguments, "arguments")
             return dict(methods[name](**secrets.scrub(arguments))), False
+        except cell.Failed as refusal:
+            return {"code": "failed", "error": str(refusal)}, True
         except cell.Error as error:
             return error.to_json(), True
 

@@ -16,9 +16,9 @@ SHORTEST_PART = 200
 INSTRUCTION = "Summarise this conversation in a few sentences. Keep its decisions, lessons, names and figures."
 
 
-def model_summariser(node: cell.Node) -> Summariser | None:
+def model_summariser(node: cell.Node, agent_id: str | None = None) -> Summariser | None:
     """None if neither the environment nor the deployed pack names a model."""
-    pack = States(node).pack()
+    pack = States(node, agent_id).pack()
     if not (os.environ.get(VARIABLES["name"]) or pack.model.get("name")):
         return None
     model, secrets = choose(pack.model, {}), pack.guard()

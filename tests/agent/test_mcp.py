@@ -132,10 +132,10 @@ def test_the_sdks_client_uses_memory_and_cells_but_has_no_authority(sh):
 
             assert {tool.name for tool in (await client.list_tools()).tools} == {
                 "remember", "recall", "list_cells", "inspect_cell", "cell_history", "pending_operations",
-                "create_cell", "submit_event",
+                "create_cell", "submit_event", "list_notes", "show_note", "edit_note", "forget",
             }  # fmt: skip
             await use("remember", content=f"The boiler's key is {KEY}")
-            assert await use("recall", query="boiler") == {"results": ["The boiler's key is [secret]"]}
+            assert (await use("recall", query="boiler"))["results"][0].endswith("] The boiler's key is [secret]")
             for _ in range(2):
                 assert (await use("submit_event", cell="total", event=7, nonce="once"))["state"] == 7
             assert len((await use("cell_history", cell="total"))["history"]) == 2

@@ -35,7 +35,7 @@ def test_every_entity_can_be_added_read_listed_changed_and_deleted(node):
     task = {"trajectory_id": scope.trajectory_id}
     for table, fields, change in [
         (memory.agents, {"name": "a"}, {"name": "b"}),
-        (memory.deployments, {"agent_id": agent.id, "pack": {"model": "m"}}, {"settings": {"steps": 3}}),
+        (memory.deployments, {"agent_id": agent.id, "pack": {"name": "m"}}, {"settings": {"steps": 3}}),
         (memory.trajectories, {"title": "a"}, {"title": "b"}),
         (memory.scopes, {**task, "token_budget": 10}, {"token_budget": 20}),
         (memory.turns, {"scope_id": scope.id, "role": "user", "content": "a"}, {"content": "b"}),
@@ -112,7 +112,7 @@ def test_an_erasure_that_was_cut_short_is_finished_by_the_next_process(tmp_path,
 
 
 def test_what_has_outlived_its_time_is_hidden_and_then_collected(memory, monkeypatch):
-    memory.add_notes({"content": "quokka", "ttl_seconds": 60} for _ in range(100))
+    memory.add_notes({"content": f"quokka {n}", "ttl_seconds": 60} for n in range(100))
     assert len(memory.search("quokka")) == 10
     brief, kept = memory.notes.add(content="quokka", ttl_seconds=60), memory.notes.add(content="quokka")
     later = time.time() + 61
@@ -126,7 +126,7 @@ def test_what_has_outlived_its_time_is_hidden_and_then_collected(memory, monkeyp
 def test_tenants_share_nothing(node, store):
     with cell.open(store, tenant="a") as first, cell.open(store, tenant="b") as second:
         mine, theirs = Memory(first), Memory(second)
-        ids, scope = mine.add_notes({"content": "quokka"} for _ in range(100)), talk(mine, "quokka")
+        ids, scope = mine.add_notes({"content": f"quokka {n}"} for n in range(100)), talk(mine, "quokka")
         theirs.notes.add(content="wombat")
         assert len(mine.search("quokka wombat", 1000)) == 101
         assert contents(theirs.search("quokka wombat")) == ["wombat"] and not Memory(node).search("quokka")

@@ -57,9 +57,9 @@ def test_any_note_survives_export_and_import_also_through_a_windows_editor(memor
 def test_a_tree_is_imported_as_it_is_and_bad_cards_are_named(memories, tmp_path):
     memory, tree = memories[0], tmp_path / ".celler-door"
     bad = {
-        "plain.md": "no front matter", "yaml.md": "---\ntags: [a\n---\nx", "type.md": "---\ntype: rumour\n---\nx",
+        "open.md": "---\ntype: fact\nx", "yaml.md": "---\ntags: [a\n---\nx", "scope.md": "---\nscope: moon\n---\nx",
         "alias.md": "---\na: &a [1]\nb: *a\n---\nx", "deep.md": f"---\na: {'[' * 500}\n---\nx", "twin.md": CARD,
-        "nan.md": "---\nweight: .nan\n---\nx", "empty.md": "---\nid: e\n---\n", "list.md": "---\n- a\n---\nx",
+        "nan.md": "---\nimportance: .nan\n---\nx", "empty.md": "---\nid: e\n---\n", "list.md": "---\n- a\n---\nx",
         "twice.md": "---\ntype: fact\ntype: lesson\n---\nx",
     }  # fmt: skip
     good = {"cards/a.md": CARD, "bootstrap/identity.md": "A helper.\n", "hot/summary.md": "Lately.", "log.jsonl": "{}"}
@@ -98,7 +98,7 @@ def test_the_commands(sh):
     note = sh("memory", "add", "Deploys are frozen on Fridays", "--type", "decision", "--tag", "ops")
     assert note["note_id"] == note["id"] and note["receipt"]["commit"]
     assert sh("memory", "export", "cards")["exported"] == 1
-    sh.write("cards/bad.md", "no front matter")
+    sh.write("cards/bad.md", "---\nimportance: 7\n---\nx")
     assert "bad.md" in sh.refused("invalid", "memory", "import", "cards", "--tenant", "team")["error"]
     found = sh("memory", "search", "deploying", "--tenant", "team")
     assert (found["total"], found["results"][0]["id"]) == (1, note["id"])

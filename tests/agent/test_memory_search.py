@@ -14,7 +14,7 @@ import sys, cell, cell_agent
 with cell.open(sys.argv[1]) as node:
     memory = cell_agent.Memory(node)
     for n in range(10**9):
-        memory.add_notes({"content": f"filler {k % 7}"} for k in range(40))
+        memory.add_notes({"content": f"filler {k % 7} n{n}x{k}"} for k in range(40))
         print(memory.notes.add(content=f"mark{sys.argv[2]}x{n}").content, flush=True)
         memory.search("filler")
 """
@@ -45,10 +45,11 @@ def test_text_is_found_as_people_write_it(node, padding):
         "数据库": "我们决定使用数据库迁移", "猫": "我的猫很可爱", "東京": "来週東京へ行きます",
         "ﾃﾞｰﾀ": "データを保存する", "cafe zurich": "Café in Zürich", "RÉSUMÉ": "my resume", "strasse": "Straße",
         "lodz": "Łódź", "किताब": "मेरी किताब", "buying": "she bought it", 'term:"kiwi* AND (-[': "a kiwi",
-        "to be": "to be or not",
+        "to be": "to be or not", "القهوة": "أحب القَهْوَة", "שלום": "שָׁלוֹם לך", "مَدْرَسَة": "في مدرسة",
+        "C++": "We use C++17.", "c#": "We use C#.", "C": "We use C.",
     }  # fmt: skip
     memory = Memory(node)
-    memory.add_notes({"content": text} for text in [*cases.values(), *["padding"] * padding])
+    memory.add_notes({"content": text} for text in [*cases.values(), *(f"padding {n}" for n in range(padding))])
     assert {query: memory.search(query)[0].content for query in cases} == cases
     assert memory.search("") == memory.search("*") == memory.search("absent") == []
 
@@ -81,7 +82,8 @@ def test_results_do_not_depend_on_how_the_index_came_about(node, embedder):
     asks = [("red fox", 5, {}), ("owl", 30, {"tags": ["b"]}), ("azure elm oak", 1, {}), ("sun", 1000, {})]
 
     def note():
-        return {"content": " ".join(chance.choices(vocabulary, k=chance.randint(1, 4))), "tags": [chance.choice("ab")]}
+        content = " ".join(chance.choices(vocabulary, k=chance.randint(1, 4)))
+        return {"content": content, "tags": [chance.choice("ab")], "metadata": {"unique": chance.random()}}
 
     def results(memory):
         return [memory.search(query, limit, **only) for query, limit, only in asks]
@@ -101,7 +103,7 @@ def test_results_do_not_depend_on_how_the_index_came_about(node, embedder):
 def test_an_index_that_is_damaged_or_of_another_history_is_rebuilt(tmp_path):
     for word in ("first", "second"):
         with cell.open(tmp_path / word) as node:
-            Memory(node).add_notes({"content": word} for _ in range(100))
+            Memory(node).add_notes({"content": word, "tags": [str(n)]} for n in range(100))
             Memory(node).search(word)
     shutil.rmtree(tmp_path / "second/cache")
     shutil.copytree(tmp_path / "first/cache", tmp_path / "second/cache")

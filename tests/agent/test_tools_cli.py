@@ -34,7 +34,7 @@ def test_a_run_uses_an_mcp_tool_once_another_process_approves(sh, node):
         assert (waiting["call"]["tool"], waiting["call"]["rule"]) == ("other__remember", "default:ask")
         sh("agent", "policy", "approve", waiting["operation"][:6])
         assert json.loads(run.communicate()[0])["answer"] == "Blue."
-    assert json.loads(scripted.results(model.requests[-1])[1]) == {"results": ["blue door"]}
+    assert json.loads(scripted.results(model.requests[-1])[1])["results"][0].endswith("] blue door")
 
 
 def test_what_one_toolbox_remembers_the_next_recalls_once(sh, node):
@@ -42,4 +42,5 @@ def test_what_one_toolbox_remembers_the_next_recalls_once(sh, node):
         with open_toolbox(node, sh.directory) as box:
             box.run("remember", {"content": "The boiler is in the cellar."}, True, "operation-1")
     with open_toolbox(node, sh.directory) as box:
-        assert box.run("recall", {"query": "where is the boiler?"}, False, "2") == "- The boiler is in the cellar."
+        (line,) = box.run("recall", {"query": "where is the boiler?"}, False, "2").splitlines()
+        assert line.startswith("- [note_") and line.endswith("] The boiler is in the cellar.")

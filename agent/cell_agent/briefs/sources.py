@@ -1,12 +1,13 @@
 """The built-in sources."""
 
 from collections.abc import Iterable, Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import KW_ONLY, dataclass
 from typing import Any, Protocol
 
 from cell_agent.briefs.content import Context, Item, Message, Plain, Priority, Tool, json_text, require
 
 _LONGEST_QUERY = 2000  # characters; a pasted document would make the search slow, or be refused
+_RECALL_FILTERS = ("user_id", "agent_id", "namespace", "within", "trajectory_id", "metadata")
 
 
 @dataclass(frozen=True)
@@ -86,30 +87,48 @@ class Tiers(Protocol):
 
     def bootstrap(self) -> str: ...
 
-    def hot(self) -> str: ...
+    def hot(self, **only: Any) -> str: ...
 
-    def warm(self, query: str, tokens: int | None) -> Iterable[Mapping[str, Any]]: ...
+    def warm(self, query: str, tokens: int | None, **only: Any) -> Iterable[Mapping[str, Any]]: ...
 
 
 @dataclass(frozen=True)
 class Recall:
-    """The bootstrap text, the rolling summary, and up to `tokens` of notes that bear on the user's request."""
+    """The bootstrap text, the rolling summary, and up to `tokens` of notes that bear on the user's request.
+
+    It asks as `user_id` and `agent_id`, and the other fields are the filters of `Memory.search`.
+    """
 
     memory: Tiers
     tokens: int | None = None  # by default, the memory's own cap
     name: str = "memory"
+    _: KW_ONLY
+    user_id: str | None = None
+    agent_id: str | None = None
+    namespace: str | None = None
+    within: str | None = None
+    trajectory_id: str | None = None
+    metadata: dict[str, Any] | None = None
 
     def fetch(self, context: Context) -> Iterator[Item]:
-        if bootstrap := self.memory.bootstrap():
+        # A source runs on a thread, so there is no need to await the memory of an asyncio node.
+        memory: Tiers = getattr(self.memory, "blocking", lambda: self.memory)()
+        only = {name: value for name in _RECALL_FILTERS if (value := getattr(self, name)) is not None}
+        if bootstrap := memory.bootstrap():
             yield Item("bootstrap", bootstrap, Priority.CRITICAL)
-        if summary := self.memory.hot():
+        if summary := memory.hot(**only):
             yield Item("hot", f"Summary of earlier work: {summary}", importance=0.95)
         query = context.request.strip()[:_LONGEST_QUERY]
-        notes = list(self.memory.warm(query, self.tokens)) if query else []
+        notes = list(memory.warm(query, self.tokens, **only)) if query else []
         for place, note in enumerate(notes):
             # Each level has a band of its own, so a higher one outlasts a lower; within it, the better match does.
             importance = 0.3 + 0.2 * (note["abstraction_level"] + 1 - place / len(notes))
-            yield Item(note["id"], f"From memory: {note['content']}", importance=importance)
+            yield Item(note["id"], f"From memory: {cited(note)}", importance=importance)
+
+
+def cited(note: Mapping[str, Any]) -> str:
+    """A note for a model to read, with the id to correct it by and the day that it dates from."""
+    return f"[{note['id']}, {note['created_at'][:10]}] {note['content']}"
 
 
 def _text(value: Any) -> str:

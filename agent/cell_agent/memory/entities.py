@@ -8,21 +8,27 @@ from typing import Any, NamedTuple
 import cell
 from cell import Row
 from cell.server import Field, read_body
+from cell_agent.memory.owners import Owner, check_name, check_namespace
 
 LONGEST_CONTENT = 1_000_000
 LONGEST_LABEL = 1000
 LONGEST_LIST = 1000
 
-CHOICES = {
-    ("note", "type"): ("fact", "lesson", "decision", "snippet", "semantic"),
-    ("note", "namespace"): ("org", "team", "project", "user"),
-}
-INNER = ("serial", "added_at", "changed_at", "text", "compacted_through", "compacted_tokens")
+NOTE_TYPES = ("fact", "lesson", "decision", "snippet", "semantic")
+INNER = ("serial", "added_at", "changed_at", "text", "compacted_through", "compacted_tokens", "distilled")
+FIXED = ("user_id", "agent_id", "supersedes")  # These fields, like a row's parent, cannot be changed.
 
 TEXT, OPTIONAL_TEXT = Field(str), Field(str, None)
 METADATA = {"metadata": Field(dict, {}, "Anything else that you want to keep with it.")}
 CREATED_AT = {"created_at": Field(str, None, "ISO 8601; UTC if it names no zone. By default, now.")}
 TTL = {"ttl_seconds": Field(float, None, "Its life after its last change. 0 is for good.", least=0, most=10**10)}
+OWNER = {
+    "user_id": Field(str, None, "The person whose it is. By default, that of its parent or sources."),
+    "agent_id": Field(str, None, "The agent whose it is. By default, that of its parent or sources."),
+}
+NAMESPACE = {
+    "namespace": Field(str, None, "org, team, project or user, alone or named as in project/shop. It is inherited too.")
+}
 WEIGHED = {"tags": Field(list[str], []), "importance": Field(float, 0.5, least=0, most=1)}
 
 
@@ -34,8 +40,13 @@ class Entity(NamedTuple):
     start: Mapping[str, Any] = {}
 
     @property
+    def owned(self) -> bool:
+        return "user_id" in self.fields
+
+    @property
     def changeable(self) -> dict[str, Field]:
-        return {name: field._replace(default=None) for name, field in self.fields.items() if name != self.parent}
+        fixed = (self.parent, *FIXED, None if self.kind == "note" else "namespace")
+        return {name: field._replace(default=None) for name, field in self.fields.items() if name not in fixed}
 
     def new(self, given: Mapping[str, Any]) -> dict[str, Any]:
         return self._checked(read_body(self.fields, dict(given))) | dict(self.start)
@@ -48,8 +59,6 @@ class Entity(NamedTuple):
 
     def _checked(self, fields: dict[str, Any]) -> dict[str, Any]:
         for name, value in fields.items():
-            if (choices := CHOICES.get((self.kind, name))) and value not in choices:
-                raise cell.Invalid(f"`{name}` must be one of {', '.join(choices)}, not {value[:60]!r}")
             if isinstance(value, str):
                 check_text(name, value, LONGEST_CONTENT if name in ("content", "pack") else LONGEST_LABEL)
             elif isinstance(value, list):
@@ -57,6 +66,16 @@ class Entity(NamedTuple):
                     raise cell.Limit(f"`{name}` holds at most {LONGEST_LIST:,} texts")
                 for item in value:
                     check_text(name, item, LONGEST_LABEL)
+        for name in Owner._fields:
+            check_name(name, fields.get(name))
+        if fields.get("namespace") is not None:
+            check_namespace(fields["namespace"])
+        if self.kind == "deployment" and "pack" in fields:
+            from cell_agent.packs.manifest import check_manifest  # It loads the tools, which memory seldom needs.
+
+            check_manifest(fields["pack"])
+        if self.kind == "note" and fields.get("type", "fact") not in NOTE_TYPES:
+            raise cell.Invalid(f"`type` must be one of {', '.join(NOTE_TYPES)}, not {fields['type'][:60]!r}")
         if self.kind == "note" and not fields.get("content", "unchanged").strip():
             raise cell.Invalid("a note's `content` is empty; give it some text")
         if fields.get("created_at") is not None:
@@ -69,6 +88,7 @@ class Entity(NamedTuple):
 
     def show(self, row: Mapping[str, Any], tenant: str) -> Row:
         shown = Row({"id": row["id"], f"{self.kind}_id": row["id"], "tenant_id": tenant})
+        shown.update(dict.fromkeys(name for name in (*FIXED, "namespace") if name in self.fields))
         shown.update((name, value) for name, value in row.items() if name not in INNER)
         shown.update(created_at=created_at(row), updated_at=format_time(row["changed_at"]))
         return shown
@@ -79,7 +99,7 @@ DEPLOYMENT = Entity(
     "deployment", "deployments", {"agent_id": TEXT, "pack": Field(object), "settings": Field(dict, {})}, "agent_id"
 )
 TRAJECTORY = Entity(
-    "trajectory", "trajectories", {"title": TEXT, "agent_id": OPTIONAL_TEXT, **METADATA}, start={"status": "open"}
+    "trajectory", "trajectories", {"title": TEXT, **OWNER, **NAMESPACE, **METADATA}, start={"status": "open"}
 )
 SCOPE = Entity(
     "scope",
@@ -88,6 +108,8 @@ SCOPE = Entity(
         "trajectory_id": TEXT,
         "token_budget": Field(int, 8000, least=1, most=10**12),
         "auto_compact": Field(bool, False, "Compact it whenever it has used its budget again, and before it closes."),
+        **OWNER,
+        **NAMESPACE,
         **METADATA,
     },
     "trajectory_id",
@@ -96,13 +118,23 @@ SCOPE = Entity(
 TURN = Entity(
     "turn",
     "turns",
-    {"scope_id": TEXT, "role": TEXT, "content": TEXT, "name": OPTIONAL_TEXT, **CREATED_AT, **METADATA},
+    {"scope_id": TEXT, "role": TEXT, "content": TEXT, "name": OPTIONAL_TEXT, **OWNER, **CREATED_AT, **METADATA},
     "scope_id",
 )
 ARTIFACT = Entity(
     "artifact",
     "artifacts",
-    {"trajectory_id": TEXT, "type": TEXT, "title": TEXT, "content": TEXT, **WEIGHED, **TTL, **METADATA},
+    {
+        "trajectory_id": TEXT,
+        "type": TEXT,
+        "title": TEXT,
+        "content": TEXT,
+        **OWNER,
+        **NAMESPACE,
+        **WEIGHED,
+        **TTL,
+        **METADATA,
+    },
     "trajectory_id",
 )
 NOTE = Entity(
@@ -112,7 +144,9 @@ NOTE = Entity(
         "content": TEXT,
         "type": Field(str, "fact", "fact, lesson, decision, snippet or semantic."),
         "abstraction_level": Field(int, 0, "0 an observation, 1 a summary, 2 a principle.", least=0, most=2),
-        "namespace": Field(str, "project", "org, team, project or user."),
+        **OWNER,
+        **NAMESPACE,
+        "supersedes": Field(str, None, "The id of the note that this one corrects."),
         "sources": Field(list[str], [], "The ids of what it came from."),
         **WEIGHED,
         **CREATED_AT,
@@ -155,6 +189,10 @@ def created_at(row: Mapping[str, Any]) -> str:
 def expiry(row: Mapping[str, Any]) -> float | None:
     """In Unix seconds."""
     return row["changed_at"] / 1000 + row["ttl_seconds"] if row.get("ttl_seconds") else None
+
+
+def is_current(row: Mapping[str, Any]) -> bool:
+    return "superseded_by" not in row and not is_expired(row)
 
 
 def is_expired(row: Mapping[str, Any]) -> bool:

@@ -20,7 +20,7 @@ from tantivy import FieldType, Occur
 import cell
 from cell_agent.memory.ranking import GRAIN, LIGHTEST, STRESS, Entry, Query
 
-FORMAT = 1  # raise it when terms or weights change
+FORMAT = 2  # raise it when terms or weights change
 MARK = "mark"
 ROUNDING = 1e-6  # the most that a score in 32 bits is off by
 COMMON = 500  # a term that so many rows have is slow to count, and there are few such
@@ -40,6 +40,10 @@ def _schema() -> tantivy.Schema:
 SCHEMA = _schema()
 
 
+def _filed(shelf: str, term: str) -> str:
+    return f"{shelf}:{term}"
+
+
 def _has(field: str, value: str) -> tantivy.Query:
     return tantivy.Query.term_query(SCHEMA, field, value, "basic")
 
@@ -57,8 +61,8 @@ def _document(key: str, stored: Any) -> tantivy.Document:
 
 def _describe(entry: Entry) -> tantivy.Document:
     document = _document(entry.key, [entry.kind, entry.row])
-    document.add_text("term", " ".join(entry.terms))
-    document.add_text("stressed", " ".join(entry.stressed))
+    document.add_text("term", " ".join(_filed(entry.shelf, term) for term in entry.terms))
+    document.add_text("stressed", " ".join(_filed(entry.shelf, term) for term in entry.stressed))
     for label in entry.labels:
         document.add_text("label", label)
     document.add_float("weight", entry.weight)
@@ -85,6 +89,15 @@ def locked(cache: str, ledger: str) -> Iterator[Path]:
         fcntl.flock(lock, fcntl.LOCK_EX)
         folder.mkdir(0o700, exist_ok=True)
         yield folder
+
+
+def remove_indexes(cache: str | None, ledgers: Iterable[str]) -> None:
+    """Tantivy keeps the text of a deleted row until it merges, so an erasure removes the whole index, of any format."""
+    for ledger in ledgers if cache else ():
+        if any(Path(cache or "").glob(f"memory-*-{ledger}")):
+            with explaining(cache), locked(cache or "", ledger) as current:
+                for folder in [*current.parent.glob(f"memory-*-{ledger}")]:
+                    shutil.rmtree(folder)
 
 
 def _check_files(folder: Path) -> None:
@@ -138,9 +151,6 @@ class Index:
         writer.wait_merging_threads()
         self._open()
 
-    def __len__(self) -> int:
-        return self._searcher.num_docs - bool(self.mark)
-
     def stored(self, key: str) -> Any:
         hits = self._searcher.search(_has("key", key), 1, count=False).hits
         return self._load(hits[0][1]) if hits else None
@@ -148,8 +158,9 @@ class Index:
     def _load(self, address: tantivy.DocAddress) -> Any:
         return json.loads(self._searcher.doc(address)["row"][0])
 
-    def holders(self, term: str) -> int:
+    def holders(self, shelf: str, term: str) -> int:
         """`doc_freq` would count deleted rows too."""
+        term = _filed(shelf, term)
         if not (count := self._common.get(term, 0)):
             count = self._searcher.search(_has("term", term), 1).count  # type: ignore[attr-defined]
             if count >= COMMON:
@@ -175,11 +186,12 @@ class Index:
     def _translate(self, query: Query, hidden: Iterable[str]) -> tantivy.Query:
         scored = tantivy.Query.const_score_query
         match = _any(
-            scored(_has(field, term), rarity * share)
+            scored(_has(field, _filed(shelf, term)), rarity * share)
             for term, rarity in query.rarities.items()
+            for shelf in query.shelves
             for field, share in (("term", 1), ("stressed", STRESS))
         )
-        filters = [scored(_any(_has("label", label) for label in labels), 0) for labels in query.filters]
+        filters = [scored(_any(_has("label", label) for label in labels), 0) for labels in query.selection.filters]
         expired = tantivy.Query.range_query(SCHEMA, "expiry", FieldType.Float, 0.0, query.now, use_inverted_index=True)
         unwanted = [expired, tantivy.Query.term_set_query(SCHEMA, "key", [*hidden])]
         return tantivy.Query.boolean_query(

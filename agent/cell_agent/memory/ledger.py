@@ -1,30 +1,35 @@
-"""The cells that hold a tenant's memory.
+"""The cell that holds a tenant's memory.
 
-One cell, the ledger, holds every row, so any change is one commit, and one state tells a reader all there is.
-History is for good, though, and a turn must not be. So a turn's row has only a key, and its text is put under that
-key in a cell of the scope's own, before the row is added. Closing the scope purges that cell.
+One cell, the ledger, holds every row, so any change is one commit, and one state tells a reader all there is. A cell's
+history cannot be edited, so an erasure replaces the ledger with a successor. A second cell, the pointer, names the
+current one.
 """
 
-from collections.abc import Iterable, Iterator
+import hashlib
+import json
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import suppress
 from importlib.resources import files
 from typing import Any, NamedTuple, TypeVar
 
 import cell
 from cell import Handle, Node, Part, Row
-from cell_agent.own import own_cell
+from cell_agent.memory.entities import LONGEST_LABEL, check_text
+from cell_agent.memory.owners import Owner, Stored
+from cell_agent.own import MEMORY, STATES, own_cell
 
 T = TypeVar("T")
 
-NAME = "agent memory"
-TEXTS = """\
-/// The text of one scope's turns. It is purged when the scope closes.
-initial {};
+FORMAT = 2
+POINTER = f"{MEMORY} pointer"
+POINTER_SOURCE = """\
+/// Which cell holds the agent memory, and which ones an erasure has replaced.
+initial {current: null, replaced: []};
 if !starts_with(~origin, "admin:") { fail("only the memory may write here") }
-let texts = ~mem;
-rebind texts[event.key] = event.text;
-texts
+if contains(~mem.replaced, event.previous) { return ~mem }
+({current: event.current, replaced: push(~mem.replaced, event.previous)})
 """
+ORIGIN = "admin:memory"
 BATCH_ROWS, BATCH_CHARACTERS = 500, 1_000_000
 
 
@@ -36,88 +41,172 @@ class Moment(NamedTuple):
     position: int
     commit: str
 
+    @property
+    def sealed(self) -> str | None:
+        """The ledger that an erasure is replacing: this one, or the one before it, which is not purged yet."""
+        replaced: str | None = self.state["sealed"].value
+        return replaced
+
+
+class Written(NamedTuple):
+    answer: Any
+    receipt: Row
+
 
 NOTHING = Moment(Part(None), "", -1, "")
 
 
+def moment_of(handle: Handle, at: int | None = None) -> Moment:
+    view = handle.inspect(at)
+    return Moment(view.part(), view.cell, view.head["index"], view.head["commit"])
+
+
+def send(handle: Handle, event: Mapping[str, Any], nonce: str | None = None) -> Written:
+    view = handle.submit(dict(event), nonce=nonce, origin=ORIGIN)
+    if refusal := view.reply.get("refusal"):
+        raise cell.Error.from_json(refusal)
+    return Written(view.reply["answer"], Row(view.get("receipt") or {"cell": view.cell, **view.head}))
+
+
+def digest(value: object) -> str:
+    try:
+        return hashlib.sha256(json.dumps(value, sort_keys=True).encode()).hexdigest()[:32]
+    except (TypeError, ValueError, RecursionError) as error:
+        raise cell.Invalid(f"memory holds only JSON data: {error}") from None
+
+
 class Ledger:
-    def __init__(self, node: Node) -> None:
-        self.node = node
+    def __init__(self, node: Node, finish_erasure: Callable[["Ledger"], None]) -> None:
+        self.node, self._finish_erasure = node, finish_erasure
         self._handle: Handle | None = None
 
-    def _find(self) -> Handle:
-        self._handle = self._handle or own_cell(self.node, NAME, "ledger.rune")
-        return self._handle
+    # Finding it
 
-    def read(self, at: int | None = None) -> Moment:
-        """Gives `NOTHING` if there is no such commit, or nothing was ever written."""
+    def pointer(self) -> Handle:
         try:
-            view = self._find().inspect(at)
+            return own_cell(self.node, POINTER, "pointer.rune")
         except cell.NotFound:
-            self._handle = None
-            return NOTHING
-        return Moment(view.part(), view.cell, view.head["index"], view.head["commit"])
+            return self.node.create(POINTER_SOURCE, name=POINTER, file="pointer.rune")
 
-    def write(self, op: str, nonce: str | None = None, **change: Any) -> tuple[Any, Row]:
-        """Gives the answer, and the receipt of a commit that has the change."""
+    def replaced(self) -> list[str]:
+        """The ids of the ledgers before this one."""
+        return list(self.pointer().inspect().state["replaced"])
+
+    def _locate(self) -> Handle | None:
+        for _ in range(2):  # An erasure may purge the cell between the two steps of a look-up.
+            with suppress(cell.NotFound):
+                if current := own_cell(self.node, POINTER, "pointer.rune").inspect().state["current"]:
+                    return self.node.cell(current)
+            with suppress(cell.NotFound):
+                return own_cell(self.node, MEMORY, "ledger.rune")
+        return None
+
+    def _current(self) -> tuple[Handle | None, Moment]:
+        while handle := self._handle or self._locate():
+            try:
+                now = moment_of(handle)
+                if "format" not in now.state:
+                    self._prepare(handle, now)
+                    continue
+                if now.sealed == now.cell and (latest := self._locate()) and latest.id != handle.id:
+                    self._handle = latest
+                    continue
+            except cell.NotFound:
+                self._handle = None
+                continue
+            if now.state["format"].value > FORMAT:
+                raise cell.Invalid("this memory was written by a newer version of cell; upgrade to read it")
+            self._handle = handle
+            return handle, now
+        return None, NOTHING
+
+    def _prepare(self, handle: Handle, now: Moment) -> None:
+        """Start a new ledger, or bring one of the first format up to date. Each step can be repeated."""
+        self.pointer()
+        if now.state:
+            handle.upgrade(_source(), file="ledger.rune")
+        for table in ("trajectories", "scopes", "artifacts", "notes"):
+            for ids in batches(now.state[table]):
+                send(handle, {"op": "index", "table": table, "ids": ids})
+        ready = {"format": FORMAT, "summary": first_format_summary(now.state), "snapshots": self._saved_states()}
+        send(handle, {"op": "ready", **ready})
+
+    def _saved_states(self) -> dict[str, Stored]:
+        """The first format did not list its snapshots, and an erasure must know those that saved states use."""
         try:
-            handle = self._find()
-        except cell.NotFound:
-            source = files(__package__).joinpath("ledger.rune").read_text("utf-8")
-            handle = self.node.create(source, name=NAME, file="ledger.rune")
-        view = handle.submit({"op": op, **change}, nonce=nonce, origin="admin:memory")
-        if refusal := view.reply.get("refusal"):
-            raise cell.Error.from_json(refusal)
-        return view.reply["answer"], Row(view.get("receipt") or {"cell": view.cell, **view.head})
+            saved = own_cell(self.node, STATES, "states.rune").inspect().state["saved"].values()
+        except (cell.NotFound, cell.Conflict):
+            return {}
+        snapshots = [state["memory"] for state in saved if state["memory"] and state["memory"]["index"] >= 0]
+        return {snapshot["particle"]: {"index": snapshot["index"], "draft": False} for snapshot in snapshots}
 
-    # The text of turns
+    # Reading
 
-    def _texts(self, scope: str) -> Handle:
-        try:
-            return self.node.cell(f"{NAME} {scope}")
-        except cell.NotFound:
-            return self.node.create(TEXTS, name=f"{NAME} {scope}", file="texts.rune")
+    def read(self) -> Moment:
+        """Gives `NOTHING` if nothing was ever written."""
+        return self._current()[1]
 
-    def keep_text(self, scope: str, key: str, text: dict[str, Any], nonce: str | None) -> None:
-        self._require_open(scope)
-        try:
-            self._texts(scope).submit({"key": key, "text": text}, nonce=nonce, origin="admin:memory text")
-        except cell.Error:
-            self._require_open(scope)
-            raise
+    def read_at(self, now: Moment, index: int) -> Moment:
+        """An earlier commit of the same cell. Gives `NOTHING` if it has no such commit."""
+        return moment_of(self.node.cell(now.cell), index) if 0 <= index <= now.position else NOTHING
 
-    def with_texts(self, scope: str, turns: list[dict[str, Any]]) -> list[dict[str, Any]]:
-        """Gives none if the scope has closed since the rows were read."""
-        try:
-            texts = self.node.cell(f"{NAME} {scope}").inspect().part() if turns else Part(None)
-            return [turn | texts[turn["text"]].value for turn in turns]
-        except cell.Error:
-            if self._status(scope) == "open":
-                raise
-            return []
+    def reading(self, read: Callable[[Moment], T]) -> T:
+        """A state is loaded as it is read, so the reader starts again if an erasure purges it meanwhile."""
+        while True:
+            now = self.read()
+            try:
+                return read(now)
+            except cell.Error:
+                if self.read().cell == now.cell:
+                    raise
 
-    def _status(self, scope: str) -> Any:
-        return self.read().state["scopes"][scope]["status"].value
+    # Writing
 
-    def _require_open(self, scope: str) -> None:
-        match self._status(scope):
-            case None:
-                raise cell.NotFound(f"there is no scope {scope!r}")
-            case "closed":
-                raise cell.Lifecycle(f"the scope {scope!r} is closed; make a new one")
+    def write(self, op: str, **change: Any) -> Written:
+        return self.change(lambda now: {"op": op, **change})
 
-    def erase_closed(self) -> int:
-        """Purge the cells of closed scopes, including any that a killed process left."""
-        scopes = list(self.read().state["erasing"])
-        for scope in scopes:
-            # Made even if it had no turn, so that its id is spent and a late turn cannot make it.
-            with suppress(cell.Conflict, cell.NotFound):
-                texts = self._texts(scope)
-                with suppress(cell.Lifecycle):
-                    texts.retire()
-                texts.purge()
-            self.write("erased", id=scope)
-        return len(scopes)
+    def change(
+        self, plan: Callable[[Moment], Mapping[str, Any]], nonce: str | None = None, request: object = None
+    ) -> Written:
+        """Commit the event that `plan` makes from the current state. A `nonce` binds to the caller's `request`.
+
+        A repeat answers with only the `id` of its row.
+        """
+        once = None
+        if nonce is not None:
+            once = {"nonce": digest(check_text("nonce", nonce, LONGEST_LABEL)), "request": digest([nonce, request])}
+        while True:
+            handle, now = self._current()
+            if handle is None:
+                plan(now)  # A write that is refused makes no cell.
+                self.node.create(_source(), name=MEMORY, file="ledger.rune")
+            elif now.sealed:
+                self._finish_erasure(self)
+            else:
+                try:
+                    if once and (earlier := now.state["nonces"][once["nonce"]].value):
+                        return _repeated(now, earlier, once)
+                    return send(handle, {**plan(now), **({"once": once} if once else {})}, nonce)
+                except cell.Error:
+                    latest = self.read()
+                    if latest.cell == now.cell and not latest.sealed:
+                        raise
+
+
+def _source() -> str:
+    return files(__package__).joinpath("ledger.rune").read_text("utf-8")
+
+
+def _repeated(now: Moment, earlier: Stored, once: Stored) -> Written:
+    if earlier["request"] != once["request"]:
+        raise cell.Conflict("the nonce was used for another write; give each write its own")
+    return Written({"id": earlier["id"]}, Row(cell=now.cell, index=now.position, commit=now.commit))
+
+
+def first_format_summary(state: Part) -> Stored | None:
+    """The first format had one hot tier, with no owner. This is the row that stands for it."""
+    entries = [{**entry, "serial": 0, "sources": [], "notes": []} for entry in state["hot"].value or ()]
+    return {"id": Owner().key, **Owner()._asdict(), "entries": entries} if entries else None
 
 
 def batches(rows: Iterable[T]) -> Iterator[list[T]]:

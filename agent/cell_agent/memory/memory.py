@@ -2,38 +2,43 @@
 
 import logging
 import os
-from collections.abc import Iterable, Mapping
-from functools import cached_property
-from typing import Any
+from collections.abc import Iterable, Mapping, Sequence
+from functools import cached_property, partial
+from typing import Any, Self
 
 import cell
 from cell import Node, Part, Row
 from cell.server import Field, read_body
 from cell_agent.briefs.tokens import estimate_tokens
-from cell_agent.memory import cards, entities, memstate, tiers
-from cell_agent.memory.compaction import Summariser, condense
+from cell_agent.memory import cards, compaction, entities, erasure, hot, importing, memstate, texts, tiers
+from cell_agent.memory.compaction import Summariser
 from cell_agent.memory.embeddings import Embedder, load_embedder
 from cell_agent.memory.entities import ENTITIES, LONGEST_CONTENT, LONGEST_LABEL, NOTE, check_text, is_expired
-from cell_agent.memory.ledger import Ledger, batches
-from cell_agent.memory.ranking import ABSTRACT
+from cell_agent.memory.ledger import Ledger, Moment, Written, batches
+from cell_agent.memory.notes import Notes
+from cell_agent.memory.owners import Owner, Stored, check_name
 from cell_agent.memory.search import Search
-from cell_agent.memory.tables import Table, Turns
+from cell_agent.memory.selection import ABSTRACT, FILTERS, SEARCH_FILTERS, Selection
+from cell_agent.memory.tables import Table, Turns, asker_of
 from cell_agent.memory.tiers import Caps, Counter
 
-KINDS = ("note", "artifact", "turn")
-SEARCH = {
-    "query": Field(str, about="Plain text. It has no syntax."),
-    "limit": Field(int, 10, least=1, most=1000),
-    "kinds": Field(list[str], None, "Only these of note, artifact and turn."),
-    "tags": Field(list[str], None, "Only what has one of these."),
-    "namespace": Field(str, None, "Only the notes in it."),
-    "scope_id": Field(str, None, "Only its turns."),
-}
+QUERY = {"query": Field(str, about="Plain text. It has no syntax."), "limit": Field(int, 10, least=1, most=1000)}
 WARM_CANDIDATES = 50
+HOT_ORIGIN = NOTE._replace(fields={name: NOTE.fields[name] for name in (*Owner._fields, "namespace", "sources")})
 
 
 class Memory:
     """Safe to share between threads, and worth keeping: it holds the part of the index that is not on disk."""
+
+    def __new__(cls, node: Any, **options: Any) -> Self:
+        """On a node of `cell.open_async` it gives the same methods, each to be awaited."""
+        if isinstance(node, Node):
+            return super().__new__(cls)
+        if not isinstance(node, cell.AsyncNode):
+            raise cell.Invalid("`Memory` takes a node, from `cell.open` or `cell.open_async`")
+        from cell_agent.memory.aio import AsyncMemory
+
+        return AsyncMemory(node, partial(cls, **options))  # type: ignore[return-value]
 
     def __init__(
         self,
@@ -45,7 +50,7 @@ class Memory:
         caps: Caps = Caps(),  # noqa: B008
     ) -> None:
         """`embedder` is one, or a model's name; by default `$CELL_EMBEDDER`, and without that, none."""
-        self._ledger = ledger = Ledger(node)
+        self._ledger = ledger = Ledger(node, erasure.finish)
         self._embedder = embedder or os.environ.get("CELL_EMBEDDER") or None
         self._summarise, self._count, self.caps = summarise, count_tokens, caps
         self.agents = Table(ledger, entities.AGENT)
@@ -54,12 +59,31 @@ class Memory:
         self.scopes = Table(ledger, entities.SCOPE)
         self.turns = Turns(ledger, count_tokens, self._compact_if_due)
         self.artifacts = Table(ledger, entities.ARTIFACT)
-        self.notes = Table(ledger, NOTE)
-        ledger.erase_closed()
+        self.notes = Notes(ledger)
+        erasure.finish(ledger)
 
     def add_notes(self, notes: Iterable[Mapping[str, Any]]) -> list[str]:
         """Add many, some hundreds to a commit, and give their ids."""
-        return [id for batch in batches(map(NOTE.new, notes)) for id in self._ledger.write("import", notes=batch)[0]]
+        return self.notes.add_many(notes)
+
+    def forget(
+        self,
+        ids: str | Iterable[str] | None = None,
+        /,
+        *,
+        user_id: str | None = None,
+        agent_id: str | None = None,
+        all_owners: bool = False,
+    ) -> Row:
+        """Erase rows, and what was derived from them, from the store's files, the index and every snapshot.
+
+        With ids, the owner says who asks. With a `user_id` alone, all that this person has is erased.
+        """
+        asker = asker_of({"user_id": user_id, "agent_id": agent_id, "all_owners": all_owners})
+        checked = [check_text("id", id, LONGEST_LABEL) for id in ([ids] if isinstance(ids, str) else ids or ())]
+        if not checked and (ids is not None or user_id is None or agent_id is not None):
+            raise cell.Invalid("give the ids of what to forget, or a `user_id` alone to erase that person")
+        return erasure.forget(self._ledger, checked, asker, None if checked else user_id)
 
     # Search
 
@@ -69,21 +93,12 @@ class Memory:
         return Search(self._ledger, self.turns, embedder)
 
     def search(self, query: str, limit: int = 10, **only: Any) -> list[Row]:
-        """The best notes, artifacts and open scopes' turns. `only` takes `kinds`, `tags`, `namespace`, `scope_id`."""
-        asked = read_body(SEARCH, {"query": query, "limit": limit, **only})
-        if not {*KINDS}.issuperset(asked["kinds"] or ()):
-            raise cell.Invalid(f"`kinds` must be among {', '.join(KINDS)}")
-        choices = {"kind": asked["kinds"], "tag": asked["tags"]}
-        choices |= {name: [asked[name]] for name in ("namespace", "scope_id") if asked[name] is not None}
-        filters = [
-            [f"{name} {check_text(name, one, LONGEST_LABEL)}" for one in any_of]
-            for name, any_of in choices.items()
-            if any_of
-        ]
-        return self._find(check_text("query", query, LONGEST_CONTENT), asked["limit"], filters)
+        """The best notes, artifacts and open scopes' turns. `only` takes who asks, and filters."""
+        asked = read_body(QUERY, {"query": query, "limit": limit})
+        return self._find(query, asked["limit"], Selection.read(SEARCH_FILTERS, only))
 
-    def _find(self, query: str, limit: int, filters: list[list[str]]) -> list[Row]:
-        found = self._search.find(query, limit, filters)
+    def _find(self, query: str, limit: int, selection: Selection) -> list[Row]:
+        found = self._search.find(check_text("query", query, LONGEST_CONTENT), limit, selection)
         tenant, unweighed = self._ledger.node.tenant_id, {"importance": 0.5, "abstraction_level": 0}
         return [
             Row({"kind": kind, "score": score, **unweighed, **ENTITIES[kind].show(Part(row).value, tenant)})
@@ -94,155 +109,222 @@ class Memory:
 
     def bootstrap(self) -> str:
         """Identity, policies and project brief: what every prompt has."""
-        sections = self._ledger.read().state["bootstrap"]
-        return tiers.join(sections[name].value for name in tiers.SECTIONS if name in sections)
+        sections = self._ledger.reading(lambda now: now.state["bootstrap"].value or {})
+        return tiers.join(sections[name] for name in tiers.SECTIONS if name in sections)
 
     def set_bootstrap(self, section: str, text: str, *, nonce: str | None = None) -> Row:
         """Replace a section. It is refused if the tier would pass its cap, since a policy must not be cut short."""
         if section not in tiers.SECTIONS:
             raise cell.Invalid(f"the bootstrap tier's sections are {', '.join(tiers.SECTIONS)}")
         entry = tiers.entry(check_text("text", text, LONGEST_CONTENT), self._count)
-        _, receipt = self._ledger.write("bootstrap", nonce, section=section, entry=entry, cap=self.caps.bootstrap)
+        event = {"op": "bootstrap", "section": section, "entry": entry, "cap": self.caps.bootstrap}
+        receipt = self._ledger.change(lambda now: event, nonce, event).receipt
         return Row(section=section, tokens=entry["tokens"], receipt=receipt)
 
-    def hot(self) -> str:
-        """The latest summaries that fit the cap, oldest first."""
-        return tiers.join(self._ledger.read().state["hot"].value or [])
+    def hot(self, **only: Any) -> str:
+        """The latest summaries that fit the cap, oldest first. `only` takes who asks, and filters."""
+        selection = Selection.read(FILTERS, only)
+        return tiers.join(self._ledger.reading(lambda now: hot.select(now.state, selection, self.caps.hot)))
 
-    def set_hot(self, text: str, *, nonce: str | None = None) -> Row:
-        """Replace the hot summary with as much of the text as fits."""
-        return self._write_hot(text, nonce, keep=False)
+    def set_hot(self, text: str, *, nonce: str | None = None, **origin: Any) -> Row:
+        """Replace an owner's hot summary with as much of the text as fits."""
+        return self._write_hot(text, origin, nonce, keep=False)
 
-    def add_hot(self, text: str, *, nonce: str | None = None) -> Row:
-        """Add to the end of the hot summary. The oldest parts make room."""
-        return self._write_hot(text, nonce, keep=True)
+    def add_hot(self, text: str, *, nonce: str | None = None, **origin: Any) -> Row:
+        """Add to the end of an owner's hot summary. The oldest parts make room.
 
-    def _write_hot(self, text: str, nonce: str | None, keep: bool) -> Row:
+        `origin` takes `user_id`, `agent_id`, `namespace` and `sources`. The text goes when a source note does.
+        """
+        return self._write_hot(text, origin, nonce, keep=True)
+
+    def _write_hot(self, text: str, origin: Stored, nonce: str | None, keep: bool) -> Row:
         entry = tiers.clipped_entry(check_text("text", text, LONGEST_CONTENT), self.caps.hot, self._count)
-        _, receipt = self._ledger.write("hot", nonce, hot=[entry], keep=keep, cap=self.caps.hot)
-        return Row(tokens=entry["tokens"], receipt=receipt)
+        fields = HOT_ORIGIN.new(origin)
 
-    def warm(self, query: str, tokens: int | None = None) -> list[Row]:
+        def plan(now: Moment) -> Stored:
+            return {"op": "hot", "hot": hot.addition(now.state, entry, fields, keep=keep, cap=self.caps.hot)}
+
+        return Row(tokens=entry["tokens"], receipt=self._ledger.change(plan, nonce, [entry, fields, keep]).receipt)
+
+    def warm(self, query: str, tokens: int | None = None, **only: Any) -> list[Row]:
         """The notes for a query whose contents fit in `tokens`. Where not all do, higher levels win."""
         cap = read_body({"tokens": Field(int, self.caps.warm, least=0)}, {"tokens": tokens})["tokens"]
-        found = self.search(query, WARM_CANDIDATES, kinds=["note"])
-        if len(found) == WARM_CANDIDATES:  # observations may have crowded out the higher levels
+        selection = Selection.read(FILTERS, only).narrowed("kind note")
+        found = self._find(query, WARM_CANDIDATES, selection)
+        if len(found) == WARM_CANDIDATES:  # Observations may have crowded out the higher levels.
             known = {note.id for note in found}
-            found += [note for note in self._find(query, WARM_CANDIDATES, [[ABSTRACT]]) if note.id not in known]
+            found += [
+                note
+                for note in self._find(query, WARM_CANDIDATES, selection.narrowed(ABSTRACT))
+                if note.id not in known
+            ]
         return tiers.fit(found, cap, self._count)
 
     # Ending conversations
 
     def close_scope(self, id: str, *, nonce: str | None = None) -> Row:
         """Erase its turns for good. Nothing of them is kept, unless the scope has `auto_compact`."""
-        return self._close(self.scopes, id, [self.scopes.get(id).id], nonce)
+        return self._close(self.scopes, id, [self.scopes.get(id, all_owners=True).id], nonce)
 
     def close_trajectory(self, id: str, *, nonce: str | None = None) -> Row:
         """Close it and its scopes. Its artifacts stay."""
-        scopes = self._ledger.read().state["children"][self.trajectories.get(id).id]
-        return self._close(self.trajectories, id, scopes, nonce)
+        self.trajectories.get(id, all_owners=True)
+        return self._close(self.trajectories, id, self._ledger.reading(lambda now: [*now.state["children"][id]]), nonce)
 
     def _close(self, table: Table, id: str, scopes: Iterable[str], nonce: str | None) -> Row:
-        known = self._ledger.read().state["scopes"]
         for scope in scopes:
-            if known[scope]["auto_compact"].value:
+            if self._scope(scope).get("auto_compact"):
                 self.compact(scope_id=scope)
-        row, receipt = self._ledger.write("close", nonce, table=table.entity.table, id=id)
-        self._ledger.erase_closed()
-        return Row(table.entity.show(row, self._ledger.node.tenant_id), receipt=receipt)
+        event = {"op": "close", "table": table.entity.table, "id": id}
+        receipt = self._ledger.change(lambda now: event, nonce, event).receipt
+        texts.erase_closed(self._ledger)
+        return Row(table.get(id, all_owners=True), receipt=receipt)
 
-    def compact(self, summarise: Summariser | None = None, *, scope_id: str | None = None) -> Row:
+    def _scope(self, id: str) -> Stored:
+        """It is empty if there is no such scope."""
+        return self._ledger.reading(lambda now: now.state["scopes"][id].value or {})
+
+    def compact(
+        self, summarise: Summariser | None = None, *, scope_id: str | None = None, principles: bool = False
+    ) -> Row:
         """Add the turns that are not compacted yet, of one scope or of all, to the hot summary and the notes.
 
-        The turns stay until their scope closes. What is taken from them is in history for good.
+        The turns stay until their scope closes. With `principles`, summaries are then distilled into level-2 notes.
         """
-        scopes = self._ledger.read().state["scopes"] if scope_id is None else [self.scopes.get(scope_id).id]
+        summarise = summarise or self._summarise
+        if scope_id is None:
+            scopes = self._ledger.reading(lambda now: [*now.state["scopes"]])
+        else:
+            scopes = [self.scopes.get(scope_id, all_owners=True).id]
         done = Row(scopes=[], notes=[], receipt=None)
-        failures = []
+        failures = []  # One failure does not hold up the rest.
         for scope in scopes:
             try:
-                if written := self._compact(scope, summarise or self._summarise):
-                    done.update(scopes=[*done.scopes, scope], notes=done.notes + written[0], receipt=written[1])
-            except cell.Faulted as failure:  # it does not hold up the others
+                if written := self._compact(scope, summarise):
+                    done.update(
+                        scopes=[*done.scopes, scope], notes=done.notes + written.answer, receipt=written.receipt
+                    )
+            except cell.Faulted as failure:
+                failures.append(failure)
+        for summaries in self._ledger.reading(lambda now: [*compaction.undistilled(now.state)]) if principles else ():
+            try:
+                if written := self._distil(summaries, summarise):
+                    done.update(notes=done.notes + written.answer, receipt=written.receipt)
+            except cell.Faulted as failure:
                 failures.append(failure)
         if failures:
             raise failures[0]
         return done
 
-    def _compact(self, id: str, summarise: Summariser | None) -> tuple[list[str], Row] | None:
-        state = self._ledger.read().state
-        if not (scope := state["scopes"][id].value):
-            return None
-        since = scope["compacted_through"]
-        turns = [*self.turns.complete(state["turns"][turn].value for turn in state["children"][id].keys(since))]
+    def _compact(self, id: str, summarise: Summariser | None) -> Written | None:
+        def uncompacted(now: Moment) -> tuple[Stored, list[Stored]]:
+            scope = now.state["scopes"][id].value
+            ids = now.state["children"][id].keys(scope["compacted_through"]) if scope else ()
+            return scope, [*self.turns.complete(now.state["turns"][turn].value for turn in ids)]
+
+        scope, turns = self._ledger.reading(uncompacted)
         if not turns:
             return None
-        summary, notes = condense(scope, turns, summarise)
+        summary, notes = compaction.condense(scope, turns, summarise)
         through = {"compacted_through": turns[-1]["id"], "compacted_tokens": scope["tokens_used"]}
-        hot = [tiers.clipped_entry(summary, self.caps.hot, self._count)] if summary else []
-        try:
-            return self._ledger.write(
-                "compact", id=id, since=since, through=through, notes=notes, hot=hot, cap=self.caps.hot
+
+        def plan(now: Moment) -> Stored:
+            if id not in now.state["scopes"]:  # Even a refused event would put an erased person's words in history.
+                raise cell.Conflict(f"the scope {id!r} was deleted meanwhile")
+            entry, cap = tiers.clipped_entry(summary, self.caps.hot, self._count), self.caps.hot
+            addition = (
+                hot.addition(now.state, entry, notes[0] | {"sources": [scope["trajectory_id"], id]}, keep=True, cap=cap)
+                if summary
+                else None
             )
-        except cell.Conflict:  # another process took some of these turns first
+            return {
+                "op": "compact",
+                "id": id,
+                "since": scope["compacted_through"],
+                "through": through,
+                "notes": notes,
+                "hot": addition,
+            }
+
+        try:
+            return self._ledger.change(plan)
+        except cell.Conflict:  # Another process took some of these turns first.
             return self._compact(id, summarise)
 
+    def _distil(self, summaries: Sequence[Stored], summarise: Summariser | None) -> Written | None:
+        if not (notes := compaction.distil(summaries, summarise)):
+            return None
+
+        def plan(now: Moment) -> Stored:
+            if any(now.state["notes"][summary["id"]].value != summary for summary in summaries):
+                raise cell.Conflict("a summary was changed meanwhile")
+            sources = [{"id": summary["id"], "changed_at": summary["changed_at"]} for summary in summaries]
+            return {"op": "distil", "notes": notes, "sources": sources}
+
+        try:
+            return self._ledger.change(plan)
+        except cell.Conflict:  # The next compaction takes what is left of them.
+            return None
+
     def _compact_if_due(self, id: str) -> None:
-        scope = self._ledger.read().state["scopes"][id].value
+        scope = self._scope(id)
         if scope and scope["auto_compact"] and scope["tokens_used"] - scope["compacted_tokens"] > scope["token_budget"]:
             try:
                 self._compact(id, self._summarise)
-            except cell.Faulted:  # the turn is in, and the next one tries again
+            except cell.Faulted:  # The turn is in, and the next one tries again.
                 logging.getLogger("cell").warning("the summariser failed, so the scope %s is not compacted", id)
 
     # Upkeep
 
     def gc(self) -> Row:
         """Delete what has outlived its time, finish any erasure that was cut short, and bring the index up to date."""
-        state, done = self._ledger.read().state, Row(notes=0, artifacts=0, receipt=None)
+        erasure.finish(self._ledger)
+        done = Row(notes=0, artifacts=0, receipt=None)
         for table in ("notes", "artifacts"):
-            rows = (state[table][id].value for id in state[table])
-            for batch in batches([row["id"], row["changed_at"]] for row in rows if is_expired(row)):
+            for batch in batches(self._ledger.reading(partial(_expired, table))):
                 count, done["receipt"] = self._ledger.write("expire", table=table, rows=batch)
                 done[table] += count
-        self._ledger.erase_closed()
         self._search.refresh()
         return done
 
-    def export_cards(self, folder: str | os.PathLike[str]) -> Row:
-        """Write each note to a Markdown file in the folder."""
-        return Row(exported=cards.write_folder(self.notes, folder), folder=os.fspath(folder))
+    def export_cards(self, folder: str | os.PathLike[str], *, user_id: str | None = None) -> Row:
+        """Write every owner's notes, or one person's, to Markdown files in the folder."""
+        notes = (note for note in self.notes if check_name("user_id", user_id) in (None, note.user_id))
+        return Row(exported=cards.write_folder(notes, folder), folder=os.fspath(folder))
 
-    def import_cards(self, path: str | os.PathLike[str]) -> Row:
+    def import_cards(
+        self, path: str | os.PathLike[str], *, user_id: str | None = None, agent_id: str | None = None
+    ) -> Row:
         """Read a card, or all in a folder and below. Bad ones are listed as `refused`, and the rest are imported."""
-        known, done = (
-            self._ledger.read().state["notes"],
-            Row(imported=0, unchanged=0, refused=[], skipped=[], receipt=None),
-        )
-        changed = []
-        for file, card in cards.read_folder(path, done.refused, done.skipped):
-            if isinstance(card, cards.Tier):
-                with cards.noting(file, done.refused):
-                    if card.name != "hot":
-                        done["receipt"] = self.set_bootstrap(*card).receipt
-                    elif tiers.clipped_entry(card.text, self.caps.hot, self._count)["text"] not in self.hot():
-                        done["receipt"] = self.add_hot(card.text).receipt
-            elif cards.is_same(card, known[card["id"]].value):
-                done["unchanged"] += 1
-            else:
-                changed.append(card)
-        for batch in batches(changed):
-            done["receipt"] = self._ledger.write("import", notes=batch)[1]
+        owner = Owner.named(user_id, agent_id)
+
+        def take_tier(tier: cards.Tier) -> Row | None:
+            if tier.name != "hot":
+                if any(owner):
+                    raise cell.Denied("the bootstrap tier is in every owner's prompt; import this file with no owner")
+                return self.set_bootstrap(tier.name, tier.text)
+            text = tiers.clipped_entry(tier.text, self.caps.hot, self._count)["text"]
+            return None if text in self.hot(**owner._asdict()) else self.add_hot(tier.text, **owner._asdict())
+
+        done = importing.import_tree(path, owner, self._ledger, self.notes, take_tier)
         self._search.refresh()
-        return Row(done, imported=len(changed))
+        return done
 
-    # The memstate
+    # Memory states
 
-    def snapshot(self) -> Row:
-        """A small JSON reference to the notes and hot summary as they are: `particle`, `at`, `notes` and `index`."""
-        return memstate.reference(self._ledger.read())
+    def count_notes(self, *, agent_id: str | None = None) -> int:
+        """How many notes an agent's memory state has."""
+        return self._ledger.reading(lambda now: memstate.count_notes(now, agent_id))
 
-    def restore(self, snapshot: Mapping[str, Any] | None) -> Row:
-        """Put back a snapshot, or with None empty both, in one commit. Restoring the answer's `previous` undoes it."""
-        receipt = memstate.restore(self._ledger, snapshot)
-        return Row(previous=memstate.reference(self._ledger.read(receipt["index"] - 1)), receipt=receipt)
+    def snapshot(self, *, agent_id: str | None = None) -> Row:
+        """A small JSON reference to the notes, artifacts, hot summaries and open turns that have this `agent_id`."""
+        return memstate.snapshot(self._ledger, check_name("agent_id", agent_id))
+
+    def restore(self, snapshot: Mapping[str, Any] | None, *, agent_id: str | None = None) -> Row:
+        """Put back a snapshot, or with None an empty state, in one commit. Restoring its `previous` undoes it."""
+        return memstate.restore(self._ledger, snapshot, check_name("agent_id", agent_id))
+
+
+def _expired(table: str, now: Moment) -> list[list[Any]]:
+    rows = (now.state[table][id].value for id in now.state[table])
+    return [[row["id"], row["changed_at"]] for row in rows if is_expired(row)]

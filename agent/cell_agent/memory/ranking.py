@@ -6,6 +6,8 @@ The match adds up the rarity of the query's terms that a row has. The weight hol
 query: length, importance, namespace and age. That is BM25 with the term's frequency cut to "once" or "more", which
 lets it be written as this product. The library's own BM25 will not do: it counts deleted rows until their segment is
 merged, so two indexes of the same memory would disagree.
+
+Rarity is counted among the rows that the asker can find, so a score tells nothing of what other owners have.
 """
 
 import math
@@ -15,8 +17,11 @@ from typing import Any, NamedTuple
 
 from cell_agent.memory import words
 from cell_agent.memory.entities import created_at, expiry, parse_time
+from cell_agent.memory.ledger import digest
+from cell_agent.memory.owners import Owner
+from cell_agent.memory.selection import Selection, labels_of
 
-ABSTRACT = "abstract"  # the label of a summary or a principle
+EVERY_ROW = "*"  # No text has this term, and every row is given it, so that an owner's rows can be counted.
 GRAIN = 256  # rarities are multiples of its inverse, so their sum is exact in any order, in 32 bits too
 MOST_TERMS = 32
 STRESS = 0.25  # what a term adds if it is repeated, or is in a tag or the title
@@ -40,6 +45,7 @@ class Entry(NamedTuple):
     key: str
     kind: str
     row: Mapping[str, Any]
+    shelf: str
     terms: frozenset[str]
     stressed: frozenset[str]
     labels: frozenset[str]  # what it can be filtered by
@@ -49,21 +55,29 @@ class Entry(NamedTuple):
     expiry: float | None
 
 
+def shelf_of(owner: Owner) -> str:
+    """An index files each term under its row's owner, so a search reads nothing of the other owners."""
+    return digest(owner)[:24] if any(owner) else ""
+
+
+def title_of(row: Mapping[str, Any]) -> str:
+    """A note has its card's title in its metadata."""
+    title = row.get("title") or ("abstraction_level" in row and row["metadata"].get("title"))
+    return str(title) if title else ""
+
+
 def entry_of(kind: str, row: Mapping[str, Any]) -> Entry:
     body = words.terms(row["content"])
-    heading = words.terms(" ".join([row.get("title", ""), *row.get("tags", ())]))
+    heading = words.terms(" ".join([title_of(row), *row.get("tags", ())]))
     speaker = words.terms(row.get("name") or "")
     made = parse_time(created_at(row))
     date = words.terms(words.spell_date(made)) if kind == "turn" and row["created_at"] else []
     repeated = [term for term, count in Counter(body).items() if count > 1]
-    labels = [f"kind {kind}", *(f"tag {tag}" for tag in row.get("tags", ()))]
-    labels += [f"{name} {row[name]}" for name in ("namespace", "scope_id") if name in row]
-    labels += [ABSTRACT] if row.get("abstraction_level") else []
     years = min(max(made.timestamp() / 31_557_600 - 55, FIRST_YEAR), LAST_YEAR)
     weight = (
         max(LONG_FLOOR, 1 / (1 + LENGTH_EFFECT * (len(body) / USUAL_LENGTH - 1)))
         * (0.75 + row.get("importance", 0.5) / 2)
-        * NAMESPACES.get(row.get("namespace", ""), 1.0)
+        * NAMESPACES.get((row.get("namespace") or "").partition("/")[0], 1.0)
         * YEARLY_GAIN**years
         * (1 + WRITE_GAIN * row["serial"])
     )
@@ -71,9 +85,10 @@ def entry_of(kind: str, row: Mapping[str, Any]) -> Entry:
         f"{kind} {row['id']}",
         kind,
         row,
-        frozenset([*body, *heading, *speaker, *date]),
+        shelf_of(Owner.of(row)),
+        frozenset([EVERY_ROW, *body, *heading, *speaker, *date]),
         frozenset([*repeated, *heading]),
-        frozenset(labels),
+        frozenset([f"kind {kind}", *labels_of(row)]),
         frozenset(speaker),
         "?" in row["content"] or "\uff1f" in row["content"],
         min(max(weight, LIGHTEST), HEAVIEST),
@@ -83,7 +98,8 @@ def entry_of(kind: str, row: Mapping[str, Any]) -> Entry:
 
 class Query(NamedTuple):
     rarities: dict[str, float]
-    filters: list[list[str]]  # a row needs one label of each
+    shelves: list[str]
+    selection: Selection
     now: float
 
     def match(self, entry: Entry) -> float:
@@ -92,7 +108,7 @@ class Query(NamedTuple):
 
     def admits(self, entry: Entry) -> bool:
         alive = entry.expiry is None or entry.expiry > self.now
-        return alive and not any(map(entry.labels.isdisjoint, self.filters))
+        return alive and entry.shelf in self.shelves and self.selection.admits(entry.labels)
 
 
 def rarities(holders: Mapping[str, int], rows: int) -> dict[str, float]:

@@ -7,14 +7,17 @@ import cell
 from cell import Row
 from cell.server import Api, Call, Field, Signed
 from cell_agent.memory.entities import ENTITIES, Entity
-from cell_agent.memory.memory import SEARCH, Memory
-from cell_agent.memory.tables import Table, listing
+from cell_agent.memory.memory import QUERY, Memory
+from cell_agent.memory.selection import FILTERS, SEARCH_FILTERS
+from cell_agent.memory.tables import ACCESS, Table, access, listing
 from cell_agent.policy import require_writable
 from cell_agent.states import States
 
 NONCE = {"nonce": Field(str, None, "Makes it safe to repeat. The header Idempotency-Key says the same.")}
 TENANT = {"tenant_id": Field(str, None, "If given, it must be the credential's.")}
 WRITE = NONCE | TENANT
+WARM = {"query": Field(str, ""), "tokens": Field(int, None, least=0)}
+COMPACT = {"scope_id": Field(str, None), "principles": Field(bool, False, "Also make level-2 notes from summaries.")}
 
 memory_for = cache(Memory)  # a tenant has one node, so its requests share one index
 
@@ -24,6 +27,8 @@ def _memory(call: Call, writing: str | None = None) -> Memory:
     for given in (call.query, call.body):
         if isinstance(given, dict) and given.pop("tenant_id", None) not in (None, call.tenant):
             raise cell.Denied(f"the credential is for the tenant {call.tenant!r}; give that `tenant_id`, or none")
+        if isinstance(given, dict) and given.get("all_owners") and call.role != "admin":
+            raise cell.Denied("`all_owners` needs the role admin; give the owner's `user_id` or `agent_id`")
     if writing:
         require_writable(States(call.node).pack().policy, writing)
     return memory_for(call.node)
@@ -50,17 +55,27 @@ def _add_entity(api: Api, entity: Entity) -> None:
     def page(call: Call) -> Row:
         return table(call).list(**call.query)
 
-    @api.route("GET", one, role="reader", summary=f"Read one {kind}.")
+    @api.route("GET", one, role="reader", query=access(entity) | TENANT, summary=f"Read one {kind}.")
     def get(call: Call) -> Row:
-        return table(call).get(call.path["id"])
+        return table(call).get(call.path["id"], **call.query)
 
-    @api.route("PATCH", one, role="submitter", body=entity.changeable | WRITE, summary=f"Change one {kind}.")
+    @api.route(
+        "PATCH", one, role="submitter", body=entity.changeable | access(entity) | WRITE, summary=f"Change one {kind}."
+    )
     def update(call: Call) -> Signed | Row:
         return _signed(table(call).update(call.path["id"], **call.body))
 
-    @api.route("DELETE", one, role="submitter", summary=f"Delete one {kind}, and what belongs to it.")
+    @api.route(
+        "DELETE",
+        one,
+        role="submitter",
+        query=access(entity) | TENANT,
+        summary=f"Delete one {kind}, and what belongs to it.",
+    )
     def delete(call: Call) -> Signed | Row:
-        return _signed(table(call).delete(call.path["id"], nonce=call.http.headers.get("idempotency-key")))
+        return _signed(
+            table(call).delete(call.path["id"], nonce=call.http.headers.get("idempotency-key"), **call.query)
+        )
 
 
 def register(api: Api) -> None:
@@ -78,24 +93,30 @@ def register(api: Api) -> None:
         """Close a trajectory and its scopes."""
         return _signed(_memory(call, "trajectories").close_trajectory(call.path["id"], **call.body))
 
-    @api.route("POST", "/search", role="reader", body=SEARCH | TENANT)
+    @api.route("POST", "/search", role="reader", body=QUERY | SEARCH_FILTERS | TENANT)
     def search(call: Call) -> dict[str, Any]:
         """Search notes, artifacts and the turns of open scopes."""
         results = _memory(call).search(**call.body)
         return {"results": results, "total": len(results)}
 
-    @api.route("GET", "/memory", role="reader", query={"query": Field(str, ""), "tokens": Field(int, None, least=0)})
+    @api.route("GET", "/memory", role="reader", query=WARM | FILTERS | TENANT)
     def read_tiers(call: Call) -> dict[str, Any]:
         """The bootstrap and hot tiers, and the warm notes for a query."""
-        memory = _memory(call)
-        return {"bootstrap": memory.bootstrap(), "hot": memory.hot(), "warm": memory.warm(**call.query)}
+        memory, only = _memory(call), {name: call.query[name] for name in FILTERS}
+        return {"bootstrap": memory.bootstrap(), "hot": memory.hot(**only), "warm": memory.warm(**call.query)}
+
+    @api.route("POST", "/memory/forget", role="operator", body={"ids": Field(list[str], None), **ACCESS, **TENANT})
+    def forget(call: Call) -> Signed | Row:
+        """Erase rows by their ids, or with a `user_id` alone a person, from the store's files."""
+        memory, ids = _memory(call, "notes"), call.body.pop("ids")
+        return _signed(memory.forget(ids, **call.body))
 
     @api.route("POST", "/memory/bootstrap", role="admin", body={"section": Field(str), "text": Field(str), **WRITE})
     def set_bootstrap(call: Call) -> Signed | Row:
         """Replace identity, policies or project_brief."""
         return _signed(_memory(call, "bootstrap").set_bootstrap(**call.body))
 
-    @api.route("POST", "/memory/compact", role="submitter", body={"scope_id": Field(str, None), **TENANT})
+    @api.route("POST", "/memory/compact", role="submitter", body=COMPACT | TENANT)
     def compact(call: Call) -> Signed | Row:
         """Add turns to the hot summary and the notes."""
         return _signed(_memory(call, "notes").compact(**call.body))

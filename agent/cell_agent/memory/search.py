@@ -13,14 +13,16 @@ from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Mapping
 from itertools import islice
 from operator import attrgetter
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
+import cell
 from cell_agent.memory import ranking, words
 from cell_agent.memory.embeddings import Embedder
 from cell_agent.memory.entities import ENTITIES
-from cell_agent.memory.index import Index, explaining, locked
+from cell_agent.memory.index import Index, explaining, locked, remove_indexes
 from cell_agent.memory.ledger import NOTHING, Ledger, Moment
-from cell_agent.memory.ranking import Entry, Query, entry_of
+from cell_agent.memory.ranking import EVERY_ROW, Entry, Query, entry_of, shelf_of
+from cell_agent.memory.selection import Selection
 from cell_agent.memory.tables import Turns
 
 if TYPE_CHECKING:
@@ -29,41 +31,45 @@ if TYPE_CHECKING:
 MOST_UNINDEXED = 256
 QUERY_CHARACTERS = 4000  # the rest of a query is not read
 
-Found = tuple[float, str, Mapping[str, Any]]  # score, kind, row
-
 _key = attrgetter("key")
 
 
+class Found(NamedTuple):
+    score: float
+    kind: str
+    row: Mapping[str, Any]
+
+
 class Entries(dict[str, Entry]):
-    """Entries by key, which can also be found by term."""
+    """Entries by key, which can also be found by shelf and term."""
 
     def __init__(self) -> None:
-        self.holders: dict[str, set[str]] = {}
+        self.holders: dict[tuple[str, str], set[str]] = {}
 
     def put(self, key: str, entry: Entry | None) -> None:
         if old := self.pop(key, None):
             for term in old.terms:
-                self.holders[term].remove(key)
-                if not self.holders[term]:
-                    del self.holders[term]
+                self.holders[old.shelf, term].remove(key)
+                if not self.holders[old.shelf, term]:
+                    del self.holders[old.shelf, term]
         if entry:
             self[key] = entry
             for term in entry.terms:
-                self.holders.setdefault(term, set()).add(key)
+                self.holders.setdefault((entry.shelf, term), set()).add(key)
 
-    def count(self, term: str) -> int:
-        return len(self.holders.get(term, ()))
+    def count(self, shelf: str, term: str) -> int:
+        return len(self.holders.get((shelf, term), ()))
 
-    def matching(self, terms: Iterable[str]) -> set[str]:
-        return set().union(*(self.holders.get(term, ()) for term in terms))
+    def matching(self, query: Query) -> set[str]:
+        return set().union(*(self.holders.get((shelf, term), ()) for shelf in query.shelves for term in query.rarities))
 
 
 def _changed_rows(before: Moment, after: Moment) -> Iterator[tuple[str, str, Mapping[str, Any] | None]]:
-    """The key, kind and new row of each note and artifact that differs."""
+    """The key, kind and new row of each note and artifact that differs. A corrected note counts as gone."""
     for kind in ("note", "artifact"):
         old, new = (moment.state[ENTITIES[kind].table] for moment in (before, after))
         for id in new.changed_since(old):
-            yield f"{kind} {id}", kind, new[id].value
+            yield f"{kind} {id}", kind, None if "superseded_by" in new[id] else new[id].value
 
 
 def _changes(before: Moment, after: Moment) -> Iterator[tuple[str, Entry | None]]:
@@ -83,22 +89,23 @@ class Search:
         self._outdated = Entries()  # and what the index has in their place
         self._turns = Entries()
         self._conversations: dict[str, list[Entry]] = defaultdict(list)
-        self._speakers: Counter[str] = Counter()
+        self._speakers: Counter[tuple[str, str]] = Counter()  # by shelf and term
         self._vectors: Vectors | None = None
 
     # Keeping level
 
     def refresh(self) -> None:
         with self._lock, explaining(self._ledger.node.cache_directory):
-            self._catch_up()
+            self._ledger.reading(self._catch_up)
 
-    def _catch_up(self) -> None:
-        now = self._ledger.read()
+    def _catch_up(self, now: Moment) -> None:
         if now.commit == self._seen.commit:
             return
         try:
             if now.cell != self._seen.cell:
                 self._forget()
+                if now.state["erased"].value:  # The erasure may have run on a machine with another cache.
+                    remove_indexes(self._ledger.node.cache_directory, self._ledger.replaced())
             now = self._take_lasting(now)
             self._take_turns(now)
             if self._embedder:
@@ -123,7 +130,9 @@ class Search:
         """Start from the shared index, which another process may have moved on, and write it if it is far behind."""
         with locked(cache, ledger) as folder:
             index, now = Index(folder), self._ledger.read()
-            indexed = self._ledger.read(index.mark[0]) if index.mark else NOTHING
+            if now.cell != ledger:
+                raise cell.Conflict("an erasure has replaced the ledger")
+            indexed = self._ledger.read_at(now, index.mark[0]) if index.mark else NOTHING
             if index.mark and indexed.commit != index.mark[1]:  # of another history, as after a backup is put back
                 index.clear()
                 indexed = NOTHING
@@ -152,15 +161,16 @@ class Search:
                 self._turns.put(key, None)
                 conversation = self._conversations[old.row["scope_id"]]
                 del conversation[bisect_left(conversation, key, key=_key)]
-                self._speakers.subtract(old.speaker)
+                self._speakers.subtract((old.shelf, term) for term in old.speaker)
                 if not conversation:
                     del self._conversations[old.row["scope_id"]]
         rows = sorted(filter(None, (table[id].value for id in changed)), key=lambda row: row["scope_id"])
         for row in self._turn_table.complete(rows):
-            entry = entry_of("turn", row)
+            trajectory = now.state["scopes"][row["scope_id"]]["trajectory_id"].value
+            entry = entry_of("turn", row | {"trajectory_id": trajectory})
             self._turns.put(entry.key, entry)
             insort(self._conversations[row["scope_id"]], entry, key=_key)
-            self._speakers.update(entry.speaker)
+            self._speakers.update((entry.shelf, term) for term in entry.speaker)
 
     def _take_vectors(self, embedder: Embedder, now: Moment) -> None:
         from cell_agent.memory.vectors import Vectors
@@ -175,35 +185,38 @@ class Search:
 
     # Finding
 
-    def find(self, text: str, limit: int, filters: list[list[str]]) -> list[Found]:
+    def find(self, text: str, limit: int, selection: Selection) -> list[Found]:
         text = text[:QUERY_CHARACTERS]
         terms = words.telling_terms(text) or words.terms(text)
         with self._lock, explaining(self._ledger.node.cache_directory):
-            self._catch_up()
-            rows = len(self._index) - len(self._outdated) + len(self._recent) + len(self._turns)
-            query = Query(
-                ranking.rarities({term: self._holders(term) for term in {*terms}}, rows), filters, time.time()
+            self._ledger.reading(self._catch_up)
+            sizes = {shelf: self._holders(shelf, EVERY_ROW) for shelf in map(shelf_of, selection.owner.visible())}
+            shelves, rows = [shelf for shelf, size in sizes.items() if size], sum(sizes.values())
+            if not (shelves and terms):
+                return []
+            holders = {term: sum(self._holders(shelf, term) for shelf in shelves) for term in {*terms}}
+            query = Query(ranking.rarities(holders, rows), shelves, selection, time.time())
+            likeness = (
+                self._vectors.likeness(self._without_speakers(text, shelves), shelves, rows) if self._vectors else {}
             )
-            likeness = self._vectors.likeness(self._without_speakers(text), rows) if self._vectors and terms else {}
             found = [*self._find_lasting(query, likeness, limit), *self._find_turns(query, likeness)]
-        return heapq.nsmallest(limit, found, key=lambda one: (-one[0], one[1], one[2]["id"]))
+        return heapq.nsmallest(limit, found, key=lambda one: (-one.score, one.kind, one.row["id"]))
 
-    def _holders(self, term: str) -> int:
-        return (
-            self._index.holders(term) - self._outdated.count(term) + self._recent.count(term) + self._turns.count(term)
-        )
+    def _holders(self, shelf: str, term: str) -> int:
+        indexed = self._index.holders(shelf, term) - self._outdated.count(shelf, term)
+        return indexed + self._recent.count(shelf, term) + self._turns.count(shelf, term)
 
     def _find_lasting(self, query: Query, likeness: Mapping[str, float], limit: int) -> Iterator[Found]:
         alike = {key for key in likeness if key not in self._turns}
-        yield from self._index.best(query, limit, {*self._outdated, *alike})
-        for key in self._recent.matching(query.rarities) | alike:
+        yield from map(Found._make, self._index.best(query, limit, {*self._outdated, *alike}))
+        for key in self._recent.matching(query) | alike:
             entry = self._recent.get(key) or self._indexed(key)
             if entry and query.admits(entry):
-                yield (query.match(entry) + likeness.get(key, 0)) * entry.weight, entry.kind, entry.row
+                yield Found((query.match(entry) + likeness.get(key, 0)) * entry.weight, entry.kind, entry.row)
 
     def _find_turns(self, query: Query, likeness: Mapping[str, float]) -> Iterator[Found]:
         own: dict[str, dict[int, float]] = defaultdict(dict)
-        for key in self._turns.matching(query.rarities) | (likeness.keys() & self._turns.keys()):
+        for key in self._turns.matching(query) | (likeness.keys() & self._turns.keys()):
             if query.admits(entry := self._turns[key]):
                 scope = entry.row["scope_id"]
                 position = bisect_left(self._conversations[scope], key, key=_key)
@@ -215,9 +228,14 @@ class Search:
         ]
         bonus = ranking.SPEAKER * max((score for score, _ in scored), default=0)
         for score, entry in scored:
-            yield score + (0 if entry.speaker.isdisjoint(query.rarities) else bonus), "turn", entry.row
+            if query.admits(entry):  # A filter may leave out the neighbour of a match.
+                yield Found(score + (0 if entry.speaker.isdisjoint(query.rarities) else bonus), "turn", entry.row)
 
-    def _without_speakers(self, text: str) -> str:
+    def _without_speakers(self, text: str, shelves: list[str]) -> str:
         """A name pulls a query's vector towards every greeting, and the speaker's bonus has it covered."""
-        kept = [word for word in text.split() if not any(map(self._speakers.get, words.terms(word)))]
+        kept = [
+            word
+            for word in text.split()
+            if not any(self._speakers[shelf, term] for term in words.terms(word) for shelf in shelves)
+        ]
         return " ".join(kept) or text

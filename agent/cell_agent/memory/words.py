@@ -9,7 +9,14 @@ from tantivy import Filter, TextAnalyzerBuilder, Tokenizer
 HAN = "\u3400-\u4dbf\u4e00-\u9fff\U00020000-\U0003ffff"
 # Thai, Lao, Myanmar, Khmer, kana, Hangul and Han put no space between words, so they are found by pairs of characters.
 UNSPACED = re.compile(f"[\u0e00-\u0eff\u1000-\u109f\u1780-\u17ff\u3005\u3041-\u30fa\u30fc-\u30ff\uac00-\ud7af{HAN}]+")
-ACCENTS = re.compile("[\u0300-\u036f]")
+# Marks that writers may leave out: accents, the soft hyphen, Hebrew's points, and the vowels of Arabic and Syriac.
+OPTIONAL_MARKS = re.compile(
+    "[\u00ad\u0300-\u036f\u0591-\u05bd\u05bf\u05c1\u05c2\u05c4\u05c5\u05c7"
+    "\u0610-\u061a\u0640\u064b-\u065f\u0670\u06d6-\u06ed\u0730-\u074a\u08d3-\u08ff]"
+)
+ALEF, ALEF_WASLA = "\u0627", "\u0671"
+# In a name such as C++, C# or F#, the sign is part of the word.
+SIGNED_LETTER = re.compile(r"(?<![a-z0-9])([a-z])(\+\+|[#\u266f])(?![a-z])")
 LONGEST_WORD = 200
 
 MONTHS = "january february march april may june july august september october november december".split()  # noqa: SIM905
@@ -49,7 +56,9 @@ def _pairs(run: re.Match[str]) -> str:
 
 
 def _prepared(text: str) -> str:
-    bare = ACCENTS.sub("", unicodedata.normalize("NFKD", text).casefold())
+    bare = OPTIONAL_MARKS.sub("", unicodedata.normalize("NFKD", text).casefold()).replace(ALEF_WASLA, ALEF)
+    if "+" in bare or "#" in bare or "\u266f" in bare:
+        bare = SIGNED_LETTER.sub(lambda name: f" {name[1]}{'plusplus' if name[2] == '++' else 'sharp'} ", bare)
     return UNSPACED.sub(_pairs, unicodedata.normalize("NFC", bare))
 
 

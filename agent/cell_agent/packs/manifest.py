@@ -72,6 +72,20 @@ def read_pack(given: str | Path) -> Pack:
         raise cell.Invalid(f"{path}: {error}") from None
 
 
+def check_manifest(given: object) -> None:
+    """Check a starter's name, or a manifest as TOML or as an object. No file that it names is read."""
+    try:
+        if isinstance(given, str) and given in STARTERS:
+            return
+        table = tomllib.loads(given) if isinstance(given, str) else given
+        if not isinstance(table, dict):
+            raise cell.Invalid("it is not an object")
+        _check_table(table, MANIFEST, "")
+        _pack({key: value for key, value in table.items() if key not in ("loop", "skills")}, HERE / "agent.toml")
+    except (cell.Invalid, tomllib.TOMLDecodeError, RecursionError) as error:
+        raise cell.Invalid(f"`pack` must be {' or '.join(STARTERS)}, or a valid manifest: {error}") from None
+
+
 def _pack(table: dict[str, Any], path: Path) -> Pack:
     _check_table(table, MANIFEST, "")
     if not table.get("name"):

@@ -1,5 +1,6 @@
 """The deployed pack, and saved code states and memory states."""
 
-from cell_agent.states.states import RUN_PREFIX, States
+from cell_agent.own import RUN_PREFIX
+from cell_agent.states.states import States
 
 __all__ = ["RUN_PREFIX", "States"]

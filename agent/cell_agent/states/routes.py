@@ -6,7 +6,14 @@ import cell
 from cell.server import Api, Call, Field, Signed
 from cell_agent.states.states import WAIT_SECONDS, States
 
-WAIT = {"wait": Field(int, WAIT_SECONDS, "Seconds that running work has to finish.", least=0, most=WAIT_SECONDS)}
+AGENT = {"agent_id": Field(str, None, "Whose states. By default, those of the tenant's unnamed agent.")}
+WAIT = AGENT | {
+    "wait": Field(int, WAIT_SECONDS, "Seconds that running work has to finish.", least=0, most=WAIT_SECONDS)
+}
+
+
+def _states(call: Call) -> States:
+    return States(call.node, (call.query if call.http.method == "GET" else call.body).pop("agent_id"))
 
 
 def _signed(answer: dict[str, Any]) -> Signed:
@@ -14,22 +21,22 @@ def _signed(answer: dict[str, Any]) -> Signed:
 
 
 def register(api: Api) -> None:
-    @api.route("GET", "/states", role="reader")
+    @api.route("GET", "/states", role="reader", query=AGENT)
     def overview(call: Call) -> dict[str, Any]:
         """List the saved states, the deployed pack and the starters."""
-        return States(call.node).overview()
+        return _states(call).overview()
 
-    parts = {"name": Field(str), "code": Field(bool, True), "memory": Field(bool, True)}
+    parts = {"name": Field(str), "code": Field(bool, True), "memory": Field(bool, True), **AGENT}
 
     @api.route("POST", "/states", role="operator", body=parts)
     def save(call: Call) -> Signed:
         """Save the code, the memory or both under a name."""
-        return _signed(States(call.node).save(**call.body))
+        return _signed(_states(call).save(**call.body))
 
     @api.route("POST", "/states/deploy", role="admin", body={"name": Field(str), **WAIT})
     def deploy(call: Call) -> Signed:
         """Deploy a starter, or a saved state's code. Memory stays."""
-        return _signed(States(call.node).deploy(call.body["name"], call.body["wait"]))
+        return _signed(_states(call).deploy(call.body["name"], call.body["wait"]))
 
     @api.route(
         "POST", "/states/restore", role="admin", body={"name": Field(str, None), "empty": Field(bool, False), **WAIT}
@@ -38,9 +45,9 @@ def register(api: Api) -> None:
         """Restore a saved state's memory, or empty the memory. Code stays."""
         if call.body["empty"] == (call.body["name"] is not None):
             raise cell.Invalid("give either `name` or `empty`")
-        return _signed(States(call.node).restore(call.body["name"], call.body["wait"]))
+        return _signed(_states(call).restore(call.body["name"], call.body["wait"]))
 
-    @api.route("POST", "/states/forget", role="admin", body={"name": Field(str)})
+    @api.route("POST", "/states/forget", role="admin", body={"name": Field(str), **AGENT})
     def forget(call: Call) -> Signed:
         """Remove a saved state."""
-        return _signed(States(call.node).forget(call.body["name"]))
+        return _signed(_states(call).forget(call.body["name"]))

@@ -1,13 +1,14 @@
 """Saving, deploying and restoring.
 
-One cell, the ledger, names the deployed pack and the saved states. It holds only references: to a starter or a pack's
-own cell, and to a commit of the memory. A deploy is one commit there. A restore is a backup there and then one commit
-of the memory, so a kill leaves the old or the new, and at worst a spare backup.
+Each agent has a cell, its ledger, which names its deployed pack and its saved states. It holds only references: to a
+starter or a pack's own cell, and to a snapshot of the memory. A deploy is one commit there. A restore is a backup there
+and then one commit of the memory, so a kill leaves the old or the new, and at worst a spare backup.
 
 Any key of the tenant can send the ledger events, and a pack says what runs on the owner's machine. So a pack's cell
 is born with the grant `SEAL`, which only the owner can give, and no other cell is read as a pack.
 """
 
+import hashlib
 import re
 import time
 from datetime import UTC, datetime
@@ -16,23 +17,23 @@ from typing import Any
 
 import cell
 from cell_agent.memory import Memory
-from cell_agent.own import own_cell
+from cell_agent.memory.owners import check_name
+from cell_agent.own import STATES, birth_of_run, own_cell
 from cell_agent.packs import STARTERS, Pack, starter
 
-LEDGER = "agent states"
 SOURCE = Path(__file__).with_name("ledger.rune")
 EMPTY = {"pack": {"name": STARTERS[0], "cell": None}, "saved": {}, "backups": 0, "quota": 50, "retention_days": 30}
 SEAL = "agent_pack"
-RUN_PREFIX = "run-"
 NAME = re.compile(r"(?!backup-\d+$|.*\.toml$)\w[\w .-]{0,63}")
 WAIT_SECONDS = 60
 
 
 class States:
-    """Each write gives the `cell` and `head` of the commit that has it."""
+    """The states of one agent, or of the tenant's unnamed one. Each write gives the `cell` and `head` of its commit."""
 
-    def __init__(self, node: cell.Node) -> None:
-        self._node = node
+    def __init__(self, node: cell.Node, agent_id: str | None = None) -> None:
+        self._node, self.agent_id = node, check_name("agent_id", agent_id)
+        self._name = STATES if agent_id is None else f"{STATES} {hashlib.sha256(agent_id.encode()).hexdigest()[:32]}"
 
     def pack(self) -> Pack:
         return self._pack(self._read()["pack"])
@@ -43,7 +44,7 @@ class States:
         return {
             "states": [*map(_shown, saved)],
             "deployed": ledger["pack"]["name"],
-            "notes": Memory(self._node).snapshot().notes,
+            "notes": Memory(self._node).count_notes(agent_id=self.agent_id),
             "starters": [{"name": name, "description": starter(name).description} for name in STARTERS],
             "quota": ledger["quota"],
             "retention_days": ledger["retention_days"],
@@ -57,7 +58,8 @@ class States:
             )
         if not (code or memory):
             raise cell.Invalid("a state holds code, memory or both")
-        view = self._write("save", name=name, code=code, memory=Memory(self._node).snapshot() if memory else None)
+        snapshot = Memory(self._node).snapshot(agent_id=self.agent_id) if memory else None
+        view = self._write("save", name=name, code=code, memory=snapshot)
         return _written(view, **_shown(view.reply))
 
     def forget(self, name: str) -> dict[str, Any]:
@@ -98,25 +100,27 @@ class States:
             raise cell.Invalid(f"the state {name} holds only code; `cell agent deploy` puts that back")
         self._let_runs_finish(wait)
         memory = Memory(self._node)
-        before = memory.snapshot()
+        before = memory.snapshot(agent_id=self.agent_id)
         backup = self._write("back up", memory=before)
-        swap = memory.restore(wanted)
+        swap = memory.restore(wanted, agent_id=self.agent_id)
         if swap.previous.particle != before.particle:  # a note came in between
             backup = self._write("back up", memory=swap.previous)
-        done = {"restored": name, "notes": wanted["notes"] if wanted else 0, "backup": backup.reply["name"]}
+        done = {"restored": name, "notes": memory.count_notes(agent_id=self.agent_id), "backup": backup.reply["name"]}
         return {**done, "cell": swap.receipt.cell, "head": {part: swap.receipt[part] for part in ("index", "commit")}}
 
     def _let_runs_finish(self, seconds: float) -> None:
         """A run that waits for a person, or whose process is gone, holds nothing up: it keeps its own pack."""
         deadline = time.monotonic() + seconds
         while busy := [
-            row.name
-            for row in self._node.pending()
-            if (row.name or "").startswith(RUN_PREFIX) and row.status in ("running", "sleeping")
+            row.name for row in self._node.pending() if row.status in ("running", "sleeping") and self._is_own_run(row)
         ]:
             if time.monotonic() >= deadline:
                 raise cell.Busy(f"{busy[0]} is still at work, so nothing was changed; try again, or wait longer")
             time.sleep(0.1)
+
+    def _is_own_run(self, operation: cell.Row) -> bool:
+        birth = birth_of_run(self._node, operation.cell, operation.name)
+        return birth is not None and birth.part()["agent_id"].value == self.agent_id
 
     def _pack(self, reference: dict[str, Any]) -> Pack:
         if reference["cell"] is None and reference["name"] in STARTERS:
@@ -133,15 +137,15 @@ class States:
 
     def _read(self) -> Any:
         try:
-            return own_cell(self._node, LEDGER, "states.rune").inspect().state
+            return own_cell(self._node, self._name, "states.rune").inspect().state
         except cell.NotFound:
             return EMPTY
 
     def _write(self, op: str, **change: Any) -> cell.View:
         try:
-            ledger = own_cell(self._node, LEDGER, "states.rune")
+            ledger = own_cell(self._node, self._name, "states.rune")
         except cell.NotFound:
-            ledger = self._node.create(SOURCE.read_text("utf-8"), initial=EMPTY, name=LEDGER, file="states.rune")
+            ledger = self._node.create(SOURCE.read_text("utf-8"), initial=EMPTY, name=self._name, file="states.rune")
         view = ledger.submit({"op": op, **change}, origin="admin:states")
         if refusal := (view.reply or {}).get("refusal"):
             raise cell.Error.from_json(refusal)

@@ -6,7 +6,8 @@ import cell
 from cell_agent.policy import CLASSES
 from cell_agent.policy.schemas import TEXTS, check, record
 
-BUILTIN = ("read_file", "list_files", "search_files", "write_file", "fetch_url", "run_command", "remember", "recall")
+BY_DEFAULT = ("read_file", "list_files", "search_files", "write_file", "fetch_url", "run_command", "remember", "recall")
+BUILTIN = (*BY_DEFAULT, "list_notes", "show_note", "edit_note", "forget")
 SECONDS = {"type": "number", "exclusiveMinimum": 0, "maximum": 86_400}
 SERVER = record(
     {"command": TEXTS | {"minItems": 1}},
@@ -38,7 +39,7 @@ class Settings(NamedTuple):
     @classmethod
     def of(cls, table: dict[str, Any]) -> "Settings":
         check(TABLE, table, "tools")
-        settings = cls([*BUILTIN], [], 60, 8000, {}, True)._replace(**table)
+        settings = cls([*BY_DEFAULT], [], 60, 8000, {}, True)._replace(**table)
         if not settings.timeout > 0:  # TOML has nan, which passes every bound in a schema
             raise cell.Invalid("tools.timeout must be a number of seconds")
         return settings._replace(output=int(settings.output))

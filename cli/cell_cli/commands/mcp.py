@@ -10,13 +10,20 @@ from cell_cli.common import command
 @click.option("--cell", "cells", multiple=True, metavar="CELL", help="Let the client send this cell events.")
 @click.option("--allow", "acts", multiple=True, metavar="ACT", help="Grant this act to the cells that it makes.")
 @click.option("--read-only", is_flag=True, help="Offer nothing that writes.")
-def mcp(cells: tuple[str, ...], acts: tuple[str, ...], read_only: bool) -> None:
+@click.option("--user", "user_id", metavar="ID", help="The person whose notes the client reads and writes.")
+@click.option("--agent", "agent_id", metavar="ID", help="The agent whose notes it reads and writes.")
+def mcp(
+    cells: tuple[str, ...], acts: tuple[str, ...], read_only: bool, user_id: str | None, agent_id: str | None
+) -> None:
     """Offer memory and cells to an MCP client, over stdio.
 
-    The client can remember, recall, read cells, and make and run cells of its own. It cannot grant, approve or settle.
+    The client can keep notes, read cells, and make and run cells of its own. It cannot grant, approve or settle.
     """
     with open_agent(create=True) as node:
-        from cell_agent import mcp_server
+        from cell_agent import Memory, mcp_server
+        from cell_agent.memory.owners import Owner
         from cell_agent.states import States
+        from cell_agent.tools.notes import Notes
 
-        mcp_server.serve(mcp_server.Offer(node, cells, acts), States(node).pack().guard(), read_only)
+        notes = Notes(Memory(node), **Owner.named(user_id, agent_id)._asdict())
+        mcp_server.serve(mcp_server.Offer(node, notes, cells, acts), States(node, agent_id).pack().guard(), read_only)

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 
-from cell_cli.terminal.agent import checks, results, run, states
+from cell_cli.terminal.agent import checks, imported, notes, results, run, states
 from cell_cli.terminal.cells import cells, operations, view
 from cell_cli.terminal.history import changes, commit, history, rehearsal
 from cell_cli.terminal.text import Fields, fields, rows
@@ -20,6 +20,8 @@ LAYOUTS: dict[str, Callable[[Fields], str]] = {
         changes,
         rehearsal,
         results,
+        notes,
+        imported,
         run,
         states,
         checks,

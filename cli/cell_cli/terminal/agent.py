@@ -13,6 +13,24 @@ def results(answer: Fields) -> str:
     return "\n".join(lines) or dim("nothing found")
 
 
+def notes(answer: Fields) -> str:
+    def line(note: Fields) -> str:
+        facts = [note["id"], note["created_at"][:10], note["namespace"], note["user_id"], note["agent_id"]]
+        facts += ["superseded"] if "superseded_by" in note else []
+        return f"{dim(safe('  '.join(filter(None, facts))))}\n    {brief(note['content'], 200)}"
+
+    more = [dim(f"more with --after {safe(answer['next'])}")] if answer["next"] else []
+    return "\n".join([*map(line, answer["notes"]), *more]) or dim("no notes")
+
+
+def imported(answer: Fields) -> str:
+    """Cards are only counted, since there may be thousands."""
+    others = [row for row in answer["files"] if row["outcome"] not in ("added", "updated", "unchanged")]
+    lines = [f"{safe(row['file'])}: {safe(row['outcome'])}" for row in others]
+    lines += [f"{safe(row['setting'])}: {safe(row['in_cell'])}" for row in answer["settings"]]
+    return "\n".join([*lines, f"notes imported: {answer['imported']:,}; unchanged: {answer['unchanged']:,}"])
+
+
 def run(answer: Fields) -> str:
     if answer["status"] != "done":
         return fields({name: answer.get(name) for name in ("run", "status", "arguments", "doubt", "next", "continue")})
