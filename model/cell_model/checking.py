@@ -29,7 +29,7 @@ def check_frozen(
     set, so that a history of states costs only what changed between them.
     """
     proven = set() if proven is None else proven
-    if problem := _flaw([value], limit, depth):
+    if problem := _why_not_frozen([value], limit, depth):
         raise Corrupt(f"a stored noun is damaged: {problem}")
     read: dict[bytes, bytes] = {}
     stack = _as_roots(value)
@@ -39,7 +39,7 @@ def check_frozen(
         if claim in proven or claim in read:
             continue
         entries = node.chunks.decode(node, node.chunks.fetch(node.particle))
-        if problem := _chunk_flaw(node, entries, role, bound, depth):
+        if problem := _why_not_as_claimed(node, entries, role, bound, depth):
             raise damaged(node.particle, problem)
         read[claim] = node.particle
         if node.level:
@@ -55,7 +55,7 @@ def _as_roots(data: Any) -> list[tuple[Node, int, Any]]:
     return [(root, _ROOT, None) for root in roots_in(data)]
 
 
-def _flaw(values: list[Noun], limit: int, depth: int) -> str | None:
+def _why_not_frozen(values: list[Noun], limit: int, depth: int) -> str | None:
     """Why some values are not in frozen form, taking their references on trust."""
     if any(TREES[root.kind](root).extent()[0] <= INLINE_BYTES for root in roots_in(values)):
         return "a small value is not inline"
@@ -69,11 +69,11 @@ def _flaw(values: list[Noun], limit: int, depth: int) -> str | None:
     return None
 
 
-def _chunk_flaw(node: Node, entries: Any, role: int, bound: Any, depth: int) -> str | None:
+def _why_not_as_claimed(node: Node, entries: Any, role: int, bound: Any, depth: int) -> str | None:
     """Why a chunk is not what its parent claims. A map's keys must stay below `bound`."""
     keys = keys_of(node, entries)
     values = [] if node.level or node.kind == TEXT else [value for _, value in entries] if keys else entries
-    if problem := _flaw(keys + values, node.size, depth):
+    if problem := _why_not_frozen(keys + values, node.size, depth):
         return problem
     if not all(low < high for low, high in pairwise(keys if bound is None else [*keys, bound])):
         return "its keys are out of order"

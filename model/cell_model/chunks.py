@@ -62,8 +62,8 @@ class Chunks:
             raise damaged(node.particle, str(error)) from None
         if level:
             for child in entries:
-                child.closed = True
-            entries[-1].closed = node.closed
+                child.ends_at_boundary = True
+            entries[-1].ends_at_boundary = node.ends_at_boundary
         return entries
 
     def hold(self, node: Node, entries: Any, chunk_bytes: int) -> None:
@@ -90,7 +90,7 @@ class Chunks:
         self.fresh.update(_below([node], copied))
         key = unpack(pack(node.key), self)
         own = self.node(node.kind, node.level, node.particle, node.count, node.size, node.depth, key)
-        own.closed = node.closed
+        own.ends_at_boundary = node.ends_at_boundary
         return own
 
     def _extension(self, code: int, data: bytes) -> Any:

@@ -24,7 +24,7 @@ from cell_model.packing import (
     pack,
     text_header_size,
 )
-from cell_model.sealing import Overworked, Sealer, depth_of, size_of
+from cell_model.sealing import Sealer, TooMuchWork, depth_of, size_of
 from cell_model.trees import TREES, Tree
 
 WRAPPED_NESTING = limits.NESTING + 32  # room for what a record or a checkpoint wraps around a noun
@@ -43,10 +43,10 @@ def freeze(
 ) -> Noun:
     """The canonical form of a noun: plain data if it is small, else a sealed tree with its new chunks in `fresh`.
 
-    Sealing raises `Overworked` if it has to write more than about `work` bytes, and then leaves no chunk.
+    Sealing raises `TooMuchWork` if it has to write more than about `work` bytes, and then leaves no chunk.
     """
     if value is None or (type(value) is int and -(1 << 63) <= value < 1 << 63 and limit >= 9):
-        return value  # most events, outcomes and replies
+        return value  # Most events, outcomes and replies are this simple.
     survey = Survey(chunks)
     (frozen,), _, _ = survey.run([value], limit, depth, what)
     survey.seal(chunks, work)
@@ -66,7 +66,7 @@ def measure(value: Noun, depth: int = WRAPPED_NESTING) -> tuple[int, int]:
     return Survey().run([value], inf, depth)[1:]
 
 
-class _Refusal(Exception):
+class _NotANoun(Exception):
     """A part that is no noun. The way to it is gathered as the stack unwinds."""
 
     def __init__(self, error: type[Error], problem: str) -> None:
@@ -89,9 +89,10 @@ class Survey:
     __slots__ = ("copied", "home", "known", "unsealed")
 
     def __init__(self, home: Chunks | None = None) -> None:
-        self.home = home  # where sealed nodes must end up, if anywhere
-        self.known: dict[int, Any] = {}  # by id; the input keeps each of these objects alive
-        self.unsealed: list[Tree] = []  # innermost first
+        self.home = home  # If given, sealed nodes of any other chunk space are copied into this one.
+        # What was measured already, by id. The input keeps those objects alive, so no id is reused.
+        self.known: dict[int, Any] = {}
+        self.unsealed: list[Tree] = []  # The trees that are still to be sealed, innermost first.
         self.copied: set[bytes] = set()
 
     def run(self, values: list[Noun], limit: float, depth: int, what: str = "the value") -> _Measured:
@@ -102,7 +103,7 @@ class Survey:
             raise Limit(f"{what} is larger than the limit of {_amount(int(limit))}", limit=limit) from None
         except _TooDeep:
             raise Limit(f"{what} is nested deeper than the limit of {min(depth, limits.NESTING)} levels") from None
-        except _Refusal as refusal:
+        except _NotANoun as refusal:
             path = refusal.steps[-2::-1]
             where = f" at {show_path(path)}" if path else ""
             raise refusal.error(f"{what}{where} {refusal.problem}", path=path) from None
@@ -112,7 +113,7 @@ class Survey:
         try:
             for tree in self.unsealed:
                 tree.root = sealer.seal(tree.root)
-        except Overworked:
+        except TooMuchWork:
             while len(chunks.fresh) > earlier:
                 chunks.fresh.popitem()
             raise
@@ -132,7 +133,7 @@ class Survey:
                     size += 1 + len(item)
                 elif kind is float:
                     if not isfinite(item):
-                        raise _Refusal(Invalid, f"is {item}, but a float must be finite")
+                        raise _NotANoun(Invalid, f"is {item}, but a float must be finite")
                     size += 9
                 elif item is None or kind is bool:
                     size += 1
@@ -146,7 +147,7 @@ class Survey:
                     if its_depth > depth:
                         depth = its_depth
                 frozen.append(item)
-        except _Refusal as refusal:
+        except _NotANoun as refusal:
             at = len(frozen)
             refusal.steps.append(_clip(str(keys[at % len(keys)])) if keys else offset + at)
             raise
@@ -197,7 +198,7 @@ class Survey:
                 self.known[id(node)] = Node(node.kind, node.level, node.count, node.key, entries, body, depth)
             return self._tree(value)
         else:
-            raise _Refusal(Invalid, f"is of type {type(value).__name__}, but {_ALLOWED}")
+            raise _NotANoun(Invalid, f"is of type {type(value).__name__}, but {_ALLOWED}")
         if size > INLINE_BYTES:
             root = draft(kind, 0, frozen)
             root.size, root.depth = body, max(depth - 1, 0)
@@ -218,7 +219,7 @@ class Survey:
         return found
 
     def _surveyed(self, nodes: list[Node]) -> list[Node]:
-        """These nodes, with each draft replaced by its measured copy, and each stranger brought home."""
+        """These nodes, with each draft replaced by its measured copy, and other spaces' nodes copied to `home`."""
         home, known = self.home, self.known
         nodes = [node if node.particle else known[id(node)] for node in nodes]
         if home is None:
@@ -246,7 +247,7 @@ def _integer_size(number: int) -> int:
     elif number >= -(1 << 63):
         return 2 if number >= -(1 << 7) else 3 if number >= -(1 << 15) else 5 if number >= -(1 << 31) else 9
     if abs(number) >= limits.INTEGER_BOUND:
-        raise _Refusal(Limit, "is an integer past the limit: its magnitude must be below 2^256")
+        raise _NotANoun(Limit, "is an integer past the limit: its magnitude must be below 2^256")
     return 3 + BIG_INTEGER_BYTES
 
 
@@ -256,12 +257,12 @@ def _text_size(text: str, room: float) -> int:
     try:
         return len(text) if text.isascii() else len(text.encode())
     except UnicodeEncodeError as error:
-        raise _Refusal(Invalid, f"holds the lone surrogate U+{ord(text[error.start]):X}, which is not text") from None
+        raise _NotANoun(Invalid, f"holds the lone surrogate U+{ord(text[error.start]):X}, which is not text") from None
 
 
-def _bad_key(value: dict[Any, Any]) -> _Refusal:
+def _bad_key(value: dict[Any, Any]) -> _NotANoun:
     kind = next(type(key) for key in value if type(key) is not str)
-    return _Refusal(Invalid, f"has a key of type {kind.__name__}, but a key must be a str")
+    return _NotANoun(Invalid, f"has a key of type {kind.__name__}, but a key must be a str")
 
 
 def _clip(key: str) -> str:

@@ -42,24 +42,36 @@ class ChunkSource(Protocol):
 
 class Node:
     __slots__ = (
-        "__weakref__", "chunks", "closed", "count", "depth", "held", "key", "kind", "level", "particle", "size",
-        "starts", "stub",
+        "__weakref__",
+        "chunks",
+        "count",
+        "depth",
+        "ends_at_boundary",
+        "held",
+        "key",
+        "kind",
+        "level",
+        "particle",
+        "size",
+        "starts",
+        "stub",
     )  # fmt: skip
 
-    chunks: ChunkSource  # sealed nodes only
-    stub: bytes  # sealed nodes only: this node as an entry of its parent
+    chunks: ChunkSource  # Only a sealed node has this.
+    stub: bytes  # Only a sealed node has this. It is the node, packed as an entry of its parent.
 
     def __init__(self, kind: int, level: int, count: int, key: Any, held: Any, size: int = 0, depth: int = 0) -> None:
         self.kind = kind
         self.level = level
-        self.count = count  # of the items, pairs or code points below
-        self.key = key  # a map's least key below
-        self.held = held  # the entries, or None while they are only in the chunk
-        self.size = size  # of the entries below; a draft learns it when it is frozen
-        self.depth = depth  # of the deepest value below; likewise
+        self.count = count  # How many items, pairs or code points are below.
+        self.key = key  # In a map, the least key below.
+        self.held = held  # The entries, or None while they are only in the chunk.
+        self.size = size  # The packed size of the entries below. A draft learns it when it is frozen.
+        self.depth = depth  # The nesting of the deepest value below. A draft learns it when it is frozen.
         self.particle = b""
-        self.closed = False  # known to end at a boundary, on its own level and on each below
-        self.starts: list[int] | None = None  # a branch's position of each child, once it is searched by position
+        self.ends_at_boundary = False  # True if it is known to, on its own level and on each one below.
+        # Where each child of a branch starts. It is worked out at the first search by position.
+        self.starts: list[int] | None = None
 
     def entries(self) -> Any:
         held = self.held

@@ -25,20 +25,21 @@ from cell_model.trees import SCALARS, Tree
 
 MIN_BYTES = 384
 MAX_BYTES = 2048
-REMEMBER_AFTER = 1 << 16  # of work; a few edits have nothing to gain
-_CUT_WORK, _BRANCH_WORK, _ENTRY_WORK = 512, 256, 5  # the least that each takes, as so many bytes
-_BATCH = 8192  # entries cut at a time, which bounds the working memory
-_SCRAMBLE = blake3(b"cell chunk boundaries").digest(256)
+MEMOISE_AFTER_WORK = 1 << 16  # Branches are memoised only past this much work, since a few edits gain nothing by it.
+# The least work that a cut, a branch and an entry each count as, in bytes.
+_CUT_WORK, _BRANCH_WORK, _ENTRY_WORK = 512, 256, 5
+_BATCH = 8192  # Entries are cut this many at a time, which bounds the working memory.
+_BYTE_HASHES = blake3(b"cell chunk boundaries").digest(256)
 _SHIFTS = (9, 19, 37, 71)
 
 size_of = attrgetter("size")
 depth_of = attrgetter("depth")
-_identity = attrgetter("particle", "closed")
+_sealed_identity = attrgetter("particle", "ends_at_boundary")
 
 
 def _rolling_hash(data: bytes) -> bytes:
     """For each byte, a hash of the 18 that end there. One long integer does the work of a loop."""
-    bits = int.from_bytes(data.translate(_SCRAMBLE), "little")
+    bits = int.from_bytes(data.translate(_BYTE_HASHES), "little")
     for shift in _SHIFTS:
         bits ^= bits << shift
     return bits.to_bytes(len(data) + 17, "little")
@@ -53,10 +54,10 @@ def cut(chunks: Chunks, kind: int, level: int, entries: Any, final: bool) -> tup
     """Seal entries that begin at a boundary. Those after the last boundary are handed back, unless `final`."""
     nodes, taken = [], 0
     pieces = _text_pieces(entries) if kind == TEXT and not level else _pieces(level, entries)
-    for count, length, body, closed in pieces:
-        if closed or final:
+    for count, length, body, ends_at_boundary in pieces:
+        if ends_at_boundary or final:
             node = _seal(chunks, kind, level, entries[taken : taken + count], length, body)
-            node.closed = closed and (not level or entries[taken + count - 1].closed)
+            node.ends_at_boundary = ends_at_boundary and (not level or entries[taken + count - 1].ends_at_boundary)
             nodes.append(node)
             taken += count
     return nodes, entries[taken:]
@@ -70,7 +71,8 @@ def _pieces(level: int, entries: list[Any]) -> Iterator[_Piece]:
     packed = [child.stub for child in entries] if level else pack_each(entries)
     data, offsets = b"".join(packed), [0, *accumulate(map(len, packed))]
     hashes = _rolling_hash(data)
-    fewest = 2 if level else 1  # so that each level is shorter than the one below, however long the keys
+    # A branch takes two or more, so each level is shorter than the one below, however long the keys.
+    fewest = 2 if level else 1
     first, total = 0, len(entries)
     while first < total:
         wanted = bisect_left(offsets, _boundary(hashes, offsets[first]), first + fewest)
@@ -131,7 +133,7 @@ def _leaf_extent(kind: int, entries: Any, size: int) -> tuple[int, int]:
     return size, max(deepest, depth)
 
 
-class Overworked(Exception):
+class TooMuchWork(Exception):
     """Sealing has taken all the work that it was allowed."""
 
 
@@ -142,13 +144,15 @@ class Sealer:
         self.chunks = chunks
         self.most_work = most_work
         self.work = 0
-        self.outcomes: dict[Any, tuple[list[Any], list[Node]]] = {}  # of a branch: what waited after it, and rose
+        # For each memoised branch: the entries left uncut after it, and the nodes that it added above.
+        self.outcomes: dict[Any, tuple[list[Any], list[Node]]] = {}
 
     def seal(self, root: Node) -> Node:
         """The canonical form of a tree whose values are all frozen."""
         self.kind = root.kind
-        self.waiting: list[Any] = ["" if root.kind == TEXT else []]  # by level, the entries that are in no chunk yet
-        self.scanned = [0]  # by level, how many of them are known to hold no boundary
+        # The entries on each level that are in no chunk yet.
+        self.waiting: list[Any] = ["" if root.kind == TEXT else []]
+        self.scanned = [0]  # How many of each level's waiting entries are known to hold no boundary.
         self._feed([root], last=True)
         return self._finish()
 
@@ -159,12 +163,12 @@ class Sealer:
         in_step = False
         for position, node in enumerate(siblings, 1):
             ends = last and position == len(siblings)
-            in_step = bool(node.closed or (ends and node.particle)) and (in_step or self._at_boundary(level))
+            in_step = bool(node.ends_at_boundary or (ends and node.particle)) and (in_step or self._at_boundary(level))
             if in_step:
                 above.append(node)
             elif not level:
                 self._feed_leaf(node.entries())
-            elif self.work < REMEMBER_AFTER:
+            elif self.work < MEMOISE_AFTER_WORK:
                 self._feed(node.entries(), ends)
             else:
                 self._feed_once(node, ends)
@@ -179,8 +183,8 @@ class Sealer:
         """Feed a branch's children, or repeat the outcome. They touch no level past the one above the branch."""
         top, above = branch.level, self.waiting[branch.level + 1]
         entries, *nodes = self._uncut(top)
-        stubs = tuple(node for level in nodes for node in (*map(_identity, level), None))
-        key = _identity(branch) if branch.particle else branch, last, pack(entries), stubs
+        stubs = tuple(node for level in nodes for node in (*map(_sealed_identity, level), None))
+        key = _sealed_identity(branch) if branch.particle else branch, last, pack(entries), stubs
         self._count(_BRANCH_WORK + len(key[2]) // 4)
         if key in self.outcomes:
             uncut, risen = self.outcomes[key]
@@ -226,7 +230,7 @@ class Sealer:
     def _count(self, work: int) -> None:
         self.work += work
         if self.work > self.most_work:
-            raise Overworked
+            raise TooMuchWork
 
     def _cut(self, level: int, final: bool) -> None:
         nodes, rest = cut(self.chunks, self.kind, level, self.waiting[level], final)

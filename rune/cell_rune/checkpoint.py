@@ -17,8 +17,8 @@ from cell_rune.program import VERSION
 from cell_rune.run import Run
 from cell_rune.values import LISTS, MAPS, Closure, Value
 
-CHECKPOINT_STEPS = 50  # to save one, and as many to load it
-SLOT_STEPS = 8  # for each saved register, and each part of a value that holds a function
+CHECKPOINT_STEPS = 50  # The price of saving a checkpoint, and again of loading it.
+SLOT_STEPS = 8  # The price of each saved register, and of each part of a value that holds a function.
 
 
 class Frame(NamedTuple):
@@ -35,7 +35,7 @@ def save(run: Run, frames: list[Frame], deferred: Noun) -> Noun:
         for function, site, registers in frames
     ]
     checkpoint = [VERSION, stack, table.entries, run.sends, run.reply, deferred]
-    return run.keep(checkpoint, "what is alive at this act", WRAPPED_NESTING)
+    return run.freeze_lasting(checkpoint, "what is alive at this act", WRAPPED_NESTING)
 
 
 def load(run: Run, checkpoint: Noun, closure: Callable[[int, Value], Closure]) -> tuple[list[Frame], Noun]:
@@ -72,8 +72,8 @@ class _Table:
     def __init__(self, run: Run) -> None:
         self.run = run
         self.entries: list[Noun] = []
-        self.holds_function: dict[int, bool] = {}  # by id, of each value and tree node that was searched
-        self.numbers: dict[int, int] = {}  # by id
+        self.holds_function: dict[int, bool] = {}  # Keyed by the id of each value and tree node that was searched.
+        self.numbers: dict[int, int] = {}  # The number of each value's entry, keyed by the value's id.
 
     def slot(self, value: Value) -> Noun:
         """`[noun]`, or the number of an entry."""

@@ -11,8 +11,8 @@ from cell_rune.magnitudes import Magnitudes
 from cell_rune.program import JUMPS, Function, Instruction, Program, instructions, steps_of
 from cell_rune.values import NUMBERS
 
-REGISTERS_PER_STEP = 16  # entering a function sets up all of its registers
-WHOLE_INSTRUCTIONS = 1000  # a longer function is generated a region at a time
+REGISTERS_PER_STEP = 16  # Entering a function sets up all of its registers, which is paid for at this rate.
+WHOLE_INSTRUCTIONS = 1000  # A function with more is generated one region at a time.
 REGION_INSTRUCTIONS = 200
 ARITHMETIC = frozenset({"+", "-", "*", "%", "div", "negate", "abs"})
 
@@ -23,10 +23,10 @@ class Piece(NamedTuple):
     """A block, or a part of one: it is cut where the function can suspend, and to the length of a region."""
 
     instructions: list[Instruction]
-    steps: int  # of the whole block, paid by its first piece
+    steps: int  # The price of the whole block in its first piece, and 0 in the others.
     handler: int | None
     successors: list[int]
-    site: tuple[int, int] | None  # the block and position of its last instruction, if that can suspend
+    site: tuple[int, int] | None  # The block and position of its last instruction, if that can suspend.
 
 
 def suspending_functions(program: Program) -> set[int]:
@@ -56,6 +56,8 @@ def _callee(call: Instruction) -> int:
 
 
 class Flow:
+    """One function, cut into pieces, with what can be inferred of its registers."""
+
     def __init__(self, program: Program, function: Function, suspending: set[int]) -> None:
         self.live_at = cache(self._live_at)
         self.function = function

@@ -21,13 +21,14 @@ from cell_rune.flow import Flow
 from cell_rune.program import Instruction
 from cell_rune.statements import NAMES, Statements, local
 
-MOST_INLINED = 24  # levels of pieces within pieces
+MOST_INLINED = 24  # How deeply pieces may be written inside one another, since CPython limits indentation.
 FAN_OUT = 6
-# In-line cases are slow to compile, so a program has them only this far: inside loops, and in functions outside them.
-HOT_INSTRUCTIONS = {True: 5000, False: 1000}
+# Fast paths are slow to compile, so only this many of a program's instructions get them. The key says whether the
+# instruction is inside a loop.
+FAST_PATH_INSTRUCTIONS = {True: 5000, False: 1000}
 
 
-class Origin(NamedTuple):
+class LineOrigin(NamedTuple):
     """What a line of generated code stands for."""
 
     function: int
@@ -36,23 +37,23 @@ class Origin(NamedTuple):
 
 
 class Generator:
-    """Writes one function, or its regions, one at a time. `hot_left` is the whole program's."""
+    """Writes one function, or its regions, one at a time. `fast_path_budget` is the whole program's."""
 
-    def __init__(self, number: int, flow: Flow, hot_left: dict[bool, int]) -> None:
-        self.number, self.flow, self.pieces, self.hot_left = number, flow, flow.pieces, hot_left
+    def __init__(self, number: int, flow: Flow, fast_path_budget: dict[bool, int]) -> None:
+        self.number, self.flow, self.pieces, self.fast_path_budget = number, flow, flow.pieces, fast_path_budget
         self.statements = Statements(flow)
-        self.loops = {  # the last piece of each loop, by its first
+        self.loops = {  # This maps the first piece of each loop to its last.
             successor: at for at, piece in enumerate(self.pieces) for successor in piece.successors if successor <= at
         }
         self.looping = self._looping()
         self.ways_in = Counter(successor for piece in self.pieces for successor in piece.successors)
         self.handlers = {piece.handler for piece in self.pieces}
 
-    def write(self, region: range) -> tuple[str, list[Origin]]:
+    def write(self, region: range) -> tuple[str, list[LineOrigin]]:
         """The source of a function called `f`, and the origin of each of its lines."""
         self.lines: list[str] = []
-        self.origins: list[Origin] = []
-        self.origin = Origin(self.number, region.start, self.pieces[region.start].instructions[0])
+        self.origins: list[LineOrigin] = []
+        self.origin = LineOrigin(self.number, region.start, self.pieces[region.start].instructions[0])
         self.region, self.inlined = region, self._inlined(region)
         self.loop = range(0)  # the pieces of the Python loop that is being written
         if self.flow.whole:
@@ -89,7 +90,7 @@ class Generator:
         parameters = ", ".join(map(local, range(self.flow.function.arity + 1)))
         self._line(0, f"def f(run, depth, {parameters}, resumed=None):")
         if self.number:
-            self._line(1, f"if depth > {limits.CALL_DEPTH} or run.fuel < 0: cannot_enter(run)")
+            self._line(1, f"if depth > {limits.CALL_DEPTH} or run.fuel < 0: refuse_call(run)")
         self._line(1, *(f"o{owner} = None" for owner in sorted(self.statements.owners)))
         if len(self.inlined) == len(self.pieces) - 1:
             return self._piece(0, 1)
@@ -151,40 +152,40 @@ class Generator:
 
     def _piece(self, at: int, indent: int) -> None:
         piece = self.pieces[at]
-        self.origin = Origin(self.number, at, piece.instructions[0])
+        self.origin = LineOrigin(self.number, at, piece.instructions[0])
         if piece.steps:
             self._line(indent, f"run.fuel -= {piece.steps}")
         if at in self.loops:
-            self._line(indent, "if run.fuel < 0: raise Spent")
+            self._line(indent, "if run.fuel < 0: raise FuelSpent")
         *body, last = piece.instructions
         ends = last.op in ("jump", "branch", "count", "return")
         for is_arithmetic, run in groupby(body if ends else piece.instructions, self.statements.is_arithmetic):
             (self._arithmetic if is_arithmetic else self._instructions)(at, list(run), indent)
         if ends:
-            self.origin = Origin(self.number, at, last)
+            self.origin = LineOrigin(self.number, at, last)
             return self._ending(last, piece.successors, indent)
         for successor in piece.successors:
             self._go(successor, indent)
 
     def _instructions(self, at: int, instructions: list[Instruction], indent: int) -> None:
         for instruction in instructions:
-            self.origin = Origin(self.number, at, instruction)
+            self.origin = LineOrigin(self.number, at, instruction)
             hot = self._is_hot(at)
-            self.hot_left[self.looping[at]] -= hot
+            self.fast_path_budget[self.looping[at]] -= hot
             self._line(indent, *self.statements.write(instruction, hot, self.pieces[at].handler is not None))
 
     def _is_hot(self, at: int) -> bool:
-        return bool(self.number or self.looping[at]) and self.hot_left[self.looping[at]] > 0
+        return bool(self.number or self.looping[at]) and self.fast_path_budget[self.looping[at]] > 0
 
     def _arithmetic(self, at: int, chain: list[Instruction], indent: int) -> None:
         """Arithmetic is most often on integers, so a chain of it tests its inputs once, and not each result again."""
         if len(chain) > 1 and self._is_hot(at):
             condition, statements = self.statements.on_integers(chain, self.pieces[at].handler is not None)
             if condition:
-                self.hot_left[self.looping[at]] -= len(chain)
+                self.fast_path_budget[self.looping[at]] -= len(chain)
                 self._line(indent, f"if {condition}:")
                 for instruction, lines in zip(chain, statements, strict=True):
-                    self.origin = Origin(self.number, at, instruction)
+                    self.origin = LineOrigin(self.number, at, instruction)
                     self._line(indent + 1, *lines)
                 self._line(indent, "else:")
                 indent += 1

@@ -11,21 +11,21 @@ from typing import Any
 
 from cell_model import limits
 from cell_rune.flow import Flow, suspending_functions
-from cell_rune.generator import HOT_INSTRUCTIONS, Generator, Origin
+from cell_rune.generator import FAST_PATH_INSTRUCTIONS, Generator, LineOrigin
 from cell_rune.library import OPERATIONS
 from cell_rune.library.acts import finish
-from cell_rune.library.control import cannot_enter, uncallable
+from cell_rune.library.control import refuse_arguments, refuse_call
 from cell_rune.library.numbers import overflow
 from cell_rune.library.texts import joining_steps
 from cell_rune.program import Program
-from cell_rune.run import Run, Spent
+from cell_rune.run import FuelSpent, Run
 from cell_rune.statements import NAMES, local
 from cell_rune.stops import Position
 from cell_rune.values import LISTS, MAPS, TEXTS, Closure, Failure, ProgramError, Value
 
 _HELPERS: tuple[Any, ...] = (
     abs, bool, dict, float, int, len, list, repr, str, type,
-    Closure, Failure, Spent, cannot_enter, finish, joining_steps, overflow,
+    Closure, Failure, FuelSpent, refuse_call, finish, joining_steps, overflow,
 )  # fmt: skip
 
 # All that generated code can reach, beside its own constants and functions.
@@ -42,6 +42,8 @@ _start_of = attrgetter("start")
 
 
 class Linker:
+    """Compiles a program's generated code, and maps that code's frames back to the program."""
+
     def __init__(self, program: Program) -> None:
         self._functions = functions = program.functions
         suspending = suspending_functions(program)
@@ -52,8 +54,8 @@ class Linker:
             self._families[function.family][function.arity] = number
         called: dict[int, dict[int, Code]] = defaultdict(dict)
         self.entries = [called[function.family] for function in functions]
-        self._origins: dict[str, list[Origin]] = {}  # by the file name of the code
-        self._hot_left = dict(HOT_INSTRUCTIONS)
+        self._origins: dict[str, list[LineOrigin]] = {}  # by the file name of the code
+        self._fast_path_budget = dict(FAST_PATH_INSTRUCTIONS)
         self._writing = threading.Lock()
         self._namespace: dict[str, Any] = {
             **_NAMESPACE,
@@ -65,7 +67,7 @@ class Linker:
             "catch": self._catch,
         }
 
-    def unwound(self, cause: BaseException) -> Iterator[tuple[FrameType, Origin]]:
+    def frames_left_by(self, cause: BaseException) -> Iterator[tuple[FrameType, LineOrigin]]:
         """The generated frames that an exception has left, outermost first, and where each one was."""
         trace = cause.__traceback__
         while trace:
@@ -76,12 +78,12 @@ class Linker:
 
     def position(self, cause: BaseException, default: Position) -> Position:
         """The innermost place in the source that an exception has left. Built-ins have no place of their own."""
-        for _, origin in self.unwound(cause):
+        for _, origin in self.frames_left_by(cause):
             if origin.instruction.line:
                 default = origin.instruction.line, origin.instruction.column
         return default
 
-    def registers(self, frame: FrameType, origin: Origin) -> dict[int, Value]:
+    def registers(self, frame: FrameType, origin: LineOrigin) -> dict[int, Value]:
         """What a suspended frame may still read."""
         flow, variables = self.flow(origin.function), frame.f_locals
         return {
@@ -91,7 +93,7 @@ class Linker:
 
     def _generate(self, number: int) -> Code:
         flow = self.flow(number)
-        build = partial(self._compile, Generator(number, flow, self._hot_left))
+        build = partial(self._compile, Generator(number, flow, self._fast_path_budget))
         code = self._namespace[f"f{number}"] = build(0) if flow.whole else _by_regions(flow, cache(build))
         return code
 
@@ -107,13 +109,13 @@ class Linker:
         """The code of a function value that was not yet called with this many arguments."""
         family = self._families[self._functions[callee.function].family] if type(callee) is Closure else {}
         if given not in family:
-            uncallable(callee, list(family), given)
+            refuse_arguments(callee, list(family), given)
         code = callee.entries[given] = self.function(family[given])
         return code
 
     def _catch(self, run: Run, failure: Failure) -> int | None:
         """The handler for a fault in the function that is asking, if it has one there."""
-        _, origin = next(self.unwound(failure))
+        _, origin = next(self.frames_left_by(failure))
         handler = self.flow(origin.function).pieces[origin.piece].handler
         if handler is not None:
             run.reason = failure.args[0]
@@ -127,7 +129,7 @@ def _by_regions(flow: Flow, region: Callable[[int], Code]) -> Code:
 
     def function(run: Run, depth: int, *arguments: Value, resumed: list[Value] | None = None) -> Value:
         if depth > limits.CALL_DEPTH or run.fuel < 0:
-            cannot_enter(run)
+            refuse_call(run)
         state: list[Value] = resumed or [0] + [None] * len(flow.carried)
         pc, *registers = state
         for register, argument in enumerate(() if resumed else arguments):

@@ -15,11 +15,11 @@ from cell_rune.flow import Piece
 from cell_rune.library.acts import EFFECTS, LONGEST_WAIT, Suspension, perform
 from cell_rune.linker import Linker
 from cell_rune.program import Program
-from cell_rune.run import Run, Spent
+from cell_rune.run import FuelSpent, Run
 from cell_rune.stops import Answer, Done, Fault, OutOfFuel, Position, Send, Stop, Subject, Suspended
 from cell_rune.values import LISTS, MAPS, TEXTS, Closure, Failure, ProgramError, Value
 
-_STOPPING = (Suspension, Failure, Spent, Limit, Faulted, NameError, RecursionError)
+_STOPPING = (Suspension, Failure, FuelSpent, Limit, Faulted, NameError, RecursionError)
 
 
 class Machine:
@@ -125,21 +125,21 @@ class Machine:
         if isinstance(cause, Suspension):
             try:
                 saved = checkpoints.save(run, [*outer, *self._frames(cause)], cause.deferred)
-            except (Spent, Limit) as refusal:
+            except (FuelSpent, Limit) as refusal:
                 return self._stop(run, refusal, outer, position)
-            steps = run.granted - run.fuel
+            steps = run.initial_fuel - run.fuel
             return Suspended(
                 steps, run.emitted, saved, cause.act, cause.arguments, cause.many, cause.options, *position
             )
         if run.fuel < 0:
-            return OutOfFuel(run.granted, run.emitted, *position)
+            return OutOfFuel(run.initial_fuel, run.emitted, *position)
         if isinstance(cause, Faulted):
             position = cause.details.get("position", position)
         code = "limit" if isinstance(cause, Limit) else "faulted"
-        return Fault(run.granted - run.fuel, run.emitted, code, str(cause), *position)
+        return Fault(run.initial_fuel - run.fuel, run.emitted, code, str(cause), *position)
 
     def _frames(self, suspension: Suspension) -> Iterator[Frame]:
-        for frame, origin in self._linker.unwound(suspension):
+        for frame, origin in self._linker.frames_left_by(suspension):
             site = self._linker.flow(origin.function).pieces[origin.piece].site
             assert site is not None
             yield Frame(origin.function, site, self._linker.registers(frame, origin))
@@ -150,7 +150,7 @@ def _any_succeeded(outcomes: Noun) -> bool:
 
 
 def _done(run: Run, state: Noun) -> Done:
-    return Done(run.granted - run.fuel, run.emitted, state, run.reply, list(map(_send, run.sends)))
+    return Done(run.initial_fuel - run.fuel, run.emitted, state, run.reply, list(map(_send, run.sends)))
 
 
 def _send(fields: Noun) -> Send:

@@ -14,7 +14,7 @@ from cell_rune.library.acts import ACTS, HOST_ACTS, NAMED_ACTS
 from cell_rune.library.registry import ANY_NUMBER
 from cell_rune.stops import Subject
 
-VERSION = 1  # of this form, of checkpoints, and of every operation's meaning and steps
+VERSION = 1  # One number covers this form, checkpoints, and the meaning and steps of every operation.
 
 MOST_REGISTERS = 1 << 21
 
@@ -26,7 +26,7 @@ class Instruction(NamedTuple):
     target: int | None  # the register that it writes
     operands: list[int]  # register n is n, and constant n is ~n
     links: list[Any]  # the blocks that it may go to, or the function or part of the subject that it names
-    line: int  # 0 inside a built-in, whose faults belong to its caller
+    line: int  # This is 0 inside a built-in, whose faults are placed at its caller.
     column: int
 
 
@@ -36,43 +36,43 @@ class Block(NamedTuple):
 
 
 class Function(NamedTuple):
-    family: int  # a built-in is one function for each arity; all name the first
+    family: int  # A built-in has one function for each arity, and this is the number of the first.
     arity: int  # register 0 holds what was captured, and the arguments follow
     registers: int
     blocks: list[Block]
 
 
-class Form(NamedTuple):
+class Shape(NamedTuple):
     """The shape and cost of an instruction that the generator writes itself."""
 
     arity: range
     links: int = 0
     writes: bool = True
     steps: int = 1
-    steps_each: int = 0  # for each operand
+    steps_each: int = 0  # The further price of each operand.
 
 
 _ONE, _NONE, _SOME, _ANY = range(1, 2), range(1), range(1, ANY_NUMBER), range(ANY_NUMBER)
-FORMS = {
-    "move": Form(_ONE),
-    "subject": Form(_NONE, links=1),
-    "list": Form(_ANY, steps=2, steps_each=1),
-    "map": Form(range(0, ANY_NUMBER, 2), steps=4, steps_each=1),
-    "closure": Form(_ONE, links=1, steps=3),
-    "invoke": Form(_SOME, links=1, steps_each=1),
-    "apply": Form(_SOME, steps_each=1),
-    "jump": Form(_NONE, links=1, writes=False, steps=0),
-    "branch": Form(_ONE, links=2, writes=False, steps=0),
-    "count": Form(range(2, 3), links=2),
-    "return": Form(_ONE, writes=False, steps=0),
+INLINE_SHAPES = {
+    "move": Shape(_ONE),
+    "subject": Shape(_NONE, links=1),
+    "list": Shape(_ANY, steps=2, steps_each=1),
+    "map": Shape(range(0, ANY_NUMBER, 2), steps=4, steps_each=1),
+    "closure": Shape(_ONE, links=1, steps=3),
+    "invoke": Shape(_SOME, links=1, steps_each=1),
+    "apply": Shape(_SOME, steps_each=1),
+    "jump": Shape(_NONE, links=1, writes=False, steps=0),
+    "branch": Shape(_ONE, links=2, writes=False, steps=0),
+    "count": Shape(range(2, 3), links=2),
+    "return": Shape(_ONE, writes=False, steps=0),
 }
 JUMPS = frozenset({"jump", "branch", "count"})
-_SHAPES = {op: Form(operation.arity) for op, operation in OPERATIONS.items()} | FORMS
-ENDINGS = JUMPS | {"return", "fail", "mismatch"}
+_SHAPES = {op: Shape(operation.arity) for op, operation in OPERATIONS.items()} | INLINE_SHAPES
+BLOCK_ENDINGS = JUMPS | {"return", "fail", "mismatch"}
 
 
 def steps_of(instruction: Instruction) -> int:
-    if form := FORMS.get(instruction.op):
+    if form := INLINE_SHAPES.get(instruction.op):
         return form.steps + form.steps_each * len(instruction.operands)
     return OPERATIONS[instruction.op].steps
 
@@ -140,11 +140,11 @@ def _check(program: Program) -> None:
         _, arity, registers, blocks = function
         _require(blocks and _within([arity], 0, registers), "a bad function")
         _require(_within([each for each, _ in blocks if each is not None], 1, len(blocks)), "a bad handler")
-        _require(all(body and body[-1].op in ENDINGS for _, body in blocks), "a block does not end")
+        _require(all(body and body[-1].op in BLOCK_ENDINGS for _, body in blocks), "a block does not end")
         code = list(instructions(function))
         ops, targets, operands, links, lines, columns = zip(*code, strict=True)
         _require(_SHAPES.keys() >= set(ops), "an unknown operation, which a newer version may have written")
-        _require(sum(map(ENDINGS.__contains__, ops)) == len(blocks), "a block ends early")
+        _require(sum(map(BLOCK_ENDINGS.__contains__, ops)) == len(blocks), "a block ends early")
         _require(_LIST.issuperset(map(type, operands + links)), "a bad instruction")
         _require(_within(list(chain.from_iterable(operands)), -len(program.constants), registers), "a bad operand")
         _require(_within([each for each in targets if each is not None], 0, registers), "a bad target")

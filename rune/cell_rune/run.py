@@ -12,13 +12,13 @@ from typing import Any
 from cell_model import Chunks, Noun, Tree, TreeList, TreeMap, TreeText, freeze, limits
 from cell_model.errors import Limit
 from cell_model.nodes import find_index
-from cell_model.sealing import Overworked
+from cell_model.sealing import TooMuchWork
 from cell_rune.stops import Position, Subject
 from cell_rune.values import Value
 
-FREE_COPY_BYTES = 768  # a copy this small is no dearer than a tree's update
+FREE_COPY_BYTES = 768  # A copy this small costs no more than updating a tree.
 COPY_BYTES_PER_STEP = 24
-FREE_WRITTEN_BYTES = 24 * limits.MIB  # of a state or a checkpoint: any one event or outcome fits
+FREE_WRITTEN_BYTES = 24 * limits.MIB  # Every state or checkpoint may write this much, so any one event or outcome fits.
 WRITTEN_BYTES_PER_STEP = 4
 ENTRY_BYTES: dict[type, int] = {str: 1, list: 8, dict: 32}
 
@@ -26,44 +26,47 @@ _TREES: dict[type, Any] = {str: TreeText, list: TreeList, dict: TreeMap}
 _NO_LEAF: tuple[TreeList | None, int, list[Value]] = (None, 0, [])
 
 
-class Spent(Exception):
+class FuelSpent(Exception):
     """The fuel ran out."""
 
 
 class Run:
+    """One stretch of running, from a start or a resume to the next stop. Every operation is given it."""
+
     __slots__ = (
-        "chunks", "copied", "direct", "emitted", "error_at", "fuel", "granted", "leaf", "reason", "reply", "sends",
+        "chunks", "copied", "direct", "emitted", "error_at", "fuel", "initial_fuel", "leaf", "reason", "reply", "sends",
         "subject", "trees",
     )  # fmt: skip
 
     def __init__(self, subject: Subject, fuel: int, direct: Container[str], chunks: Chunks) -> None:
         self.subject = subject
-        self.fuel = self.granted = fuel
-        self.direct = direct
+        self.fuel = self.initial_fuel = fuel
+        self.direct = direct  # Which of `emit` and `send` may happen without suspending.
         self.chunks = chunks
         self.emitted: list[Noun] = []
-        self.sends: Value = []  # of [target, value, after]; a tree, if a checkpoint held many
+        self.sends: Value = []  # Each is [target, value, after]. The list is a tree if a checkpoint held many.
         self.reply: Noun = None
-        self.reason: Value = None  # of the fault that is being caught
-        self.error_at: Position | None = None  # where that fault arose, if it is a ProgramError
-        self.copied = 0
-        self.trees: dict[int, tuple[Value, Tree]] = {}  # by id, with the object that keeps the id taken
-        self.leaf = _NO_LEAF
+        self.reason: Value = None  # The reason of the fault that is being caught.
+        self.error_at: Position | None = None  # Where that fault arose, if it is a ProgramError.
+        self.copied = 0  # The bytes of the copies that no operation has paid for.
+        # The tree made from each plain value, by id. The value is kept so that its id is not reused.
+        self.trees: dict[int, tuple[Value, Tree]] = {}
+        self.leaf = _NO_LEAF  # The list that `item` read last, where that leaf starts, and its items.
 
     def spend(self, steps: int) -> None:
         self.fuel -= steps
         if self.fuel < 0:
-            raise Spent
+            raise FuelSpent
 
-    def keep(self, value: Value, what: str, depth: int = limits.NESTING) -> Noun:
+    def freeze_lasting(self, value: Value, what: str, depth: int = limits.NESTING) -> Noun:
         """Freeze a state or a checkpoint. That costs no steps, but the run's fuel bounds how much it may write."""
-        work = FREE_WRITTEN_BYTES + WRITTEN_BYTES_PER_STEP * self.granted
+        work = FREE_WRITTEN_BYTES + WRITTEN_BYTES_PER_STEP * self.initial_fuel
         try:
             return freeze(value, self.chunks, limits.STATE_BYTES, what, depth, work)
-        except Overworked:
+        except TooMuchWork:
             raise Limit(
                 f"{what} needs more than {work // limits.MIB} MiB of new storage at once, the limit for "
-                f"{self.granted} steps; build it over several events, or allow more steps"
+                f"{self.initial_fuel} steps; build it over several events, or allow more steps"
             ) from None
 
     def may_copy(self, kind: type, entries: int) -> bool:
@@ -71,7 +74,7 @@ class Run:
         size = entries * ENTRY_BYTES[kind]
         if size <= FREE_COPY_BYTES:
             return True
-        if self.copied + size > (self.granted - self.fuel) * COPY_BYTES_PER_STEP:
+        if self.copied + size > (self.initial_fuel - self.fuel) * COPY_BYTES_PER_STEP:
             return False
         self.copied += size
         return True

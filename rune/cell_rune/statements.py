@@ -31,7 +31,8 @@ _SHORT_APPEND = 256
 _SAFE_INTEGER = 2.0 ** (INTEGER_BITS - 4)
 _SAFE_FLOAT = 1e290
 
-# Conditions, of which "" always holds and None never does; and the statements to run if all hold.
+# A fast path is some conditions, and the statements to run if they all hold. A condition is Python source, or "" if it
+# is known to hold, or None if it is known not to.
 Case = tuple[list[str | None], list[str]]
 
 
@@ -40,6 +41,8 @@ def local(operand: int) -> str:
 
 
 class Statements:
+    """Writes the Python statements for the instructions of one function."""
+
     def __init__(self, flow: Flow) -> None:
         self.flow = flow
         self.shared = {} if flow.whole else flow.places
@@ -59,7 +62,10 @@ class Statements:
         return op != "+" or NUMBERS.isdisjoint(map(self.flow.type_of, operands))
 
     def write(self, instruction: Instruction, hot: bool, guarded: bool) -> list[str]:
-        """`guarded` says that a `catch` may read the target, so a fault must leave it as it was."""
+        """The lines for an instruction, with in-line fast paths if it is `hot`.
+
+        `guarded` says that a `catch` may read the target, so a fault must leave it as it was.
+        """
         op, target, operands = instruction[:3]
         assert target is not None
         updating = self._updates_itself(instruction)

@@ -36,7 +36,7 @@ class Done(NamedTuple):
     emitted: list[Noun]
     state: Noun
     reply: Noun
-    sends: list[Send]  # of the whole invocation
+    sends: list[Send]  # Those of the whole invocation, and not only of this run.
 
 
 class Suspended(NamedTuple):
@@ -44,7 +44,7 @@ class Suspended(NamedTuple):
     emitted: list[Noun]
     checkpoint: Noun
     act: str
-    arguments: list[Noun]  # one for each operation
+    arguments: list[Noun]  # There is one for each operation.
     many: bool
     options: dict[str, Noun]
     line: int

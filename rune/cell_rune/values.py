@@ -35,7 +35,7 @@ TYPE_NAMES: dict[type, str] = {
     **dict.fromkeys(MAPS, "map"),
 }
 
-_QUOTED_LETTERS = 40
+_QUOTED_CODE_POINTS = 40
 
 
 class Failure(Exception):
@@ -50,7 +50,8 @@ def fault(problem: str) -> Failure:
     return ProgramError(f"error: {problem}")
 
 
-def mistyped(who: str, wanted: str, *found: Value) -> Failure:
+def wrong_type(who: str, wanted: str, *found: Value) -> Failure:
+    """Here and in the library, `who` is how a message names the operation, such as "`len`"."""
     return fault(f"{who} needs {wanted}, but got {' and '.join(map(describe, found))}")
 
 
@@ -67,8 +68,8 @@ def describe(value: Value) -> str:
 
 
 def quote(text: str | TreeText) -> str:
-    start = cut(text, 0, _QUOTED_LETTERS).replace("\n", "\\n")
-    return f'"{start}{"…" * (len(text) > _QUOTED_LETTERS)}"'
+    start = cut(text, 0, _QUOTED_CODE_POINTS).replace("\n", "\\n")
+    return f'"{start}{"…" * (len(text) > _QUOTED_CODE_POINTS)}"'
 
 
 def cut(text: str | TreeText, start: int, stop: int) -> str:

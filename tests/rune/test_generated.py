@@ -142,7 +142,7 @@ def test_programs_agree_with_the_evaluator(first):
 
 def test_steps_do_not_depend_on_representation_or_on_in_line_cases(monkeypatch):
     usual = [agree(seed).steps for seed in range(1, 25)]
-    monkeypatch.setattr(linker, "HOT_INSTRUCTIONS", {True: 0, False: 0})
+    monkeypatch.setattr(linker, "FAST_PATH_INSTRUCTIONS", {True: 0, False: 0})
     monkeypatch.setattr(run_module, "COPY_BYTES_PER_STEP", 0)
     monkeypatch.setattr(run_module, "FREE_COPY_BYTES", 8)
     assert [agree(seed).steps for seed in range(1, 25)] == usual

@@ -4,11 +4,11 @@ import re
 
 from cell_model import Chunks, Noun, freeze, limits, plain
 from cell_model.errors import Limit, Syntax
-from cell_rune.compiler import control, expressions, functions  # noqa: F401  (importing them registers their rules)
-from cell_rune.compiler.context import Context, Lowering, drive
+from cell_rune.compiler import calls, control, expressions, functions, matching  # noqa: F401  (they register rules)
+from cell_rune.compiler.context import Context, Lowering, run_lowering
 from cell_rune.compiler.destinations import check_state
 from cell_rune.compiler.parser import parse
-from cell_rune.compiler.syntax import Node, Place, Refusal, Template
+from cell_rune.compiler.syntax import CompileError, Node, Place, Template
 from cell_rune.machine import Machine
 from cell_rune.program import Program, instructions
 from cell_rune.source import excerpt, normalise
@@ -25,7 +25,7 @@ def compile_source(source: str, file: str = "<source>") -> Program:
         raise Limit(f"{file} is larger than the limit of {limits.SOURCE_BYTES // limits.MIB} MiB for a source")
     try:
         return _compile(source)
-    except Refusal as refusal:
+    except CompileError as refusal:
         line, column = refusal.line, refusal.column
         place, newline, shown = excerpt(source, file, line, column).partition("\n")
         raise refusal.error(
@@ -37,7 +37,7 @@ def _compile(source: str) -> Program:
     if found := _SURROGATE.search(source):
         at = found.start()
         place = Node("", source.count("\n", 0, at) + 1, at - source.rfind("\n", 0, at), ())
-        raise Refusal(place, "this is not valid text; save the file as UTF-8")
+        raise CompileError(place, "this is not valid text; save the file as UTF-8")
     tree = parse(source)
     statements = tree.parts[0]
     declared = next((at for at, statement in enumerate(statements) if statement.kind == "initial"), None)
@@ -53,7 +53,7 @@ def _lower(tree: Node, end: Place) -> Program:
     def top_level() -> Lowering:
         context.code.emit(end, "return", (yield context.lower(tree, context.state)))
 
-    drive(top_level())
+    run_lowering(top_level())
     check_state(context.state)
     lowered = {0: context.code.finish(0), **context.functions}
     return Program([lowered[number] for number in range(len(lowered))], context.constants, 0, None)
@@ -65,13 +65,15 @@ def _evaluate(expression: Node) -> Noun:
         return expression.parts[0]
     program = _lower(expression, expression)
     if program.acts or any(each.op == "subject" for function in program.functions for each in instructions(function)):
-        raise Refusal(expression, "`initial` is worked out when the cell is made, so it cannot act or read the subject")
+        raise CompileError(
+            expression, "`initial` is worked out when the cell is made, so it cannot act or read the subject"
+        )
     stop = Machine(program).start(Subject(*[None] * len(Subject._fields)), limits.DEFAULT_STEPS, (), Chunks())
     if isinstance(stop, Done):
         return plain(freeze(stop.state, Chunks(), what="`initial`"))  # it is stored in full, so it has a value's limit
     if isinstance(stop, Fault):
-        raise Refusal(stop, f"`initial` has no value: {stop.reason}", Limit if stop.code == "limit" else Syntax)
-    raise Refusal(stop, f"`initial` takes more than the limit of {limits.DEFAULT_STEPS:,} steps", Limit)
+        raise CompileError(stop, f"`initial` has no value: {stop.reason}", Limit if stop.code == "limit" else Syntax)
+    raise CompileError(stop, f"`initial` takes more than the limit of {limits.DEFAULT_STEPS:,} steps", Limit)
 
 
 def _description(source: str) -> str | None:

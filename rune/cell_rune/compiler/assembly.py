@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 from cell_rune.compiler.destinations import Destination
 from cell_rune.compiler.syntax import Place
 from cell_rune.library.acts import EFFECTS
-from cell_rune.program import ENDINGS, FORMS, JUMPS, Block, Function, Instruction
+from cell_rune.program import BLOCK_ENDINGS, INLINE_SHAPES, JUMPS, Block, Function, Instruction
 
 _MAY_HAVE_EFFECT = EFFECTS | {"invoke", "apply"}
 
@@ -16,7 +16,7 @@ Gap = list[Instruction]
 
 
 class Label:
-    """A block in the making. One that nothing reaches is still checked, and then dropped."""
+    """A block that is being written. One that nothing reaches is still checked for errors, and then dropped."""
 
     __slots__ = ("handler", "items", "reached")
 
@@ -48,7 +48,7 @@ class Variable:
         self.result: Destination | None = None  # The result of the function that it holds, if that is known.
 
 
-class Group:
+class FunctionGroup:
     """The named functions of one block. They share one map of captured values, so each can call the others."""
 
     def __init__(self, captures: Variable) -> None:
@@ -56,25 +56,25 @@ class Group:
         self.stored: set[str] = set()
 
 
-class Declared(NamedTuple):
+class NamedFunction(NamedTuple):
     """A named function."""
 
     function: int
     arity: int
-    group: Group
+    group: FunctionGroup
     result: Destination
 
 
 class Assembly:
     """One function, while its instructions are being written."""
 
-    def __init__(self, arity: int, result: Destination | None = None, group: Group | None = None) -> None:
+    def __init__(self, arity: int, result: Destination | None = None, group: FunctionGroup | None = None) -> None:
         self.arity = arity
         self.result = result
         self.group = group
         self.registers = arity + 1
-        self.variables: dict[int, Variable] = {}  # by register
-        self.captures: dict[Variable, str] = {}  # the key of each
+        self.variables: dict[int, Variable] = {}  # The variable that each register holds, if any.
+        self.captures: dict[Variable, str] = {}  # Each captured variable's key in the map of captures.
         self.loops: list[Loop] = []
         self.handler: Label | None = None
         self.possible_effects = 0  # How many of its instructions so far are effects, or calls that may lead to one.
@@ -95,7 +95,7 @@ class Assembly:
         self, at: Place, op: str, *operands: int, to: int | None = None, links: Any = (), gap: Gap | None = None
     ) -> int:
         """Add an instruction, and give the register that it writes: `to`, or else a new one."""
-        if to is None and (op not in FORMS or FORMS[op].writes):
+        if to is None and (op not in INLINE_SHAPES or INLINE_SHAPES[op].writes):
             to = self.register()
         if op in _MAY_HAVE_EFFECT:
             self.possible_effects += 1
@@ -104,7 +104,7 @@ class Assembly:
             gap.append(instruction)
             return to or 0
         self.current.items.append(instruction)
-        if op in ENDINGS:
+        if op in BLOCK_ENDINGS:
             for label in links:
                 label.reached |= self.current.reached
             self.enter(Label())
@@ -138,6 +138,7 @@ class Assembly:
             self.emit(at, "move", value, to=register)
 
     def finish(self, family: int) -> Function:
+        """Drop the blocks that nothing reaches, turn a jump to a `return` into that `return`, and number the rest."""
         bodies = {label: label.instructions() for label in self.labels if label.reached}
         for body in reversed(bodies.values()):
             if body[-1].op == "jump" and (ahead := bodies[body[-1].links[0]][0]).op == "return":
@@ -154,18 +155,20 @@ class Assembly:
 
 
 class Scopes:
+    """What each name means at the current place in the source."""
+
     def __init__(self) -> None:
-        self._meanings: dict[str, list[Variable | Declared]] = {}
+        self._meanings: dict[str, list[Variable | NamedFunction]] = {}
         self._added: list[str] = []
 
     def __iter__(self) -> Iterator[str]:
         return reversed(self._added)
 
-    def find(self, name: str) -> Variable | Declared | None:
+    def find(self, name: str) -> Variable | NamedFunction | None:
         meanings = self._meanings.get(name)
         return meanings[-1] if meanings else None
 
-    def add(self, name: str, meaning: Variable | Declared) -> None:
+    def add(self, name: str, meaning: Variable | NamedFunction) -> None:
         self._meanings.setdefault(name, []).append(meaning)
         self._added.append(name)
 

@@ -8,19 +8,19 @@ from typing import NamedTuple
 
 from cell_rune.compiler.assembly import Label, Loop
 from cell_rune.compiler.context import Context
-from cell_rune.compiler.syntax import Node, Refusal, show
+from cell_rune.compiler.syntax import CompileError, Node, show
 from cell_rune.library import OPERATIONS
 from cell_rune.library.acts import HOST_ACTS, NAMED_ACTS
 
 _ONE_OR_TWO = range(1, 3)
-_WALKS = {
+_CALLBACK_LOOPS = {
     **dict.fromkeys(("map", "filter", "sort_by"), range(2, 3)),
     **dict.fromkeys(("any", "all"), _ONE_OR_TWO),
     "fold": range(3, 4),
 }
 _ARITIES = {
     **{name: operation.arity for name, operation in OPERATIONS.items() if operation.public or name == "fail"},
-    **_WALKS,
+    **_CALLBACK_LOOPS,
     "host": _ONE_OR_TWO,
 }
 BUILTIN_NAMES = sorted(_ARITIES)
@@ -29,7 +29,7 @@ BUILTIN_NAMES = sorted(_ARITIES)
 class Builtin(NamedTuple):
     op: str
     arity: range
-    act: str = "host"  # for the host acts alone
+    act: str = "host"  # The adapter's name, which only the host acts use.
 
     @property
     def name(self) -> str:
@@ -46,7 +46,7 @@ def builtin_of(context: Context, node: Node) -> Builtin | None:
     if node.kind == "host":
         (act,) = node.parts
         if act in NAMED_ACTS or act == "host":
-            raise Refusal(node, f"{show(act)} is an act of its own; write `{act}(…)`, or choose another name")
+            raise CompileError(node, f"{show(act)} is an act of its own; write `{act}(…)`, or choose another name")
         return Builtin("host", _ONE_OR_TWO, act)
     if node.kind == "index" and node.parts[0].kind in ("name", "host") and node.parts[1].kind == "constant":
         single = builtin_of(context, node.parts[0])
@@ -56,8 +56,8 @@ def builtin_of(context: Context, node: Node) -> Builtin | None:
 
 
 def apply_builtin(context: Context, at: Node, builtin: Builtin, operands: list[int]) -> int:
-    if builtin.op in _WALKS:
-        return _walk(context, at, builtin.op, *operands)
+    if builtin.op in _CALLBACK_LOOPS:
+        return _callback_loop(context, at, builtin.op, *operands)
     named = [context.constant(builtin.act)] if builtin.op in HOST_ACTS else []
     return context.code.emit(at, builtin.op, *named, *operands)
 
@@ -79,7 +79,7 @@ def begin_walk(context: Context, at: Node, who: str, items: int) -> tuple[Loop, 
     return loop, code.emit(at, "index", items, position)
 
 
-def _walk(context: Context, at: Node, name: str, items: int, *others: int) -> int:
+def _callback_loop(context: Context, at: Node, name: str, items: int, *others: int) -> int:
     code, constant = context.code, context.constant
     function = code.emit(at, "callback", others[-1], constant(f"`{name}`")) if others else None
     start = others[0] if name == "fold" else constant(name == "all" if name in ("any", "all") else [])

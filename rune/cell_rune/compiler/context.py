@@ -1,7 +1,7 @@
 """What all the parts of lowering share.
 
 A source may nest and chain without bound, so lowering never recurses. Each rule is a generator: it yields
-the lowering of a child, and is sent the operand that holds the child's value. `drive` keeps the stack.
+the lowering of a child, and is sent the operand that holds the child's value. `run_lowering` keeps the stack.
 """
 
 from collections import defaultdict
@@ -12,7 +12,7 @@ from typing import Any
 from cell_model import Noun, pack
 from cell_rune.compiler.assembly import Assembly, Gap, Scopes, Variable
 from cell_rune.compiler.destinations import Destination, Omission
-from cell_rune.compiler.syntax import Node, Place, Refusal, Template, show
+from cell_rune.compiler.syntax import CompileError, Node, Place, Template, show
 from cell_rune.program import Function
 from cell_rune.stops import Subject
 
@@ -34,7 +34,7 @@ def rule(*kinds: str) -> Callable[[Rule], Rule]:
     return register
 
 
-def drive(lowering: Lowering) -> None:
+def run_lowering(lowering: Lowering) -> None:
     stack, result = [lowering], None
     while stack:
         try:
@@ -49,16 +49,18 @@ def drive(lowering: Lowering) -> None:
 
 
 class Context:
+    """The state of lowering one program."""
+
     def __init__(self) -> None:
         self.state = Destination()
-        self.code = Assembly(0, self.state)  # of the function that is being lowered
+        self.code = Assembly(0, self.state)  # The function that is being lowered.
         self.scopes = Scopes()
         self.functions: dict[int, Function] = {}
         self.function_numbers = count(1)
-        self.wrappers: dict[Any, int] = {}  # the function that stands for a built-in used as a value
-        self.results: dict[Node, Destination] = defaultdict(Destination)  # of each function literal
+        self.wrappers: dict[Any, int] = {}  # The number of the function that stands for each built-in used as a value.
+        self.results: dict[Node, Destination] = defaultdict(Destination)  # Where each function literal's results go.
         self.constants: list[Noun] = []
-        self.moments = count()  # orders bindings and rebindings as the source does
+        self.moments = count()  # This numbers bindings and rebindings in the order of the source.
         self._constant_numbers: dict[bytes, int] = {}
 
     def lower(self, node: Node, destination: Destination | None = None) -> Lowering | int:
@@ -85,7 +87,7 @@ class Context:
     def _literally(self, template: Template) -> str:
         for name in template.names:
             if name in SUBJECTS or isinstance(self.scopes.find(name), Variable):
-                raise Refusal(
+                raise CompileError(
                     template.token,
                     f"rune does not fill in `${{…}}` in text, so this would not hold the value of {show(name)}. "
                     f"Join text with `+`, as in {show(f'{_EXAMPLE} + text({name})')}; "

@@ -2,26 +2,26 @@
 
 from cell_rune.compiler.assembly import Label, Loop, Variable
 from cell_rune.compiler.builtins import BUILTIN_NAMES, begin_count, begin_walk, builtin_of
+from cell_rune.compiler.calls import result_of
 from cell_rune.compiler.context import SUBJECTS, Context, Lowering, rule
 from cell_rune.compiler.destinations import Destination
-from cell_rune.compiler.functions import declare, hoist, result_of
+from cell_rune.compiler.functions import declare, hoist
 from cell_rune.compiler.names import unknown_name
-from cell_rune.compiler.patterns import destructure, match
-from cell_rune.compiler.reachability import Coverage
-from cell_rune.compiler.syntax import Node, Place, Refusal, Token, show
+from cell_rune.compiler.patterns import destructure
+from cell_rune.compiler.syntax import CompileError, Node, Place, Token, show
 
 NEEDS_LOOP_VALUE = "the body of `loop` must end in a value or `continue`; to repeat until `break`, write `while true`"
 
 
-def _nothing(context: Context, at: Place, destination: Destination | None, cause: str) -> int:
+def _implicit_null(context: Context, at: Place, destination: Destination | None, cause: str) -> int:
     """The null that a form gives when it has no value of its own."""
     if destination and destination.requirement and context.code.current.reached:
-        raise Refusal(at, f"{cause}, but {destination.requirement}")
+        raise CompileError(at, f"{cause}, but {destination.requirement}")
     context.omit(at, destination, cause)
     return context.constant(None)
 
 
-def _give(context: Context, node: Node, destination: Destination | None, result: int, done: Label) -> Lowering:
+def lower_branch(context: Context, node: Node, destination: Destination | None, result: int, done: Label) -> Lowering:
     """Lower one branch of a form whose branches meet at `done`."""
     context.code.assign(node, result, (yield context.lower(node, destination)))
     context.code.jump(node, done)
@@ -42,12 +42,12 @@ def _block(context: Context, node: Node, destination: Destination | None) -> Low
             return (yield context.lower(value, destination))
     at_semicolon = isinstance(end, Token) and end.value == ";"
     cause = "nothing follows this `;`" if at_semicolon else "this ends without a value"
-    return _nothing(context, end, destination, cause)
+    return _implicit_null(context, end, destination, cause)
 
 
 @rule("initial")
 def _misplaced_initial(context: Context, node: Node, destination: Destination | None) -> int:
-    raise Refusal(node, "a program can have only one `initial`")
+    raise CompileError(node, "a program can have only one `initial`")
 
 
 @rule("let")
@@ -101,13 +101,15 @@ def _rebindable(context: Context, node: Node) -> Variable:
     if meaning is None and name not in SUBJECTS and name not in BUILTIN_NAMES:
         raise unknown_name(context, node)
     if not isinstance(meaning, Variable):
-        raise Refusal(node, f"{show(name)} is not a variable, so it cannot be rebound; `let` makes one")
+        raise CompileError(node, f"{show(name)} is not a variable, so it cannot be rebound; `let` makes one")
     if meaning.owner is not context.code:
-        raise Refusal(node, f"a function cannot rebind {show(name)}, which is outside it; return the new value instead")
+        raise CompileError(
+            node, f"a function cannot rebind {show(name)}, which is outside it; return the new value instead"
+        )
     return meaning
 
 
-def _test(context: Context, node: Node, otherwise: Label) -> Lowering:
+def lower_condition(context: Context, node: Node, otherwise: Label) -> Lowering:
     """Go on only if a condition holds. `&&`, `||` and `!` become jumps, and make no value."""
     work: list[tuple[Node, Label, bool] | Label] = [(node, otherwise, True)]
     while work:
@@ -132,67 +134,15 @@ def _if(context: Context, node: Node, destination: Destination | None) -> Loweri
     code, result, done = context.code, context.code.register(), Label()
     for condition, body in zip(node.parts[::2], node.parts[1::2], strict=False):
         otherwise = Label()
-        yield _test(context, condition, otherwise)
-        yield _give(context, body, destination, result, done)
+        yield lower_condition(context, condition, otherwise)
+        yield lower_branch(context, body, destination, result, done)
         code.enter(otherwise)
     if len(node.parts) % 2:
-        yield _give(context, node.parts[-1], destination, result, done)
+        yield lower_branch(context, node.parts[-1], destination, result, done)
     else:
-        code.assign(node, result, _nothing(context, node, destination, "this `if` has no `else`"))
+        code.assign(node, result, _implicit_null(context, node, destination, "this `if` has no `else`"))
     code.flow_into(node, done)
     return result
-
-
-@rule("match")
-def _match(context: Context, node: Node, destination: Destination | None) -> Lowering:
-    subject, *arms = node.parts
-    code, result, done = context.code, context.code.register(), Label()
-    value = yield context.lower(subject)
-    if value in code.variables:  # a guard might rebind it
-        value = code.emit(subject, "move", value)
-    _refuse_hidden_arms(context, arms)
-    for pattern, *guards, body in arms:
-        otherwise = Label()
-        with context.scopes.nested():
-            names: dict[str, Node] = {}
-            match(context, pattern, value, otherwise, names)
-            for guard in guards:
-                yield _test(context, guard, otherwise)
-            yield _give(context, body, destination, result, done)
-            unread = [at for name, at in names.items() if _is_unread(context.scopes.find(name))]
-        for at in unread:
-            if isinstance(context.scopes.find(at.parts[0]), Variable):
-                raise Refusal(at, f"{_compares_nothing(at)}; to ignore the value, write `_`")
-        code.enter(otherwise)
-    code.emit(node, "mismatch", value)
-    code.enter(done)
-    return result
-
-
-def _is_unread(meaning: object) -> bool:
-    return isinstance(meaning, Variable) and not meaning.is_read
-
-
-def _compares_nothing(pattern: Node) -> str:
-    (name,) = pattern.parts
-    other = "found" if name == "value" else "value"
-    return (
-        f"{show(name)} in a pattern makes a new variable that matches anything, and is not compared with the "
-        f"{show(name)} outside it. To compare, use a guard, as in {show(f'{other} if {other} == {name} =>')}"
-    )
-
-
-def _refuse_hidden_arms(context: Context, arms: list[list[Node]]) -> None:
-    coverage = Coverage()
-    for pattern, *guards, _ in arms:
-        for alternative in pattern.parts if pattern.kind == "alternatives" else [pattern]:
-            if hider := coverage.hider(alternative):
-                problem = f"this can never match, since the pattern on line {hider.line} takes all that it would"
-                if hider.kind == "name" and isinstance(context.scopes.find(hider.parts[0]), Variable):
-                    raise Refusal(alternative, f"{problem}: {_compares_nothing(hider)}")
-                raise Refusal(alternative, f"{problem}; remove it, or move it above that one")
-            if not guards:
-                coverage.add(alternative)
 
 
 @rule("try")
@@ -203,14 +153,14 @@ def _try(context: Context, node: Node, destination: Destination | None) -> Lower
     code.handler, handler.reached = handler, code.current.reached
     entrance, effects_before = code.gap(), code.possible_effects
     code.flow_into(node, Label())
-    yield _give(context, body, destination, result, done)
+    yield lower_branch(context, body, destination, result, done)
     code.handler = outer
     code.enter(handler)
     # The machine sets this flag when an effect succeeds, and `caught` then lets the program's own errors through.
     flag = [code.emit(node, "effect_flag", gap=entrance)] if code.possible_effects > effects_before else []
     with context.scopes.nested():
         _bind_fresh(context, Node("name", name.line, name.column, (name.value,)), code.emit(node, "caught", *flag))
-        yield _give(context, recovery, destination, result, done)
+        yield lower_branch(context, recovery, destination, result, done)
     code.enter(done)
     return result
 
@@ -223,7 +173,7 @@ def _repeat(context: Context, node: Node, loop: Loop, destination: Destination |
     code.loops.pop()
     code.jump(node, loop.again)
     code.enter(loop.done)
-    return _nothing(context, node, destination, f"`{node.kind}` gives no value")
+    return _implicit_null(context, node, destination, f"`{node.kind}` gives no value")
 
 
 @rule("while")
@@ -231,7 +181,7 @@ def _while(context: Context, node: Node, destination: Destination | None) -> Low
     condition, loop = node.parts[0], Loop(Label(), Label())
     context.code.flow_into(node, loop.again)
     if not (condition.kind == "constant" and condition.parts[0] is True):
-        yield _test(context, condition, loop.done)
+        yield lower_condition(context, condition, loop.done)
     return (yield _repeat(context, node, loop, destination))
 
 
@@ -259,10 +209,12 @@ def _loop(context: Context, node: Node, destination: Destination | None) -> Lowe
     code.loops.append(loop)
     values = Destination(NEEDS_LOOP_VALUE)
     context.forward(node, values, destination)
-    yield _give(context, node.parts[0], values, result, done)
+    yield lower_branch(context, node.parts[0], values, result, done)
     code.loops.pop()
     code.enter(loop.done)
-    code.assign(node, result, _nothing(context, node, destination, "a `break` leaves this `loop` without a value"))
+    code.assign(
+        node, result, _implicit_null(context, node, destination, "a `break` leaves this `loop` without a value")
+    )
     code.flow_into(node, done)
     return result
 
@@ -270,7 +222,7 @@ def _loop(context: Context, node: Node, destination: Destination | None) -> Lowe
 @rule("break", "continue")
 def _leave(context: Context, node: Node, destination: Destination | None) -> int:
     if not context.code.loops:
-        raise Refusal(node, f"`{node.kind}` must stand in a loop of the same function")
+        raise CompileError(node, f"`{node.kind}` must stand in a loop of the same function")
     loop = context.code.loops[-1]
     context.code.jump(node, loop.done if node.kind == "break" else loop.again)
     return context.constant(None)
@@ -282,6 +234,6 @@ def _return(context: Context, node: Node, destination: Destination | None) -> Lo
     if node.parts:
         value = yield context.lower(node.parts[0], destination)
     else:
-        value = _nothing(context, node, destination, "this `return` has no value")
+        value = _implicit_null(context, node, destination, "this `return` has no value")
     context.code.emit(node, "return", value)
     return context.constant(None)

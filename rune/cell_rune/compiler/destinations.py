@@ -8,7 +8,7 @@ goes: to the state, to a variable, or to a function's caller. At the end, no suc
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from cell_rune.compiler.syntax import Node, Place, Refusal, show
+from cell_rune.compiler.syntax import CompileError, Node, Place, show
 
 NEEDS_STATE = "every path must end in the next state, `return` or `fail`; write `~mem` to keep the state as it is"
 
@@ -38,7 +38,7 @@ def check_state(state: Destination) -> None:
     while work:
         destination, through = work.pop()
         if omission := destination.omission:
-            raise Refusal(omission.at, f"{omission.cause}{_route(through)}, but {NEEDS_STATE}{omission.advice}")
+            raise CompileError(omission.at, f"{omission.cause}{_route(through)}, but {NEEDS_STATE}{omission.advice}")
         for reader, source in reversed(destination.sources):
             if source not in seen and not source.examined:
                 seen.add(source)

@@ -2,13 +2,13 @@
 
 from itertools import groupby
 
-from cell_rune.compiler.assembly import Declared, Label
+from cell_rune.compiler.assembly import Label, NamedFunction
 from cell_rune.compiler.builtins import builtin_of
 from cell_rune.compiler.context import SUBJECTS, Context, Lowering, rule
 from cell_rune.compiler.destinations import Destination
 from cell_rune.compiler.functions import builtin_value
 from cell_rune.compiler.names import unknown_name
-from cell_rune.compiler.syntax import Node, Refusal, show
+from cell_rune.compiler.syntax import CompileError, Node, show
 
 
 @rule("constant")
@@ -27,7 +27,7 @@ def _empty_arm(context: Context, node: Node, destination: Destination | None) ->
 def _subject(context: Context, node: Node, destination: Destination | None) -> int:
     (name,) = node.parts
     if name not in SUBJECTS:
-        raise Refusal(node, f"there is no {show(name)}; a program can read {', '.join(map(show, SUBJECTS))}")
+        raise CompileError(node, f"there is no {show(name)}; a program can read {', '.join(map(show, SUBJECTS))}")
     return context.code.emit(node, "subject", links=[SUBJECTS[name]])
 
 
@@ -37,7 +37,7 @@ def _name(context: Context, node: Node, destination: Destination | None) -> Lowe
         return builtin_value(context, node, builtin)
     (name,) = node.parts
     meaning = context.scopes.find(name)
-    if isinstance(meaning, Declared):
+    if isinstance(meaning, NamedFunction):
         captures = context.read(node, meaning.group.captures)
         return context.code.emit(node, "closure", captures, links=[meaning.function])
     if meaning:

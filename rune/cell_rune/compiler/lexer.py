@@ -10,7 +10,7 @@ from typing import Any
 from cell_model import limits
 from cell_model.errors import Limit
 from cell_rune.compiler.semicolons import with_semicolons
-from cell_rune.compiler.syntax import Refusal, Template, Token, show
+from cell_rune.compiler.syntax import CompileError, Template, Token, show
 
 END = "$END"
 LITERALS = {"true": True, "false": False, "null": None}
@@ -34,7 +34,7 @@ _SURROGATE = re.compile("[\ud800-\udfff]")
 _PLACEHOLDER = re.compile(r"\$\{([^{}]*+)\}")
 _FIRST_VARIABLE = re.compile(r"(?<![\w.])~?[^\W\d]\w*+(?!\s*\()")
 _CLOSERS = {"(": ")", "[": "]", "{": "}"}
-_STRAYS = {
+_ADVICE_FOR_STRAY_MARKS = {
     '"': "this text is not closed on its line; write a line break as \\n",
     "'": "text stands in double quotes",
     "/*": "this comment is never closed",
@@ -63,12 +63,14 @@ def _classified(source: str, terminals: dict[str, str]) -> Iterator[Token]:
                 token.type = "LITERAL" if text in LITERALS else terminals.get(text, "NAME")
         elif kind in ("mark", "other"):
             if text not in terminals:
-                raise Refusal(token, _STRAYS.get(text, f"the character {text!r} has no meaning here"))
+                raise CompileError(
+                    token, _ADVICE_FOR_STRAY_MARKS.get(text, f"the character {text!r} has no meaning here")
+                )
             token.type = terminals[text]
             _balance(token, opened)
         elif kind == END and opened:
             opener = opened[-1]
-            raise Refusal(opener, f"this `{opener.value}` is never closed; expected `{_CLOSERS[opener.value]}`")
+            raise CompileError(opener, f"this `{opener.value}` is never closed; expected `{_CLOSERS[opener.value]}`")
         token.previous, previous = previous, text
         yield token
 
@@ -97,13 +99,15 @@ def _balance(token: Token, opened: list[Token]) -> None:
     if text in _CLOSERS:
         opened.append(token)
         if len(opened) > limits.NESTING:
-            raise Refusal(token, f"the source is nested deeper than the limit of {limits.NESTING} levels", Limit)
+            raise CompileError(token, f"the source is nested deeper than the limit of {limits.NESTING} levels", Limit)
     elif text in (")", "]", "}"):
         if not opened:
-            raise Refusal(token, f"this `{text}` closes nothing")
+            raise CompileError(token, f"this `{text}` closes nothing")
         opener = opened.pop()
         if text != (closer := _CLOSERS[opener.value]):
-            raise Refusal(token, f"expected `{closer}` for the `{opener.value}` of line {opener.line}, not `{text}`")
+            raise CompileError(
+                token, f"expected `{closer}` for the `{opener.value}` of line {opener.line}, not `{text}`"
+            )
 
 
 def value_of(token: Token) -> Any:
@@ -115,9 +119,9 @@ def value_of(token: Token) -> Any:
     try:
         text = json.loads(token.value, strict=False)
     except json.JSONDecodeError:
-        raise Refusal(token, r"this text has a bad escape; there are \" \\ \/ \b \f \n \r \t and \uXXXX") from None
+        raise CompileError(token, r"this text has a bad escape; there are \" \\ \/ \b \f \n \r \t and \uXXXX") from None
     if _SURROGATE.search(text):
-        raise Refusal(token, "this text holds a lone surrogate, which is not a character")
+        raise CompileError(token, "this text holds a lone surrogate, which is not a character")
     return _template(token, text) if "${" in token.value else text
 
 
@@ -132,10 +136,12 @@ def _template(token: Token, text: str) -> str:
 def _number(token: Token) -> int | float:
     if _INTEGER.fullmatch(token.value):
         if len(token.value) > 1000 or (integer := int(token.value, 0)) >= limits.INTEGER_BOUND:
-            raise Refusal(token, "this integer is too large: its magnitude must be below 2^256")
+            raise CompileError(token, "this integer is too large: its magnitude must be below 2^256")
         return integer
     if not _FLOAT.fullmatch(token.value):
-        raise Refusal(token, f"{show(token.value)} is not a number; numbers look like 12, 1_000, 0xff, 2.5 and 1e-3")
+        raise CompileError(
+            token, f"{show(token.value)} is not a number; numbers look like 12, 1_000, 0xff, 2.5 and 1e-3"
+        )
     if not isfinite(number := float(token.value)):
-        raise Refusal(token, "this float is too large to be finite")
+        raise CompileError(token, "this float is too large to be finite")
     return number

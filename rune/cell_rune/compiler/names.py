@@ -2,16 +2,23 @@
 
 from cell_rune.compiler.builtins import BUILTIN_NAMES
 from cell_rune.compiler.context import SUBJECTS, Context
-from cell_rune.compiler.syntax import Node, Refusal, did_you_mean, show
+from cell_rune.compiler.syntax import CompileError, Node, did_you_mean, show
 
-_FOREIGN = {"True": "true", "False": "false", "None": "null", "nil": "null", "str": "text", "append": "push"}
+_FROM_OTHER_LANGUAGES = {
+    "True": "true",
+    "False": "false",
+    "None": "null",
+    "nil": "null",
+    "str": "text",
+    "append": "push",
+}
 
 
-def unknown_name(context: Context, node: Node, called: bool = False) -> Refusal:
+def unknown_name(context: Context, node: Node, called: bool = False) -> CompileError:
     (name,) = node.parts
-    if name in _FOREIGN:
-        return Refusal(node, f"unknown name `{name}`; rune writes it as `{_FOREIGN[name]}`")
+    if name in _FROM_OTHER_LANGUAGES:
+        return CompileError(node, f"unknown name `{name}`; rune writes it as `{_FROM_OTHER_LANGUAGES[name]}`")
     advice = did_you_mean(name, [*SUBJECTS, *BUILTIN_NAMES, *context.scopes])
     if called:
         advice += f"{' An' if advice else '; an'} adapter's act is written {show(f'host::{name}(…)')}"
-    return Refusal(node, f"unknown name {show(name)}{advice or '; `let` must bind a name above its use'}")
+    return CompileError(node, f"unknown name {show(name)}{advice or '; `let` must bind a name above its use'}")

@@ -8,13 +8,21 @@ from lark import Lark, Transformer, Tree
 
 from cell_rune.compiler.lalr import Table, Unexpected
 from cell_rune.compiler.lexer import END, tokens, value_of
-from cell_rune.compiler.syntax import Node, Place, Refusal, Template, Token, did_you_mean, show
+from cell_rune.compiler.syntax import CompileError, Node, Place, Template, Token, did_you_mean, show
 
 _LEVELS = ("||", "&&", "== !=", "< <= > >=", "+ -", "* / %")
 PRECEDENCE = {sign: level for level, signs in enumerate(_LEVELS) for sign in signs.split()}
 
 _KEYWORDS = ("let", "rebind", "return", "match", "while", "for", "loop", "try", "if", "fn", "initial")
-_FOREIGN = {"and": "&&", "or": "||", "not": "!", "elif": "else if", "var": "let", "const": "let", "def": "fn"}
+_FROM_OTHER_LANGUAGES = {
+    "and": "&&",
+    "or": "||",
+    "not": "!",
+    "elif": "else if",
+    "var": "let",
+    "const": "let",
+    "def": "fn",
+}
 
 
 def _at(place: Place, kind: str, *parts: Any) -> Node:
@@ -45,7 +53,9 @@ class _Builder(Transformer[Token, Node]):
         if len(others) == 1 and isinstance(first, Node) and first.kind == "name":
             (name,) = first.parts
             braced, pair = show(f"{{{name}}}"), show(f"{{{name}: {name}}}")
-            raise Refusal(opener, f"{braced} could be a map or a block; write {pair} for a map, or {show(name)} alone")
+            raise CompileError(
+                opener, f"{braced} could be a map or a block; write {pair} for a map, or {show(name)} alone"
+            )
         return self.block(children)
 
     def chain(self, children: list[Any]) -> Node:
@@ -85,7 +95,7 @@ class _Builder(Transformer[Token, Node]):
 
     def host(self, children: list[Any]) -> Node:
         if children[0].value != "host":
-            raise Refusal(children[0], "only `host` can stand before `::`")
+            raise CompileError(children[0], "only `host` can stand before `::`")
         return _at(children[0], "host", children[1].value)
 
     def field(self, children: list[Any]) -> Node:
@@ -148,7 +158,7 @@ def _refuse_repeats(entries: list[Node]) -> None:
         if entry.kind == "spread":
             continue
         if entry.parts[0] in seen:
-            raise Refusal(entry, f"the key {show(entry.parts[0])} is written twice")
+            raise CompileError(entry, f"the key {show(entry.parts[0])} is written twice")
         seen.add(entry.parts[0])
 
 
@@ -168,7 +178,7 @@ def parse(source: str) -> Node:
         token, previous, acceptable = error.token, error.previous, error.acceptable
         found = "the end of the program" if token.type == END else show(token.value)
         problem = f"expected {_expected(acceptable, terminals)}, but found {found}"
-        raise Refusal(token, problem + _advice(token, previous, acceptable)) from None
+        raise CompileError(token, problem + _advice(token, previous, acceptable)) from None
     return tree
 
 
@@ -187,8 +197,8 @@ def _expected(acceptable: set[str], terminals: dict[str, str]) -> str:
 def _advice(token: Token, previous: Token, acceptable: set[str]) -> str:
     text = token.value
     for word in (token, previous):
-        if word.type == "NAME" and word.value in _FOREIGN:
-            return f"; rune writes `{word.value}` as `{_FOREIGN[word.value]}`"
+        if word.type == "NAME" and word.value in _FROM_OTHER_LANGUAGES:
+            return f"; rune writes `{word.value}` as `{_FROM_OTHER_LANGUAGES[word.value]}`"
     if text == "=" and "OPERATOR" in acceptable:
         return "; write `rebind x = …` to change a variable, `let x = …` to make one, or `==` to compare"
     if text == "|":

@@ -4,7 +4,7 @@ from collections import defaultdict
 
 from cell_rune.compiler.assembly import Label, Variable
 from cell_rune.compiler.context import Context
-from cell_rune.compiler.syntax import Node, Refusal, show
+from cell_rune.compiler.syntax import CompileError, Node, show
 
 # The names that a pattern, or a list of parameters, has bound so far, each with its place.
 Bound = dict[str, Node]
@@ -50,7 +50,7 @@ def _alternatives(context: Context, node: Node, value: int, otherwise: Label, bo
         first = names if first is None else first
         if odd := names.keys() ^ first.keys():
             problem = f"every alternative must bind the same names, but only some bind {show(min(odd))}"
-            raise Refusal(alternative, f"{problem}; write `_` in its place, or give them an arm each")
+            raise CompileError(alternative, f"{problem}; write `_` in its place, or give them an arm each")
         code.jump(alternative, matched)
         code.enter(following)
     code.jump(node, otherwise)
@@ -77,7 +77,7 @@ def claim(node: Node, bound: Bound) -> bool:
     """Whether a name binds anything, as `_` does not."""
     (name,) = node.parts
     if name in bound:
-        raise Refusal(node, f"the name {show(name)} is bound twice here")
+        raise CompileError(node, f"the name {show(name)} is bound twice here")
     if name != "_":
         bound[name] = node
     return name in bound
@@ -92,7 +92,7 @@ def _list_parts(context: Context, node: Node, items: int, otherwise: Label) -> l
     code, constant, total = context.code, context.constant, len(node.parts)
     rests = [at for at, part in enumerate(node.parts) if part.kind == "rest"]
     if len(rests) > 1:
-        raise Refusal(node.parts[rests[1]], "a list pattern can have only one `..`")
+        raise CompileError(node.parts[rests[1]], "a list pattern can have only one `..`")
     fits = code.emit(node, "is_list", items, constant(total - len(rests)), constant(bool(rests)))
     code.require(node, fits, otherwise)
     parts = []

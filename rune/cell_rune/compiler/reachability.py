@@ -11,10 +11,10 @@ from typing import NamedTuple
 from cell_model import Noun
 from cell_rune.compiler.syntax import Node
 
-MOST_COMBINATIONS = 16  # of the alternatives nested in one pattern
-MOST_COMPARED = 16  # earlier patterns for each test
+MOST_COMBINATIONS = 16  # A pattern whose nested alternatives give more combinations is not checked.
+MOST_COMPARED = 16  # How many earlier patterns are compared for each test.
 
-_WHOLE = 0  # the number of the part that is the value itself
+_WHOLE = 0  # The number that stands for the matched value itself.
 
 
 class Test(NamedTuple):

@@ -48,7 +48,7 @@ class Template(str):
     names: list[str]
 
 
-class Refusal(Exception):
+class CompileError(Exception):
     """A compile error, before it is shown with its source."""
 
     def __init__(self, at: Place, problem: str, error: type[Error] = Syntax) -> None:

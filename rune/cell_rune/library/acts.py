@@ -5,19 +5,19 @@ from typing import NoReturn
 from cell_model import Noun, freeze, show_path
 from cell_model.errors import Faulted, Invalid
 from cell_rune.library.containers import as_list, as_map, push
-from cell_rune.library.conversions import weigh
+from cell_rune.library.conversions import pay_for_weight
 from cell_rune.library.registry import builtin, operation
 from cell_rune.library.texts import read_text
 from cell_rune.run import Run
-from cell_rune.values import TEXTS, Value, fault, mistyped, quote
+from cell_rune.values import TEXTS, Value, fault, quote, wrong_type
 
 NAMED_ACTS = ("emit", "sleep", "send", "call")
-HOST_ACTS = ("host", "host_all")  # their first operand is the act's name
+HOST_ACTS = ("host", "host_all")  # The first operand of these is the act's name.
 ACTS = frozenset(NAMED_ACTS + HOST_ACTS)
 EFFECTS = frozenset({*HOST_ACTS, "call"})  # The acts that change something which a fault does not take back.
 OPTIONS = {"host": "timeout", "host_all": "timeout", "send": "after"}  # The one option of each act that has any.
 
-RECORD_STEPS = 50  # for each emit, send or operation, which the engine must store
+RECORD_STEPS = 50  # The price of each emit, send or operation, since the engine must store it.
 LONGEST_WAIT = (1 << 53) - 1
 LONGEST_TARGET = 1024
 
@@ -32,21 +32,22 @@ class Suspension(Exception):
         self.arguments = arguments
         self.options = options
         self.many = many
-        self.deferred = deferred  # an emit or a send, to `perform` if the answer allows it
+        self.deferred = deferred  # An emit or a send, which happens only if the answer allows it.
 
 
-def _export(run: Run, value: Value, what: str) -> Noun:
+def _freeze_argument(run: Run, value: Value, what: str) -> Noun:
     try:
-        frozen = freeze(value, run.chunks, what=what)  # first, since it finds a passed size limit soonest
+        # Freezing comes first, because it is quickest to refuse a value that is too large.
+        frozen = freeze(value, run.chunks, what=what)
     except Invalid:
-        frozen = None  # a function: weighing charges for the search, and names the fault
-    weigh(run, value, what)
+        frozen = None  # The value holds a function. The next line pays for the search, and raises the fault.
+    pay_for_weight(run, value, what)
     return frozen
 
 
 def _milliseconds(who: str, value: Value) -> int:
     if type(value) is not int or not 0 <= value <= LONGEST_WAIT:
-        raise mistyped(who, "a whole number of milliseconds, from 0 to below 2^53", value)
+        raise wrong_type(who, "a whole number of milliseconds, from 0 to below 2^53", value)
     return value
 
 
@@ -61,7 +62,7 @@ def _options(who: str, options: Value, allowed: str) -> dict[str, Noun]:
 
 def _target(run: Run, who: str, target: Value) -> str:
     if type(target) not in TEXTS or not 0 < len(target) <= LONGEST_TARGET:
-        raise mistyped(who, "a cell's id or name", target)
+        raise wrong_type(who, "a cell's id or name", target)
     return read_text(run, who, target)
 
 
@@ -75,7 +76,7 @@ def perform(run: Run, deferred: Noun) -> None:
 
 @builtin("emit", steps=RECORD_STEPS)
 def emit(run: Run, value: Value) -> None:
-    frozen = _export(run, value, "the argument of `emit`")
+    frozen = _freeze_argument(run, value, "the argument of `emit`")
     if "emit" not in run.direct:
         raise Suspension("emit", [frozen], {}, deferred=[frozen])
     perform(run, [frozen])
@@ -85,7 +86,7 @@ def emit(run: Run, value: Value) -> None:
 def send(run: Run, target: Value, value: Value, options: Value = ...) -> None:
     target = _target(run, "`send`", target)
     after = _options("`send`", options, OPTIONS["send"]).get("after", 0)
-    frozen = _export(run, value, "the message of `send`")
+    frozen = _freeze_argument(run, value, "the message of `send`")
     if "send" not in run.direct:
         raise Suspension("send", [frozen], {"target": target, "after": after}, deferred=[target, frozen, after])
     perform(run, [target, frozen, after])
@@ -94,7 +95,7 @@ def send(run: Run, target: Value, value: Value, options: Value = ...) -> None:
 @builtin("call", steps=RECORD_STEPS)
 def call(run: Run, target: Value, value: Value) -> NoReturn:
     options = {"target": _target(run, "`call`", target)}
-    raise Suspension("call", [_export(run, value, "the message of `call`")], options)
+    raise Suspension("call", [_freeze_argument(run, value, "the message of `call`")], options)
 
 
 @builtin("sleep", steps=RECORD_STEPS)
@@ -105,7 +106,7 @@ def sleep(run: Run, milliseconds: Value) -> NoReturn:
 @operation("host", steps=RECORD_STEPS)
 def host(run: Run, act: str, value: Value, options: Value = ...) -> NoReturn:
     settings = _options(f"`{act}`", options, OPTIONS["host"])
-    raise Suspension(act, [_export(run, value, f"the argument of `{act}`")], settings)
+    raise Suspension(act, [_freeze_argument(run, value, f"the argument of `{act}`")], settings)
 
 
 @operation("host_all", steps=4)
@@ -115,12 +116,14 @@ def host_all(run: Run, act: str, values: Value, options: Value = ...) -> list[Va
     run.spend(RECORD_STEPS * len(as_list(who, values)))
     if not len(values):
         return []
-    raise Suspension(act, [_export(run, value, f"an argument of {who}") for value in values], settings, many=True)
+    raise Suspension(
+        act, [_freeze_argument(run, value, f"an argument of {who}") for value in values], settings, many=True
+    )
 
 
 @builtin("reply", steps=10)
 def reply(run: Run, value: Value) -> None:
-    run.reply = _export(run, value, "the reply")
+    run.reply = _freeze_argument(run, value, "the reply")
 
 
 def finish(run: Run, state: Value) -> Noun:
@@ -128,7 +131,7 @@ def finish(run: Run, state: Value) -> Noun:
     if run.fuel < 0:
         run.spend(0)
     try:
-        return run.keep(state, "the state")
+        return run.freeze_lasting(state, "the state")
     except Invalid as error:
         where = show_path(error.details["path"])
         raise Faulted(f"error: the state holds a function{f' at {where}' * bool(where)}, which is not data") from None

@@ -5,32 +5,32 @@ from typing import Any
 
 from cell_model import TreeList, TreeMap
 from cell_rune.library.registry import builtin, operation
-from cell_rune.library.texts import COMPARED_PER_STEP, LETTERS_PER_STEP, read_text
+from cell_rune.library.texts import CODE_POINTS_PER_STEP, COMPARED_PER_STEP, read_text
 from cell_rune.run import Run
-from cell_rune.values import LISTS, MAPS, TEXTS, Failure, Value, cut, describe, fault, mistyped, quote
+from cell_rune.values import LISTS, MAPS, TEXTS, Failure, Value, cut, describe, fault, quote, wrong_type
 
-UPDATE_STEPS = 16  # what one edit of a tree takes
-SPLICE_STEPS = 24  # and one cut or join
-FEW = 8
+UPDATE_STEPS = 16  # The price of one edit of a tree.
+SPLICE_STEPS = 24  # The price of cutting a tree, or of joining two.
+MOST_KEYS_SHOWN = 8
 
 _ABSENT = object()
 
 
 def as_list(who: str, value: Value) -> Value:
     if type(value) not in LISTS:
-        raise mistyped(who, "a list", value)
+        raise wrong_type(who, "a list", value)
     return value
 
 
 def as_map(who: str, value: Value) -> Value:
     if type(value) not in MAPS:
-        raise mistyped(who, "a map", value)
+        raise wrong_type(who, "a map", value)
     return value
 
 
 def as_integer(who: str, value: Value) -> int:
     if type(value) is not int:
-        raise mistyped(who, "an integer", value)
+        raise wrong_type(who, "an integer", value)
     return value
 
 
@@ -46,17 +46,17 @@ def _position(items: Value, index: Value) -> int:
     return int(index % count)
 
 
-def known_keys(value: Value) -> str:
-    """For a fault's reason."""
+def describe_keys(value: Value) -> str:
+    """A clause that lists a small map's keys, to end a fault's reason with."""
     return (
         f"; its keys are {', '.join(map(quote, sorted(value)))}"
-        if type(value) in MAPS and 0 < len(value) <= FEW
+        if type(value) in MAPS and 0 < len(value) <= MOST_KEYS_SHOWN
         else ""
     )
 
 
 def _missing(pairs: Value, key: str) -> Failure:
-    return fault(f"the map has no key {quote(key)}{known_keys(pairs)}")
+    return fault(f"the map has no key {quote(key)}{describe_keys(pairs)}")
 
 
 @operation("index", steps=2, borrows=1)
@@ -76,8 +76,8 @@ def index(run: Run, collection: Value, key: Value) -> Value:
         at = _position(collection, key)
         return cut(collection, at, at + 1)
     if type(key) in TEXTS:
-        raise mistyped(f"reading the key {quote(key)}", "a map", collection)
-    raise mistyped("indexing", "a list, a map or text", collection)
+        raise wrong_type(f"reading the key {quote(key)}", "a map", collection)
+    raise wrong_type("indexing", "a list, a map or text", collection)
 
 
 @builtin("has", steps=2, gives=bool, borrows=1)
@@ -86,7 +86,7 @@ def has(run: Run, collection: Value, key: Value) -> bool:
         return as_key(run, key) in collection
     if type(collection) in LISTS:
         return -len(collection) <= as_integer("an index", key) < len(collection)
-    raise mistyped("`has`", "a map or a list", collection)
+    raise wrong_type("`has`", "a map or a list", collection)
 
 
 @builtin("get", steps=2, borrows=1)
@@ -95,13 +95,13 @@ def get(run: Run, collection: Value, key: Value, default: Value = None) -> Value
         return collection.get(as_key(run, key), default)
     if type(collection) in LISTS:
         return index(run, collection, key) if has(run, collection, key) else default
-    raise mistyped("`get`", "a map or a list", collection)
+    raise wrong_type("`get`", "a map or a list", collection)
 
 
 @builtin("len", gives=int, borrows=1)
 def length(run: Run, value: Value) -> int:
     if not (type(value) in LISTS or type(value) in MAPS or type(value) in TEXTS):
-        raise mistyped("`len`", "a list, a map or text", value)
+        raise wrong_type("`len`", "a list, a map or text", value)
     return len(value)
 
 
@@ -112,7 +112,7 @@ def put(run: Run, collection: Value, key: Value, value: Value, *, owned: type | 
     elif type(collection) in LISTS:
         key = _position(collection, key)
     else:
-        raise mistyped("`rebind` of a part", "a map or a list", collection)
+        raise wrong_type("`rebind` of a part", "a map or a list", collection)
     return _assign(run.writable(collection, owned), key, value)
 
 
@@ -123,7 +123,7 @@ def _assign(writable: Any, key: str | int, value: Value) -> Value:
     return writable
 
 
-@operation("collect")  # `map` and `filter` own their result, so it is as cheap as it looks
+@operation("collect")  # The push of `map` and `filter`. They own their list, so it costs only one step.
 @builtin("push", steps=UPDATE_STEPS)
 def push(run: Run, items: Value, item: Value, *, owned: type | None = None) -> Value:
     items = run.writable(as_list("`push`", items), owned)
@@ -140,7 +140,7 @@ def remove(run: Run, collection: Value, key: Value, *, owned: type | None = None
         run.spend(2 * SPLICE_STEPS)
         return _joined(run, _part(run, collection, 0, at), _part(run, collection, at + 1, len(collection)))
     if type(collection) not in MAPS:
-        raise mistyped("`remove`", "a map or a list", collection)
+        raise wrong_type("`remove`", "a map or a list", collection)
     key = as_key(run, key)
     collection = run.writable(collection, owned)
     if type(collection) is TreeMap:
@@ -182,13 +182,13 @@ def merge(run: Run, left: Value, right: Value, *, owned: type | None = None) -> 
 @builtin("slice", steps=4)
 def slice_(run: Run, items: Value, start: Value, stop: Value = ...) -> Value:
     if type(items) not in LISTS and type(items) not in TEXTS:
-        raise mistyped("`slice`", "a list or text", items)
+        raise wrong_type("`slice`", "a list or text", items)
     stop = len(items) if stop is ... else stop
     start, stop, _ = slice(as_integer("`slice`", start), as_integer("`slice`", stop)).indices(len(items))
     run.spend(min(len(items) // 8, SPLICE_STEPS))
     if type(items) in LISTS:
         return _part(run, items, start, stop)
-    run.spend(max(0, stop - start) // LETTERS_PER_STEP)
+    run.spend(max(0, stop - start) // CODE_POINTS_PER_STEP)
     return cut(items, start, stop)
 
 
@@ -214,7 +214,7 @@ def reverse(run: Run, items: Value) -> Value:
     if type(items) in TEXTS:
         return read_text(run, "`reverse`", items)[::-1]
     if type(items) not in LISTS:
-        raise mistyped("`reverse`", "a list or text", items)
+        raise wrong_type("`reverse`", "a list or text", items)
     run.spend(len(items))
     return list(items)[::-1]
 
@@ -223,7 +223,7 @@ def reverse(run: Run, items: Value) -> Value:
 def keys(run: Run, pairs: Value) -> list[str]:
     run.spend(2 * len(as_map("`keys`", pairs)))
     found = list(pairs)
-    run.spend(sum(map(len, found)) // LETTERS_PER_STEP)
+    run.spend(sum(map(len, found)) // CODE_POINTS_PER_STEP)
     found.sort()
     return found
 

@@ -4,12 +4,12 @@ from typing import NoReturn
 
 from cell_model import limits
 from cell_model.errors import Faulted, Limit
-from cell_rune.library.containers import as_integer, as_list, get, known_keys
+from cell_rune.library.containers import as_integer, as_list, describe_keys, get
 from cell_rune.library.conversions import text_
 from cell_rune.library.registry import operation
 from cell_rune.library.texts import read_text
 from cell_rune.run import Run
-from cell_rune.values import LISTS, MAPS, Closure, Failure, Value, counted, describe, fault, mistyped
+from cell_rune.values import LISTS, MAPS, Closure, Failure, Value, counted, describe, fault, wrong_type
 
 _ABSENT = object()
 
@@ -17,7 +17,7 @@ _ABSENT = object()
 @operation("condition", gives=bool)
 def condition(run: Run, value: Value) -> bool:
     if type(value) is not bool:
-        raise mistyped("a condition", "true or false", value)
+        raise wrong_type("a condition", "true or false", value)
     return value
 
 
@@ -40,7 +40,7 @@ def extent(run: Run, items: Value, who: Value) -> int:
 @operation("callback")
 def callback(run: Run, function: Value, who: Value) -> Value:
     if type(function) is not Closure:
-        raise mistyped(read_text(run, "a loop's name", who), "a function", function)
+        raise wrong_type(read_text(run, "a loop's name", who), "a function", function)
     return function
 
 
@@ -90,10 +90,10 @@ def fail(run: Run, reason: Value) -> NoReturn:
 
 @operation("mismatch")
 def mismatch(run: Run, value: Value) -> NoReturn:
-    raise fault(f"no pattern matches {describe(value)}{known_keys(value)}")
+    raise fault(f"no pattern matches {describe(value)}{describe_keys(value)}")
 
 
-def uncallable(function: Value, arities: list[int], given: int) -> NoReturn:
+def refuse_arguments(function: Value, arities: list[int], given: int) -> NoReturn:
     if type(function) is not Closure:
         raise fault(f"only a function can be called, not {describe(function)}")
     *fewer, most = sorted(arities)
@@ -101,6 +101,6 @@ def uncallable(function: Value, arities: list[int], given: int) -> NoReturn:
     raise fault(f"the function takes {takes}, but got {given}")
 
 
-def cannot_enter(run: Run) -> NoReturn:
+def refuse_call(run: Run) -> NoReturn:
     run.spend(0)
     raise Limit(f"calls are nested deeper than the limit of {limits.CALL_DEPTH}")

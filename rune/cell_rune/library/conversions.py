@@ -10,9 +10,9 @@ from cell_model.errors import Invalid, Limit
 from cell_rune.library.containers import keys, ordered_values
 from cell_rune.library.numbers import checked, overflow
 from cell_rune.library.registry import builtin
-from cell_rune.library.texts import LETTERS_PER_STEP, read_text
+from cell_rune.library.texts import CODE_POINTS_PER_STEP, read_text
 from cell_rune.run import Run
-from cell_rune.values import LISTS, MAPS, NUMBERS, TEXTS, TYPE_NAMES, Closure, Value, fault, mistyped, quote
+from cell_rune.values import LISTS, MAPS, NUMBERS, TEXTS, TYPE_NAMES, Closure, Value, fault, quote, wrong_type
 
 CONTAINER_STEPS = 10
 INTEGER_DIGITS = len(str(limits.INTEGER_BOUND))
@@ -20,14 +20,14 @@ INTEGER_DIGITS = len(str(limits.INTEGER_BOUND))
 _DECIMAL_LETTERS = frozenset("0123456789+-.eE")
 
 
-def weigh(run: Run, value: Value, what: str, scalar_steps: int = 1) -> None:
+def pay_for_weight(run: Run, value: Value, what: str, scalar_steps: int = 1) -> None:
     """Pay for writing a value out in full, and refuse one that is no noun."""
     stack: list[Iterator[Value]] = [iter([value])]
     while stack:
         for item in stack[-1]:
             kind = type(item)
             if kind in TEXTS:
-                run.fuel -= len(item) // LETTERS_PER_STEP
+                run.fuel -= len(item) // CODE_POINTS_PER_STEP
             elif kind in LISTS or kind in MAPS:
                 if len(stack) > limits.NESTING:
                     raise Limit(f"{what} is nested deeper than the limit of {limits.NESTING} levels")
@@ -53,7 +53,7 @@ def int_(run: Run, value: Value) -> Value:
     if type(value) in NUMBERS:
         return checked(int(value))
     if type(value) not in TEXTS:
-        raise mistyped("`int`", "a number or text", value)
+        raise wrong_type("`int`", "a number or text", value)
     text = read_text(run, "`int`", value)
     digits = text[1:] if text.startswith(("-", "+")) else text
     if not (digits.isascii() and digits.isdigit()):
@@ -69,7 +69,7 @@ def float_(run: Run, value: Value) -> Value:
     if type(value) in NUMBERS:
         return float(value)
     if type(value) not in TEXTS:
-        raise mistyped("`float`", "a number or text", value)
+        raise wrong_type("`float`", "a number or text", value)
     text = read_text(run, "`float`", value)
     try:
         return checked(float(text if _DECIMAL_LETTERS.issuperset(text) else ""))
@@ -88,9 +88,9 @@ def text_(run: Run, value: Value) -> Value:
 def to_json(run: Run, value: Value, *, what: str = "the argument of `to_json`") -> str:
     from cell_model import jsontext
 
-    weigh(run, value, what, scalar_steps=2)
+    pay_for_weight(run, value, what, scalar_steps=2)
     text = jsontext.to_json(value)
-    run.spend(CONTAINER_STEPS + len(text) // LETTERS_PER_STEP)
+    run.spend(CONTAINER_STEPS + len(text) // CODE_POINTS_PER_STEP)
     return text
 
 
@@ -108,5 +108,5 @@ def from_json(run: Run, value: Value) -> Value:
 
 @builtin("hash", steps=20, borrows=1)
 def hash_(run: Run, value: Value) -> str:
-    weigh(run, value, "the argument of `hash`", scalar_steps=2)
+    pay_for_weight(run, value, "the argument of `hash`", scalar_steps=2)
     return particle(value).hex()

@@ -10,7 +10,7 @@ from cell_rune.library.containers import as_list, concat
 from cell_rune.library.registry import builtin, operation
 from cell_rune.library.texts import join_two
 from cell_rune.run import Run
-from cell_rune.values import LISTS, NUMBERS, TEXTS, Failure, Value, fault, mistyped
+from cell_rune.values import LISTS, NUMBERS, TEXTS, Failure, Value, fault, wrong_type
 
 INTEGER_BITS = INTEGER_BOUND.bit_length() - 1
 MOST_DIGITS = 400  # rounding to more places than this, either way, changes nothing further
@@ -29,7 +29,7 @@ def checked(number: Value) -> Value:
 
 def as_number(who: str, value: Value) -> Value:
     if type(value) not in NUMBERS:
-        raise mistyped(who, "a number", value)
+        raise wrong_type(who, "a number", value)
     return value
 
 
@@ -41,13 +41,13 @@ def add(run: Run, left: Value, right: Value, *, owned: type | None = None) -> Va
         return join_two(run, left, right)
     if type(left) in LISTS and type(right) in LISTS:
         return concat(run, left, right, owned=owned)
-    raise mistyped("`+`", "two numbers, two texts or two lists", left, right)
+    raise wrong_type("`+`", "two numbers, two texts or two lists", left, right)
 
 
 def _binary(name: str, compute: Callable[[Value, Value], Value], types: frozenset[type]) -> Callable[..., Value]:
     def apply(run: Run, left: Value, right: Value) -> Value:
         if type(left) not in types or type(right) not in types:
-            raise mistyped(f"`{name}`", "two numbers" if float in types else "two integers", left, right)
+            raise wrong_type(f"`{name}`", "two numbers" if float in types else "two integers", left, right)
         try:
             return checked(compute(left, right))
         except ZeroDivisionError:
@@ -94,7 +94,7 @@ def round_(run: Run, number: Value, digits: Value = ...) -> Value:
     if digits is ...:
         return checked(sign * ((2 * top + bottom) // (2 * bottom)))
     if type(digits) is not int or abs(digits) > MOST_DIGITS:
-        raise mistyped("`round`", f"a whole number of digits, at most {MOST_DIGITS}", digits)
+        raise wrong_type("`round`", f"a whole number of digits, at most {MOST_DIGITS}", digits)
     run.spend(4 + abs(digits) // 16)
     up, down = 10 ** max(digits, 0), 10 ** max(-digits, 0)
     rounded = sign * down * ((2 * top * up + bottom * down) // (2 * bottom * down))
@@ -108,5 +108,5 @@ def round_(run: Run, number: Value, digits: Value = ...) -> Value:
 def total(run: Run, items: Value) -> Value:
     run.spend(len(as_list("`sum`", items)))
     if not NUMBERS.issuperset(map(type, items)):
-        raise mistyped("`sum`", "a list of numbers", next(item for item in items if type(item) not in NUMBERS))
+        raise wrong_type("`sum`", "a list of numbers", next(item for item in items if type(item) not in NUMBERS))
     return checked(reduce(operator.add, items, 0))  # Python's own sum rounds floats differently from 3.12 on

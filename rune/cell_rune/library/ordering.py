@@ -8,7 +8,7 @@ from cell_rune.library.containers import as_list, has, keys, ordered_values
 from cell_rune.library.registry import builtin, operation
 from cell_rune.library.texts import COMPARED_PER_STEP, read_text
 from cell_rune.run import Run
-from cell_rune.values import LISTS, MAPS, NUMBERS, TEXTS, TYPE_NAMES, Value, cut, fault, mistyped
+from cell_rune.values import LISTS, MAPS, NUMBERS, TEXTS, TYPE_NAMES, Value, cut, fault, wrong_type
 
 CONTAINER_STEPS = 4
 
@@ -61,7 +61,7 @@ def _comparison(sign: str, holds: Callable[[Any, Any], bool]) -> None:
         if type(left) in NUMBERS and type(right) in NUMBERS:
             return holds(left, right)
         if type(left) not in TEXTS or type(right) not in TEXTS:
-            raise mistyped(f"`{sign}`", "two numbers or two texts", left, right)
+            raise wrong_type(f"`{sign}`", "two numbers or two texts", left, right)
         enough = min(len(left), len(right)) + 1
         run.spend(enough // COMPARED_PER_STEP)
         return holds(cut(left, 0, enough), cut(right, 0, enough))
@@ -78,7 +78,7 @@ def contains(run: Run, whole: Value, part: Value) -> bool:
     if type(whole) in MAPS:
         return has(run, whole, part)
     if type(whole) not in LISTS:
-        raise mistyped("`contains`", "text, a list or a map", whole)
+        raise wrong_type("`contains`", "text, a list or a map", whole)
     for item in whole:
         run.spend(2)
         if equal(run, item, part):
@@ -86,7 +86,7 @@ def contains(run: Run, whole: Value, part: Value) -> bool:
     return False
 
 
-def _ranks(run: Run, who: str, items: list[Value], passes: int) -> list[Any]:
+def _sort_keys(run: Run, who: str, items: list[Value], passes: int) -> list[Any]:
     """Things that Python orders as rune orders these items, paid for `passes` readings."""
     types = set(map(type, items))
     if types <= NUMBERS:
@@ -98,7 +98,7 @@ def _ranks(run: Run, who: str, items: list[Value], passes: int) -> list[Any]:
         return [_flatten(run, who, item, passes) for item in items]
     group = next((group for group in (NUMBERS, TEXTS, LISTS) if type(items[0]) in group), None)
     odd = [items[0], next(item for item in items if type(item) not in group)] if group else items[:1]
-    raise mistyped(who, "all numbers, all texts or all lists", *odd)
+    raise wrong_type(who, "all numbers, all texts or all lists", *odd)
 
 
 def _flatten(run: Run, who: str, items: Value, passes: int) -> list[Any]:
@@ -118,7 +118,7 @@ def _flatten(run: Run, who: str, items: Value, passes: int) -> list[Any]:
                 stack.append(iter(item))
                 break
             else:
-                raise mistyped(who, "numbers, texts or lists inside a list", item)
+                raise wrong_type(who, "numbers, texts or lists inside a list", item)
         else:
             stack.pop()
             flat.append(_END)
@@ -129,10 +129,10 @@ def _flatten(run: Run, who: str, items: Value, passes: int) -> list[Any]:
 def arrange(run: Run, items: Value, by: Value, who: str = "`sort_by`") -> list[Value]:
     """The items in the order of `by`, which has one entry for each. Equal ones keep their order."""
     if len(as_list(who, items)) != len(as_list(who, by)):
-        raise mistyped(who, "a key for each item", items, by)
+        raise wrong_type(who, "a key for each item", items, by)
     passes = 1 + len(items).bit_length() // 2
     run.spend(len(items) * passes)
-    ranks = _ranks(run, who, list(by), passes)
+    ranks = _sort_keys(run, who, list(by), passes)
     return list(map(list(items).__getitem__, sorted(range(len(ranks)), key=ranks.__getitem__)))
 
 
@@ -151,7 +151,7 @@ def _extreme(name: str, choose: Callable[..., Any]) -> None:
             raise fault(f"{who} of an empty list has no value")
         run.spend(len(items))
         items = list(items)
-        ranks = _ranks(run, who, items, 1)
+        ranks = _sort_keys(run, who, items, 1)
         return items[ranks.index(choose(ranks))]
 
 

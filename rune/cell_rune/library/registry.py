@@ -10,13 +10,16 @@ Function = TypeVar("Function", bound=Callable[..., Any])
 
 
 class Operation(NamedTuple):
+    """What the compiler and the generator need to know of an operation."""
+
     function: Callable[..., Any]
     arity: range
-    steps: int  # paid with its block; the function itself spends what depends on the operands
-    gives: type | None  # bool, int or float, if the result always is one
-    borrows: int  # how many leading operands it only looks at, keeping no reference to the collection itself
-    updates: bool  # it takes `owned`, the type of its first operand if it may change that, and gives a private result
-    public: bool  # programs call it by name
+    steps: int  # The fixed price, paid with the block. The function spends what depends on its operands.
+    gives: type | None  # The type of the result, if that is always bool, int or float.
+    borrows: int  # How many of its first operands it only reads, so that their owner may still change them in place.
+    # It may change its first operand in place, when `owned` is that operand's type. Its result is unshared.
+    updates: bool
+    public: bool  # Programs can call it by name.
 
 
 OPERATIONS: dict[str, Operation] = {}
