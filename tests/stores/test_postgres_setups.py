@@ -111,11 +111,13 @@ def test_ctrl_c_ends_a_command_that_waits_on_a_lock(database, postgres_server, s
     sh.store = database
     with cell.open(database) as node:
         node.create(COUNTER, name="total")
+    # A shell that runs the tests in the background has them ignore Ctrl-C, and their children would inherit that.
+    options = {"preexec_fn": lambda: signal.signal(signal.SIGINT, signal.SIG_DFL)}
     with postgres_server.locking("cell.rows"):
         if command == "python":
-            child = sh.python(SUBMITTER)
+            child = sh.python(SUBMITTER, **options)
         else:
-            child = sh.start(*{"submit": ["submit", "total", 1], "work": ["work"]}[command])
+            child = sh.start(*{"submit": ["submit", "total", 1], "work": ["work"]}[command], **options)
         eventually(lambda: postgres_server.waiting_on("relation"))
         child.send_signal(signal.SIGINT)
         child.wait(20)
