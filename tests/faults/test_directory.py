@@ -77,15 +77,17 @@ def test_a_store_that_is_replaced_while_open_harms_neither(path, tmp_path, monke
     assert moved is None or state(moved, "first") == 100
 
 
-@pytest.mark.parametrize("lose", [shutil.rmtree, lambda path: (path / "journal.log").unlink()], ids=["all", "journal"])
-def test_nothing_is_acknowledged_into_a_deleted_store(path, lose):
+@pytest.mark.parametrize("idle", [0, 0.05])
+@pytest.mark.parametrize("part", ["", "journal.log", "tables"])
+def test_nothing_is_acknowledged_into_a_deleted_store(path, part, idle):
     charges = []
     with cell.open(path, adapters=[cell.adapter("host")(charges.append)]) as node:
+        time.sleep(idle)  # The store looks more closely at a directory that has only just changed.
         tool = node.create("host(event)", allow=["host"])
-        lose(path)
+        (shutil.rmtree if (path / part).is_dir() else os.unlink)(path / part)
         with pytest.raises(cell.Storage, match="moved, replaced or deleted"):
             tool.submit(1)
-    assert charges == [] and not (path / "journal.log").exists()
+    assert charges == [] and not (path / part).exists()
 
 
 def test_a_node_that_only_reads_notices_too(path, tmp_path):

@@ -3,6 +3,7 @@
 import errno
 import json
 import os
+import re
 import resource
 import shutil
 import signal
@@ -10,6 +11,7 @@ import subprocess
 import sys
 import time
 from concurrent.futures import ThreadPoolExecutor
+from itertools import takewhile
 
 import pytest
 
@@ -275,3 +277,67 @@ def test_a_child_forked_during_an_export_can_take_the_store_over(sh):
 def test_forks_in_the_midst_of_checkpoints_harm_neither_side(sh):
     finish(sh.python(FORKS))
     assert sh("inspect", "total")["state"] == 1200 and sh("verify")["ok"]
+
+
+FORK_AFTER_CLOSING = """
+import cell, os, pathlib, rocksdict, sys
+
+def background_threads():
+    names = [path.read_text() for path in pathlib.Path("/proc/self/task").glob("*/comm")]
+    return [name for name in names if name.startswith(("rocksdb:low", "rocksdb:high"))]
+
+def use():
+    with cell.open(sys.argv[1]) as node:
+        doomed = node.create("event")
+        doomed.retire()
+        doomed.purge()
+
+use()
+if not os.fork():
+    use()
+    os._exit(0)
+assert os.wait()[1] == 0 and background_threads() == []
+
+own = rocksdict.Rdict("own")  # The program's own database shares the threads, and must keep them.
+use()
+assert background_threads()
+own[1] = 1
+own.flush()
+"""
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="only Linux shows a process's threads")
+def test_a_closed_node_leaves_a_fork_no_threads_to_end(sh):
+    finish(sh.python(FORK_AFTER_CLOSING))
+
+
+WITHOUT_WRITING = """
+import cell, os, resource, sys
+if not os.fork():
+    node = cell.open(sys.argv[1], adapters=[cell.adapter("host")(lambda effect: 0)])
+    node.create("host(event)", allow=["host"], name="tool").submit(1)
+    os._exit(0)  # It leaves its worker's lease behind, as a process does that a full disk has stopped.
+os.wait()
+resource.setrlimit(resource.RLIMIT_FSIZE, (0, -1))
+for _ in range(2):
+    with cell.open(sys.argv[1]) as node:
+        assert node.cell("tool").inspect().state == 0 and node.cell("tool").history() and node.verify().ok
+"""
+
+
+def test_a_store_can_be_read_when_not_a_byte_can_be_written(sh):
+    finish(sh.python(WITHOUT_WRITING))
+    assert not any(path.is_symlink() for path in sh.directory.rglob("*")) and sh("verify")["ok"]
+
+
+def test_tables_that_a_killed_checkpoint_left_are_synced_before_they_are_built_on(sh, victim, monkeypatch):
+    mark, frames = (victim / "mark").read_bytes(), (victim / "journal.log").read_bytes()
+    monkeypatch.setattr("cell.stores.embedded.store.JOURNAL_BYTES_AT_REST", 0)
+    cell.open(victim).close()
+    (victim / "mark").write_bytes(mark)  # This is what a kill leaves that falls just after the manifest's write.
+    (victim / "journal.log").write_bytes(frames)
+    trace = need("strace", "-f", "-y", "-e", "trace=pwrite64,fsync,fdatasync", "-o", str(sh.directory / "trace"))
+    finish(sh.spawn(trace + sh.line(["submit", "no-0", 1])))
+    calls = (sh.directory / "trace").read_text().splitlines()
+    before_writing = "\n".join(takewhile(lambda call: "pwrite64" not in call, calls))
+    assert re.search(r"sync\(\d+<.*/MANIFEST-\d+>", before_writing) and sh("verify")["ok"]

@@ -1,5 +1,7 @@
 """One contract for every store."""
 
+from contextlib import closing
+
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
@@ -58,3 +60,25 @@ def test_it_reads_as_a_sorted_dict_does(port, steps, start, stop, limit):
         assert port.scan(start, stop, limit) == sorted(row for row in model.items() if start <= row[0] < stop)[:limit]
         assert dict(rows(port, b"C")) == model
         assert port.get(start) == model.get(start)
+
+
+def test_a_queue_that_is_drained_from_the_front_is_not_walked_again(tmp_path, monkeypatch):
+    class Key(bytes):
+        """It counts how often it is looked up."""
+
+        def __hash__(self):
+            touches.append(1)
+            return super().__hash__()
+
+    touches, queue = [], [b"Q%04d" % n for n in range(1000)]
+    monkeypatch.setattr("cell.stores.embedded.store.JOURNAL_BYTES", 0)
+    with closing(EmbeddedStore(str(tmp_path), create=True)) as store:
+        store.commit(Change({}, dict.fromkeys(queue[:500], b"in the tables")))
+        store.sync()
+        store.commit(Change({}, {Key(key): b"in memory" for key in queue[500:]}))
+        for key in queue:
+            assert store.scan(b"Q", b"R", 1)[0][0] == key
+            store.commit(Change({}, {Key(key): None}))
+        store.commit(Change({}, {queue[3]: b"again", queue[700]: b"again"}))
+        assert store.scan(b"Q", b"R", 5) == [(queue[3], b"again"), (queue[700], b"again")]
+    assert len(touches) < 20 * len(queue)

@@ -8,7 +8,6 @@ After a write has failed, what the disk holds is unknown, so the store refuses e
 A Ctrl-C is no such failure: the next sync does again whatever was interrupted.
 """
 
-import os
 import threading
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
@@ -19,7 +18,7 @@ import msgpack
 from cell.stores.embedded import directory
 from cell.stores.embedded.directory import TABLES as TABLES
 from cell.stores.embedded.journal import JOURNAL, Journal
-from cell.stores.embedded.pinning import Pin, still_names
+from cell.stores.embedded.pinning import Pin, Watch
 from cell.stores.embedded.rows import Layers, Snapshot
 from cell.stores.embedded.tables import Tables, translate
 from cell.stores.embedded.upgrading import upgrade_if_old
@@ -40,8 +39,7 @@ class EmbeddedStore:
 
     def __init__(self, place: str | directory.Directory, create: bool = False) -> None:
         self.path, files = (place, place) if isinstance(place, str) else (place.path, place.pinned_path)
-        self._absolute_path = os.path.abspath(self.path)
-        self._journal_path = os.path.join(self._absolute_path, JOURNAL)
+        self._watch: Watch | None = None
         self._layers = Layers()
         self._unsynced: list[Writes] = []
         self._committed = self._durable = 0  # Both count commits.
@@ -65,13 +63,15 @@ class EmbeddedStore:
         with ExitStack() as opened:
             self._pin = Pin(files)
             opened.callback(self._pin.close)
-            self._tables = Tables(f"{self._pin.path}/{TABLES}", f"{self._absolute_path}/{TABLES}", create)
+            self._tables = Tables(f"{self._pin.path}/{TABLES}", f"{self.path}/{TABLES}", create)
             opened.callback(self._tables.close)
             self._journal = Journal(self._pin.path, int.from_bytes(self.get(GENERATION) or b""), create)
             opened.callback(self._journal.close)
             for payload in self._journal.recover(self._tables.sync_manifest):
                 for writes in msgpack.unpackb(payload):
                     self._layers.recent.update(writes)
+            entries = {JOURNAL: self._journal.identity, TABLES: self._tables.folder.identity}
+            self._watch = Watch(self.path, self._pin.identity, entries)
             upgrade_if_old(self._pin.path, self)
             self._opened = opened.pop_all()
 
@@ -185,20 +185,18 @@ class EmbeddedStore:
     def _checkpoint(self, writes: Writes, erase: Sequence[bytes] = ()) -> None:
         """`writes` is all that the tables lack. The caller has the locks of the journal and of the rows."""
         with self._tables_lock:
-            self._check_in_place(tables_too=True)
+            self._check_in_place()
             generation = self._journal.generation + 1
             self._is_checkpoint_unfinished = True  # Once the tables have moved on, this generation's frames are void.
             self._tables.write(writes | {GENERATION: generation.to_bytes(8)}, erase)
             self._journal.restart(generation)
-            self._check_in_place(tables_too=True)
+            self._check_in_place()
             self._layers, self._unsynced, self._durable = Layers(), [], self._committed
             self._is_checkpoint_unfinished = False
 
-    def _check_in_place(self, tables_too: bool = False) -> None:
+    def _check_in_place(self) -> None:
         """Nothing is acknowledged unless whoever opens the store's path next would find it."""
-        if not still_names(self._journal_path, self._journal.identity) or (
-            tables_too and not self._tables.is_in_place()
-        ):
+        if self._watch and not self._watch.is_in_place():
             raise directory.gone(self.path)
 
     @contextmanager
@@ -295,8 +293,9 @@ class EmbeddedStore:
     def _explain(self, error: BaseException) -> Error:
         if isinstance(error, Error) and error.details:  # It names the store already.
             return error
-        if hasattr(self, "_opened") and not os.path.exists(self._journal_path):
-            return directory.gone(self.path)
+        with suppress(OSError):
+            if self._watch and not self._watch.is_in_place():
+                return directory.gone(self.path)
         if isinstance(error, Corrupt):
             self._is_damaged = True
             way = "`cell repair DESTINATION` salvages what it can into a fresh store"

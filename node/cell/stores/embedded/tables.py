@@ -12,7 +12,7 @@ import rocksdict
 
 from cell.stores.embedded.forks import FORKS
 from cell.stores.embedded.journal import sync_directory, sync_file
-from cell.stores.embedded.pinning import Pin, still_names
+from cell.stores.embedded.pinning import Pin
 from cell.stores.memory import Writes
 from cell_engine.port import past
 from cell_model.errors import Corrupt, Error, Storage
@@ -44,7 +44,9 @@ def options() -> rocksdict.Options:
     chosen.set_stats_persist_period_sec(0)
     chosen.set_manifest_preallocation_size(0)
     chosen.set_max_bytes_for_level_base(64 << 20)
-    chosen.set_target_file_size_base(32 << 20)
+    # A purge rewrites whole tables, and those below them that they overlap. These two keep both small.
+    chosen.set_target_file_size_base(16 << 20)
+    chosen.set_max_compaction_bytes(32 << 20)
     chosen.set_bytes_per_sync(1 << 20)  # One large sync at a table's end would hold up the journal's.
     return chosen
 
@@ -124,9 +126,6 @@ class Tables:
 
     def _translate(self, error: Exception) -> Error:
         return translate(Exception(str(error).replace(self.folder.path + "/", self._name + "/")))
-
-    def is_in_place(self) -> bool:
-        return still_names(self._name, self.folder.identity)
 
     def sync_manifest(self) -> None:
         """Make the list of tables durable, in case the process that last added to it did not get that far."""
