@@ -1,5 +1,6 @@
 """`purge` succeeds only once the bytes are gone, and holds nobody else up meanwhile."""
 
+import itertools
 import os
 import random
 import threading
@@ -118,3 +119,22 @@ def test_a_scrub_rewrites_only_the_tables_that_it_must(tmp_path, monkeypatch, do
         assert not any(values.pop(prefix + b"row")[100:130] in everything for prefix in prefixes)
         assert dict(rows(store, b"C")) == values
         assert len(before) > 10 and len(before - set(wreckage.tables(tmp_path))) <= len(prefixes) + 1
+
+
+@pytest.mark.parametrize("failing", [1, 2, 3], ids=["the copy", "the checkpoint", "the compaction"])
+def test_the_store_goes_on_whichever_step_of_a_purge_finds_no_room(tmp_path, monkeypatch, failing):
+    def write(*given, usual=tables.Tables.write, **options):
+        if next(writes) == failing:
+            raise cell.Storage("No space left on device")
+        usual(*given, **options)
+
+    writes = itertools.count(1)
+    monkeypatch.setattr(tables.Tables, "write", write)
+    with cell.open(tmp_path) as node:
+        (doomed, secret), total = retired_with_a_secret(node), node.create(COUNTER)
+        with pytest.raises(cell.Storage, match="not finished"):
+            doomed.purge()
+        total.submit(1)
+        assert doomed.purge().purged and holding(tmp_path, secret) == []
+    with cell.open(tmp_path) as node:
+        assert node.cell(total.id).inspect().state == 1 and node.verify().ok

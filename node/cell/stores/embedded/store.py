@@ -168,6 +168,7 @@ class EmbeddedStore:
         with self._rows_lock:
             batch, committed = self._unsynced[:], self._committed
         if batch or self._is_checkpoint_unfinished:
+            self._check_in_place()
             if not self._has_written:
                 directory.prepare_for_writing(self._pin)
                 self._has_written = True
@@ -178,7 +179,6 @@ class EmbeddedStore:
                 with self._rows_lock:
                     return self._checkpoint(self._layers.recent.writes)
             self._journal.append(payload)
-            self._check_in_place()
             del self._unsynced[: len(batch)]
         self._durable = committed
 
@@ -227,7 +227,7 @@ class EmbeddedStore:
                     scrub_cache(f"{self._pin.path}/{directory.CACHE}", prefixes)
             except (Error, OSError) as error:
                 self._raise_if_failed()
-                self._tables.reset()
+                self._tables.drop_writer()
                 if isinstance(error, Corrupt):
                     raise self._explain(error) from None
                 raise Storage(f"the files of the store {self.path} cannot be rewritten: {_cause(error)}") from None
@@ -250,10 +250,11 @@ class EmbeddedStore:
                 try:
                     self._tables.write(copied)
                 except Error:
-                    self._tables.reset()  # It must be done before a checkpoint meets the failed writer.
+                    self._tables.drop_writer()  # It must be done before a checkpoint meets the failed writer.
                     raise
         with self._journal_lock:
             self._raise_if_failed()
+            generation = self._journal.generation
             try:
                 with self._rows_lock:
                     if self._layers is layers and layers.recent.writes:
@@ -261,7 +262,16 @@ class EmbeddedStore:
                         self._checkpoint({key: value for key, value in recent if copied.get(key, ...) is not value})
                 self._journal.shrink()
             except (Error, OSError) as error:
+                if self._is_checkpoint_unfinished and self._forget_checkpoint(generation):
+                    raise
                 raise self._fail(error) from None
+
+    def _forget_checkpoint(self, generation: int) -> bool:
+        """If a failed checkpoint is known to have left the tables as they were, the journal can simply go on."""
+        with self._rows_lock:
+            if self._tables.drop_writer() and int.from_bytes(self.get(GENERATION) or b"") == generation:
+                self._is_checkpoint_unfinished = False
+        return not self._is_checkpoint_unfinished
 
     def close(self) -> None:
         with self._journal_lock:

@@ -209,10 +209,11 @@ class Tables:
         """One of RocksDB's numeric properties."""
         return int(self.db.property_value(f"rocksdb.{what}"))
 
-    def reset(self) -> None:
-        """A writer that has failed once refuses all later writes. This drops it, so that the next opens a new one."""
+    def drop_writer(self) -> bool:
+        """A writer that has failed refuses all later writes. If it can be dropped, the next write opens a new one."""
         with self._state:
             self._become_read_only()
+            return not self._writable
 
     @contextmanager
     def at_rest(self) -> Iterator[None]:
@@ -255,6 +256,10 @@ class Tables:
 
     def _become_read_only(self) -> None:
         if self._writable and not (self._writer_snapshots or self._compactions):
+            if self.count("background-errors") or self._is_compacting():
+                self.db.cancel_all_background(False)  # It must not change the files once the reader has listed them.
+                while self.count("num-running-compactions") or self.count("num-running-flushes"):
+                    time.sleep(POLL_SECONDS)
             with suppress(Error):
                 self._replace_handle(self._open_reader())
 
