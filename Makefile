@@ -3,7 +3,7 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 READY := $(VENV)/.installed
 LOWEST := .venv-lowest
-# Between them, these tests use every dependency and extra.
+# Between them, these tests load every extra. None runs an embedding model, which would need a download.
 SMOKE ?= tests/formats tests/stores/test_port.py tests/stores/test_postgres_setups.py tests/cli/test_walkthroughs.py \
 	$(addprefix tests/server/test_,credentials.py routes.py stream.py) \
 	$(addprefix tests/agent/test_,mcp.py memory_cards.py memory_search.py models.py policy.py tools.py)
