@@ -8,21 +8,23 @@ from typing import Any
 import cell
 from cell_agent import models
 from cell_agent.packs import read_pack
-from cell_agent.states import RUN_PREFIX, States
-from cell_agent.workspace import edited_manifest, open_toolbox
+from cell_agent.projects import find_agent
+from cell_agent.states import RUN_PREFIX
+from cell_agent.workspace import open_toolbox, undeployed_manifest
 
 PROBE = {"command": "true"}
 
 
 def examine(node: cell.Node, workspace: Path, options: Mapping[str, Any]) -> Iterator[dict[str, Any]]:
-    deployed_pack = cache(States(node).pack)  # read inside each check, whose finding its refusal then is
+    agent = find_agent(node, Path(), workspace)
+    deployed_pack = cache(agent.pack)  # read inside each check, whose finding its refusal then is
 
     def pack() -> str:
         deployed = deployed_pack()
-        if manifest := edited_manifest(deployed):
+        if manifest := undeployed_manifest(agent):
             read_pack(manifest)  # says what is wrong with it, if anything
             raise cell.Conflict(f"{manifest} differs from the deployed pack; `cell agent deploy` it to use it")
-        return deployed.name
+        return deployed.name + (f", of the agent {agent.agent_id}" if agent.agent_id else "")
 
     def model() -> str:
         chosen = models.choose(deployed_pack().model, options)

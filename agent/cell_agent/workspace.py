@@ -8,12 +8,20 @@ import cell
 from cell_agent.memory import Memory
 from cell_agent.packs import Pack, read_pack
 from cell_agent.policy import Policy
+from cell_agent.projects import MANIFEST, find_agent, label_of, project_of
 from cell_agent.states import States
 from cell_agent.tools import Toolbox
+from cell_agent.tools.notes import Notes
 
 
-def edited_manifest(pack: Pack) -> str | None:
-    """Its manifest, if that now says something else. `cell agent plugin` changes a pack's plugins and not the file."""
+def undeployed_manifest(agent: States) -> str | None:
+    """Return the manifest that says something other than what the agent runs, if there is one.
+
+    Plugins are not compared, since `cell agent plugin` changes a pack's and not the file's.
+    """
+    if not agent.has_deployed():
+        return str(own) if (own := project_of(Path()) / MANIFEST).is_file() else None
+    pack = agent.pack()
     if not (pack.files and Path(manifest := pack.files[0]).exists()):
         return None
     with suppress(cell.Error):
@@ -29,12 +37,19 @@ def checked(workspace: Path) -> Path:
     return workspace.resolve()
 
 
-def toolbox_of(node: cell.Node, pack: Pack, workspace: Path, memory: Memory) -> Toolbox:
+def namespace_of(node: cell.Node, workspace: Path) -> str:
+    """Return the part of memory that runs in this workspace write to."""
+    return f"project/{label_of(node, workspace)}"
+
+
+def toolbox_of(node: cell.Node, pack: Pack, workspace: Path, memory: Memory, agent_id: str | None) -> Toolbox:
     store = [Path(node.cache_directory).parent] if node.cache_directory else []
     protected = [*store, *map(Path, pack.files)]
-    return Toolbox(pack.tools, Policy.of(pack.policy), checked(workspace), memory, pack.guard(), protected)
+    notes = Notes(memory, agent_id=agent_id, namespace=namespace_of(node, workspace))
+    return Toolbox(pack.tools, Policy.of(pack.policy), checked(workspace), notes, pack.guard(), protected)
 
 
 def open_toolbox(node: cell.Node, workspace: Path, pack: Pack | None = None) -> Toolbox:
-    """Of `pack`, or else of the deployed one."""
-    return toolbox_of(node, pack or States(node).pack(), workspace, Memory(node))
+    """Return the tools of `pack`, or else of the pack that a run from here would have."""
+    agent = find_agent(node, Path(), workspace)
+    return toolbox_of(node, pack or agent.pack(), workspace, Memory(node), agent.agent_id)

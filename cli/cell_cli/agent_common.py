@@ -36,9 +36,11 @@ def part(name: str) -> Any:
     return import_extra(f"cell_agent.{name}", "agent")
 
 
-def with_states(do: Callable[[Any], dict[str, Any]], layout: str = "fields", *, create: bool = False) -> None:
-    with open_agent(create) as node:
-        answer = do(part("states").States(node))
+def with_states(do: Callable[[Any], dict[str, Any]], layout: str = "fields", *, deploys: bool = False) -> None:
+    """Call `do` with the states of this project's agent, and show its answer."""
+    with open_agent(create=deploys) as node:
+        projects = part("projects")
+        answer = do((projects.claim_agent if deploys else projects.find_agent)(node, Path()))
     show({name: value for name, value in answer.items() if name not in ("cell", "head")}, layout)
 
 

@@ -67,6 +67,15 @@ def test_the_model_is_told_of_its_malformed_calls(start, model, api):
     assert rules == ["call:arguments"] * len(bad) + ["call:unknown-tool"] * 2
 
 
+@pytest.mark.parametrize("arguments", ['{"path": "."}', {"path": "."}, "", None])
+def test_a_local_server_may_leave_out_what_does_not_matter(start, model, arguments):
+    message = {"role": "assistant", "tool_calls": [{"function": {"name": "list_files", "arguments": arguments}}]}
+    message["tool_calls"][0] |= {"id": "", "type": "function"}
+    model.script = [Status(200, json.dumps({"choices": [{"message": message, "finish_reason": "stop"}]})), "done"]
+    assert start(model.options()).advance()["answer"] == "done"
+    assert results(model.requests[-1]) == ["[no files]"]
+
+
 def test_retries_have_a_bound_and_heed_the_server(start, model):
     times = []
     model.script = lambda request: times.append(time.monotonic()) or Status(429, retry_after="1" * (len(times) == 1))

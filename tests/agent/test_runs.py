@@ -60,7 +60,7 @@ def test_killed_after_each_step_in_turn_it_repeats_nothing(agent, model):
     assert (view["answer"], kills) == (expected, 12)
     assert len(model.requests) == 2 * 3
     assert (agent.directory / "log").read_text() == "ran\n" * 2
-    assert agent("agent", "states")["notes"] == 2
+    assert agent("agent", "states")["notes"] == 1  # Both runs learned the same.
     assert agent("verify")["ok"]
 
 
@@ -216,12 +216,12 @@ def test_later_runs_recall_and_prompts_stay_within_budget(tmp_path, model):
         for number in range(RUNS):
             go(node, model, f"Check service {number}", tmp_path)
         go(node, model, "Tell me about the heron, and staging", tmp_path)
-    system = model.requests[-1]["messages"][0]["content"]
-    assert "Oslo" in system and "Tuesdays" in system and f"Check service {RUNS - 1}" in system
+    shown = model.requests[-1]["messages"][0]["content"]
+    assert "Oslo" in shown and "Tuesdays" in shown and f"Check service {RUNS - 1}" in shown
     sizes = [
         estimate_tokens("".join(turn["content"] or "" for turn in request["messages"])) for request in model.requests
     ]
-    assert 2000 < max(sizes) <= 3500
+    assert 1500 < max(sizes) <= 2000  # The tools take the rest.
 
 
 def test_a_note_that_memory_refuses_is_explained_to_the_model(agent, model):

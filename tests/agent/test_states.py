@@ -36,7 +36,7 @@ def test_a_deploy_keeps_memory_and_changes_what_the_agent_is_told(agent, model):
     def told():
         agent("agent", "run", "what of the heron?")
         request = model.requests[-1]
-        return request["messages"][0]["content"], [tool["function"]["name"] for tool in request["tools"]]
+        return str(request["messages"]), [tool["function"]["name"] for tool in request["tools"]]
 
     model.script = lambda request: "nothing"
     remember(agent, "The heron nests in Oslo")

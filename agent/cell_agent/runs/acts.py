@@ -6,10 +6,10 @@ from dataclasses import asdict, dataclass
 from typing import Any
 
 import cell
-from cell_agent.memory import Memory
 from cell_agent.models.calling import Caller
 from cell_agent.packs import ACTS, Pack
 from cell_agent.runs.briefing import brief_for, read_brief
+from cell_agent.runs.remembering import WorkspaceMemory
 from cell_agent.secrets import Secrets
 from cell_agent.tools import Toolbox
 
@@ -17,8 +17,6 @@ from cell_agent.tools import Toolbox
 Report = Callable[[str, str], None]
 
 NEVER_REPEATED = ("act", "ask")
-LEARNED_LENGTH = 1000  # of a task, and of its answer
-HOT_LENGTH = 300
 
 
 def spent_budget(value: Any) -> str | None:
@@ -30,7 +28,7 @@ def spent_budget(value: Any) -> str | None:
 class Acts:
     pack: Pack
     toolbox: Toolbox
-    memory: Memory
+    memory: WorkspaceMemory
     caller: Caller
     secrets: Secrets
     report: Report
@@ -103,21 +101,12 @@ class Acts:
         return asdict(self.pack.budgets) if spent_budget(effect.arguments) else None
 
     def learn(self, effect: cell.Effect) -> Any:
-        """A note for later runs to find, and a shorter line at the end of the hot summary."""
-
-        def summary(length: int) -> str:
-            task, answer = (self.secrets.clip(effect.arguments[part], length) for part in ("task", "answer"))
-            return f"Task: {task}\nAnswer: {answer}"
-
-        note = self.memory.notes.add(
-            content=summary(LEARNED_LENGTH),
-            type="semantic",
-            abstraction_level=1,
-            sources=[effect.cell],
-            nonce=effect.operation,
-        )
-        self.memory.add_hot(" ".join(summary(HOT_LENGTH).split()), nonce=f"{effect.operation} hot")
-        return note.id
+        """Learning is judged as a call of `remember` is. An answer does not wait for approval, so `ask` is a no."""
+        decision = self.toolbox.decide("remember", {"content": "the task and its answer"})
+        if decision.verdict != "allow":
+            self.report("note", f"the answer is not remembered ({decision.rule})")
+            return None
+        return self.memory.learn(effect, self.secrets)
 
     def _class_of(self, name: str) -> str | None:
         return next((tool["class"] for tool in self.toolbox.catalogue() if tool["name"] == name), None)

@@ -7,7 +7,6 @@ from typing import Any
 
 import cell
 from cell_agent import briefs
-from cell_agent.memory import Memory
 from cell_agent.models.replay import take_replay, thinking_in, with_replay
 from cell_agent.packs import Pack
 from cell_agent.tools import Toolbox
@@ -40,7 +39,7 @@ class Turn:
 
 
 def brief_for(
-    pack: Pack, toolbox: Toolbox, memory: Memory, task: str, messages: list[dict[str, Any]]
+    pack: Pack, toolbox: Toolbox, memory: briefs.Source, task: str, messages: list[dict[str, Any]]
 ) -> dict[str, Any]:
     """Return a brief as JSON, in which the steps that were kept still have their replays."""
     budgets = pack.budgets
@@ -50,7 +49,7 @@ def brief_for(
         .source(briefs.SystemPrompt(pack.identity))
         .source(Skills(pack.skills))
         .source(briefs.ToolCatalogue(tools))
-        .source(briefs.Recall(memory, budgets.warm), timeout=60)
+        .source(memory, timeout=60)
         .source(briefs.History())
         .budget(briefs.TokenBudget(budgets.prompt, budgets.answer))
     )

@@ -20,9 +20,11 @@ from cell_agent import models
 from cell_agent.memory import Memory
 from cell_agent.models.calling import Caller
 from cell_agent.packs import ACTS, Budgets, Pack
+from cell_agent.projects import find_agent
 from cell_agent.runs.acts import Acts, Report, spent_budget
+from cell_agent.runs.remembering import WorkspaceMemory
 from cell_agent.states import RUN_PREFIX, States
-from cell_agent.workspace import checked, toolbox_of
+from cell_agent.workspace import checked, namespace_of, toolbox_of
 
 HOST_ACT = re.compile(rf"\bhost\s*::\s*({'|'.join(ACTS)})\b")
 POLL_SECONDS = 0.1
@@ -40,19 +42,31 @@ class Run:
         if not self.name.startswith(RUN_PREFIX) or f"act_{self._mark}" not in birth.grants:
             raise cell.Invalid(f"the cell {reference} is no run of an agent")
         self.terms = birth.state
+        self.agent_id: str | None = self.terms.get("agent_id")
 
     @classmethod
-    def start(cls, node: cell.Node, task: str, workspace: Path, options: Mapping[str, Any]) -> Self:
-        """Record a run of the deployed pack. `options` may name a model's `provider`, `name` and `base_url`."""
+    def start(
+        cls, node: cell.Node, task: str, workspace: Path, options: Mapping[str, Any], agent: States | None = None
+    ) -> Self:
+        """Record a run of an agent's deployed pack. By default the agent is the workspace's.
+
+        `options` may name a model's `provider`, `name`, `base_url` and `api`.
+        """
         if not task.strip():
             raise cell.Invalid("the task is empty; say what the agent should do")
-        pack = States(node).pack()
+        agent = agent or find_agent(node, workspace)
+        if agent.agent_id is not None and not agent.has_deployed():
+            raise cell.NotFound(
+                "this project's pack is not deployed, and the store's is another project's; "
+                "run `cell agent deploy agent.toml` in the project"
+            )
+        pack = agent.pack()
         model = models.choose(pack.model, options)
         said = pack.guard().scrub({"task": task, "model": model._asdict()})
         mark = os.urandom(5).hex()
         made = node.create(
             HOST_ACT.sub(rf"host::\1_{mark}", pack.program()),
-            initial={**said, "workspace": str(checked(workspace)), "pack": pack.noun()},
+            initial={**said, "workspace": str(checked(workspace)), "pack": pack.noun(), "agent_id": agent.agent_id},
             allow=["emit", "sleep", *(f"{act}_{mark}" for act in ACTS)],
             ask=[f"ask_{mark}", f"stall_{mark}"],
             name=f"{RUN_PREFIX}{datetime.now(UTC):%Y%m%d-%H%M%S.%f}"[:-3] + f"-{mark}",
@@ -83,12 +97,13 @@ class Run:
         first = Pack.of(self.terms["pack"])
         pack = replace(first, budgets=first.budgets.raised_to(self._deployed_budgets(first)))
         model = models.choose(self.terms["model"], options or {})
-        secrets, memory = pack.guard(), Memory(self.node)
+        secrets, memory, workspace = pack.guard(), Memory(self.node), Path(self.terms["workspace"])
+        remembered = WorkspaceMemory(memory, self.agent_id, namespace_of(self.node, workspace), pack.budgets.warm)
         with (
-            toolbox_of(self.node, pack, Path(self.terms["workspace"]), memory) as toolbox,
+            toolbox_of(self.node, pack, workspace, memory, self.agent_id) as toolbox,
             closing(Caller(model, secrets)) as caller,
         ):
-            adapters = Acts(pack, toolbox, memory, caller, secrets, report).adapters(self._mark)
+            adapters = Acts(pack, toolbox, remembered, caller, secrets, report).adapters(self._mark)
             with cell.open(self.node, adapters=adapters, tenant=self.node.tenant_id) as serving:
                 event = {"task": self.terms["task"], "budgets": asdict(first.budgets)}
                 view = self._see_through(serving.cell(self.id), event, attend)
@@ -97,7 +112,7 @@ class Run:
     def _deployed_budgets(self, first: Pack) -> Budgets:
         """Budgets are all that a run takes from a later deploy, and it does not need one to be readable."""
         try:
-            return States(self.node).pack().budgets
+            return States(self.node, self.agent_id).pack().budgets
         except cell.Denied:
             return first.budgets
 

@@ -38,6 +38,10 @@ class States:
     def pack(self) -> Pack:
         return self._pack(self._read()["pack"])
 
+    def has_deployed(self) -> bool:
+        """Return whether the agent has been set up, by a deploy or a restore. Each of those makes a backup."""
+        return bool(self._read()["backups"])
+
     def overview(self) -> dict[str, Any]:
         ledger = self._read()
         saved = sorted(ledger["saved"].values(), key=lambda state: (state["at"], state["number"]), reverse=True)

@@ -22,8 +22,6 @@ from cell_agent.tools.tool import Call, Refused, Tool, enforce
 if TYPE_CHECKING:
     from anyio.from_thread import BlockingPortal
 
-    from cell_agent import Memory
-
 LONGEST_PATH = 4096
 LONGEST_REASON = 500
 SURROGATE = re.compile("[\ud800-\udfff]")  # how Python spells a file name that is not UTF-8
@@ -46,7 +44,7 @@ class Toolbox:
         tools: dict[str, Any],
         policy: Policy,
         workspace: Path,
-        memory: "Memory | None",
+        own_notes: notes.Notes | None,
         secrets: Secrets,
         protected: list[Path],
     ) -> None:
@@ -57,7 +55,7 @@ class Toolbox:
             secrets.add(table.get("secrets", ()))
 
         loaded = [plugins.load(name) for name in self._settings.plugins]
-        providers: list[plugins.MemoryProvider] = [] if memory is None else [notes.Notes(memory)]
+        providers: list[plugins.MemoryProvider] = [] if own_notes is None else [own_notes]
         providers += [provider for plugin in loaded for provider in plugin.memories]
         builtin = [*files.TOOLS, *web.TOOLS, *commands.TOOLS, *(notes.tools(providers) if providers else ())]
         self._tools = {tool.name: tool for tool in builtin if tool.name in self._settings.builtin}

@@ -36,7 +36,7 @@ def init(starter: str | None, **model: Any) -> None:
         raise cell.Conflict(f"{MANIFEST} exists, and is left as it is; edit it, then `cell agent deploy {MANIFEST}`")
     pack = packs.read_pack(MANIFEST)
     then = {"manifest": str(MANIFEST.resolve()), "next": "cell doctor"}
-    with_states(lambda states: fields(states.deploy(pack) | then), create=True)
+    with_states(lambda states: fields(states.deploy(pack) | then), deploys=True)
 
 
 @command("run", "cell agent run 'What does this project do?'", "cell agent run --continue", under=agent_group)
@@ -66,8 +66,9 @@ def run(task: str | None, resume: bool, wait: float | None, workspace: Path, **m
         if resume:
             found = runs(node, task) if task else runs.latest(node, workspace)
         else:
-            found = runs.start(node, task, workspace, model)
-            if manifest := part("workspace").edited_manifest(part("states").States(node).pack()):
+            agent = part("projects").find_agent(node, Path(), workspace)
+            found = runs.start(node, task, workspace, model, agent)
+            if manifest := part("workspace").undeployed_manifest(agent):
                 report("note", f"{manifest} differs from the deployed pack, which this run uses")
                 undeployed = {"undeployed": manifest}
         go_on = fields({"next": f"cell agent run --continue {shlex.quote(found.name)}"})["next"]

@@ -17,17 +17,17 @@ def plugin() -> None:
 
 
 def plugins_on(node: cell.Node) -> list[str]:
-    from cell_agent.states import States
+    from cell_agent.projects import find_agent
 
-    return list(States(node).pack().tools.get("plugins", ()))
+    return list(find_agent(node, Path()).pack().tools.get("plugins", ()))
 
 
 def deploy_plugins(node: cell.Node, names: list[str], trying: bool) -> dict[str, Any]:
     """Plugins are part of the pack, so a change to them is a deployment, with a backup like any other."""
-    from cell_agent.states import States
+    from cell_agent.projects import claim_agent
     from cell_agent.workspace import open_toolbox
 
-    states = States(node)
+    states = claim_agent(node, Path())
     pack = states.pack()
     pack = replace(pack, tools=pack.tools | {"plugins": names})
     if trying:
@@ -73,10 +73,13 @@ def list_plugins() -> None:
 def run_surface(surface: str, arguments: tuple[str, ...], workspace: Path) -> None:
     """Run a plugin's surface. Put `--` before options that are meant for it."""
     with open_agent() as node:
+        from cell_agent.projects import find_agent
         from cell_agent.runs import Run
         from cell_agent.tools import plugins
 
         surfaces = {name: serve for on in plugins_on(node) for name, serve in plugins.load(on).surfaces.items()}
         if surface not in surfaces:
             raise cell.NotFound(f"no plugin that is on has the surface {surface!r}; see `cell agent plugin list`")
-        surfaces[surface](plugins.Agent(node, lambda task: Run.start(node, task, workspace, {}).advance()), arguments)
+        agent = find_agent(node, Path())
+        offered = plugins.Agent(node, lambda task: Run.start(node, task, workspace, {}, agent).advance())
+        surfaces[surface](offered, arguments)

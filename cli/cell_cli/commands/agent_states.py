@@ -48,7 +48,7 @@ def deploy(given: str, wait: float) -> None:
         is_file = not states.has(given) and (Path(given).exists() or given.endswith(".toml") or "/" in given)
         return states.deploy(part("packs").read_pack(given) if is_file else given, wait)
 
-    with_states(swap, create=True)
+    with_states(swap, deploys=True)
 
 
 @command("restore", "cell agent restore before-upgrade", "cell agent restore --empty")

@@ -1,5 +1,7 @@
 """`cell mcp`."""
 
+from pathlib import Path
+
 import click
 
 from cell_cli.agent_common import open_agent
@@ -22,8 +24,10 @@ def mcp(
     with open_agent(create=True) as node:
         from cell_agent import Memory, mcp_server
         from cell_agent.memory.owners import Owner
+        from cell_agent.projects import find_agent
         from cell_agent.states import States
         from cell_agent.tools.notes import Notes
 
         notes = Notes(Memory(node), **Owner.named(user_id, agent_id)._asdict())
-        mcp_server.serve(mcp_server.Offer(node, notes, cells, acts), States(node, agent_id).pack().guard(), read_only)
+        agent = find_agent(node, Path()) if agent_id is None else States(node, agent_id)
+        mcp_server.serve(mcp_server.Offer(node, notes, cells, acts), agent.pack().guard(), read_only)

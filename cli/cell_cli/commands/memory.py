@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import click
@@ -131,7 +132,8 @@ def compact(scope_id: str | None, principles: bool) -> None:
     module = import_extra("cell_agent.summarising", "agent")
     with open_node(long=True) as node:
         memory = import_extra("cell_agent.memory", "agent").Memory(node)
-        done = memory.compact(module.model_summariser(node), scope_id=scope_id, principles=principles)
+        agent = import_extra("cell_agent.projects", "agent").find_agent(node, Path())
+        done = memory.compact(module.model_summariser(node, agent.agent_id), scope_id=scope_id, principles=principles)
     show(done)
 
 
