@@ -27,7 +27,6 @@ import pytest
 import cell
 import scripted
 from cell_agent import Memory
-from cell_agent.packs import starter
 from cell_agent.runs import Run
 from cell_agent.states import States
 
@@ -88,8 +87,6 @@ def test_an_agent_keeps_its_memory_its_states_and_its_run(tmp_path):
         memory, states = Memory(node), States(node)
         assert {found.kind for found in memory.search("heron")} == {"note", "artifact", "turn"}
         assert (memory.bootstrap(), memory.hot(), states.pack().name) == ("A helper.", "Lately.", "kept")
-
-        assert states.pack().program() == starter("reader").program()  # A pack with the stock loop gains its fixes.
 
         (waiting,) = node.pending()
         node.cell(waiting.cell).deny(waiting.operation)

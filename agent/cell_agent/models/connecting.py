@@ -32,10 +32,12 @@ def connect(model: Model) -> Connection:
 
 def _openai(model: Model, key: str, common: ModelSettings) -> Connection:
     from openai import AsyncOpenAI
-    from pydantic_ai.models.openai import OpenAIChatModel, OpenAIResponsesModel, OpenAIResponsesModelSettings
+    from pydantic_ai.models.openai import OpenAIResponsesModel, OpenAIResponsesModelSettings
     from pydantic_ai.profiles import merge_profile
     from pydantic_ai.profiles.openai import OpenAIModelProfile
     from pydantic_ai.providers.openai import OpenAIProvider
+
+    from cell_agent.models.lenient_chat import LenientChatModel
 
     client = AsyncOpenAI(api_key=key, base_url=model.base_url, max_retries=0)
     provider = OpenAIProvider(openai_client=client)
@@ -57,7 +59,7 @@ def _openai(model: Model, key: str, common: ModelSettings) -> Connection:
     # OpenAI's reasoning models refuse `max_tokens`, and servers such as Ollama ignore `max_completion_tokens`.
     is_openai = host.endswith(OPENAI_HOSTS + AZURE_HOSTS) or bool(profile.get("openai_supports_reasoning"))
     profile = merge_profile(profile, OpenAIModelProfile(openai_chat_supports_max_completion_tokens=is_openai))
-    return Connection(OpenAIChatModel(model.name, provider=provider, profile=profile), "chat", settings, client.close)
+    return Connection(LenientChatModel(model.name, provider=provider, profile=profile), "chat", settings, client.close)
 
 
 def _anthropic(model: Model, key: str, common: ModelSettings) -> Connection:
