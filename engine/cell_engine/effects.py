@@ -4,7 +4,6 @@ The rule that everything here serves: an attempt is recorded before its effect s
 without a result is never followed by another unless a person, or an idempotent adapter, asked for that.
 """
 
-from itertools import chain, islice
 from typing import NamedTuple
 
 from cell_engine import checks
@@ -53,9 +52,7 @@ def claim(turn: Turn, taker: Taker) -> list[OperationState]:
         return []
     most_attempts, first_backoff = policy
     taken = cell.operations.taken_by(turn.request)[: taker.room]
-    retries = cell.operations.offered_if_idempotent.values() if most_attempts > 1 else ()
-    offers = chain(retries, cell.operations.offered.values())
-    for operation in list(islice(offers, max(0, taker.room - len(taken)))):
+    for operation in cell.operations.offers(taker.room - len(taken), is_idempotent=most_attempts > 1):
         if operation.id not in cell.open:
             break  # The act turned out to be denied, which closed all that had not been taken.
         number = len(operation.attempts) + 1
@@ -73,7 +70,7 @@ def may_claim(turn: Turn, operation: OperationState, most_attempts: int) -> bool
 
 
 def _start(turn: Turn, operation: OperationState, taker: str, backoff: int | None) -> OperationState | None:
-    if _deny_if_revoked(turn, operation) or _expire_if_due(turn, operation):
+    if _deny_if_revoked(turn, operation) or (operation.record.deadline is not None and _expire_if_due(turn, operation)):
         return None
     record(turn, r.Attempt(operation.id, len(operation.attempts) + 1, taker, turn.request, backoff))
     return turn.cell.open[operation.id]

@@ -1,7 +1,9 @@
 """What has become of an operation and its attempts, and the index that finds those that need something."""
 
-from collections import OrderedDict
+from collections import OrderedDict, defaultdict
+from collections.abc import Iterable
 from heapq import heappop, heappush
+from itertools import chain, islice
 from typing import Literal, NamedTuple
 
 from cell_engine.acts import ADAPTER_ACT, RUNTIME_ACTS, Act
@@ -24,6 +26,11 @@ class AttemptState(NamedTuple):
     retry_at: int | None = None
     retried: Literal["asked", "automatic"] | None = None
     result: Particle | None = None  # The id of its outcome or failure.
+
+    def with_result(self, result: Particle) -> "AttemptState":
+        return AttemptState(
+            self.id, self.taker, self.request, self.backoff, self.at, self.doubt, self.retry_at, self.retried, result
+        )
 
 
 class Settlement(NamedTuple):
@@ -73,6 +80,11 @@ class OperationState(NamedTuple):
             return None
         return attempt.at + LEASE_CHECK_MS if attempt.retry_at is None else attempt.retry_at
 
+    def with_attempts(self, attempts: tuple[AttemptState, ...], answer: Settlement | None = None) -> "OperationState":
+        """A copy with these attempts, and closed by `answer` if there is one. It is much quicker than `_replace`."""
+        closed = self.closed or answer is not None
+        return OperationState(self.id, self.record, self.at, attempts, self.approved, closed, answer or self.answer)
+
     @classmethod
     def from_row(cls, row: Noun) -> "OperationState":
         """Storage turns every tuple into a list, and this gives them their types back."""
@@ -94,18 +106,19 @@ class OperationIndex:
     dict steps over all that were removed before it.
     """
 
-    __slots__ = ("_deadlines", "_due", "_taken_by", "offered", "offered_if_idempotent", "unsettled")
+    __slots__ = ("_deadlines", "_taken_by", "due", "offered", "offered_if_idempotent", "unsettled")
 
     def __init__(self) -> None:
         self.offered: Queue = OrderedDict()  # Any adapter for the act may take these.
         self.offered_if_idempotent: Queue = OrderedDict()  # These were retried automatically.
         self.unsettled: dict[Particle, OperationState] = {}
-        self._taken_by: dict[str, dict[Particle, None]] = {}
-        self._due: dict[Particle, int] = {}
-        self._deadlines: list[tuple[int, Particle]] = []  # A heap, in which an entry counts while `_due` agrees.
+        self._taken_by: defaultdict[str, dict[Particle, None]] = defaultdict(dict)  # The ids that each request took.
+        self.due: dict[Particle, int] = {}  # The time of each one's timer, if it has one.
+        self._deadlines: list[tuple[int, Particle]] = []  # A heap, in which an entry counts while `due` agrees.
 
-    def update(self, operation: OperationState, is_offered: bool) -> None:
-        id = operation.id
+    def update(self, operation: OperationState, may_be_offered: bool) -> None:
+        """`may_be_offered` says that an adapter serves its act, and that it needs no approval."""
+        id, attempts = operation.id, operation.attempts
         if id in self.offered:
             del self.offered[id]
         elif id in self.unsettled:
@@ -113,17 +126,34 @@ class OperationIndex:
         elif id in self.offered_if_idempotent:
             del self.offered_if_idempotent[id]
 
-        if is_offered:
-            (self.offered_if_idempotent if operation.retried_automatically else self.offered)[id] = operation
-        elif attempt := operation.unsettled:
+        if operation.closed:
+            pass
+        elif attempts and not attempts[-1].retried:
             self.unsettled[id] = operation
-            self._taken_by.setdefault(attempt.request, {})[id] = None
+            self._taken_by[attempts[-1].request][id] = None
+        elif may_be_offered and attempts and operation.retried_automatically:
+            self.offered_if_idempotent[id] = operation
+        elif may_be_offered:
+            self.offered[id] = operation
 
         if (due := operation.due) is None:
-            self._due.pop(id, None)
-        elif due != self._due.get(id):
-            self._due[id] = due
+            if id in self.due:
+                del self.due[id]
+        elif due != self.due.get(id):
+            self.due[id] = due
             heappush(self._deadlines, (due, id))
+
+    def forget_closed(self) -> None:
+        """Free what is left of a batch whose operations are all closed."""
+        self._taken_by.clear()
+        self._deadlines.clear()
+
+    def offers(self, most: int, is_idempotent: bool) -> list[OperationState]:
+        """The first few operations that an adapter may take."""
+        offered: Iterable[OperationState] = self.offered.values()
+        if is_idempotent and self.offered_if_idempotent:
+            offered = chain(self.offered_if_idempotent.values(), offered)
+        return list(islice(offered, most)) if most > 0 else []
 
     def taken_by(self, request: str) -> list[OperationState]:
         """The operations whose unsettled attempt this request made."""
@@ -136,7 +166,7 @@ class OperationIndex:
         """The earliest time at which an operation must be looked at."""
         while self._deadlines:
             due, id = self._deadlines[0]
-            if self._due.get(id) == due:
+            if self.due.get(id) == due:
                 return due
             heappop(self._deadlines)
         return None

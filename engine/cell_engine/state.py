@@ -197,7 +197,11 @@ class Cell(Head):
         self.indexed: str | None = None  # The act under which the index of waiting cells lists it.
         self.flagged = False  # Whether the index of cells that need attention lists it.
 
-        self.clear_operations()
+        # The operations on which the current invocation is suspended.
+        self.batch: dict[Particle, OperationState] = {}  # All of them, in the order in which the program made them.
+        self.open: dict[Particle, OperationState] = {}  # Those that are not closed.
+        self.operations = OperationIndex()
+        self._longest_operation_row = 0
 
     # The head row
 
@@ -231,20 +235,21 @@ class Cell(Head):
 
     # The operations on which the current invocation is suspended
 
-    def clear_operations(self) -> None:
-        self.batch: dict[Particle, OperationState] = {}  # All of them, in the order in which the program made them.
-        self.open: dict[Particle, OperationState] = {}  # Those that are not closed.
-        self.operations = OperationIndex()
-        self._longest_operation_row = 0
+    def end_batch(self) -> None:
+        """Forget the operations, which must all be closed."""
+        self.batch, self._longest_operation_row = {}, 0
+        self.operations.forget_closed()
 
     def keep(self, operation: OperationState, row_bytes: int = 0) -> None:
         """Add an operation to the batch, or replace it with its new state."""
         self.batch[operation.id] = operation
         if operation.closed:
             self.open.pop(operation.id, None)
+            self.operations.update(operation, may_be_offered=False)
         else:
             self.open[operation.id] = operation
-        self.operations.update(operation, self.is_offered(operation))
+            withheld = operation.record.act in RUNTIME_ACTS or self.needs_approval(operation)
+            self.operations.update(operation, may_be_offered=not withheld)
         if row_bytes > self._longest_operation_row:
             self._longest_operation_row = row_bytes
 
@@ -270,7 +275,8 @@ class Cell(Head):
     def waiting_on(self) -> str | None:
         """The act that its open operations share, `READY` if it can run, and otherwise None."""
         if self.open:
-            return next(iter(self.batch.values())).record.act
+            for operation in self.batch.values():  # Nothing is removed from `batch`, so its first entry is at hand.
+                return operation.record.act
         return READY if self.current and self.lifecycle == "active" else None
 
     @property

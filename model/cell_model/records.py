@@ -237,6 +237,8 @@ LAYOUTS: dict[type[Record], Layout] = {
 }
 TAGS: dict[type, str] = {kind: layout.tag for kind, layout in LAYOUTS.items()}
 KINDS: dict[str, type[Record]] = {layout.tag: kind for kind, layout in LAYOUTS.items()}
+# Most kinds have gained no field. They are written whole, without the cost of a call to `_trimmed`.
+_GROWN = frozenset(kind for kind, layout in LAYOUTS.items() if len(kind._fields) > layout.always_written)
 
 
 class Commit(NamedTuple):
@@ -246,12 +248,10 @@ class Commit(NamedTuple):
     records: list[Record]
 
 
-def to_row(record: Record) -> tuple[Noun, ...]:
+def _trimmed(record: Record) -> tuple[Noun, ...]:
     """The tag and the fields, without the later additions that hold their defaults."""
     tag, always_written = LAYOUTS[type(record)]
     length = len(record)
-    if length == always_written:
-        return (tag, *record)
     while length > always_written:
         value, default = record[length - 1], record._field_defaults[record._fields[length - 1]]
         if type(value) is not type(default) or value != default:  # To Python, 0 equals False.
@@ -262,7 +262,9 @@ def to_row(record: Record) -> tuple[Noun, ...]:
 
 def record_id(cell: Particle, record: Record) -> Particle:
     """A record's particle. The cell is hashed in rather than stored, which saves 32 bytes a record."""
-    return getattr(record, "former", None) or digest(pack((cell, *to_row(record))))
+    kind = type(record)
+    row = (cell, *_trimmed(record)) if kind in _GROWN else (cell, TAGS[kind], *record)
+    return getattr(record, "former", None) or digest(pack(row))
 
 
 def cell_id(birth: Birth) -> Particle:
@@ -272,7 +274,8 @@ def cell_id(birth: Birth) -> Particle:
 
 
 def encode_commit(parent: Particle | None, index: int, at: int, records: list[Record]) -> bytes:
-    return pack((parent, index, at, list(map(to_row, records))))
+    rows = [_trimmed(record) if type(record) in _GROWN else (TAGS[type(record)], *record) for record in records]
+    return pack((parent, index, at, rows))
 
 
 def decode_commit(data: bytes, chunks: Chunks) -> Commit:

@@ -8,6 +8,7 @@ from collections.abc import Callable
 from typing import Any
 
 from cell_engine import keys
+from cell_engine.acts import RUNTIME_ACTS
 from cell_engine.operations import AttemptState, OperationState, Settlement
 from cell_engine.state import (
     COPIED,
@@ -147,7 +148,15 @@ def _checkpoint(turn: Turn, checkpoint: r.Checkpoint) -> None:
     current.line, current.column = checkpoint.line, checkpoint.column
     current.reservations, current.batch = 0, cell.index + 1
     if cell.batch:
-        cell.clear_operations()
+        _end_batch(turn)
+
+
+def _end_batch(turn: Turn) -> None:
+    cell = turn.cell
+    if cell.open:
+        for operation in list(cell.open.values()):
+            _update(turn, operation, operation._replace(closed=True))
+    cell.end_batch()
 
 
 def _denial(turn: Turn, denial: r.Denial) -> None:
@@ -190,9 +199,7 @@ def _finish(
     cell, event = turn.cell, current.event
     index = cell.index + 1
     if cell.batch:
-        for operation in list(cell.open.values()):
-            _update(turn, operation, operation._replace(closed=True))
-        cell.clear_operations()
+        _end_batch(turn)
     if code is not None and current.acted:
         _mark_half_done(turn)
     turn.writes[keys.nonce(cell.space, event.origin, event.nonce)] = pack((cell.id, current.admitted, index))
@@ -219,9 +226,11 @@ def _update(turn: Turn, old: OperationState | None, new: OperationState) -> None
     """Store an operation's new state, and move its timer."""
     cell = turn.cell
     row = turn.writes[cell.prefix + keys.OPERATIONS + new.id] = pack(new)
-    if old is None or new.id in cell.batch:
-        cell.keep(new, len(row))
-    was_due, due = old.due if old else None, new.due
+    if old is not None and new.id not in cell.batch:
+        return  # Its invocation has gone on without it, so it is closed and has no timer.
+    was_due = cell.operations.due.get(new.id)
+    cell.keep(new, len(row))
+    due = cell.operations.due.get(new.id)
     if was_due != due:
         if was_due is not None:
             turn.writes[keys.timer(was_due, cell.address, new.id)] = None
@@ -244,6 +253,8 @@ def _find_attempt(operation: OperationState, id: Particle) -> AttemptState:
 
 
 def _attempts_with(operation: OperationState, changed: AttemptState) -> tuple[AttemptState, ...]:
+    if len(operation.attempts) == 1:
+        return (changed,)
     return tuple([changed if attempt.id == changed.id else attempt for attempt in operation.attempts])
 
 
@@ -251,7 +262,7 @@ def _operation(turn: Turn, fact: r.Operation) -> None:
     _running(turn, fact.event).counted += 1
     operation = OperationState(record_id(turn.cell.id, fact), fact, turn.now)
     _update(turn, None, operation)
-    if not fact.ask:
+    if not fact.ask and fact.act in RUNTIME_ACTS:
         _place_call(turn, operation)
 
 
@@ -264,7 +275,7 @@ def _approval(turn: Turn, approval: r.Approval) -> None:
 def _attempt(turn: Turn, fact: r.Attempt) -> None:
     operation = _find_operation(turn, fact.operation)
     attempt = AttemptState(record_id(turn.cell.id, fact), fact.taker, fact.request, fact.backoff, turn.now)
-    _update(turn, operation, operation._replace(attempts=(*operation.attempts, attempt)))
+    _update(turn, operation, operation.with_attempts((*operation.attempts, attempt)))
 
 
 def _doubt(turn: Turn, doubt: r.Doubt) -> None:
@@ -273,7 +284,7 @@ def _doubt(turn: Turn, doubt: r.Doubt) -> None:
     backoff = None if doubt.final else attempt.backoff
     retry_at = None if backoff is None else turn.now + backoff
     attempts = _attempts_with(operation, attempt._replace(doubt=doubt.reason, backoff=backoff, retry_at=retry_at))
-    _update(turn, operation, operation._replace(attempts=attempts))
+    _update(turn, operation, operation.with_attempts(attempts))
 
 
 def _retry(turn: Turn, retry: r.Retry) -> None:
@@ -288,11 +299,10 @@ def _retry(turn: Turn, retry: r.Retry) -> None:
 def _settlement(turn: Turn, result: r.Outcome | r.Failure) -> None:
     """A result is always kept with its attempt. It answers the operation unless a newer attempt has been made."""
     operation = _find_operation(turn, result.operation)
-    attempts, closed, answer = operation.attempts, operation.closed, operation.answer
-    superseded = False
+    attempts, superseded = operation.attempts, False
     if result.attempt is not None:
         attempt = _find_attempt(operation, result.attempt)
-        attempts = _attempts_with(operation, attempt._replace(result=record_id(turn.cell.id, result)))
+        attempts = _attempts_with(operation, attempt.with_result(record_id(turn.cell.id, result)))
         superseded = attempt is not operation.attempts[-1]
     if isinstance(result, r.Outcome):
         settlement = Settlement(True, result.value)
@@ -300,9 +310,8 @@ def _settlement(turn: Turn, result: r.Outcome | r.Failure) -> None:
             _note_effect(turn, operation)
     else:
         settlement = Settlement(False, result.reason)
-    if answer is None and not superseded:
-        closed, answer = True, settlement
-    _update(turn, operation, operation._replace(attempts=attempts, closed=closed, answer=answer))
+    is_the_answer = operation.answer is None and not superseded
+    _update(turn, operation, operation.with_attempts(attempts, settlement if is_the_answer else None))
 
 
 def _note_effect(turn: Turn, operation: OperationState) -> None:
