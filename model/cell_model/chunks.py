@@ -15,6 +15,7 @@ from cell_model.trees import SCALARS, TREES, Tree, TreeText
 MOST_HELD_BYTES = 5 << 20  # of chunks, as they are stored: a map of 100,000 short keys fits a few times over
 MAX_LEVEL = 64  # each level at least halves the one below
 
+_FEWEST_SWEPT = 32
 _MALFORMED = (ValueError, TypeError, KeyError, OverflowError, msgpack.UnpackException)
 
 
@@ -26,6 +27,7 @@ class Chunks:
         self.fresh: dict[bytes, bytes] = {}
         self.held_bytes = 0  # The stored size of the chunks whose entries may still be in memory.
         self._holders: deque[tuple[ref[Node], int]] = deque()  # Oldest first, each with its size.
+        self._next_sweep = _FEWEST_SWEPT
 
     def fetch(self, particle: bytes) -> bytes:
         """A chunk's bytes, checked against its particle."""
@@ -71,11 +73,19 @@ class Chunks:
         node.held = entries
         self._holders.append((ref(node), chunk_bytes))
         self.held_bytes += chunk_bytes
+        if len(self._holders) >= self._next_sweep:
+            self._sweep()
         while self.held_bytes > MOST_HELD_BYTES and self._holders:
             holder, freed = self._holders.popleft()
             self.held_bytes -= freed
             if oldest := holder():
                 oldest.held = None
+
+    def _sweep(self) -> None:
+        """Stop counting the nodes that edits have replaced. Waiting for the list to double keeps this cheap."""
+        self._holders = deque((holder, size) for holder, size in list(self._holders) if holder() is not None)
+        self.held_bytes = sum(size for _, size in list(self._holders))
+        self._next_sweep = 2 * len(self._holders) + _FEWEST_SWEPT
 
     def node(self, kind: int, level: int, particle: bytes, count: int, size: int, depth: int, key: Any = None) -> Node:
         """A sealed node of this space, not loaded."""

@@ -221,6 +221,14 @@ def test_a_full_walk_does_not_pin_the_tree():
     assert disk.reads > 0
 
 
+def test_replaced_nodes_stop_counting_as_held():
+    chunks = Chunks()
+    tree = freeze(list(range(2000)), chunks)
+    for n in range(500):
+        tree = freeze(tree.set(n, -n), chunks)
+    assert chunks.held_bytes < sum(map(len, chunks.fresh.values())) / 5
+
+
 def test_a_tree_from_another_space_is_copied():
     here, there = Disk(), Disk()
     model = {f"{i}" + "k" * 1100 * (i % 50 == 0): list(range(i)) for i in range(500)}
