@@ -9,7 +9,16 @@ from typing import Any
 
 from cell_engine import keys
 from cell_engine.acts import RUNTIME_ACTS
-from cell_engine.operations import AttemptState, OperationState, Settlement
+from cell_engine.history.fold_attempts import (
+    fold_attempt,
+    fold_doubt,
+    fold_result,
+    fold_retry,
+    mark_half_done,
+    recorded_operation,
+    update_operation,
+)
+from cell_engine.operations import OperationState
 from cell_engine.state import (
     COPIED,
     ONE_WAY,
@@ -35,7 +44,6 @@ from cell_model.errors import Corrupt
 from cell_model.records import Particle, Record, record_id
 
 CANCELLED = "cancelled"
-HALF_DONE_KEPT = 100
 FORMAT_1_COPY_REASON = "it came by"  # Format 1 recorded no cause of a pause, and began a copy's reason with this.
 
 
@@ -155,7 +163,7 @@ def _end_batch(turn: Turn) -> None:
     cell = turn.cell
     if cell.open:
         for operation in list(cell.open.values()):
-            _update(turn, operation, operation._replace(closed=True))
+            update_operation(turn, operation, operation._replace(closed=True))
     cell.end_batch()
 
 
@@ -163,7 +171,7 @@ def _denial(turn: Turn, denial: r.Denial) -> None:
     _running(turn, denial.event).denied = denial.act
     for operation in list(turn.cell.open.values()):
         if not operation.unsettled:
-            _update(turn, operation, operation._replace(closed=True))
+            update_operation(turn, operation, operation._replace(closed=True))
 
 
 def _result(turn: Turn, result: r.Result) -> None:
@@ -182,10 +190,6 @@ def _cancel(turn: Turn, cancel: r.Cancel) -> None:
     _finish(turn, _running(turn, cancel.event), code=CANCELLED)
 
 
-def _mark_half_done(turn: Turn) -> None:
-    turn.cell.half_done = [*turn.cell.half_done, turn.cell.index + 1][-HALF_DONE_KEPT:]
-
-
 def _finish(
     turn: Turn,
     current: Invocation,
@@ -201,7 +205,7 @@ def _finish(
     if cell.batch:
         _end_batch(turn)
     if code is not None and current.acted:
-        _mark_half_done(turn)
+        mark_half_done(turn)
     turn.writes[keys.nonce(cell.space, event.origin, event.nonce)] = pack((cell.id, current.admitted, index))
     if event.call and code is None:
         _add_to_outbox(turn, REPLY, bytes.fromhex(event.nonce), event.origin, reply, 0)
@@ -219,108 +223,21 @@ def _finish(
         cell.current = Invocation(event, record_id(cell.id, event), admitted)
 
 
-# Operations
-
-
-def _update(turn: Turn, old: OperationState | None, new: OperationState) -> None:
-    """Store an operation's new state, and move its timer."""
-    cell = turn.cell
-    row = turn.writes[cell.prefix + keys.OPERATIONS + new.id] = pack(new)
-    if old is not None and new.id not in cell.batch:
-        return  # Its invocation has gone on without it, so it is closed and has no timer.
-    was_due = cell.operations.due.get(new.id)
-    cell.keep(new, len(row))
-    due = cell.operations.due.get(new.id)
-    if was_due != due:
-        if was_due is not None:
-            turn.writes[keys.timer(was_due, cell.address, new.id)] = None
-        if due is not None:
-            turn.set_timer(due, new.id)
-
-
-def _find_operation(turn: Turn, id: Particle) -> OperationState:
-    operation = turn.operation(id)
-    if operation is None:
-        raise Corrupt(f"a record speaks of operation {id.hex()}, which does not exist")
-    return operation
-
-
-def _find_attempt(operation: OperationState, id: Particle) -> AttemptState:
-    for attempt in reversed(operation.attempts):
-        if attempt.id == id:
-            return attempt
-    raise Corrupt(f"a record speaks of attempt {id.hex()}, which does not exist")
-
-
-def _attempts_with(operation: OperationState, changed: AttemptState) -> tuple[AttemptState, ...]:
-    if len(operation.attempts) == 1:
-        return (changed,)
-    return tuple([changed if attempt.id == changed.id else attempt for attempt in operation.attempts])
+# Operations. What becomes of them once they are taken is in fold_attempts.py.
 
 
 def _operation(turn: Turn, fact: r.Operation) -> None:
     _running(turn, fact.event).counted += 1
     operation = OperationState(record_id(turn.cell.id, fact), fact, turn.now)
-    _update(turn, None, operation)
+    update_operation(turn, None, operation)
     if not fact.ask and fact.act in RUNTIME_ACTS:
         _place_call(turn, operation)
 
 
 def _approval(turn: Turn, approval: r.Approval) -> None:
-    operation = _find_operation(turn, approval.operation)
-    _update(turn, operation, operation._replace(approved=True))
+    operation = recorded_operation(turn, approval.operation)
+    update_operation(turn, operation, operation._replace(approved=True))
     _place_call(turn, operation)
-
-
-def _attempt(turn: Turn, fact: r.Attempt) -> None:
-    operation = _find_operation(turn, fact.operation)
-    attempt = AttemptState(record_id(turn.cell.id, fact), fact.taker, fact.request, fact.backoff, turn.now)
-    _update(turn, operation, operation.with_attempts((*operation.attempts, attempt)))
-
-
-def _doubt(turn: Turn, doubt: r.Doubt) -> None:
-    operation = _find_operation(turn, doubt.operation)
-    attempt = _find_attempt(operation, doubt.attempt)
-    backoff = None if doubt.final else attempt.backoff
-    retry_at = None if backoff is None else turn.now + backoff
-    attempts = _attempts_with(operation, attempt._replace(doubt=doubt.reason, backoff=backoff, retry_at=retry_at))
-    _update(turn, operation, operation.with_attempts(attempts))
-
-
-def _retry(turn: Turn, retry: r.Retry) -> None:
-    operation = _find_operation(turn, retry.operation)
-    attempt = _find_attempt(operation, retry.attempt)._replace(retried="automatic" if retry.automatic else "asked")
-    # A denied invocation waits only for the attempts that are under way, so it makes no new one.
-    denied = turn.cell.current is not None and turn.cell.current.denied is not None
-    attempts = _attempts_with(operation, attempt)
-    _update(turn, operation, operation._replace(attempts=attempts, closed=operation.closed or denied))
-
-
-def _settlement(turn: Turn, result: r.Outcome | r.Failure) -> None:
-    """A result is always kept with its attempt. It answers the operation unless a newer attempt has been made."""
-    operation = _find_operation(turn, result.operation)
-    attempts, superseded = operation.attempts, False
-    if result.attempt is not None:
-        attempt = _find_attempt(operation, result.attempt)
-        attempts = _attempts_with(operation, attempt.with_result(record_id(turn.cell.id, result)))
-        superseded = attempt is not operation.attempts[-1]
-    if isinstance(result, r.Outcome):
-        settlement = Settlement(True, result.value)
-        if result.attempt is not None or operation.act.calls_target:
-            _note_effect(turn, operation)
-    else:
-        settlement = Settlement(False, result.reason)
-    is_the_answer = operation.answer is None and not superseded
-    _update(turn, operation, operation.with_attempts(attempts, settlement if is_the_answer else None))
-
-
-def _note_effect(turn: Turn, operation: OperationState) -> None:
-    """The operation's effect has happened, and its invocation may have ended without learning that."""
-    current = turn.cell.current
-    if current and current.id == operation.record.event:
-        current.acted = True
-    elif operation.answer is None or not operation.answer.ok:
-        _mark_half_done(turn)
 
 
 # Messages
@@ -385,11 +302,11 @@ _FOLDS: dict[type, Callable[[Turn, Any], None]] = {
     r.Cancel: _cancel,
     r.Operation: _operation,
     r.Approval: _approval,
-    r.Attempt: _attempt,
-    r.Doubt: _doubt,
-    r.Retry: _retry,
-    r.Outcome: _settlement,
-    r.Failure: _settlement,
+    r.Attempt: fold_attempt,
+    r.Doubt: fold_doubt,
+    r.Retry: fold_retry,
+    r.Outcome: fold_result,
+    r.Failure: fold_result,
     r.Send: _send,
     r.Delivery: _delivery,
     r.Bounce: _delivery,
