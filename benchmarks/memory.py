@@ -1,7 +1,7 @@
 """Agent memory: how much it finds, and how quickly.
 
     python benchmarks/memory.py recall LOCOMO.jsonl [--embedder Xenova/all-MiniLM-L6-v2]
-    python benchmarks/memory.py speed [--notes 100000] [--store postgresql://…]
+    python benchmarks/memory.py speed [--notes 100000] [--owners 10000] [--store postgresql://…]
 
 The file has one conversation a line: {"turns": [{"id", "session", "date", "speaker", "text"}],
 "questions": [{"question", "evidence": [turn ids]}]}. Each command prints JSON.
@@ -66,17 +66,24 @@ def speed(store, options):
     def text(least, most):
         return " ".join(chance.choices(VOCABULARY, cum_weights=ZIPF, k=chance.randint(least, most)))
 
+    def owner():
+        """With owners, a tenth of the notes are still shared, and every search finds those too."""
+        return {"user_id": f"user-{chance.randrange(options.owners)}"} if options.owners else {}
+
+    def note():
+        return {"content": text(10, 40), **(owner() if chance.random() < 0.9 else {})}
+
     def add():
-        return milliseconds(lambda: memory.notes.add(content=text(10, 40)))
+        return milliseconds(lambda: memory.notes.add(**note()))
 
     def search():
-        return milliseconds(lambda: memory.search(text(2, 8)))
+        return milliseconds(lambda: memory.search(text(2, 8), **owner()))
 
     with cell.open(store) as node:
         memory = Memory(node, embedder=options.embedder)
-        memory.add_notes({"content": text(10, 40)} for _ in range(100))
+        memory.add_notes(note() for _ in range(100))
         report = {"add_to_100": spread(add() for _ in range(200))}
-        rest = [{"content": text(10, 40)} for _ in range(options.notes - 300)]
+        rest = [note() for _ in range(options.notes - 300)]
         report["fill_ms"] = milliseconds(lambda: memory.add_notes(rest))
         report["first_search_ms"] = search()
         report["add_to_all"] = spread(add() for _ in range(200))
@@ -84,6 +91,9 @@ def speed(store, options):
         report["search_after_each_add"] = spread((add(), search())[1] for _ in range(1000))
         memory = Memory(node, embedder=options.embedder)
         report["first_search_once_indexed_ms"] = search()
+        if options.owners:
+            report["forget_ms"] = milliseconds(lambda: memory.forget(**owner()))
+            report["first_search_after_forget_ms"] = search()
     return report
 
 
@@ -93,6 +103,7 @@ def main():
     parser.add_argument("file", nargs="?")
     parser.add_argument("--embedder")
     parser.add_argument("--notes", type=int, default=100_000)
+    parser.add_argument("--owners", type=int, default=0)
     parser.add_argument("--store", help="an empty one; by default a temporary directory")
     options = parser.parse_args()
     if options.what == "recall" and not options.file:

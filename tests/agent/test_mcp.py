@@ -157,3 +157,34 @@ def test_the_sdks_client_uses_memory_and_cells_but_has_no_authority(sh):
         anyio.run(converse, node)
         assert node.cell("total").inspect().state == 7
         assert KEY not in json.dumps([dict(node.cell(row.cell).history()) for row in node.list()])
+
+
+def test_a_client_has_one_owners_notes_and_no_way_into_the_memorys_cells(sh):
+    from mcp import Client, StdioServerParameters
+
+    from cell_agent import Memory
+
+    async def converse(node, his):
+        line = ["mcp", "--store", sh.store, "--user", "ann"]
+        async with Client(StdioServerParameters(command=CELL, args=line)) as client:
+
+            async def use(tool, **arguments):
+                return json.loads((await client.call_tool(tool, arguments)).content[0].text)
+
+            old = (await use("remember", content="The pin is 1111"))["id"]
+            new = (await use("remember", content="The pin is 2222", supersedes=old))["id"]
+            await use("edit_note", id=new, content="The pin is 3333")
+            assert (await use("show_note", id=new))["content"] == "The pin is 3333"
+            assert (await use("recall", query="pin"))["results"] == (await use("list_notes"))["notes"]
+            assert "no note" in (await use("show_note", id=his))["error"]
+            assert await use("forget", id=new) == {"forgotten": 1}
+            assert (await use("recall", query="pin"), await use("list_cells")) == ({"results": []}, {"cells": []})
+            for row in node.list(states=False):
+                for tool in ("inspect_cell", "cell_history"):
+                    assert (await use(tool, cell=row.cell[:12]))["code"] == "denied"
+
+    with cell.open(sh.store) as node:
+        memory = Memory(node)
+        scope = memory.scopes.add(trajectory_id=memory.trajectories.add(title="chat", user_id="bob").id)
+        memory.turns.add(scope_id=scope.id, role="user", content="My pin is 9999")
+        anyio.run(converse, node, memory.notes.add(content="The pin is 9999", user_id="bob").id)

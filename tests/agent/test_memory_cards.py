@@ -116,3 +116,63 @@ def test_a_tree_gives_all_its_hot_files_once_and_none_of_its_skills(tmp_path):
     memory.add_hot("since")
     memory.import_cards(tmp_path / "tree")
     assert memory.hot().split() == ["hot/a.md", "hot/b.md", "since"]
+
+
+def write_tree(root, files):
+    for name, text in files.items():
+        (root / name).parent.mkdir(parents=True, exist_ok=True)
+        (root / name).write_text(text, "utf-8")
+
+
+def test_front_matter_keeps_what_was_written(memories, tmp_path):
+    source, copy = memories
+    written = {"zip": "01234", "opens": "12:30", "country": "NO", "release": "1.10", "title": "Plan: autumn"}
+    written |= {"ticket": "see #12", "colour": "#ff0000", "type": "note", "count": "1_000", "ratio": ".nan"}
+    front = "".join(f"{name}: {value}\n" for name, value in written.items())
+    front += "floors: 3\ndone: true\nsteps: |\n  - #1 first\n  then: this: too\n"
+    front += "nested: {no: 007}\ntags:\n  - #ops\n  - 2024\n"
+    write_tree(
+        tmp_path / "in", {"a.md": f"---\n{front}---\nText", "b.md": "---\ntags: [#a, #b]\n---\nb", "c.md": "Bare"}
+    )
+    assert source.import_cards(tmp_path / "in", user_id="ann").imported == 3
+    first, second, bare = source.notes
+    typed = {"floors": 3, "done": True, "steps": "- #1 first\nthen: this: too\n", "nested": {"no": "007"}}
+    assert (first.metadata, first.tags, second.tags, bare.content) == (
+        written | typed,
+        ["#ops", "2024"],
+        ["#a", "#b"],
+        "Bare",
+    )
+    assert [row.id for row in source.search("autumn", user_id="ann")] == [first.id]
+    source.export_cards(tmp_path / "out")
+    copy.import_cards(tmp_path / "out")
+    assert kept(copy) == kept(source) and not copy.search("autumn")
+    assert len(copy.import_cards(tmp_path / "out", user_id="bob").refused) == 3
+
+
+def test_a_card_without_an_id_is_one_note_through_edits_and_moves(memories, tmp_path):
+    memory = memories[0]
+    write_tree(tmp_path, {"a/plan.md": "first", "b/plan.md": "another"})
+    for folder, text in [("a", "first"), ("b", "another"), ("a", "edited"), ("moved", "edited"), ("moved", "again")]:
+        write_tree(tmp_path, {f"{folder}/plan.md": text})
+        memory.import_cards(tmp_path / folder)
+    assert [note.content for note in memory.notes] == ["again", "another"]
+
+
+def test_a_celler_door_tree_imports_with_a_word_on_each_file(memories, tmp_path):
+    memory, config = (
+        memories[0],
+        '{"tokenBudgets": {"retrievedMemoryMax": 900}, "tools": {"execEnabled": false}, "key": "k"}',
+    )
+    outcomes = {
+        "bootstrap/identity.md": "bootstrap", "memory/hot.md": "hot", "memory/cards/a.md": "added",
+        "memory/index.json": "skipped", "sessions/2024/one.md": "skipped", "audit/log.jsonl": "skipped",
+        "config.json": "read",
+    }  # fmt: skip
+    write_tree(tmp_path / "tree", {name: f"Text of {name}" for name in outcomes} | {"config.json": config})
+    done = memory.import_cards(tmp_path / "tree")
+    said = {row.file.partition("/tree/")[2]: row.outcome.split()[0].rstrip(":") for row in done.files}
+    assert (said, done.refused, memory.hot()) == (outcomes, [], "Text of memory/hot.md")
+    assert [row.in_cell.rpartition(", ")[2] for row in done.settings] == [
+        "budgets.warm = 900", "run_command left out of tools.builtin", "nothing matches it",
+    ]  # fmt: skip

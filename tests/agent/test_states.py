@@ -157,3 +157,51 @@ def test_deploys_do_not_push_out_the_last_backup_of_the_memory():
     for _ in range(4):
         states.deploy("coder")
     assert undo in names(states) and len(names(states)) == 3
+
+
+def test_a_cell_that_is_only_named_like_a_run_holds_up_no_swap():
+    node = cell.testing.Node()
+    node.create("sleep(60000); 1", allow=["sleep"], name="run-nightly").submit(1, wait=0)
+    assert [row.status for row in node.pending()] == ["sleeping"]
+    assert States(node).deploy("coder", wait=0)["deployed"] == "coder"
+
+
+def test_a_memory_state_is_all_that_search_finds_and_each_agent_has_its_own():
+    node = cell.testing.Node()
+    memory, shop = Memory(node), States(node, "shop")
+    for name in ("shop", "help"):
+        task = memory.trajectories.add(title="task", agent_id=name).id
+        scope = memory.scopes.add(trajectory_id=task).id
+        memory.turns.add(scope_id=scope, role="user", content="heron turn")
+        memory.artifacts.add(trajectory_id=task, type="text", title="t", content="heron artifact")
+        memory.add_hot("heron lately", sources=[memory.notes.add(content="heron note", sources=[task]).id])
+
+    def found(name):
+        (scope,) = memory.scopes.list(agent_id=name).scopes
+        return (
+            sorted(row.kind for row in memory.search("heron", agent_id=name)),
+            memory.hot(agent_id=name),
+            scope.tokens_used,
+        )
+
+    whole = found("shop")
+    shop.deploy("coder")
+    backup = shop.restore(None)["backup"]
+    assert (found("shop"), found("help"), whole[0]) == (([], "", 0), whole, ["artifact", "note", "turn"])
+    assert [States(node, name).pack().name for name in ("shop", "help", None)] == ["coder", "reader", "reader"]
+    assert names(States(node, "help")) == []
+    shop.restore(backup)
+    assert found("shop") == whole
+    memory.trajectories.delete(memory.trajectories.list(agent_id="shop").trajectories[0].id)
+    shop.restore(backup)
+    assert sorted(row.kind for row in memory.search("heron", agent_id="shop")) == ["artifact", "note"]
+
+
+@pytest.mark.parametrize(
+    "pack", ["absent", 7, {"name": "a", "budgets": {"step": 1}}, 'name = "a"\ntools.builtin = ["x"]']
+)
+def test_a_deployments_pack_is_checked(pack):
+    memory = Memory(cell.testing.Node())
+    made = memory.deployments.add(agent_id=memory.agents.add(name="a").id, pack="coder")
+    with pytest.raises(cell.Invalid, match="pack"):
+        memory.deployments.update(made.id, pack=pack)

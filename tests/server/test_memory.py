@@ -61,3 +61,29 @@ def test_a_write_to_memory_passes_the_deployed_packs_policy(served, user, sh):
     served.shell("agent", "deploy", manifest, "--tenant", user.tenant)
     assert user.refused("POST", "/notes", content="x") == user.refused("POST", "/memory/compact") == (403, "denied")
     assert user.post("/agents", name="a")["receipt"] and user.get("/notes")["notes"] == []
+
+
+def test_owners_corrections_and_erasure(served, user):
+    reader, operator = (served.user(user.tenant, role) for role in ("reader", "operator"))
+    task = user.post("/trajectories", title="chat", user_id="ann")["id"]
+    scope = user.post("/scopes", trajectory_id=task, auto_compact=True, token_budget=1)["id"]
+    user.post("/turns", scope_id=scope, role="user", content="My pin is k4j8w2qz")
+    old = user.post("/notes", content="The pin pad is old", user_id="bob", metadata={"site": "a"})["id"]
+    new = user.post("/notes", content="The pin pad is new", user_id="bob", metadata={"site": "a"}, supersedes=old)["id"]
+    assert "k4j8w2qz" in reader.get("/memory", query="pin", user_id="ann")["hot"]
+    his = reader.get("/memory", query="pin", user_id="bob", metadata='{"site": "a"}')
+    assert (his["hot"], [note["id"] for note in his["warm"]]) == ("", [new])
+    assert reader.post("/search", query="pin")["total"] == 0 and reader.get(f"/notes/{new}", user_id="bob")
+    assert (
+        reader.refused("GET", f"/notes/{new}")
+        == reader.refused("GET", f"/turns?scope_id={scope}")
+        == (404, "not-found")
+    )
+    assert operator.refused("GET", "/notes?all_owners") == (403, "denied")
+    assert operator.refused("POST", "/memory/forget", ids=[], user_id="bob") == (400, "invalid")
+    user.post("/states", name="kept")
+    assert operator.post("/memory/forget", user_id="ann")["receipt"]["signature"]
+    assert user.post("/states/restore", name="kept") and user.get("/states", agent_id="other")["states"] == []
+    assert [note["id"] for note in user.get("/notes", all_owners=True)["notes"]] == [new]
+    files = (file for file in (served.shell.directory / "store").rglob("*") if file.is_file())
+    assert not any(b"k4j8w2qz" in file.read_bytes() for file in files)

@@ -8,8 +8,10 @@ from enum import IntEnum
 from typing import Any, Self
 
 import cell
+from cell_agent.briefs import dialects
 
 TOOL_NAME = re.compile(r"[A-Za-z0-9_-]{1,64}")  # what both providers accept
+IMAGE = re.compile(r"https?://\S|data:image/[\w.+-]+;base64,")
 _encode = json.JSONEncoder(ensure_ascii=False, allow_nan=False).encode
 
 
@@ -69,17 +71,29 @@ class ToolCall(Plain):
 
 @dataclass(frozen=True)
 class Message(Plain):
-    """A turn. An assistant's may call tools, and each result is a turn in the role `tool`."""
+    """A turn. An assistant's may call tools, and each result is a turn in the role `tool`.
+
+    Each of its `images` is a URL, or a `data:` URL in base 64.
+    """
 
     role: str
     content: str = ""
     tool_calls: Sequence[ToolCall] = ()
     tool_call_id: str | None = None
     is_error: bool = False
+    images: Sequence[str] = ()
 
     def __post_init__(self) -> None:
         self._adopt("tool_calls", ToolCall)
         calls = self.tool_calls
+        if self.images != ():
+            require(isinstance(self.images, list | tuple), "a message's images must be a list")
+            require(
+                all(isinstance(url, str) and IMAGE.match(url) for url in self.images),
+                "an image is an http, https or base-64 data URL",
+            )
+            require(self.role != "assistant" or not self.images, "an assistant's message has no images")
+            object.__setattr__(self, "images", tuple(self.images))
         require(self.role in ("user", "assistant", "tool"), "a message's role is user, assistant or tool")
         require(isinstance(self.content, str), "a message's content must be text")
         require(isinstance(self.is_error, bool), "a message's is_error must be true or false")
@@ -89,6 +103,9 @@ class Message(Plain):
             isinstance(self.tool_call_id, str) if self.role == "tool" else self.tool_call_id is None,
             "a message has a tool_call_id when its role is tool, and only then",
         )
+
+    def to_json(self) -> dict[str, Any]:
+        return {name: value for name, value in super().to_json().items() if name != "images" or value}
 
 
 @dataclass(frozen=True)
@@ -108,6 +125,11 @@ class Tool(Plain):
             f"the parameters of {self.name} must be the JSON Schema of an object",
         )
         json_text(self.parameters)
+
+    @classmethod
+    def from_json(cls, data: Self | Mapping[str, Any]) -> Self:
+        """It also reads a tool as OpenAI, Anthropic and MCP describe one."""
+        return data if isinstance(data, cls) else super().from_json(dialects.tool(data))
 
 
 Content = str | Message | Tool
@@ -139,16 +161,30 @@ class Item:
 
 @dataclass(frozen=True)
 class Context(Plain):
-    """What the sources are told about this turn. `extra` is for sources of your own."""
+    """What the sources are told about this turn. `extra` is for sources of your own.
+
+    `message` and `history` may be in a provider's own form. The message's images then go to `images`, and the
+    history's system messages to `instructions`.
+    """
 
     message: str = ""
     history: Sequence[Message] = ()
     snapshot: Any = None
     receipts: Sequence[Any] = ()
     extra: Mapping[str, Any] = field(default_factory=dict)
+    images: Sequence[str] = ()
+    instructions: Sequence[str] = ()
 
     def __post_init__(self) -> None:
-        require(isinstance(self.message, str), "the context's message must be text")
+        if isinstance(self.message, list):
+            parts = dialects.read_parts(self.message)
+            object.__setattr__(self, "message", parts.text)
+            object.__setattr__(self, "images", (*self.images, *parts.images))
+        require(isinstance(self.message, str), "the context's message must be text, or a list of parts")
+        require(isinstance(self.history, list | tuple), "history must be a list")
+        instructions, turns = dialects.conversation(self.history, Message)
+        object.__setattr__(self, "instructions", (*self.instructions, *instructions))
+        object.__setattr__(self, "history", turns)
         require(isinstance(self.receipts, list | tuple), "receipts must be a list")
         self._adopt("history", Message)
 

@@ -66,6 +66,7 @@ class Review:
         else:
             changes = {
                 "content": self.text(content.content, "content"),
+                "images": [url for url in content.images if self._allows_image(url)],
                 "tool_calls": [
                     call.to_json() | {"arguments": self._data(call.arguments, "arguments")}
                     for call in content.tool_calls
@@ -90,6 +91,10 @@ class Review:
                 self.redactions.append(Redaction(self._source, self._item, field, rule.name))
                 text = reviewed
         return text
+
+    def _allows_image(self, url: str) -> bool:
+        """An address with a redaction in it leads nowhere, so its image is left out. Pixels are not reviewed."""
+        return url.startswith("data:") or self.text(url, "images") == url
 
     def _data(self, value: Any, field: str) -> Any:
         """Rules see keys and values one by one: no escape hides a match, and the result is still JSON."""

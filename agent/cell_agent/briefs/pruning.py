@@ -15,6 +15,7 @@ from cell_agent.briefs.tokens import TokenBudget
 # Tokens for the markers that a provider puts around a message, and around a tool or a call to one.
 _MESSAGE_FRAME = 4
 _TOOL_FRAME = 12
+_IMAGE = 1600  # An image's size is not read. This is about what one of 1.2 megapixels costs.
 
 
 @dataclass
@@ -34,7 +35,7 @@ Bundle = list[Candidate]
 def cost(content: Content, budget: TokenBudget) -> int:
     tokens = budget.counter(as_text(content))
     if isinstance(content, Message):
-        return tokens + _MESSAGE_FRAME + _TOOL_FRAME * len(content.tool_calls)
+        return tokens + _MESSAGE_FRAME + _TOOL_FRAME * len(content.tool_calls) + _IMAGE * len(content.images)
     return tokens + _TOOL_FRAME if isinstance(content, Tool) else tokens
 
 
@@ -107,6 +108,8 @@ def _drop_if_unpaired(each: Bundle) -> None:
 
 
 def _blank(content: Content) -> bool:
+    if isinstance(content, Message) and content.images:
+        return False
     text = content.content if isinstance(content, Message) else content
     return isinstance(text, str) and not text.strip()
 

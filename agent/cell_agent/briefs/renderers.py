@@ -1,7 +1,8 @@
 """A brief as a provider's request, less the model's name, or as plain text."""
 
 import re
-from itertools import count
+from collections.abc import Iterator
+from itertools import count, groupby
 from typing import Any
 
 from cell_agent.briefs.brief import Brief
@@ -18,10 +19,11 @@ def as_text(content: Content) -> str:
         return f"{content}\n\n"
     if isinstance(content, Tool):
         return f"tool {content.name}: {content.description}\n{json_text(_schema(content))}\n\n"
+    images = " [image]" * len(content.images)
     if content.role == "tool":
-        return f"result {content.tool_call_id}: {_result(content)}\n\n"
+        return f"result {content.tool_call_id}: {_result(content)}{images}\n\n"
     calls = "".join(f"\ncall {call.id}: {call.name} {json_text(call.arguments)}" for call in content.tool_calls)
-    return f"{content.role}: {content.content}{calls}\n\n"
+    return f"{content.role}: {content.content}{images}{calls}\n\n"
 
 
 def to_text(brief: Brief) -> str:
@@ -32,7 +34,7 @@ def to_text(brief: Brief) -> str:
 def to_openai(brief: Brief) -> dict[str, Any]:
     """For `client.chat.completions.create(model=..., **request)`."""
     system = [{"role": "system", "content": brief.system}] if brief.system else []
-    request: dict[str, Any] = {"messages": system + [_openai_message(turn) for turn in _conversation(brief)]}
+    request: dict[str, Any] = {"messages": [*system, *map(_openai_message, _with_images_apart(_conversation(brief)))]}
     if brief.tools:
         request["tools"] = [
             {"type": "function", "function": tool.to_json() | {"parameters": _schema(tool)}} for tool in brief.tools
@@ -77,10 +79,22 @@ def _result(turn: Message) -> str:
     return f"error: {turn.content}" if turn.is_error else turn.content
 
 
+def _with_images_apart(turns: list[Message]) -> Iterator[Message]:
+    """OpenAI takes only text as a tool's result, so images follow the last result as a message from the user."""
+    for are_results, run in groupby(turns, lambda turn: turn.role == "tool"):
+        together = [*run]
+        yield from together
+        if are_results and (images := [url for turn in together for url in turn.images]):
+            yield Message("user", images=images)
+
+
 def _openai_message(turn: Message) -> dict[str, Any]:
     if turn.role == "tool":
         return {"role": "tool", "tool_call_id": turn.tool_call_id, "content": _result(turn)}
     message: dict[str, Any] = {"role": turn.role, "content": turn.content}
+    if turn.images:
+        text = [{"type": "text", "text": turn.content}] if turn.content else []
+        message["content"] = [*text, *({"type": "image_url", "image_url": {"url": url}} for url in turn.images)]
     if turn.tool_calls:
         message["tool_calls"] = [
             {"id": call.id, "type": "function", "function": {"name": call.name, "arguments": json_text(call.arguments)}}
@@ -106,12 +120,20 @@ class _CallIds:
         return chosen
 
 
+def _anthropic_image(url: str) -> dict[str, Any]:
+    if not url.startswith("data:"):
+        return {"type": "image", "source": {"type": "url", "url": url}}
+    media_type, _, data = url.removeprefix("data:").partition(";base64,")
+    return {"type": "image", "source": {"type": "base64", "media_type": media_type, "data": data}}
+
+
 def _anthropic_blocks(turn: Message, ids: _CallIds) -> list[dict[str, Any]]:
-    text: list[dict[str, Any]] = [{"type": "text", "text": turn.content}] if turn.content.strip() else []
+    blocks: list[dict[str, Any]] = [{"type": "text", "text": turn.content}] if turn.content.strip() else []
+    blocks += map(_anthropic_image, turn.images)
     if turn.role == "tool":
         answered = ids.latest[turn.tool_call_id]
-        return [{"type": "tool_result", "tool_use_id": answered, "content": text, "is_error": turn.is_error}]
-    return text + [
+        return [{"type": "tool_result", "tool_use_id": answered, "content": blocks, "is_error": turn.is_error}]
+    return blocks + [
         {"type": "tool_use", "id": ids.assign(call.id), "name": call.name, "input": call.arguments}
         for call in turn.tool_calls
     ]

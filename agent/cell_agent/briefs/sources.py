@@ -28,8 +28,8 @@ class UserMessage:
     name = "user"
 
     def fetch(self, context: Context) -> Iterator[Item]:
-        if context.message:
-            yield Item("message", Message("user", context.message), Priority.CRITICAL, last=True)
+        if context.message or context.images:
+            yield Item("message", Message("user", context.message, images=context.images), Priority.CRITICAL, last=True)
 
 
 class ToolCatalogue:
@@ -64,9 +64,11 @@ class History:
     name = "history"
 
     def fetch(self, context: Context) -> Iterator[Item]:
+        for place, text in enumerate(context.instructions):
+            yield Item(f"instruction {place}", text, Priority.CRITICAL)
         turns = context.history
         asked = [place for place, turn in enumerate(turns) if turn.role == "user"]
-        task = asked[-1] if asked and not context.message else None
+        task = asked[-1] if asked and not (context.message or context.images) else None
         for place, turn in enumerate(turns):
             priority = Priority.CRITICAL if place == task else Priority.NORMAL
             yield Item(str(place), turn, priority, (place + 1) / len(turns))

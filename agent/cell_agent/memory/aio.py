@@ -1,8 +1,8 @@
 """Memory on an asyncio node. Each call runs on a thread, since a search or a summary would hold up the loop."""
 
 import asyncio
+import inspect
 import threading
-import weakref
 from collections.abc import AsyncIterator, Callable, Coroutine
 from typing import Any
 
@@ -11,6 +11,25 @@ from cell import Row
 from cell_agent.memory.entities import ENTITIES
 
 TABLES = frozenset(entity.table for entity in ENTITIES.values())
+
+
+class _Blocking:
+    """An asyncio node or handle, for a thread to call. Each command runs on the node's own loop."""
+
+    def __init__(self, target: object, loop: asyncio.AbstractEventLoop) -> None:
+        self._target, self._loop = target, loop
+
+    def __getattr__(self, name: str) -> Any:
+        member = getattr(self._target, name)
+
+        async def command(*arguments: Any, **options: Any) -> Any:
+            answer = await member(*arguments, **options)
+            return _Blocking(answer, self._loop) if isinstance(answer, cell.AsyncHandle) else answer
+
+        def wait(*arguments: Any, **options: Any) -> Any:
+            return asyncio.run_coroutine_threadsafe(command(*arguments, **options), self._loop).result()
+
+        return wait if inspect.ismethod(member) else member
 
 
 class _Awaited:
@@ -38,9 +57,12 @@ class AsyncTable(_Awaited):
 class AsyncMemory(_Awaited):
     """What `Memory(node)` gives for a node of `cell.open_async`."""
 
-    def __init__(self, node: "cell.AsyncNode", make: Callable[[cell.Node], Any]) -> None:
+    def __init__(self, node: "cell.AsyncNode", make: Callable[[Any], Any]) -> None:
         super().__init__(self.blocking)
-        self._node, self._make = node, make
+        try:
+            self._node, self._make = _Blocking(node, asyncio.get_running_loop()), make
+        except RuntimeError:
+            raise cell.Invalid("make the `Memory` of an asyncio node on that node's event loop") from None
         self._lock = threading.Lock()
         self._memory: Any = None
         for table in TABLES:
@@ -50,7 +72,5 @@ class AsyncMemory(_Awaited):
         """The same memory, for code that runs on a thread."""
         with self._lock:
             if self._memory is None:
-                borrowed = cell.open(self._node, tenant=self._node.tenant_id)
-                weakref.finalize(self, borrowed.close)
-                self._memory = self._make(borrowed)
+                self._memory = self._make(self._node)
             return self._memory

@@ -32,10 +32,10 @@ class Memory:
 
     def __new__(cls, node: Any, **options: Any) -> Self:
         """On a node of `cell.open_async` it gives the same methods, each to be awaited."""
-        if isinstance(node, Node):
-            return super().__new__(cls)
-        if not isinstance(node, cell.AsyncNode):
+        if isinstance(node, str | os.PathLike):
             raise cell.Invalid("`Memory` takes a node, from `cell.open` or `cell.open_async`")
+        if isinstance(node, Node) or not isinstance(node, cell.AsyncNode):  # The first test spares importing asyncio.
+            return super().__new__(cls)
         from cell_agent.memory.aio import AsyncMemory
 
         return AsyncMemory(node, partial(cls, **options))  # type: ignore[return-value]
