@@ -37,7 +37,10 @@ ERASABLE = ("trajectories", "scopes", "artifacts", "notes", "deleted")
 def forget(ledger: Ledger, ids: list[str], asker: Asker, person: str | None) -> Row:
     """Erase the rows with these ids, or all that a person has."""
 
+    replaced: list[Handle] = []
+
     def plan(now: Moment) -> Stored:
+        replaced[:] = [ledger.node.cell(now.cell)] if now.cell else []
         for id in ids:
             if id in now.state["turns"]:
                 raise cell.Invalid("a turn is erased with its scope; close or forget the scope")
@@ -50,6 +53,7 @@ def forget(ledger: Ledger, ids: list[str], asker: Asker, person: str | None) -> 
 
     ledger.change(plan)
     finish(ledger)
+    texts.purge(replaced[0])  # Another process may have begun this purge, and still be rewriting the files.
     now = ledger.read()
     counts = {table: now.state["erased"][table].value or 0 for table in TABLES}
     receipt = Row(cell=now.cell, index=now.position, commit=now.commit)

@@ -126,8 +126,8 @@ class Ledger:
         if now.state:
             handle.upgrade(_source(), file="ledger.rune")
         for table in ("trajectories", "scopes", "artifacts", "notes"):
-            for ids in batches(now.state[table]):
-                send(handle, {"op": "index", "table": table, "ids": ids})
+            for rows in batches(now.state[table][id].value for id in now.state[table]):
+                send(handle, {"op": "index", "table": table, "ids": [row["id"] for row in rows]})
         ready = {"format": FORMAT, "summary": first_format_summary(now.state), "snapshots": self._saved_states()}
         send(handle, {"op": "ready", **ready})
 

@@ -18,7 +18,7 @@ swap_wait_option = click.option(
 @command("save", "cell agent save before-upgrade")
 @click.argument("name")
 @click.option("--code", is_flag=True, help="Only the pack.")
-@click.option("--memory", is_flag=True, help="Only the notes and the hot summary.")
+@click.option("--memory", is_flag=True, help="Only the notes, artifacts, summaries and open turns.")
 def save(name: str, code: bool, memory: bool) -> None:
     """Save the agent's code and memory under a name."""
     with_states(lambda states: states.save(name, code=code or not memory, memory=memory or not code))
@@ -53,7 +53,7 @@ def deploy(given: str, wait: float) -> None:
 
 @command("restore", "cell agent restore before-upgrade", "cell agent restore --empty")
 @click.argument("name", required=False)
-@click.option("--empty", is_flag=True, help="Start again with no notes and no summary.")
+@click.option("--empty", is_flag=True, help="Start again with nothing remembered.")
 @click.option("--yes", "-y", is_flag=True, help="Do not ask before --empty.")
 @swap_wait_option
 def restore(name: str | None, empty: bool, yes: bool, wait: float) -> None:
@@ -61,7 +61,9 @@ def restore(name: str | None, empty: bool, yes: bool, wait: float) -> None:
     if empty == (name is not None):
         raise click.UsageError("Give a NAME or --empty.")
     if empty and not yes:
-        warning = "the agent will forget all its notes and its summary, though a backup is saved first"
+        warning = (
+            "the agent will forget all its notes, artifacts, summaries and open turns, though a backup is saved first"
+        )
         if sys.stdin.isatty():
             click.echo(f"Warning: {warning}. Go on? [y/N]: ", nl=False, err=True)
         if sys.stdin.readline().strip().lower() not in ("y", "yes"):

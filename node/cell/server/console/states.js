@@ -87,7 +87,7 @@ const empty = () =>
     "states/restore",
     { empty: true },
     "Empty the memory?",
-    `The agent forgets all its notes and its summary. ${BACKED_UP}`,
+    `The agent forgets all its notes, artifacts, summaries and open turns. ${BACKED_UP}`,
     withBackup("Emptied"),
   );
 
