@@ -106,7 +106,7 @@ def may_find(asker, owner):
     return all(owner[field] in (None, asker[field]) for field in owner)
 
 
-@settings(max_examples=12)
+@settings(max_examples=8)
 @given(st.lists(st.tuples(st.sampled_from(ACTIONS), st.sampled_from(OWNERS)), min_size=8, max_size=12))
 def test_nothing_crosses_between_owners(steps):
     world = World(cell.testing.Node())

@@ -90,7 +90,8 @@ def read_parts(content: object) -> Parts:
         return Parts(content, [], [], [])
     if not isinstance(content, list | tuple):
         raise cell.Invalid("a message's content must be text, or a list of parts")
-    texts, images, calls, results = [], [], [], []
+    texts: list[Any] = []
+    images, calls, results = [], [], []
     for part in map(_fields, content):
         kind = part.get("type")
         if kind in (*TEXT_PARTS, "refusal"):

@@ -25,8 +25,8 @@ from cell_agent.memory import hot, texts
 from cell_agent.memory.index import remove_indexes
 from cell_agent.memory.ledger import ORIGIN, Ledger, Moment, batches, moment_of, send
 from cell_agent.memory.memstate import Change, Tables, tables_at
-from cell_agent.memory.notes import restates
-from cell_agent.memory.owners import Stored, rows_named
+from cell_agent.memory.notes import restates, scopes_of
+from cell_agent.memory.owners import Owner, Stored, rows_named
 from cell_agent.memory.tables import Asker, not_found
 from cell_agent.own import MEMORY
 
@@ -91,17 +91,18 @@ class Erased:
                     dependants[origin].append(row)
             if "abstraction_level" in row:
                 notes[row["id"]].append(row)
-        self.ids: set[str] = set()
-        self._person = person
-        self._notes: list[Stored] = []
+        self.ids, self._person = {*waiting}, person
+        self._notes: dict[Owner, list[Stored]] = defaultdict(list)
         while waiting:
-            if (id := waiting.pop()) not in self.ids:
-                self.ids.add(id)
-                waiting += [row["id"] for row in dependants[id]]
-                for note in notes[id]:
-                    self._notes.append(note)
-                    siblings = (row for source in note["sources"] for row in dependants[source])
-                    waiting += [row["id"] for row in siblings if row.get("abstraction_level") and restates(row, note)]
+            id = waiting.pop()
+            found = [*dependants[id]]
+            for note in notes[id]:
+                self._notes[Owner.of(note)].append(note)
+                siblings = (row for scope in scopes_of(note) for row in dependants[scope] if row["id"] not in self.ids)
+                found += [row for row in siblings if row.get("abstraction_level") and restates(row, note)]
+            further = {row["id"] for row in found} - self.ids
+            self.ids |= further
+            waiting += further
 
     def rest_of(self, row: Stored | None) -> Stored | None:
         """What stays of a row. Only a hot summary can stay in part."""
@@ -113,10 +114,11 @@ class Erased:
         return row | {"entries": entries} if entries else None
 
     def _takes(self, summary: Stored, entry: Stored) -> bool:
+        notes = (note for owner in Owner.of(summary).visible() for note in self._notes.get(owner, ()))
         return (
             (self._person is not None and entry.get("namespace") == f"user/{self._person}")
-            or not self.ids.isdisjoint(entry["sources"])
-            or any(hot.repeats(summary, entry, note) for note in self._notes)
+            or not self.ids.isdisjoint(entry["sources"] + entry["notes"])
+            or any(hot.repeats(summary, entry, note) for note in notes)
         )
 
 

@@ -76,13 +76,13 @@ def restates(summary: Stored, note: Stored) -> bool:
     """Whether compaction wrote the note's words into a summary of the same scope too."""
     return (
         summary["abstraction_level"] > note["abstraction_level"]
-        and not {*_scopes_of(summary)}.isdisjoint(_scopes_of(note))
+        and not {*scopes_of(summary)}.isdisjoint(scopes_of(note))
         and Owner.of(summary) == Owner.of(note)
         and hot.quotes(summary["content"], note["content"])
     )
 
 
-def _scopes_of(note: Stored) -> list[str]:
+def scopes_of(note: Stored) -> list[str]:
     return [source for source in note["sources"] if source.startswith("scope_")]
 
 
@@ -97,7 +97,7 @@ def withdrawal(state: Part, notes: list[Stored], *, written_too: bool = False) -
     while waiting:
         note = waiting.pop()
         derived = rows_named(state, state["derived"][note["id"]])
-        siblings = rows_named(state, (id for scope in _scopes_of(note) for id in state["derived"][scope]))
+        siblings = rows_named(state, (id for scope in scopes_of(note) for id in state["derived"][scope]))
         found = [other for other in derived if written_too or other.get("distilled")]
         for other in found + [other for other in siblings if restates(other, note)]:
             if other["id"] not in untrue and "superseded_by" not in other:
