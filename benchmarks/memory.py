@@ -1,7 +1,7 @@
 """Agent memory: how much it finds, and how quickly.
 
     python benchmarks/memory.py recall LOCOMO.jsonl [--embedder Xenova/all-MiniLM-L6-v2]
-    python benchmarks/memory.py speed [--notes 100000] [--owners 10000] [--store postgresql://…]
+    python benchmarks/memory.py speed [--notes 100000] [--owners 10000] [--cpu] [--store postgresql://…]
 
 The file has one conversation a line: {"turns": [{"id", "session", "date", "speaker", "text"}],
 "questions": [{"question", "evidence": [turn ids]}]}. Each command prints JSON.
@@ -49,12 +49,6 @@ def recall(store, options):
     }
 
 
-def milliseconds(work):
-    started = time.perf_counter()
-    work()
-    return round((time.perf_counter() - started) * 1000, 2)
-
-
 def spread(times):
     times = sorted(times)
     return {"p50_ms": times[len(times) // 2], "p95_ms": times[len(times) * 95 // 100], "most_ms": times[-1]}
@@ -62,6 +56,12 @@ def spread(times):
 
 def speed(store, options):
     chance = random.Random(1)
+
+    def milliseconds(work):
+        clock = time.process_time if options.cpu else time.perf_counter
+        started = clock()
+        work()
+        return round((clock() - started) * 1000, 2)
 
     def text(least, most):
         return " ".join(chance.choices(VOCABULARY, cum_weights=ZIPF, k=chance.randint(least, most)))
@@ -104,6 +104,7 @@ def main():
     parser.add_argument("--embedder")
     parser.add_argument("--notes", type=int, default=100_000)
     parser.add_argument("--owners", type=int, default=0)
+    parser.add_argument("--cpu", action="store_true", help="count processor time, for a busy machine")
     parser.add_argument("--store", help="an empty one; by default a temporary directory")
     options = parser.parse_args()
     if options.what == "recall" and not options.file:

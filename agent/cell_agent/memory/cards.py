@@ -24,8 +24,8 @@ RESERVED = ("readme.md", "skill.md")  # An import skips files of these names.
 ALWAYS = ("id", "type", "tags", "namespace", "importance", "created_at")
 WHEN_SET = ("user_id", "agent_id", "abstraction_level", "sources", "ttl_seconds", "metadata")
 NUMBERS = {"importance": float, "ttl_seconds": float, "abstraction_level": int}
-FIELD_LINE = re.compile(r"([^\W\d][\w -]*):[ \t]+(\S.*?)[ \t]*")
-ITEM_LINE = re.compile(r"([ \t]*-[ \t]+)(#\S.*?)[ \t]*")
+FIELD_LINE = re.compile(r"([^\W\d][\w -]*):[ \t]+(\S.*)")
+ITEM_LINE = re.compile(r"([ \t]*-[ \t]+)(#\S.*)")
 BLOCK_START = re.compile(r".*[:-][ \t]+[|>][+-]?\d?[ \t]*")
 HASHTAG = re.compile(r"(?<=[\[,])([ \t]*)(#[^\s,\]]+)")
 
@@ -124,7 +124,7 @@ def _plain(loader: _Loader, node: Any) -> Any:
     with suppress(ValueError):
         if _spelling(value := json.loads(node.value, parse_constant=str)) == node.value:
             return value
-    return node.value or None
+    return None if node.value in ("", "~") else node.value
 
 
 def _spelling(value: Any) -> str:
@@ -146,9 +146,9 @@ def _as_written(text: str) -> str:
             lines.append(line)  # The lines of a block of text are left alone.
             continue
         block_indent = indent if BLOCK_START.fullmatch(line) else None
-        if item := ITEM_LINE.fullmatch(line):
+        if item := ITEM_LINE.fullmatch(line.rstrip()):
             line = item[1] + json.dumps(item[2], ensure_ascii=False)
-        elif field := FIELD_LINE.fullmatch(line):
+        elif field := FIELD_LINE.fullmatch(line.rstrip()):
             name, value = field.groups()
             if value[0] == "[":
                 line = f"{name}: " + (value if '"' in value or "'" in value else HASHTAG.sub(r'\1"\2"', value))
