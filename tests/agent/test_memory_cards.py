@@ -103,6 +103,8 @@ def test_the_commands(sh):
     found = sh("memory", "search", "deploying", "--tenant", "team")
     assert (found["total"], found["results"][0]["id"]) == (1, note["id"])
     assert "frozen on Fridays" in sh.on_terminal("memory", "search", "ops")
+    assert "frozen on Fridays" in sh.on_terminal("memory", "list")
+    assert "unchanged: 1" in sh.on_terminal("memory", "import", f"cards/{note['id']}.md")
     assert sh("memory", "compact")["notes"] == [] and sh("memory", "gc")["notes"] == 0
 
 

@@ -3,6 +3,7 @@
 import json
 
 import cell
+from cell_agent import Memory
 
 SECRET = "xq7zvk9w"
 
@@ -87,3 +88,16 @@ def test_owners_corrections_and_erasure(served, user):
     assert [note["id"] for note in user.get("/notes", all_owners=True)["notes"]] == [new]
     files = (file for file in (served.shell.directory / "store").rglob("*") if file.is_file())
     assert not any(b"k4j8w2qz" in file.read_bytes() for file in files)
+
+
+def test_an_erasure_from_a_remote_node_reaches_the_servers_index(served, user):
+    with cell.open(served.url, key=user.key) as node:
+        memory = Memory(node)
+        memory.add_notes({"content": f"m3n7c1vx {number}", "user_id": "ann"} for number in range(70))
+        kept, snapshot = memory.notes.add(content="kept", user_id="bob"), memory.snapshot()
+        assert user.post("/search", query="m3n7c1vx", user_id="ann")["total"] == 10
+        memory.forget(user_id="ann")
+        files = (file for file in (served.shell.directory / "store").rglob("*") if file.is_file())
+        assert not any(b"m3n7c1vx" in file.read_bytes() for file in files)
+        memory.restore(snapshot)
+    assert [note["id"] for note in user.get("/notes", all_owners=True)["notes"]] == [kept.id]
