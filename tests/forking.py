@@ -15,7 +15,7 @@ import traceback
 
 from support import Shell
 
-WRITES = ("create", "submit", "outcome", "fail_and_run", "retire")
+WRITES = ("create", "submit", "report_outcome", "report_failure", "retire")
 
 
 class Nursery:
@@ -52,7 +52,7 @@ class Forked(Shell):
 
 
 def be_the_command(line, cwd, env, streams, die_after, counting, later):
-    from cell.sharing.shared import SharedStore
+    from cell.transport.socket.shared import SharedStore
     from cell_cli.main import main
 
     os.chdir(cwd)
@@ -64,7 +64,7 @@ def be_the_command(line, cwd, env, streams, die_after, counting, later):
 
     def mortal(store, request, *more):
         reply = call(store, request, *more)
-        writes.extend([request] * (request.command in counting))
+        writes.extend([request] * (request.command.command_name in counting))
         if len(writes) == die_after:
             os.kill(os.getpid(), signal.SIGKILL)
         return reply

@@ -16,7 +16,7 @@ import pytest
 
 import cell
 import scripted
-from cell.server.api import assemble
+from cell.server.assembly import assemble
 from cell_agent.packs import read_pack
 from cell_cli.main import cli
 from legacy.writer import OldCell, OldStore

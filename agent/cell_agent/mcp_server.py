@@ -84,7 +84,7 @@ class Offer:
         """Erase a note for good, with what was derived from it."""
         return {"forgotten": self._notes.forget(id)}
 
-    def list_cells(self, status: str | None = None) -> Answer:
+    def list_cells(self, status: Any = None) -> Answer:
         """List the cells, which are durable actors, or those with one status."""
         return {"cells": [row for row in self._node.list(status=status, states=False) if self._may_read(row)]}
 

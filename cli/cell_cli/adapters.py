@@ -9,7 +9,7 @@ from contextlib import redirect_stdout
 import click
 
 from cell import Adapter, Error, Invalid, NotFound
-from cell.work.programs import program_adapter
+from cell.worker.programs import program_adapter
 from cell_cli.common import options
 
 adapter_options = options(

@@ -2,19 +2,23 @@
 
 import re
 import shlex
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import closing, contextmanager
 from functools import reduce
 from typing import Any, TypeVar
 
 import click
 
-from cell import Denied, Error, Handle, Node, Row
-from cell.connecting import open_session
+import cell
+from cell import Answer, Denied, Error, Handle, Node
+from cell.client.connecting import open_session
 from cell.stores.embedded import directory
+from cell.worker.threads import ThreadDriver
 from cell_cli import output
+from cell_engine.commands import base
 
 Function = TypeVar("Function", bound=Callable[..., Any])
+A = TypeVar("A", bound=Answer)
 
 HAS_PASSWORD = re.compile(r"://[^/]*:[^/]*@|password=")
 
@@ -89,10 +93,9 @@ def _epilog(examples: tuple[str, ...]) -> str:
 
 def open_node(*, create: bool = False, long: bool = False, waits: bool = False) -> Node:
     """A `long` command answers other processes while it holds the store. One that `waits` also fires timers."""
-    session = open_session(SETTINGS.store, SETTINGS.tenant, create=create, serve=long or waits)
     if waits:
-        session.start_worker({}, 1)
-    return Node(session)
+        return cell.open(SETTINGS.store, tenant=SETTINGS.tenant, create=create)
+    return Node(open_session(SETTINGS.store, SETTINGS.tenant, create=create, serve=long))
 
 
 def each_tenant(node: Node) -> Iterator[Node]:
@@ -100,7 +103,7 @@ def each_tenant(node: Node) -> Iterator[Node]:
     return (Node(open_session(node, tenant)) for tenant in node.tenants().tenants)
 
 
-def gather(read: Callable[[Node], list[Row]], all_tenants: bool) -> list[dict[str, Any]]:
+def gather(read: Callable[[Node], Sequence[Mapping[str, Any]]], all_tenants: bool) -> list[dict[str, Any]]:
     with open_node(long=True) as node:
         if not all_tenants:
             return [*map(fields, read(node))]
@@ -112,10 +115,11 @@ def require_owner() -> None:
         raise Denied("only the store's owner can do that: give --store its directory or database, not a server")
 
 
-def ask_as_owner(name: str, tenant: str | None = None, create: bool = False, **arguments: Any) -> dict[str, Any]:
+def ask_as_owner(asked: base.Command[A], tenant: str | None = None, create: bool = False) -> A:
     require_owner()
-    with closing(open_session(SETTINGS.store, SETTINGS.tenant if tenant is None else tenant, create=create)) as session:
-        return session.link.call(session.request(name, None, **arguments))
+    session = open_session(SETTINGS.store, SETTINGS.tenant if tenant is None else tenant, create=create)
+    with closing(session.link):
+        return ThreadDriver(session.link).run(session.ask(asked))
 
 
 @contextmanager

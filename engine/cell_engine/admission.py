@@ -5,6 +5,7 @@ from cell_engine.code import Compiled, install
 from cell_engine.history.fold import event_at, nonce_row, record
 from cell_engine.lifecycle import require_active
 from cell_engine.turn import Turn, load
+from cell_engine.values import freeze_given
 from cell_model import Noun, freeze, limits, pack
 from cell_model import records as r
 from cell_model.errors import Conflict, Lifecycle, Limit
@@ -61,7 +62,7 @@ def _existing_cell_named(turn: Turn, birth: r.Birth, address: bytes) -> bytes:
 def make_event(turn: Turn, value: Noun, nonce: str, origin: str, context: str | None) -> r.Event:
     if context is not None:
         checks.text(context, "a context", checks.REASON_BYTES)
-    frozen = freeze(value, turn.cell.chunks, limits.VALUE_BYTES, "the event")
+    frozen = freeze_given(value, turn.cell.chunks, limits.VALUE_BYTES, "the event")
     return r.Event(origin, checks.nonce(nonce), frozen, context, False)
 
 

@@ -22,7 +22,11 @@ def text(value: object, what: str, most: int | None = None) -> str:
 
 
 def nonce(value: object) -> str:
-    return text(value, "a nonce", limits.NONCE_BYTES)
+    checked = text(value, "a nonce", limits.NONCE_BYTES)
+    if not checked.strip():
+        # An unset shell variable gives one, and every later command with it would pass for a repeat of the first.
+        raise Invalid("a nonce cannot be empty or blank; give one that names this request, or leave it out")
+    return checked
 
 
 def label(value: object, what: str) -> str:
@@ -63,3 +67,11 @@ def count(value: object, what: str, least: int = 0) -> int:
     if type(value) is not int or not least <= value <= LARGEST_COUNT:
         raise Invalid(f"{what} must be a whole number from {least} to 2^53, not {value!r}")
     return value
+
+
+def particle(value: object, what: str) -> bytes:
+    """A whole id, which a program has passed on from an answer."""
+    checked = text(value, what)
+    if len(checked) != 64 or not is_hex(checked):
+        raise Invalid(f"{what} is not one that cell gave")
+    return bytes.fromhex(checked)

@@ -8,22 +8,30 @@ from typing import NamedTuple
 
 from cell_engine import checks
 from cell_engine.history.fold import record
-from cell_engine.leases import Lease, is_running
+from cell_engine.leases import Lease, is_overrunning, is_running
 from cell_engine.lifecycle import require_active, require_unretired, unknown_outcome
 from cell_engine.operations import AttemptState, OperationState, Settlement
 from cell_engine.turn import Turn
-from cell_model import Noun, freeze, limits
+from cell_engine.values import freeze_given
+from cell_model import Noun, limits
 from cell_model import records as r
 from cell_model.errors import Conflict, Denied, Invalid
 
 LONGEST_BACKOFF_MS = 60_000
 
 
+class RetryPolicy(NamedTuple):
+    """How a worker treats one act."""
+
+    attempts: int  # The most that it makes unasked.
+    first_backoff_ms: int
+
+
 class Taker(NamedTuple):
     """A worker that asks for work."""
 
     lease: Lease
-    acts: dict[str, tuple[int, int]]  # For each act, the most attempts that it makes unasked, and its first back-off.
+    acts: dict[str, RetryPolicy]
     room: int  # How many operations it can start now.
 
 
@@ -94,7 +102,7 @@ def _expire_if_due(turn: Turn, operation: OperationState) -> bool:
 
 
 def outcome(turn: Turn, operation: OperationState, attempt: AttemptState, value: Noun) -> None:
-    frozen = freeze(value, turn.cell.chunks, limits.VALUE_BYTES, "the outcome")
+    frozen = freeze_given(value, turn.cell.chunks, limits.VALUE_BYTES, "the outcome")
     _settle(turn, attempt, r.Outcome(operation.id, attempt.id, frozen))
 
 
@@ -172,6 +180,8 @@ def fire_due(turn: Turn) -> bool:
         attempt = operation.unsettled
         if attempt is None:
             _expire_if_due(turn, operation)
+        elif is_overrunning(turn, attempt):
+            watching = True  # A retry must not run beside the attempt that it replaces.
         elif attempt.doubt is not None:
             record(turn, r.Retry(operation.id, attempt.id, automatic=True))
         elif is_running(turn, attempt):

@@ -21,21 +21,22 @@ MOST_INTERRUPTIONS = 3
 INVOCATION_STEPS = 100  # what a run counts for in a turn besides its own steps; it bounds one change's size
 
 
-def advance(turn: Turn) -> None:
-    """Drain the inbox until the cell blocks, or until the turn is `unfinished` and must commit first."""
+def advance(turn: Turn, long_runs_until: float = -1) -> None:
+    """Run events until the cell has to wait, or until the turn has done its share and is `unfinished`.
+
+    Only an event admitted up to the commit `long_runs_until` may reserve a long run.
+    """
     cell = turn.cell
     turn.unfinished = False
-    while (current := cell.current) and not cell.open and cell.lifecycle == "active":
+    while (current := cell.current) and not cell.open and cell.lifecycle == "active" and not turn.unfinished:
         if turn.spent >= FIRST_SLICE_STEPS:
             turn.unfinished = True
         else:
-            _step(turn, current)
+            _step(turn, current, current.admitted <= long_runs_until)
             turn.seal()
-        if turn.unfinished:
-            return
 
 
-def _step(turn: Turn, current: Invocation) -> None:
+def _step(turn: Turn, current: Invocation, may_reserve: bool) -> None:
     cell = turn.cell
     left = cell.steps - current.steps
     reserved, turn.reserved = turn.reserved, False
@@ -44,12 +45,12 @@ def _step(turn: Turn, current: Invocation) -> None:
     if current.reservations and not reserved:
         if current.reservations >= MOST_INTERRUPTIONS:
             return _end(turn, interruption_fault(current))
-        return _reserve(turn, current, left)
+        return _stop_for_long_run(turn, current, left, may_reserve)
     fuel = left if reserved else min(left, FIRST_SLICE_STEPS)
     stop = run(turn, current, fuel)
-    turn.spent += stop.steps + INVOCATION_STEPS
     if type(stop) is OutOfFuel and fuel < left:
-        return _reserve(turn, current, left)
+        return _stop_for_long_run(turn, current, left, may_reserve)
+    turn.spent += stop.steps + INVOCATION_STEPS
     turn.emitted += stop.emitted
     for fact in consequences(turn, current, stop, turn.request):
         if type(fact) is r.Fault:
@@ -58,15 +59,17 @@ def _step(turn: Turn, current: Invocation) -> None:
             record(turn, fact)
 
 
-def _reserve(turn: Turn, current: Invocation, steps: int) -> None:
-    record(turn, r.Reservation(current.id, steps, current.reservations))
-    turn.reserved = turn.unfinished = True
+def _stop_for_long_run(turn: Turn, current: Invocation, steps: int, may_reserve: bool) -> None:
+    turn.unfinished = True
+    if may_reserve:
+        record(turn, r.Reservation(current.id, steps, current.reservations))
+        turn.reserved = True
 
 
 def _end(turn: Turn, fault: r.Fault) -> None:
     record(turn, fault)
-    turn.fault = turn.fault or turn.cell.last
-    turn.faults += 1
+    assert turn.cell.last
+    turn.faults.append(turn.cell.last)
 
 
 def run(turn: Turn, current: Invocation, fuel: int) -> Stop:

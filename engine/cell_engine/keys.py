@@ -45,6 +45,10 @@ def space(tenant: str) -> bytes:
     return tenant.encode() + b"\0"
 
 
+def tenant_of(address: bytes) -> str:
+    return address[: -ID_BYTES - 1].decode()
+
+
 def space_of(address: bytes) -> bytes:
     return address[:-ID_BYTES]
 

@@ -1,5 +1,6 @@
 """Leases say which workers are alive. They live outside history, and never make an effect safe to repeat."""
 
+from collections.abc import Sequence
 from typing import NamedTuple
 
 from cell_engine import keys
@@ -13,27 +14,44 @@ LEASE_MS = 10_000
 
 class Lease(NamedTuple):
     worker: str
-    holds_store: bool  # it runs in the process that holds the store, so the next holder knows that it is gone
+    holds_store: bool  # It runs in the process that holds the store, so the next holder knows that it is gone.
+    overrunning: tuple[str, ...] = ()  # Its attempts that are past their time-out, and cannot be stopped.
 
     def row(self, now: int) -> dict[bytes, bytes | None]:
-        return {keys.LEASES + self.worker.encode(): pack((now + LEASE_MS, self.holds_store))}
+        stored = _StoredLease(now + LEASE_MS, self.holds_store, self.overrunning)
+        return {keys.LEASES + self.worker.encode(): pack(stored)}
 
 
-def is_live(row: bytes | None, now: int) -> bool:
+class _StoredLease(NamedTuple):
+    expiry: int
+    holds_store: bool
+    overrunning: Sequence[str] = ()
+
+
+def _if_live(row: bytes | None, now: int) -> _StoredLease | None:
     if row is None:
-        return False
-    expiry, _ = unpack(row, Chunks())
-    return bool(now < expiry <= now + 2 * LEASE_MS)  # the clock may have jumped back
+        return None
+    lease = _StoredLease(*unpack(row, Chunks()))
+    # An expiry far ahead was written before the clock jumped back, and says nothing about now.
+    return lease if now < lease.expiry <= now + 2 * LEASE_MS else None
+
+
+def _lease_of(turn: Turn, attempt: AttemptState) -> _StoredLease | None:
+    return _if_live(turn.get(keys.LEASES + attempt.taker.encode()), turn.now)
 
 
 def is_running(turn: Turn, attempt: AttemptState) -> bool:
-    return attempt.doubt is None and is_live(turn.get(keys.LEASES + attempt.taker.encode()), turn.now)
+    """Whether a live worker is carrying the attempt out, and has not given up on it."""
+    return attempt.doubt is None and _lease_of(turn, attempt) is not None
+
+
+def is_overrunning(turn: Turn, attempt: AttemptState) -> bool:
+    """Whether its worker has given up on the attempt, and its adapter is nevertheless still at work."""
+    lease = None if attempt.doubt is None else _lease_of(turn, attempt)
+    return lease is not None and attempt.id.hex() in lease.overrunning
 
 
 def lapsed(reader: Reader, now: int, new_holder: bool) -> dict[bytes, bytes | None]:
     """The deletions that clear away dead workers' leases."""
-    return {
-        key: None
-        for key, row in rows(reader, keys.LEASES)
-        if not is_live(row, now) or (new_holder and unpack(row, Chunks())[1])
-    }
+    leases = ((key, _if_live(row, now)) for key, row in rows(reader, keys.LEASES))
+    return {key: None for key, lease in leases if lease is None or (new_holder and lease.holds_store)}

@@ -20,7 +20,6 @@ class Turn:
         "cell",
         "emitted",
         "expect",
-        "fault",
         "faults",
         "fetched",
         "now",
@@ -29,11 +28,8 @@ class Turn:
         "request",
         "reserved",
         "spent",
-        "stored_head",
-        "taken",
         "timers",
         "unfinished",
-        "until",
         "writes",
     )  # fmt: skip
 
@@ -51,19 +47,15 @@ class Turn:
         self.expect: dict[bytes, bytes | None] = {}
         self.timers: list[int] = []  # The times for which this turn has set timers.
         self.fetched: dict[bytes, bytes | None] = {}  # Rows that were read ahead for a batch, or assumed.
-        self.stored_head = cell.stored  # The head as of the last change that the node has committed.
 
         # How far the machine has run.
         self.spent = 0  # The steps that it has taken since the last change.
-        self.unfinished = False  # The node must commit and sync, and then advance the cell again.
+        self.unfinished = False  # It has done its share, and events are left that could run now.
         self.reserved = False  # This turn holds the reservation that lets it run long.
 
         # What the caller is told.
         self.emitted: list[Noun] = []
-        self.fault: Ending | None = None  # The first invocation that faulted in this turn.
-        self.faults = 0
-        self.taken: list[OperationState] = []  # The operations that the request's worker has taken.
-        self.until: int | None = None  # The caller waits for the events admitted up to this commit.
+        self.faults: list[Ending] = []  # The invocations that faulted in this turn.
 
     def get(self, key: bytes) -> bytes | None:
         writes = self.writes

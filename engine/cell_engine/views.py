@@ -3,24 +3,107 @@
 A turn is sealed before it is looked at.
 """
 
-from typing import Any
+from typing import Any, Literal, cast, get_args
 
-from cell_engine.acts import act_named
+from cell_engine.acts import WaitStatus, act_named
+from cell_engine.answers import SOMETIMES, Answer, Receipt, Row
 from cell_engine.history import reading
 from cell_engine.history.fold import CANCELLED, nonce_row
 from cell_engine.leases import is_running
 from cell_engine.operations import OperationState
+from cell_engine.part import Part
 from cell_engine.state import Ending
 from cell_engine.turn import Turn
 from cell_model import Noun
+from cell_model.errors import BY_CODE, Error
 from cell_rune import excerpt
 
-# A cell with several open operations has the status that most needs a person.
-WAITS = ("unknown-outcome", "awaiting-approval", "awaiting-executor", "running", "sleeping")
-STATUSES = ("idle", "ready", *WAITS)
+CellStatus = Literal["idle", "ready", WaitStatus]
+Status = Literal[CellStatus, "queued", "cancelled"]  # The last two are of one event.
+LifecycleName = Literal["active", "paused", "retired"]
+
+WAITS: tuple[WaitStatus, ...] = get_args(WaitStatus)
 
 
-def operation_status(turn: Turn, operation: OperationState) -> str:
+class Head(Row):
+    """A cell's latest commit."""
+
+    index: int
+    commit: str
+
+
+class OpenOperation(Row):
+    """An operation that is not settled."""
+
+    operation: str
+    attempt: str | None
+    act: str
+    arguments: Noun
+    status: WaitStatus
+    taker: str | None
+    at: int
+    deadline: int | None
+    doubt: str | None
+
+
+class View(Answer):
+    """A cell, as a command left it."""
+
+    cell: str
+    name: str | None
+    lifecycle: LifecycleName
+    status: Status
+    state: Noun
+    head: Head
+    fault: str | None
+    queued: int
+    emitted: list[Noun]
+    reply: Noun
+    operation: str | None
+    attempt: str | None
+    act: str | None
+    arguments: Noun
+    pending: list[OpenOperation]
+    next: str | None
+    receipt: Receipt = SOMETIMES
+
+    def part(self) -> Part:
+        """The state, to be read piece by piece."""
+        return Part(self.raw["state"])
+
+
+class EventView(View):
+    """A cell as one event's sender sees it: the status, state, reply, emits and fault are that event's own."""
+
+    event: str
+    nonce: str
+    duplicate: bool
+
+
+class Place(Row):
+    """A place in a program's source."""
+
+    code: str
+    file: str
+    line: int
+    column: int | None
+
+
+class Inspection(View):
+    """A cell, with all that its latest invocation emitted, and the terms that it runs under."""
+
+    reason: str | None
+    pausing: bool
+    undelivered: str | None
+    half_done: list[int]
+    grants: dict[str, str]
+    steps: int
+    file: str
+    code: str
+    waiting_at: Place | None
+
+
+def operation_status(turn: Turn, operation: OperationState) -> WaitStatus:
     if attempt := operation.unsettled:
         return "running" if is_running(turn, attempt) else "unknown-outcome"
     if turn.cell.needs_approval(operation):
@@ -28,48 +111,48 @@ def operation_status(turn: Turn, operation: OperationState) -> str:
     return operation.act.status
 
 
-def describe_operation(turn: Turn, operation: OperationState) -> dict[str, Any]:
-    attempt = operation.unsettled
-    return {
-        "operation": operation.id.hex(),
-        "attempt": attempt and attempt.id.hex(),
-        "act": operation.record.act,
-        "arguments": operation.record.arguments,
-        "status": operation_status(turn, operation),
-        "taker": attempt and attempt.taker,
-        "at": attempt.at if attempt else operation.at,
-        "deadline": None if operation.attempts else operation.record.deadline,
-        "doubt": attempt and attempt.doubt,
-    }
+def describe_operation(turn: Turn, operation: OperationState) -> OpenOperation:
+    attempt, asked = operation.unsettled, operation.record
+    return OpenOperation(
+        operation=operation.id.hex(),
+        attempt=attempt.id.hex() if attempt else None,
+        act=asked.act,
+        arguments=asked.arguments,
+        status=operation_status(turn, operation),
+        taker=attempt.taker if attempt else None,
+        at=attempt.at if attempt else operation.at,
+        deadline=None if operation.attempts else asked.deadline,
+        doubt=attempt.doubt if attempt else None,
+    )
 
 
-def next_command(turn: Turn, wait: dict[str, Any] | None) -> str | None:
+def next_command(turn: Turn, wait: OpenOperation | None) -> str | None:
     cell = turn.cell
-    status = wait and wait["status"]
-    if wait and status == "unknown-outcome":
-        return f"cell outcome {cell.hex} {wait['operation']} {wait['attempt']} VALUE"
+    if wait and wait.status == "unknown-outcome":
+        return f"cell outcome {cell.hex} {wait.operation} {wait.attempt} VALUE"
     if cell.stranded and cell.lifecycle == "paused":
         return f"cell upgrade {cell.hex} FILE"
     if cell.lifecycle == "paused" or cell.held:
         return f"cell resume {cell.hex}"
     if wait is None:
         return f"cell run {cell.hex}" if cell.current else None
-    if status == "awaiting-approval":
-        return f"cell approve {cell.hex} {wait['operation']}"
-    if status == "running":
+    if wait.status == "awaiting-approval":
+        return f"cell approve {cell.hex} {wait.operation}"
+    if wait.status == "running":
         return f"cell run {cell.hex} --wait 60"
-    seconds = max(0, (wait["deadline"] or 0) - turn.now) // 1000 + 5
-    return act_named(wait["act"]).next_command.format(cell=cell.hex, operation=wait["operation"], seconds=seconds)
+    seconds = max(0, (wait.deadline or 0) - turn.now) // 1000 + 5
+    return act_named(wait.act).next_command.format(cell=cell.hex, operation=wait.operation, seconds=seconds)
 
 
-NO_OPERATION = {"operation": None, "attempt": None, "act": None, "arguments": None}
+def view(turn: Turn, first: OperationState | None = None) -> View:
+    return View(**view_fields(turn, first))
 
 
-def view(turn: Turn, emitted: list[Noun] | None = None, first: OperationState | None = None) -> dict[str, Any]:
-    """`emitted` defaults to what this turn emitted, and `first` to the first open operation."""
+def view_fields(turn: Turn, first: OperationState | None = None) -> dict[str, Any]:
+    """The fields of `View`, for the answers that add to it. `first` defaults to the first open operation."""
     cell = turn.cell
-    last, live = cell.last, cell.live
-    pending, urgent, front = [], None, NO_OPERATION
+    pending: list[OpenOperation] = []
+    urgent = front = None
     if cell.open:
         pending = [describe_operation(turn, operation) for operation in cell.open.values()]
         urgent = min(pending, key=lambda wait: WAITS.index(wait["status"]))
@@ -78,71 +161,72 @@ def view(turn: Turn, emitted: list[Noun] | None = None, first: OperationState | 
         "cell": cell.hex,
         "name": cell.name,
         "lifecycle": cell.lifecycle,
-        "status": urgent["status"] if urgent else "ready" if cell.current else "idle",
+        "status": urgent.status if urgent else "ready" if cell.current else "idle",
         "state": cell.state,
-        "head": {"index": cell.index, "commit": cell.commit.hex()},
+        "head": Head(index=cell.index, commit=cell.commit.hex()),
         "fault": cell.fault,
         "queued": cell.queued,
-        "emitted": turn.emitted if emitted is None else emitted,
-        "reply": last.reply if last and not live else None,
-        "operation": front["operation"],
-        "attempt": front["attempt"],
-        "act": front["act"],
-        "arguments": front["arguments"],
+        "emitted": turn.emitted,
+        "reply": cell.last.reply if cell.last and not cell.live else None,
+        "operation": front and front.operation,
+        "attempt": front and front.attempt,
+        "act": front and front.act,
+        "arguments": front and front.arguments,
         "pending": pending,
         "next": next_command(turn, front if first else urgent),
     }
 
 
-def inspection(turn: Turn) -> dict[str, Any]:
-    """The view, with all that the latest invocation emitted, and the terms that the cell runs under."""
+def inspection(turn: Turn) -> Inspection:
     cell = turn.cell
-    live = cell.live
+    live, waiting_at = cell.live, None
     latest = live or cell.last
-    return view(turn, reading.emitted(turn, latest and latest.emits)) | {
-        "reason": cell.reason,
-        "pausing": cell.pausing,
-        "undelivered": cell.bounced,
-        "half_done": cell.half_done,
-        "grants": cell.grants,
-        "steps": cell.steps,
-        "file": cell.code.file,
-        "code": cell.code.source.hex(),
-        "waiting_at": live and live.code and live.line and {
-            "code": live.code.source.hex(), "file": live.code.file, "line": live.line, "column": live.column,
-        },
-    }  # fmt: skip
+    if live and live.code and live.line:
+        waiting_at = Place(code=live.code.source.hex(), file=live.code.file, line=live.line, column=live.column)
+    fields = view_fields(turn)
+    fields["emitted"] = reading.emitted(turn, latest.emits if latest else None)
+    return Inspection(
+        **fields,
+        reason=cell.reason,
+        pausing=cell.pausing,
+        undelivered=cell.bounced,
+        half_done=cell.half_done,
+        grants=cell.grants,
+        steps=cell.steps,
+        file=cell.code.file,
+        code=cell.code.source.hex(),
+        waiting_at=waiting_at,
+    )
 
 
-def event_view(turn: Turn, nonce_key: bytes) -> dict[str, Any]:
-    """The view as one event's sender sees it: the status, state, reply, emits and fault are that event's own."""
-    cell = turn.cell
+def event_view(turn: Turn, nonce_key: bytes, nonce: str, duplicate: bool) -> EventView:
+    cell, fields, error = turn.cell, view_fields(turn), None
     bound = nonce_row(turn, nonce_key)
     assert bound
     _, admitted, finished = bound
-    if finished is None:
-        live = cell.live
-        if live and live.admitted == admitted:
-            return view(turn, reading.emitted(turn, live.emits)) | {"event": live.id.hex(), "fault": None}
+    if finished is not None:
+        then = cell if finished == cell.index else reading.at(turn, finished).cell
+        ending = cast(Ending, then.last)
+        event = ending.event
+        status = CANCELLED if ending.code == CANCELLED else "idle"
+        fields.update(status=status, state=then.state, reply=ending.reply, fault=ending.fault)
+        fields["emitted"] = reading.emitted(turn, ending.emits)
+        error = None if ending.fault is None else refusal(turn, ending)
+    elif cell.live and cell.live.admitted == admitted:
+        event = cell.live.id
+        fields.update(fault=None, emitted=reading.emitted(turn, cell.live.emits))
+    else:
         event = reading.identify(cell, turn.commit_at(admitted).records[0])
-        return view(turn, []) | {"event": event.hex(), "status": "queued", "fault": None, "reply": None}
-    then = cell if finished == cell.index else reading.at(turn, finished).cell
-    ending = then.last
-    assert ending
-    shown = view(turn, reading.emitted(turn, ending.emits))
-    shown["event"], shown["state"], shown["reply"] = ending.event.hex(), then.state, ending.reply
-    shown["status"], shown["fault"] = CANCELLED if ending.code == CANCELLED else "idle", ending.fault
-    if ending.fault is not None:
-        shown["refusal"] = refusal(turn, ending)
-    return shown
+        fields.update(status="queued", fault=None, reply=None, emitted=[])
+    return EventView(**fields, event=event.hex(), nonce=nonce, duplicate=duplicate).with_refusal(error)
 
 
-def refusal(turn: Turn, ending: Ending) -> dict[str, Any]:
-    """A recorded fault as its sender is told of it. It travels in the reply, since the command did take effect."""
+def refusal(turn: Turn, ending: Ending) -> Error:
+    """A recorded fault as its sender is told of it. It travels in the answer, since the command did take effect."""
     message = ending.fault or ""
-    details: dict[str, Noun] = {"cell": turn.cell.hex, "event": ending.event.hex(), "fault": ending.fault}
+    details: dict[str, Any] = {"cell": turn.cell.hex, "event": ending.event.hex(), "fault": ending.fault}
     if ending.where:
         source, file, line, column = ending.where
         message += "\n" + excerpt(turn.code(source).decode(), file, line, column)
         details |= {"file": file, "line": line, "column": column}
-    return {"code": ending.code, "error": message, **details}
+    return BY_CODE[ending.code or ""](message, **details)

@@ -1,26 +1,34 @@
-"""Whether it is worth waiting for a cell: will anything that the caller runs move it on?"""
+"""Whether it is worth waiting for a cell, and what a caller is told once it has waited."""
+
+from collections.abc import Mapping
 
 from cell_engine import keys, views
-from cell_engine.effects import may_claim
+from cell_engine.effects import RetryPolicy, may_claim
+from cell_engine.history import reading
 from cell_engine.history.fold import nonce_row
-from cell_engine.leases import is_running
+from cell_engine.leases import is_overrunning, is_running
 from cell_engine.messages import call_chain, open_call
 from cell_engine.operations import OperationState
+from cell_engine.port import rows
+from cell_engine.replies import Follow
+from cell_engine.state import Ending
 from cell_engine.turn import Turn
 from cell_model.errors import NotFound
+from cell_model.records import Fault, decode_commit
 
-Acts = dict[str, tuple[int, int]]
+Acts = Mapping[str, RetryPolicy]
 
 
 def will_move(turn: Turn, acts: Acts, horizon: int) -> bool:
-    """With adapters for `acts`, and counting sleeps that end by the time `horizon`."""
+    """Whether adapters for `acts` will move the cell on, counting sleeps that end by the time `horizon`."""
     chain = list(call_chain(turn.reader, turn.cell))
     if any(cell.lifecycle == "paused" for cell in chain):
         return False
     last = Turn(chain[-1], turn.reader, turn.now)
     if open_call(last.cell) or not last.cell.open:
-        return True  # a call or its answer is on its way
-    return any(_will_settle(last, operation, acts, horizon) for operation in last.cell.open.values())
+        return True  # A call or its answer is on its way.
+    # Operations are taken in order, so the newest is the likeliest to be still to come.
+    return any(_will_settle(last, operation, acts, horizon) for operation in reversed(last.cell.open.values()))
 
 
 def _will_settle(turn: Turn, operation: OperationState, acts: Acts, horizon: int) -> bool:
@@ -30,25 +38,34 @@ def _will_settle(turn: Turn, operation: OperationState, acts: Acts, horizon: int
     if act not in acts:
         return False
     if attempt := operation.unsettled:
-        return attempt.backoff is not None or is_running(turn, attempt)
-    return may_claim(turn, operation, acts[act][0])
+        return is_running(turn, attempt) or (attempt.backoff is not None and not is_overrunning(turn, attempt))
+    return may_claim(turn, operation, acts[act].attempts)
 
 
 def has_work(turn: Turn, acts: Acts) -> bool:
     """Whether these adapters can take an operation now, or after an automatic retry that is to come."""
-    operations = (operation for operation in turn.cell.open.values() if _will_settle(turn, operation, acts, -1))
-    unattended = (not (operation.unsettled and is_running(turn, operation.unsettled)) for operation in operations)
-    return turn.cell.lifecycle == "active" and any(unattended)
+    return turn.cell.lifecycle == "active" and any(
+        _will_settle(turn, operation, acts, -1) and not (operation.unsettled and is_running(turn, operation.unsettled))
+        for operation in reversed(turn.cell.open.values())
+    )
 
 
-def followed_view(turn: Turn, until: int, origin: str | None, nonce: str | None) -> dict[str, object]:
-    """The view for a caller who follows one event, or else every event admitted up to the commit `until`."""
+def followed_view(turn: Turn, follow: Follow) -> views.View:
+    """The view of the one event that a caller follows, or else the cell's, refused for the first fault since."""
     cell = turn.cell
-    if origin is not None and nonce is not None:
-        key = keys.nonce(cell.space, origin, nonce)
-        if (bound := nonce_row(turn, key)) is None or bound[0] != cell.id:
-            raise NotFound(f"cell {cell.hex} has no event with the nonce {nonce!r}")
-        return views.event_view(turn, key)
-    faulted = cell.last if cell.last and cell.last.at_index > until and cell.last.fault is not None else None
-    ending = turn.fault or faulted
-    return views.view(turn) | ({"refusal": views.refusal(turn, ending)} if ending else {})
+    if follow.origin is None or follow.nonce is None:
+        ending = _first_stored_fault(turn, follow.until) or next(iter(turn.faults), None)
+        return views.view(turn).with_refusal(views.refusal(turn, ending) if ending else None)
+    key = keys.nonce(cell.space, follow.origin, follow.nonce)
+    if (bound := nonce_row(turn, key)) is None or bound[0] != cell.id:
+        raise NotFound(f"cell {cell.hex} has no event with the nonce {follow.nonce!r}")
+    return views.event_view(turn, key, follow.nonce, follow.duplicate)
+
+
+def _first_stored_fault(turn: Turn, after: int) -> Ending | None:
+    """Any process may have run the events, so only history knows of all their faults."""
+    for _, data in rows(turn.reader, turn.cell.prefix + keys.COMMITS, keys.number(after + 1)):
+        commit = decode_commit(data, turn.cell.chunks)
+        if commit.number <= turn.cell.index and any(type(fact) is Fault for fact in commit.records):
+            return reading.at(turn, commit.number).cell.last
+    return None

@@ -3,10 +3,13 @@
 from typing import TYPE_CHECKING, Any
 
 from cell import supported as supported  # It comes first, since the other modules cannot be imported on Windows.
-from cell.node import Handle, Node, open
-from cell.part import Part
-from cell.view import Row, View
-from cell.work.adapters import Adapter, Effect, Failed, Unsure, adapter
+from cell.client.blocking import Handle, Node, open
+from cell.worker.adapters import Adapter, Failed, Unsure, adapter
+from cell_engine.answers import Answer
+from cell_engine.answers import OpenRow as Row
+from cell_engine.part import Part
+from cell_engine.replies import Effect
+from cell_engine.views import EventView, Inspection, View
 from cell_model.errors import (
     Busy,
     Conflict,
@@ -26,25 +29,56 @@ from cell_model.errors import (
 
 if TYPE_CHECKING:
     from cell import testing
-    from cell.aio import AsyncHandle, AsyncNode
-    from cell.aio import AsyncNode as open_async
-    from cell.offline import check, evaluate
+    from cell.client.aio import AsyncHandle, AsyncNode
+    from cell.client.aio import AsyncNode as open_async
+    from cell.client.offline import check, evaluate
     from cell.processes import supervised
 
 __all__ = [
-    "Adapter", "AsyncHandle", "AsyncNode", "Busy", "Conflict", "Corrupt", "Denied", "Effect", "Error", "Failed",
-    "Faulted", "Handle", "Invalid", "Legacy", "Lifecycle", "Limit", "Node", "NotFound", "Part", "Row", "Storage",
-    "Syntax", "UnknownOutcome", "Unsure", "View", "adapter", "check", "evaluate", "open", "open_async", "supervised",
+    "Adapter",
+    "Answer",
+    "AsyncHandle",
+    "AsyncNode",
+    "Busy",
+    "Conflict",
+    "Corrupt",
+    "Denied",
+    "Effect",
+    "Error",
+    "EventView",
+    "Failed",
+    "Faulted",
+    "Handle",
+    "Inspection",
+    "Invalid",
+    "Legacy",
+    "Lifecycle",
+    "Limit",
+    "Node",
+    "NotFound",
+    "Part",
+    "Row",
+    "Storage",
+    "Syntax",
+    "UnknownOutcome",
+    "Unsure",
+    "View",
+    "adapter",
+    "check",
+    "evaluate",
+    "open",
+    "open_async",
+    "supervised",
     "testing",
 ]  # fmt: skip
 
 # Imported on first use, so that a one-command process does not pay for asyncio.
 _LATER = {
-    "AsyncHandle": "cell.aio:AsyncHandle",
-    "AsyncNode": "cell.aio:AsyncNode",
-    "open_async": "cell.aio:AsyncNode",
-    "check": "cell.offline:check",
-    "evaluate": "cell.offline:evaluate",
+    "AsyncHandle": "cell.client.aio:AsyncHandle",
+    "AsyncNode": "cell.client.aio:AsyncNode",
+    "open_async": "cell.client.aio:AsyncNode",
+    "check": "cell.client.offline:check",
+    "evaluate": "cell.client.offline:evaluate",
     "supervised": "cell.processes:supervised",
     "testing": "cell.testing",
 }

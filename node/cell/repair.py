@@ -5,14 +5,15 @@ import shutil
 from collections.abc import Iterable, Iterator
 from contextlib import closing, contextmanager
 from pathlib import Path
+from typing import Any
 
 from cell.backup.damaged_store import DamagedStore
 from cell.backup.salvage import Salvage
-from cell.core.request import Progress, Reply
 from cell.stores.embedded import directory
 from cell.stores.embedded.fresh import fresh_store
 from cell.stores.embedded.pinning import Pin
 from cell.stores.embedded.store import EmbeddedStore
+from cell_engine.commands.base import Progress
 from cell_engine.port import Change, Row, Store
 from cell_model.errors import Invalid
 
@@ -22,18 +23,18 @@ BATCH_BYTES = 16 << 20
 
 def repair(
     source: str | os.PathLike[str], destination: str | os.PathLike[str], progress: Progress | None = None
-) -> Reply:
+) -> dict[str, Any]:
     """Salvage what can be read of the store `source`, which is left as it is, and report what was lost."""
     source, destination = os.fspath(source), os.fspath(destination)
     if "://" in source:
         raise Invalid("`repair` salvages a store directory; a database is restored from its own backups")
     if destination and Path(os.path.realpath(destination)).is_relative_to(os.path.realpath(source)):
         raise Invalid(f"the store {source} is to be left as it is, so choose a destination outside it")
-    with directory.held_still(source), fresh_store(destination) as core, _scratch(destination) as scratch:
+    with directory.held_still(source), fresh_store(destination) as holder, _scratch(destination) as scratch:
         damaged = DamagedStore(source, scratch)
         with closing(EmbeddedStore(scratch, create=True)) as found:
             _pour(damaged.rows(), found)
-            return {"source": source, "destination": destination, **Salvage(damaged, found, core).run(progress)}
+            return {"source": source, "destination": destination, **Salvage(damaged, found, holder).run(progress)}
 
 
 @contextmanager

@@ -6,60 +6,74 @@ biller.submit({"op": "start"})
 node.advance(days=30)
 """
 
-from collections.abc import Iterable
+from collections import deque
+from collections.abc import Callable, Iterable
 from datetime import timedelta
-from typing import Any
+from typing import TypeVar
 
-from cell import node
-from cell.core.board import ALARM
-from cell.core.core import Core
-from cell.core.request import Reply, Request
-from cell.flows import Flow, Session
+from cell.client import blocking
+from cell.client.session import Session
+from cell.holder.holder import Holder
 from cell.stores.memory import MemoryStore
-from cell.work.adapters import Adapter, by_act
-from cell.work.worker import Worker
+from cell.worker.adapters import Adapter, by_act
+from cell.worker.steps import Flow, Park
+from cell.worker.threads import ThreadDriver
+from cell.worker.worker import Worker
 from cell_engine.port import Store
 from cell_model.errors import Invalid, Limit
+
+T = TypeVar("T")
 
 START = 1_700_000_000_000
 MOST_JOBS = 1_000_000
 
 
-class _Stepped(Worker):
-    """A worker that does its jobs one at a time on the caller's thread."""
+class _SteppedDriver(ThreadDriver):
+    """It does all the work of the background on the caller's thread, one piece at a time."""
 
-    def drain(self) -> None:
+    def __init__(self, holder: Holder, worker: Worker) -> None:
+        self._spawned: deque[Flow[object]] = deque()
+        super().__init__(holder, spawn=self._spawned.append)
+        self._scheduler, self._worker = holder.background.scheduler, worker
+        self._scheduler.start()
+
+    def run(self, flow: Flow[T]) -> T:
+        try:
+            return super().run(flow)
+        finally:
+            self.come_to_rest()
+
+    def park(self, step: Park) -> bool:
+        """No time passes, so what does not come now never will."""
+        self.come_to_rest()
+        return step.signal.is_set
+
+    def start_loop(self, flow: Flow[None]) -> None:
+        """The worker's loops are not run, since `come_to_rest` does their work."""
+
+    def come_to_rest(self) -> None:
+        run: Callable[[Flow[object]], object] = super().run
         for _ in range(MOST_JOBS):
-            jobs = [(self.tend, offer) for offer in self._offered([ALARM])]
-            jobs = jobs or [(self.visit, offer) for offer in self._offered(self.wanted)]
-            if not jobs:
+            if self._spawned:
+                run(self._spawned.popleft())
+            elif not (self._scheduler.step() or run(self._worker.take_offers()) or run(self._worker.hear_news())):
                 return
-            for job, offer in jobs:
-                job(*offer)
         raise Limit(f"the cells did not come to rest within {MOST_JOBS:,} jobs; do they send to each other for ever?")
 
-    def _offered(self, acts: list[str]) -> Any:
-        return self.ask("offers", acts=acts, most=1, seconds=0, asker=self.name)["offers"]
 
-    def wait(self, request: Request) -> Reply:
-        self.drain()
-        return self.link.call(request._replace(arguments=request.arguments | {"seconds": 0})) | {"stalled": True}
-
-
-class Node(node.Node):
+class Node(blocking.Node):
     """After each command, every effect, message and timer that is due has been served."""
 
     def __init__(self, *, adapters: Iterable[Adapter] = (), now: int = START, store: Store | None = None) -> None:
-        self.now = now  # Unix milliseconds, as `~now` gives them
-        self._core = Core(store or MemoryStore(), lambda: self.now)
-        super().__init__(Session(self._core, None, lambda cell, value: value))
-        self._worker = self._session.worker = _Stepped(self._core, None, by_act(adapters))
-
-    def _drive(self, flow: Flow[Any]) -> Any:
-        try:
-            return super()._drive(flow)
-        finally:
-            self._worker.drain()
+        self.now = now  # This is in Unix milliseconds, as `~now` is.
+        self._holder = Holder(store or MemoryStore(), lambda: self.now, scheduler_threads=0)
+        session = Session(self._holder)
+        session.worker = Worker(
+            self._holder, None, by_act(adapters), blocking.DEFAULT_CONCURRENCY, clock=lambda: self.now / 1000
+        )
+        session.worker.poll_seconds = 0
+        self._stepped = _SteppedDriver(self._holder, session.worker)
+        super().__init__(session, self._stepped)
 
     def advance(self, ms: int = 0, **span: float) -> None:
         """Move the clock on, by milliseconds or by `seconds=`, `days=` and so on. Each timer fires at its own time."""
@@ -67,6 +81,6 @@ class Node(node.Node):
         if end < self.now:
             raise Invalid("the clock only goes forward")
         while self.now < end:
-            self._worker.drain()
-            self.now = max(self.now + 1, min(end, self._core.board.alarms.next_due))
-        self._worker.drain()
+            self._stepped.come_to_rest()
+            self.now = max(self.now + 1, min(end, self._holder.background.scheduler.next_due))
+        self._stepped.come_to_rest()

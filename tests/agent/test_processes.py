@@ -8,7 +8,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 import cell
-from cell.work.programs import program_adapter
+from cell.worker.programs import program_adapter
 from cell_agent.policy import Policy
 from cell_agent.secrets import Secrets
 from cell_agent.tools import Toolbox

@@ -49,7 +49,7 @@ def test_killed_after_each_step_in_turn_it_repeats_nothing(agent, model):
     assert agent.run("agent", "run", "look", die_after=1).returncode == -signal.SIGKILL
     kills = 1
     for later in range(2, 100, 2):  # so that nothing waits for a back-off
-        done = agent.run("agent", "run", "--continue", die_after=1, counting=["outcome"], later=later)
+        done = agent.run("agent", "run", "--continue", die_after=1, counting=["report_outcome"], later=later)
         if done.returncode == -signal.SIGKILL:
             kills += 1
         elif (view := json.loads(done.stdout))["status"] == "done":

@@ -148,7 +148,7 @@ def main(directory, kills, seed):
             for n in range(CELLS_PER_ACT):
                 node.create(f'send("tally", host::{act}(event)); 0', allow=[act, "send"], name=f"{act}-{n}")
     for module in pkgutil.walk_packages(cell.__path__, "cell."):  # once, and not in each short life
-        if module.name.startswith(("cell.core", "cell.backup", "cell.sharing")):
+        if module.name.startswith(("cell.holder", "cell.backup", "cell.transport", "cell.worker")):
             importlib.import_module(module.name)
     chance, living = random.Random(int(seed)), [start(role) for role in ROLES]
     try:

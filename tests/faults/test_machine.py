@@ -192,8 +192,8 @@ def test_256_descriptors_serve_400_threads_of_a_client(sh, holder):
 # Each session connects as a command does.
 CROWD = """
 import resource, sys
-from cell.connecting import open_session
-from cell.node import Node
+from cell.client.connecting import open_session
+from cell.client.blocking import Node
 resource.setrlimit(resource.RLIMIT_NOFILE, (1024, 1024))
 nodes = [Node(open_session(sys.argv[1], "local")) for _ in range(300)]
 for node in nodes * 2:

@@ -8,11 +8,18 @@ import msgpack
 
 import cell
 from cell.backup import frames
-from cell.core.core import Core
-from cell.core.request import Request
-from cell.sharing import wire
+from cell.backup.commands import Export, Import
+from cell.holder.holder import Holder
+from cell.holder.polling import IsIdle
 from cell.stores.memory import MemoryStore
+from cell.transport.encoding import encode_reply
+from cell.transport.socket import client, listener
 from cell_engine import keys
+from cell_engine.commands.base import Request
+from cell_engine.commands.control import Grant
+from cell_engine.commands.events import Submit
+from cell_engine.commands.listing import ListCells
+from cell_engine.commands.queries import History
 from cell_engine.history.importing import adopt_commit
 from cell_engine.port import rows
 from cell_engine.turn import Turn, load
@@ -120,19 +127,16 @@ def bundles():
 
 
 def socket(data):
-    request = wire.decode_request(data)
-    if request.command not in ("export", "import_bundle", "offers", "wait", "watch"):  # these name files, or wait
-        wire.answer(Core(MemoryStore(dict(stored()))), request, None)
+    command = listener.decode_request(data).command
+    if not (command.polls or isinstance(command, Export | Import | IsIdle)):  # These wait, or name files.
+        holder = Holder(MemoryStore(dict(stored())))
+        with suppress(Error):
+            encode_reply(holder.call(listener.decode_request(data)))
 
 
 def requests():
-    commands = {
-        "submit": {"value": ["x" * 2000], "nonce": "n", "origin": "local", "context": None},
-        "history": {"after": None, "limit": 5, "states": True},
-        "grant": {"act": "emit", "ask": False},
-        "cells": {"status": None, "faulted": False, "states": True, "after": None},
-    }
-    return [wire.encode_request(Request(name, "local", "ab" * 16, "log", given)) for name, given in commands.items()]
+    commands = [Submit(["x" * 2000], nonce="n"), History(None, 5), Grant("emit"), ListCells()]
+    return [client.encode_request(Request(command, "local", "ab" * 16, "log")) for command in commands]
 
 
 TARGETS = {

@@ -56,7 +56,7 @@ async def hang(effect):
     await asyncio.sleep(60)
 
 
-@pytest.mark.parametrize("function", [leak, hang, lambda effect: (1, 2), lambda effect: exit(3)])
+@pytest.mark.parametrize("function", [leak, hang, lambda effect: {1, 2}, lambda effect: exit(3)])
 def test_anything_else_leaves_the_outcome_unknown(store, function):
     node, tool = open_tool(store, function, timeout=0.1)
     with node:

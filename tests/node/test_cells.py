@@ -35,7 +35,7 @@ def test_the_program_sees_its_subject(node):
     assert view.state == [mirror.id, "shop", "till 4", mirror.history().history[1].at]
 
 
-@pytest.mark.parametrize("value", [(1, 2), {1: 2}, b"x", float("nan"), "\ud800", {1}, object()])
+@pytest.mark.parametrize("value", [{1: 2}, b"x", float("nan"), "\ud800", {1}, object()])
 def test_only_nouns_get_in(node, value):
     echo = node.create("event")
     with pytest.raises(cell.Invalid):
@@ -109,7 +109,7 @@ def test_a_long_invocation_reserves_its_steps_first(node):
 def test_submit_many_stops_at_a_bad_event_and_says_how_to_go_on(node):
     counter = node.create(COUNTER)
     with pytest.raises(cell.Invalid, match="event 3") as refusal:
-        counter.submit_many([1, 2, (), 4])
+        counter.submit_many([1, 2, set(), 4])
     view = counter.submit_many([1, 2, 3, 4], nonce=refusal.value.details["nonce"])
     assert (view.state, view.admitted, view.duplicates) == (10, 2, 2)
     for _ in range(2):

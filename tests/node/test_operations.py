@@ -192,9 +192,8 @@ def test_a_timer_survives_the_clock_stepping_back_as_it_fires(node):
     sleeper = node.create("sleep(1000); 1", allow=["sleep"])
     sleeper.submit(0)
     node.now += 1000
-    assert node._worker.ask("offers", acts=["@"], most=1, seconds=0, asker="test")["offers"]
+    assert node._holder.background.scheduler.has_work(b"")
     node.now -= 5
-    node._worker.tend("local", sleeper.id)
     node.advance(5)
     assert sleeper.inspect().state == 1
 

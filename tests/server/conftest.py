@@ -7,8 +7,10 @@ import httpx
 import pytest
 from websockets.sync.client import connect
 
-from cell.connecting import open_session
+from cell.client.connecting import open_session
 from cell.server import keys
+from cell_engine.commands.access import CreateKey
+from cell_engine.commands.tenants import AllowActs
 from support import Shell
 
 ADAPTERS = """
@@ -77,17 +79,17 @@ class Served:
         self.url, self.public_key = json.loads(self.process.stdout.readline() or self.log.read_text()).values()
         self.http = httpx.Client(trust_env=False, timeout=60, verify=False, limits=httpx.Limits())
 
-    def own(self, command, tenant, **arguments):
+    def own(self, command, tenant):
         """What `cell key` and `cell tenant` do, without the time that a new process takes."""
         session = open_session(self.shell.store, tenant)
-        with closing(session):
-            return session.link.call(session.request(command, None, **arguments))
+        with closing(session.link):
+            return session.link.call(session.request(command))
 
     def user(self, tenant=None, role="admin", acts=(), seconds=None):
         tenant, key = tenant or next(TENANTS), keys.mint()
-        self.own("create_key", tenant, **keys.fingerprint(key), role=role, seconds=seconds)
+        self.own(CreateKey(keys.id_of(key), keys.hash_of(key), role, seconds), tenant)
         if acts:
-            self.own("allow_acts", tenant, acts=[*acts], steps=None)
+            self.own(AllowActs([*acts]), tenant)
         return self.bearing(key, tenant)
 
     def bearing(self, token, tenant=None):

@@ -14,8 +14,10 @@ from websockets.exceptions import ConnectionClosed, InvalidStatus
 
 import cell
 from cell.server.issuer import Issuer
-from cell.server.keys import ROLES, id_of, mint
+from cell.server.keys import id_of, mint
 from cell.server.refusals import Unauthenticated
+from cell_engine.commands.tenants import AllowActs
+from cell_engine.roles import ROLES
 from support import COUNTER, TOOL
 
 
@@ -65,13 +67,14 @@ def test_a_reader_has_no_route_that_writes(routes):
         "chunk",
         "watch",
         "tenants",
+        "count_faults",
     }
     posts = {path for method, path, role in routes if role == "reader" and method != "get"}
     assert {path for path in posts if path.startswith(("/cells", "/commands"))} == {f"/commands/{r}" for r in reads}
 
 
 def test_a_submitter_cannot_take_by_bringing_a_taker(served):
-    taker = {"worker": "w", "acts": {"host": [1, 0]}, "room": 1}
+    taker = [["w", False], {"host": [1, 0]}, 1]
     assert served.user(role="submitter").refused("POST", "/commands/run", id="0" * 32, cell="x", taker=taker)[0] == 403
 
 
@@ -91,7 +94,7 @@ def test_a_revoked_key_gets_nothing_more_on_an_open_stream(served, user):
     user.post("/cells", source=COUNTER, name="counter")
     with reader.stream() as socket:
         assert json.loads(socket.recv(10))["index"] == 0
-        served.own("revoke_key", "local", id=id_of(reader.key))
+        served.shell("key", "revoke", id_of(reader.key))
         user.post("/cells/counter/events", event=1)
         with pytest.raises(ConnectionClosed, match="4401"):
             socket.recv(10)
@@ -147,7 +150,7 @@ def test_a_jwt_needs_the_signature_issuer_audience_and_expiry(serve, issuer):
     operators = [holder(sub=stem + end, role="admin") for stem in (account, "é" * 250) for end in "ab"]
     assert len({operator.get("/me")["credential"] for operator in operators}) == 4
     with cell.open(server.url, key=operators[-1].key, adapters=[cell.adapter("host")(lambda effect: 2)]) as node:
-        server.own("allow_acts", "acme", acts=["host"], steps=None)
+        server.own(AllowActs(["host"]), "acme")
         assert node.create(TOOL, allow=["host"]).submit(1).state == 2
     for wrong in (
         {"exp": time.time() - 2}, {"nbf": time.time() + 600}, {"iss": url[:-1]}, {"sub": "a\0b"},

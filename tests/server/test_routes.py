@@ -14,6 +14,7 @@ from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PublicKey
 import cell
 from cell.server import receipts
 from cell.server.host import REQUESTS_AT_ONCE
+from cell_engine.commands.tenants import AllowActs
 from support import COUNTER, TOOL, eventually
 
 
@@ -164,7 +165,7 @@ def test_only_files_of_the_console_are_public(served):
 
 
 def test_an_endless_program_does_not_hold_up_other_requests(served, user):
-    served.own("allow_acts", user.tenant, acts=[], steps=30_000_000)
+    served.own(AllowActs([], 30_000_000), user.tenant)
     user.post("/cells", source="while true { } 0", name="endless", steps=30_000_000)
     user.post("/cells", source=COUNTER, name="counter")
     with ThreadPoolExecutor() as pool:
@@ -223,5 +224,5 @@ def test_two_servers_share_a_store_and_its_keys(anywhere, serve):
         assert there.refused("POST", "/cells/counter/grant", act="host") == (403, "denied")
         first.process.kill()
         assert there.post("/cells/counter/events", event=1)["state"] == json.loads(stream.recv(10))["index"] == 4
-    second.own("revoke_key", "local", id=there.get("/me")["credential"].removeprefix("key:"))
+    second.shell("key", "revoke", there.get("/me")["credential"].removeprefix("key:"))
     assert there.refused("GET", "/me") == (401, "denied")

@@ -1,13 +1,16 @@
 """Generated requests, from the server's own OpenAPI document, meet no server error."""
 
+import dataclasses
 import os
 
+import jsonschema
+import msgspec
 import pytest
 import schemathesis
 from hypothesis import Phase, given, settings
 from hypothesis import strategies as st
 
-from cell.server.commands import COMMANDS
+from cell.transport.decoding import all_commands
 from support import TOOL
 
 EXAMPLES = int(os.environ.get("SCHEMA_EXAMPLES", 5))
@@ -43,23 +46,48 @@ def test_schemathesis_finds_no_server_error(served, user, waiting):
 
 
 def test_no_argument_of_a_command_makes_a_server_error(user, waiting):
-    usual = {str: "host", int: 1, float: 0, bool: False, list: [1], list[str]: ["host"], dict: {}, object: 1}
-    follow, taker = {"until": 0, "origin": "local", "nonce": "n"}, {"worker": "w", "acts": {}, "room": 1}
-    for name, command in COMMANDS.items():
-        arguments = {field: waiting.get(field, usual[about.kind]) for field, about in command.arguments.items()}
-        arguments = {field: value for field, value in arguments.items() if command.arguments[field].default is not None}
+    follow, taker = [0, "local", "n"], [["w", False], {}, 1]
+    envelopes = [{}, {"cell": None}, {"cell": ""}, {"follow": follow}, {"follow": [2**64]}, {"taker": taker}]
+    for name, command in all_commands().items():
+        if not command.role:
+            continue
+        fitting = {field.name: [*filter(fits(field.type), ["host", 1, *ODD])] for field in dataclasses.fields(command)}
+        required = [field.name for field in dataclasses.fields(command) if field.default is dataclasses.MISSING]
+        arguments = {field: 0 if field in WAITS else waiting.get(field, fitting[field][0]) for field in required}
         sound = {"id": "0" * 32, "cell": waiting["cell"], "arguments": arguments}
-        variants = [
-            {},
-            {"cell": None},
-            {"cell": ""},
-            {"follow": follow},
-            {"follow": {"until": 2**64}},
-            {"taker": taker},
-        ]
-        for field, about in command.arguments.items():
-            fitting = [odd for odd in ODD if type(odd) is type(usual[about.kind]) or about.kind is object]
-            variants += [{"arguments": arguments | {field: odd}} for odd in fitting if field not in WAITS]
-        for variant in variants:
+        odd_fields = [{field: odd} for field in fitting.keys() - WAITS for odd in fitting[field]]
+        for variant in [*envelopes, *({"arguments": arguments | odd} for odd in odd_fields)]:
             response = user.send("POST", f"/commands/{name}", json=sound | variant)
             assert response.status_code < 500, (name, variant)
+
+
+def fits(kind):
+    def check(value):
+        try:
+            return msgspec.convert([value], list[kind])
+        except msgspec.ValidationError:
+            return False
+
+    return check
+
+
+def test_every_answer_has_a_schema_and_keeps_to_it(served, user, waiting):
+    document = served.http.get(f"{served.url}/openapi.json").json()
+    for route in (route for methods in document["paths"].values() for route in methods.values()):
+        assert all(content["schema"] for content in route["responses"]["200"]["content"].values())
+
+    def check(method, path, **body):
+        answer = user.send(method, path.format(**waiting), json=body or None).raise_for_status().json()
+        content = document["paths"]["/api/v1" + path.partition("?")[0]][method.lower()]["responses"]["200"]["content"]
+        jsonschema.validate(answer, content["application/json"]["schema"] | {"components": document["components"]})
+
+    for path in ("/me", "/cells", "/operations", "/cells/{cell}", "/cells/{cell}/history"):
+        check("GET", path)
+    check("POST", "/cells/{cell}/operations/{operation}/outcome", attempt=waiting["attempt"], value=1)
+    check("GET", "/cells/{cell}/diff?from=0&to=1")
+    check("POST", "/cells/{cell}/events", event=1)
+    check("POST", "/cells/{cell}/batches", events=[1])
+    check("POST", "/cells/{cell}/grant", act="emit")
+    check("POST", "/cells/{cell}/upgrade", source=TOOL, dry_run=True)
+    for command in ("verify", "fork", "pause", "resume", "cancel", "dismiss", "retire", "purge"):
+        check("POST", "/cells/{cell}/" + command)

@@ -7,6 +7,7 @@ import msgpack
 import pytest
 
 import cell
+from cell.holder.polling import AskForWork
 from cell.stores.memory import MemoryStore
 from support import COUNTER, TOOL, eventually
 
@@ -16,7 +17,8 @@ OWNERS = "host::owners(event)"
 def command(user, name, **envelope):
     response = user.send("POST", f"/commands/{name}", json={"id": os.urandom(16).hex(), **envelope})
     assert response.status_code == 200, response.text
-    return msgpack.unpackb(response.content)
+    reply = msgpack.unpackb(response.content)
+    return reply | reply["answer"]
 
 
 def test_another_tenants_cell_answers_as_an_unknown_one_on_every_route(served, user):
@@ -112,15 +114,18 @@ def test_a_remote_worker_is_offered_only_its_tenants_work_and_hides_none(served,
     mine, theirs = (each.post("/cells", source=TOOL, allow=["host"], name="tool")["cell"] for each in (user, other))
     for each in (user, other):
         each.post("/cells/tool/events", event=1)
-    asking = {"acts": ["host", "@"], "most": 100, "seconds": 0}
+    asking = {"acts": ["host"], "most": 100, "seconds": 0}
     for each, offered in ((user, mine), (other, theirs)):
-        assert command(each, "offers", arguments=asking | {"asker": "a"})["offers"] == [[each.tenant, offered]]
-    owners = served.own("offers", None, acts=["host"], most=1000, seconds=0, asker="a")["offers"]
+        assert command(each, "offers", arguments=asking | {"worker": "a"})["offers"] == [
+            {"tenant": each.tenant, "cell": offered}
+        ]
+    offers = served.own(AskForWork("a", ["host"], 1000, 0), None).answer.offers
+    owners = [[offer.tenant, offer.cell] for offer in offers]
     assert {mine, theirs} <= {id for _, id in owners}
     local = served.user("local")
-    assert command(local, "offers", arguments=asking | {"asker": "a"})["offers"] == []
-    assert command(other, "claim", cell="tool", taker={"worker": "w", "acts": {"host": [1, 0]}, "room": 1})["effects"]
+    assert command(local, "offers", arguments=asking | {"worker": "a"})["offers"] == []
+    assert command(other, "claim", cell="tool", taker=[["w", False], {"host": [1, 0]}, 1])["effect"]
     assert [command(each, "idle", arguments={"acts": {"host": [1, 0]}})["idle"] for each in (user, other)] == [0, 1]
     for lease in ("w", other.get("/cells/tool")["pending"][0]["taker"]):
-        command(user, "renew", arguments={"lease": lease, "alive": False})
+        command(user, "renew", arguments={"alive": False}, taker=[[lease, False], {}, 0])
     assert other.get("/cells/tool")["status"] == "running"

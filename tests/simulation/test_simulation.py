@@ -10,9 +10,9 @@ from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, rule
 
 import cell
-from cell.core import core
 from cell.stores.memory import MemoryStore
-from cell_engine import commands, effects, keys, messages
+from cell_engine import effects, keys, messages
+from cell_engine.commands import events, running
 from cell_engine.history import fold
 from cell_engine.operations import OperationState
 from cell_engine.turn import Turn
@@ -58,7 +58,7 @@ def fresh_nonce(turn, event, from_cell, admit=messages.admit):
     return admit(turn, event._replace(nonce=event.nonce if event.call else os.urandom(8).hex()), from_cell)
 
 
-def heedless(turn, event, admit=commands.admit):
+def heedless(turn, event, admit=events.admit):
     turn.writes[key := keys.nonce(turn.cell.space, event.origin, event.nonce)] = None
     admitted = admit(turn, event)
     del turn.expect[key]
@@ -66,7 +66,7 @@ def heedless(turn, event, admit=commands.admit):
 
 
 def every_time(turn, request, transition):
-    return transition.decide(turn, **request.arguments)
+    return transition.decide(turn)
 
 
 def retrying(turn, taker, claim=effects.claim):
@@ -82,11 +82,11 @@ def forgetful(turn, result, apply=fold._FOLDS[fold.r.Result]):
 
 PLANTED = {
     "acknowledge before the sync": (patch.object(FaultyStore, "sync", lambda store: None), "durable"),
-    "skip the nonce check": (patch.object(commands, "admit", heedless), "twice|row"),
+    "skip the nonce check": (patch.object(events, "admit", heedless), "twice|row"),
     "retry an unknown attempt": (patch.object(effects, "claim", retrying), "again unasked"),
     "commit without checking the head": (patch.object(MemoryStore, "commit", unconditional), "."),
     "admit a message without its id": (patch.object(messages, "admit", fresh_nonce), "twice"),
-    "apply a resent request again": (patch.object(core, "_decide", every_time), "cancelled twice"),
+    "apply a resent request again": (patch.object(running, "_decide", every_time), "cancelled twice"),
     "set no alarm": (patch.object(Turn, "set_timer", lambda turn, due, tag: None), "rest|not delivered"),
     "never end a sleep": (patch.object(OperationState, "due", None), "rest"),
     "drop one result's state": (patch.dict(fold._FOLDS, {fold.r.Result: forgetful}), "one application"),

@@ -7,11 +7,13 @@ from collections import Counter
 from contextlib import suppress
 
 import cell
-from cell.core.core import Core
-from cell.core.request import Request
+from cell.holder.holder import Holder
+from cell.transport.decoding import all_commands
 from cell_engine import keys
-from cell_engine.effects import Taker
+from cell_engine.commands.base import Request
+from cell_engine.effects import RetryPolicy, Taker
 from cell_engine.leases import Lease
+from cell_engine.replies import Perform
 from cell_model import digest
 from simulation.faulty import FaultyStore, fail
 
@@ -41,7 +43,7 @@ if event.deed == "doomed" { fail("doomed") }
 push(~mem, event.id)
 """
 FIRST_SLICE_STEPS = 400  # so that reservations and split drains happen all the time
-ACTS = {"host": (1, 0), "ask": (1, 0), "safe": (3, 100)}
+ACTS = {"host": RetryPolicy(1, 0), "ask": RetryPolicy(1, 0), "safe": RetryPolicy(3, 100)}
 
 
 class World:
@@ -57,23 +59,27 @@ class World:
         self.depth = 0
 
     def restart(self):
-        self.nodes = [Core(self.store, lambda: self.now) for _ in range(2)]
+        self.nodes = [Holder(self.store, lambda: self.now, scheduler_threads=0) for _ in range(2)]
+        for node in self.nodes:
+            node.background.scheduler.start()
 
     # Asking, over an unreliable link
 
     def ask(self, chance, command, id, taker=None, /, **arguments):
         """The reply, or None if the command was refused or its sender gave up."""
-        request = Request(command, "local", chance.randbytes(16).hex(), id, arguments, taker)
-        node, applied = self.depth or chance.randrange(2), False
+        request = Request(all_commands()[command](**arguments), "local", chance.randbytes(16).hex(), id, taker=taker)
+        node, applied = self.depth or chance.randrange(2), None
         while True:
             try:
-                reply = self._call(chance, node, request)
+                whole = self._amid_mischief(chance, node, lambda: self.nodes[node].call(request))
+                reply = whole.answer or {}
                 self._check_durable(reply)
-                assert not (applied and reply.get("cancelled")), "a request that was sent twice cancelled twice"
+                assert applied in (None, reply.get("cancelled")), "a request that was sent twice cancelled twice"
                 if self.depth or chance.random() > 0.08:
-                    self._execute(reply)
-                    return reply
-                applied = bool(reply.get("cancelled"))  # and the reply is lost
+                    if type(whole) is Perform:
+                        self._execute(id, whole.effect.operation, whole.effect.attempt, whole.effect.act)
+                    return whole
+                applied = reply.get("cancelled") or None  # and the reply is lost
             except cell.Storage:
                 if self.depth:
                     return None
@@ -86,7 +92,7 @@ class World:
             if chance.random() < 0.2:
                 return None
 
-    def _call(self, chance, node, request):
+    def _amid_mischief(self, chance, node, work):
         def mischief(moment):
             roll = chance.random()
             if roll < 0.015:
@@ -100,7 +106,7 @@ class World:
 
         outer, self.store.mischief = self.store.mischief, mischief
         try:
-            return self.nodes[node].call(request)
+            return work()
         finally:
             self.store.mischief = outer
 
@@ -112,22 +118,21 @@ class World:
             commit = self._row(reply["cell"], keys.COMMITS, keys.number(head["index"]))
             assert commit and digest(commit).hex() == head["commit"], "a reply showed a commit that is not durable"
 
-    def _execute(self, reply):
-        for operation, attempt, act, *_ in reply.get("effects", ()):
-            row = self._row(reply["cell"], keys.OPERATIONS, bytes.fromhex(operation))
-            assert row and bytes.fromhex(attempt) in row, "an effect was offered without a durable attempt"
-            self.executions[operation] += 1
-            unasked = ACTS[act][0] + self.asked_retries[operation]
-            assert self.executions[operation] <= unasked, "an effect was offered again unasked"
-            self.held.append((reply["cell"], {"operation": operation, "attempt": attempt}))
+    def _execute(self, id, operation, attempt, act):
+        row = self._row(id, keys.OPERATIONS, bytes.fromhex(operation))
+        assert row and bytes.fromhex(attempt) in row, "an effect was offered without a durable attempt"
+        self.executions[operation] += 1
+        unasked = ACTS[act].attempts + self.asked_retries[operation]
+        assert self.executions[operation] <= unasked, "an effect was offered again unasked"
+        self.held.append((id, {"operation": operation, "attempt": attempt}))
 
     def _taker(self, chance):
-        return Taker(Lease(f"worker-{chance.randrange(3)}", False), ACTS, chance.randint(1, 2))
+        return Taker(Lease(f"worker-{chance.randrange(3)}", False), ACTS, 1)
 
     def _waiting(self, chance, *statuses):
         id = chance.choice(self.ids)
-        view = self.ask(chance, "inspect", id, at=None)
-        waits = [wait for wait in (view["pending"] if view else []) if wait["status"] in statuses]
+        reply = self.ask(chance, "inspect", id)
+        waits = [wait for wait in (reply.answer.pending if reply else []) if wait["status"] in statuses]
         return id, chance.choice(waits) if waits else None
 
     # The moves
@@ -145,8 +150,8 @@ class World:
             }
             nonce = name if chance.random() < 0.7 else None
             self.sent += [(id, value, nonce)] if nonce else []
-        command, taker = chance.choice([("submit", None), ("submit", self._taker(chance)), ("enqueue", None)])
-        if self.ask(chance, command, id, taker, value=value, nonce=nonce, origin="local", context=None):
+        queue_only, taker = chance.choice([(False, None), (False, self._taker(chance)), (True, None)])
+        if self.ask(chance, "submit", id, taker, value=value, nonce=nonce, queue_only=queue_only):
             self.acknowledged.add(value["id"])
 
     def claim(self, chance):
@@ -155,19 +160,23 @@ class World:
     def report(self, chance):
         if self.held:
             id, ids = self.held.pop(chance.randrange(len(self.held)))
-            results = [("outcome", {"value": 1})] * 4 + [("fail", {"reason": "no"}), ("doubt", {"reason": "?"})]
+            results = [("outcome", {"value": 1})] * 4 + [("fail", {"reason": "no"}), ("report_doubt", {"reason": "?"})]
             command, result = chance.choice(results)
             if chance.random() > 0.1:  # else the worker dies with it
                 self.ask(chance, command, id, chance.choice([None, self._taker(chance)]), **ids, **result)
 
     def tend(self, chance):
-        self.ask(chance, "tend", chance.choice(self.ids))
+        node = self.depth or chance.randrange(2)
+        scheduler = self.nodes[node].background.scheduler
+        scheduler.rewind()  # This stands for the notices that nodes send each other.
+        for _ in range(chance.randint(1, 6)):
+            self._amid_mischief(chance, node, scheduler.step)
 
     def take(self, chance):
         id, wait = self._waiting(chance, "awaiting-executor", "running", "unknown-outcome")
-        view = wait and self.ask(chance, "take", id, operation=wait["operation"], taker="operator")
-        if view and "refusal" not in view:
-            self._execute({"cell": id, "effects": [(view["operation"], view["attempt"], view["act"], None)]})
+        reply = wait and self.ask(chance, "take", id, operation=wait["operation"], taker="operator")
+        if reply and not reply.answer.refusal:
+            self._execute(id, reply.answer.operation, reply.answer.attempt, reply.answer.act)
 
     def settle(self, chance):
         id, wait = self._waiting(chance, "running", "unknown-outcome")

@@ -117,7 +117,8 @@ class Run:
             return first.budgets
 
     def _see_through(self, handle: cell.Handle, event: dict[str, Any], attend: Attend) -> cell.View:
-        if self._is_stalled(view := handle.inspect()):
+        view: cell.View = handle.inspect()
+        if view.operation and self._is_stalled(view):
             handle.approve(view.operation)
         while True:
             try:

@@ -11,6 +11,7 @@ is born with the grant `SEAL`, which only the owner can give, and no other cell 
 import hashlib
 import re
 import time
+from collections.abc import Mapping
 from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any
@@ -122,8 +123,8 @@ class States:
                 raise cell.Busy(f"{busy[0]} is still at work, so nothing was changed; try again, or wait longer")
             time.sleep(0.1)
 
-    def _is_own_run(self, operation: cell.Row) -> bool:
-        birth = birth_of_run(self._node, operation.cell, operation.name)
+    def _is_own_run(self, operation: Mapping[str, Any]) -> bool:
+        birth = birth_of_run(self._node, operation["cell"], operation["name"])
         return birth is not None and birth.part()["agent_id"].value == self.agent_id
 
     def _pack(self, reference: dict[str, Any]) -> Pack:

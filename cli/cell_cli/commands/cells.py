@@ -6,8 +6,8 @@ from typing import Any
 import click
 
 import cell
-from cell.base import FROM_SOURCE
-from cell.offline import open_scratch
+from cell.client.node import FROM_SOURCE
+from cell.client.offline import open_scratch
 from cell_cli.common import SETTINGS, act, all_tenants_option, cell_argument, command, fields, gather, open_node, show
 from cell_cli.inputs import checked_lines, read_source, read_value
 from cell_cli.output import progress_bar
@@ -85,7 +85,7 @@ def inspect(reference: str, at: int | None) -> None:
 @click.option("--status", help="Only cells with this status or lifecycle, or `imported` ones that are not resumed.")
 @click.option("--faulted", is_flag=True, help="Only those with a fault, a half-done event or a bounced message.")
 @all_tenants_option
-def list_cells(status: str | None, faulted: bool, all_tenants: bool) -> None:
+def list_cells(status: Any, faulted: bool, all_tenants: bool) -> None:
     """List the cells."""
     rows = gather(lambda node: node.list(status=status, faulted=faulted, states=not SETTINGS.no_state), all_tenants)
     show({"cells": rows}, "cells")

@@ -2,7 +2,6 @@
 
 import click
 
-from cell import Handle
 from cell_cli.common import act, cell_argument, command, each_tenant, open_node, show
 
 
@@ -24,7 +23,7 @@ def resume(reference: str | None, imported: bool) -> None:
     if imported == (reference is not None):
         raise click.UsageError("Give a CELL or --imported.")
     if reference is not None:
-        return act(reference, Handle.resume)
+        return act(reference, lambda handle: handle.resume())
     with open_node(long=True) as node:
         held = [(own, row) for own in each_tenant(node) for row in own.list(status="imported", states=False)]
         resumed = [own.cell(row.cell).resume().cell for own, row in held]
@@ -35,14 +34,14 @@ def resume(reference: str | None, imported: bool) -> None:
 @cell_argument
 def cancel(reference: str) -> None:
     """End the live invocation, leaving the state as it was. Queued events then run."""
-    act(reference, Handle.cancel)
+    act(reference, lambda handle: handle.cancel())
 
 
 @command("retire", "cell retire wallet")
 @cell_argument
 def retire(reference: str) -> None:
     """Cancel all of a cell's work, for good. Its history stays."""
-    act(reference, Handle.retire)
+    act(reference, lambda handle: handle.retire())
 
 
 @command("grant", "cell grant wallet charge", "cell grant wallet refund --ask")
@@ -66,4 +65,4 @@ def revoke(reference: str, name: str) -> None:
 @cell_argument
 def dismiss(reference: str) -> None:
     """Clear the notes of a bounce and of half-done events. Until then `list --faulted` shows the cell."""
-    act(reference, Handle.dismiss)
+    act(reference, lambda handle: handle.dismiss())

@@ -1,5 +1,7 @@
 """Carrying out effects by hand, and settling them."""
 
+from typing import Any
+
 import click
 
 from cell_cli.common import act, all_tenants_option, cell_argument, command, fields, gather, open_node, show
@@ -14,7 +16,7 @@ attempt_argument = click.argument("attempt")
 @click.option("--act", "name", metavar="ACT", help="Only this act.")
 @click.option("--status", help="Only this status.")
 @all_tenants_option
-def pending(name: str | None, status: str | None, all_tenants: bool) -> None:
+def pending(name: str | None, status: Any, all_tenants: bool) -> None:
     """List the open operations of all cells."""
     show({"operations": gather(lambda node: node.pending(act=name, status=status), all_tenants)}, "operations")
 

@@ -12,6 +12,7 @@ from cell.stores.embedded import directory
 from cell_cli.common import SETTINGS, act, ask_as_owner, cell_argument, command, fields, open_cell, open_node, show
 from cell_cli.inputs import read_source, read_value
 from cell_cli.output import progress_bar
+from cell_engine.commands.access import SigningKey
 
 
 @command("history", "cell history wallet", "cell history wallet --after 49 --limit 200")
@@ -85,8 +86,8 @@ def _check_receipt(document: Any, public_key: str | None) -> Any:
     receipts = import_extra("cell.server.receipts", "server")
     with suppress(cell.NotFound, cell.Legacy):
         if public_key is None and not directory.is_server(directory.choose(SETTINGS.store)):
-            seed = ask_as_owner("signing_key", make=False)["seed"]
-            public_key = seed and receipts.Signer(seed).public_key
+            seed = ask_as_owner(SigningKey()).seed
+            public_key = receipts.Signer(seed).public_key if seed else None
     return receipts.verify(document, public_key)
 
 

@@ -3,7 +3,7 @@
 import click
 
 import cell
-from cell.base import FROM_SOURCE
+from cell.client.node import FROM_SOURCE
 from cell_cli.common import command, fields, show
 from cell_cli.inputs import read_source, read_value
 

@@ -5,14 +5,16 @@ import logging
 import signal
 import sys
 import threading
-from contextlib import closing, redirect_stdout
+from contextlib import redirect_stdout
 from typing import Any
 
 import click
 
-from cell.connecting import open_session
+from cell import Node
+from cell.client.connecting import open_session
 from cell.extras import import_extra
-from cell.work.adapters import by_act
+from cell.worker.adapters import by_act
+from cell.worker.threads import ThreadDriver
 from cell_cli.adapters import adapter_options, gather_adapters
 from cell_cli.common import SETTINGS, command, require_owner, show
 from cell_model.limits import MIB
@@ -50,16 +52,17 @@ def work(concurrency: int, until_idle: bool, **given: Any) -> None:
     logging.basicConfig(format="%(asctime)s %(levelname)s %(message)s")
     adapters, stop = by_act(gather_adapters(**given)), stop_on_signals()
     session = open_session(SETTINGS.store, SETTINGS.tenant, create=True, serve=True)
-    with redirect_stdout(sys.stderr), closing(session):  # standard output is for the answer alone
-        worker = session.start_worker(adapters, concurrency, runs_cells=True)
+    driver = ThreadDriver(session.link)
+    with redirect_stdout(sys.stderr), Node(session, driver):  # Standard output is for the answer alone.
+        worker = driver.run(session.start_worker(adapters, concurrency, runs_cells=True))
         if sys.stderr.isatty() and not until_idle:
             click.echo(f"working on {', '.join([*adapters, 'timers and messages'])}; Ctrl-C stops", err=True)
         while not stop.wait(IDLE_CHECK_SECONDS if until_idle else 1.0):
             if worker.failure:
                 raise worker.failure
-            if until_idle and worker.is_idle():
+            if until_idle and driver.run(worker.is_idle()):
                 break
-    show({"acts": sorted(adapters), **worker.reported})
+    show({"acts": sorted(adapters), **worker.performer.reported})
 
 
 @command("serve", "cell key create --tenant acme", "cell serve adapters.py --port 3000")

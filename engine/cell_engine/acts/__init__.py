@@ -6,10 +6,13 @@ The rest of the engine asks a row what to do, and never compares an act's name.
 """
 
 from collections.abc import Callable
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 from cell_model import Noun
 from cell_model import records as r
+
+# A cell with several open operations has the first of their statuses in this order, which most needs a person.
+WaitStatus = Literal["unknown-outcome", "awaiting-approval", "awaiting-executor", "running", "sleeping"]
 
 EMIT, SEND, SLEEP, CALL = "emit", "send", "sleep", "call"
 TIMED_OUT = "timeout: the operation was not taken in time"
@@ -51,7 +54,7 @@ class Act(NamedTuple):
     # The record that settles an operation which nobody has taken by its deadline.
     at_deadline: Callable[[r.Particle], r.Outcome | r.Failure] = _time_out
     # The status of an operation that waits neither for approval nor for the result of an attempt.
-    status: str = "awaiting-executor"
+    status: WaitStatus = "awaiting-executor"
     # The command that moves such an operation on. By `{seconds}` from now, its deadline will have passed.
     next_command: str = "cell run {cell} --wait 60"
 

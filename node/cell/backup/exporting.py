@@ -7,29 +7,30 @@ from contextlib import contextmanager, suppress
 from typing import Any, BinaryIO
 
 from cell.backup import frames
-from cell.core.auditing import chosen_cells, meter, spent_nonces
-from cell.core.registry import Call
-from cell.core.request import Reply
 from cell.stores.embedded.directory import sync_directory
 from cell_engine import keys
+from cell_engine.commands.base import Progress, Request
 from cell_engine.history.chain import sound_commits
-from cell_engine.port import Reader, rows
+from cell_engine.history.verify_store import cells_in, commit_meter, spent_nonces
+from cell_engine.lookup import find_cell
+from cell_engine.port import Reader, Store, rows
 from cell_engine.state import Cell
 from cell_engine.turn import Turn
 from cell_model.errors import Conflict, Storage
 
 
-def export(call: Call, path: str) -> Reply:
+def export(store: Store, request: Request, path: str, progress: Progress | None) -> dict[str, Any]:
     cells = commits = 0
-    with replacing(path) as file, call.core.store.snapshot() as reader:
-        bundle, count, written = frames.Writer(file), meter(call, reader), set[bytes]()
-        for cell in chosen_cells(call, reader):
+    with replacing(path) as file, store.snapshot() as reader:
+        scope = request.scope if request.cell is None else find_cell(reader, request.tenant, request.cell)
+        bundle, count, written = frames.Writer(file), commit_meter(reader, scope, progress), set[bytes]()
+        for cell in cells_in(reader, scope):
             _write_cell(bundle, reader, cell, written, count)
             cells, commits = cells + 1, commits + cell.index + 1
-        if call.request.cell is None:
-            for batch in _batches(key[len(keys.PURGED) :] for key, _ in rows(reader, keys.PURGED + call.scope)):
+        if request.cell is None:
+            for batch in _batches(key[len(keys.PURGED) :] for key, _ in rows(reader, keys.PURGED + scope)):
                 bundle.write("purged", batch)
-            for batch in _batches((key[len(keys.NONCES) :], row) for key, row in spent_nonces(reader, call.scope)):
+            for batch in _batches((key[len(keys.NONCES) :], row) for key, row in spent_nonces(reader, scope)):
                 bundle.write("spent", batch)
         bundle.write("end")
         size = file.tell()

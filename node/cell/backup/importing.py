@@ -5,17 +5,16 @@ from typing import Any
 
 from cell.backup import frames
 from cell.backup.staging import StagedImport
-from cell.core.registry import Call
-from cell.core.request import Reply
 from cell_engine import checks, keys
+from cell_engine.commands.base import Holder, Progress, Request
 from cell_model import Chunks, digest, unpack
 from cell_model.errors import Corrupt, Denied, Invalid, Limit
 
 
-def import_bundle(call: Call, path: str) -> Reply:
+def import_bundle(holder: Holder, request: Request, path: str, progress: Progress | None) -> dict[str, Any]:
     frames.check(path)  # quick, and it finds all accidental damage before the store is touched
-    size, scope = os.path.getsize(path), call.scope
-    with StagedImport(call.core, call.request.id, "import", call.vet) as staged:
+    size, scope = os.path.getsize(path), request.scope
+    with StagedImport(holder, request.id, "import", request.confined) as staged:
         for offset, frame in frames.read(path):
             try:
                 _apply(staged, frame, scope)
@@ -25,8 +24,8 @@ def import_bundle(call: Call, path: str) -> Reply:
                 raise Corrupt(
                     f"the bundle {path} is not sound: {error}. Nothing was imported", **error.details
                 ) from None
-            if call.progress:
-                call.progress(offset, size)
+            if progress:
+                progress(offset, size)
         return staged.finish()
 
 

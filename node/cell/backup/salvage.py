@@ -14,10 +14,10 @@ from typing import Any
 
 from cell.backup.damaged_store import DamagedStore
 from cell.backup.staging import StagedImport
-from cell.core.auditing import spent_nonces
-from cell.core.core import Core
-from cell.core.request import Progress, Reply
+from cell.holder.holder import Holder
 from cell_engine import keys
+from cell_engine.commands.base import Progress
+from cell_engine.history.verify_store import spent_nonces
 from cell_engine.port import Reader, past, rows
 from cell_engine.state import Cell
 from cell_model import Chunks, Noun, digest, plain, unpack
@@ -33,22 +33,22 @@ NOT_IN_HISTORY = {
 
 
 class Salvage:
-    def __init__(self, damaged: DamagedStore, found: Reader, core: Core) -> None:
-        self._damaged, self._found, self._core = damaged, found, core
+    def __init__(self, damaged: DamagedStore, found: Reader, holder: Holder) -> None:
+        self._damaged, self._found, self._holder = damaged, found, holder
         self._request = os.urandom(16).hex()
         self._code = {digest(data): data for _, data in rows(found, keys.CODE)}
 
-    def run(self, progress: Progress | None) -> Reply:
+    def run(self, progress: Progress | None) -> dict[str, Any]:
         purged, last_indexes = self._carry_purged(), self._find_cells()
-        kept: list[Reply] = []
-        lost: list[Reply] = []
+        kept: list[dict[str, Any]] = []
+        lost: list[dict[str, Any]] = []
         done, synced, total = 0, 0, sum(last_indexes.values()) + len(last_indexes)
         for address, last_index in sorted(last_indexes.items()):
             entry = self._salvage(address, last_index)
             (kept if entry["kept"] else lost).append(entry)
             done += last_index + 1
             if done - synced >= SYNC_EVERY_COMMITS:
-                self._core.store.sync()
+                self._holder.store.sync()
                 synced = done
             if progress:
                 progress(done, total)
@@ -67,7 +67,7 @@ class Salvage:
         }
 
     def _begin_import(self) -> StagedImport:
-        staged = StagedImport(self._core, self._request, "repair")
+        staged = StagedImport(self._holder, self._request, "repair")
         staged.code = self._code
         return staged
 
@@ -118,7 +118,7 @@ class Salvage:
 
     # One cell
 
-    def _salvage(self, address: bytes, last_index: int) -> Reply:
+    def _salvage(self, address: bytes, last_index: int) -> dict[str, Any]:
         old = self._head(address)
         length, problem = self._usable_commits(old)
         whole = paused = False
@@ -130,7 +130,7 @@ class Salvage:
             except (Corrupt, Conflict) as error:
                 whole, length, problem = False, min(error.details.get("index", 0), length - 1), str(error)
         last = self._found.get(_commit_key(old, length - 1)) if length else None
-        entry: Reply = {
+        entry: dict[str, Any] = {
             "cell": old.hex,
             "tenant": old.space[:-1].decode(),
             "name": old.name or self._name_at_birth(old),
@@ -182,11 +182,11 @@ class Salvage:
         births = (fact for commit in islice(self._commits(old, 0), 1) for fact in commit.records)
         return next((fact.name for fact in births if type(fact) is r.Birth), None)
 
-    def _describe_lost_commits(self, old: Cell, first: int) -> Reply:
+    def _describe_lost_commits(self, old: Cell, first: int) -> dict[str, Any]:
         """What the commits that could not be chained, and the old head, still tell."""
-        nonces: list[Reply] = []
-        attempts: dict[bytes, Reply] = {}
-        operations: dict[bytes, Reply] = {}
+        nonces: list[dict[str, Any]] = []
+        attempts: dict[bytes, dict[str, Any]] = {}
+        operations: dict[bytes, dict[str, Any]] = {}
         for commit in self._commits(old, 0):
             for fact in commit.records:
                 if type(fact) is r.Operation:
@@ -213,7 +213,7 @@ def _attempt_named(cell: Cell, fact: r.Record) -> bytes | None:
     return r.record_id(cell.id, fact) if type(fact) is r.Attempt else getattr(fact, "attempt", None)
 
 
-def _shown(field: str, value: Noun) -> Reply:
+def _shown(field: str, value: Noun) -> dict[str, Any]:
     """A value is left out of the report if a chunk of it is lost."""
     try:
         return {field: plain(value)}

@@ -6,16 +6,15 @@ has been taken meanwhile. An `IMPORTING` row claims the space that is written ah
 clears it if this one dies.
 """
 
-from collections.abc import Callable
-from typing import Self
+from typing import Any, Self
 
-from cell.core.core import Core
-from cell.core.request import Reply
 from cell_engine import keys
 from cell_engine.code import store_code
+from cell_engine.commands.base import Holder
 from cell_engine.history.importing import adopt_commit, quarantine
 from cell_engine.history.verify import MOST_PROVEN
 from cell_engine.port import Change, Stale
+from cell_engine.terms import require_within_terms
 from cell_engine.turn import Turn, load
 from cell_model import digest
 from cell_model.errors import Conflict, Corrupt
@@ -29,10 +28,10 @@ UNCHANGED = "Nothing was imported"
 class StagedImport:
     """Call `begin`, `add_chunks` and `add_commit` for each cell, and then `finish`, inside a `with` block."""
 
-    def __init__(self, core: Core, request: str, how: str, vet: Callable[[Turn], None] | None = None) -> None:
+    def __init__(self, holder: Holder, request: str, how: str, confined: bool = False) -> None:
         self.code: dict[bytes, bytes] = {}  # All the code that the histories may use, by particle.
-        self._core, self._store, self._request, self._how = core, core.store, request, how
-        self._vet = vet  # It raises if a cell goes beyond its tenant's terms.
+        self._holder, self._store, self._request, self._how = holder, holder.store, request, how
+        self._confined = confined  # The cells must then be within their tenant's terms.
         self._final = Change({}, {})  # The change that makes all the cells visible at once.
         self._bulk: dict[bytes, bytes | None] = {}  # Rows of new cells, which can be written ahead of their heads.
         self._bulk_bytes = 0
@@ -107,9 +106,9 @@ class StagedImport:
         if self._index <= self._stored_index:
             self._counts["unchanged"] += 1
             return
-        if self._vet:
-            self._vet(turn)
-        turn.now = self._core.clock()
+        if self._confined:
+            require_within_terms(turn)
+        turn.now = self._holder.clock()
         if quarantine(turn, self._how, lost_commits):
             self._paused.append(cell.hex)
         self._counts["cells"] += 1
@@ -205,7 +204,7 @@ class StagedImport:
             raise Conflict(f"a nonce of the purged cell {holder.hex()} belongs to another cell here. {UNCHANGED}")
         final.writes[key] = row
 
-    def finish(self) -> Reply:
+    def finish(self) -> dict[str, Any]:
         self.end()
         expect, writes = self._final.expect, self._final.writes
         expect |= {keys.IMPORTING + address: None for address in self._unclaimed}
@@ -213,5 +212,5 @@ class StagedImport:
             expect[keys.IMPORTING + address], writes[keys.IMPORTING + address] = self._request.encode(), None
         writes |= self._bulk
         self._commit(Change(expect, writes))
-        self._core.reindex()
+        self._holder.reindex()
         return self._counts | {"imported": self._imported, "paused": self._paused}

@@ -6,7 +6,7 @@ What the original left half done is then finished in ordinary commits.
 from collections.abc import Callable
 from itertools import islice
 
-from cell.core.core import Core, wall_clock
+from cell.holder.holder import Holder, wall_clock
 from cell.legacy import replay
 from cell.legacy.graph import decode_noun
 from cell.legacy.parser import Unfaithful
@@ -29,9 +29,9 @@ COMMITS_PER_CHANGE = 256
 
 
 class Carrier:
-    def __init__(self, core: Core, story: Story) -> None:
-        self.store, self.story = core.store, story
-        self.turn = Turn(load(keys.space(LOCAL) + story.id, core.store), core.store, wall_clock())
+    def __init__(self, holder: Holder, story: Story) -> None:
+        self.store, self.story = holder.store, story
+        self.turn = Turn(load(keys.space(LOCAL) + story.id, holder.store), holder.store, wall_clock())
         self.cell = self.turn.cell
         self.problem: str | None = None  # Why the cell has no translation.
         # An emit that has been answered. As in rune, it is recorded only when its invocation runs on.

@@ -32,10 +32,10 @@ def migrate(
             progress(done + written, len(history))
 
     cells = []
-    with fresh_store(destination) as core:
+    with fresh_store(destination) as holder:
         for id, head in heads.items():
             with _blaming(source, f"cell {id.hex()}: "):
-                carrier = Carrier(core, Story(graph, history, id, head))
+                carrier = Carrier(holder, Story(graph, history, id, head))
                 carrier.carry(tell)
             cells.append(_describe(carrier))
             done += cells[-1]["commits"]

@@ -4,11 +4,10 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
 
-from cell.log import log
-from cell.node import Node
+from cell.client.blocking import Node
 from cell.server.fields import Fields
-from cell.server.keys import Caller, check_role
-from cell.work.adapters import Adapter
+from cell.worker.adapters import Adapter
+from cell_engine.roles import Caller, check_role
 from cell_model.errors import Invalid
 
 if TYPE_CHECKING:
@@ -17,7 +16,6 @@ if TYPE_CHECKING:
     from cell.server.host import Tenant
 
 PREFIX = "/api/v1"
-ENTRY_POINTS = "cell.server"
 JSON = "application/json"
 BYTES = "application/octet-stream"
 
@@ -34,7 +32,7 @@ class Call:
     caller: Caller
     within: "Tenant"
     http: "Request"
-    large: bool  # its body is
+    has_large_body: bool
 
     @property
     def tenant(self) -> str:
@@ -68,6 +66,7 @@ class Route(NamedTuple):
     body: Fields | None
     takes: str
     gives: str
+    answer: Any  # This is the type of its answer, from which OpenAPI gets a schema.
 
 
 class Api:
@@ -88,6 +87,7 @@ class Api:
         summary: str = "",
         takes: str = JSON,
         gives: str = JSON,
+        answer: Any = dict[str, Any],
     ) -> Callable[[Handler], Handler]:
         """Add a route under /api/v1 for callers with `role` or a higher one. A plain handler runs on a thread."""
         check_role(role)
@@ -96,26 +96,7 @@ class Api:
 
         def add(handler: Handler) -> Handler:
             about = summary or (handler.__doc__ or "").partition("\n")[0]
-            self.routes.append(Route(method, PREFIX + path, role, handler, about, query, body, takes, gives))
+            self.routes.append(Route(method, PREFIX + path, role, handler, about, query, body, takes, gives, answer))
             return handler
 
         return add
-
-
-def assemble(store: str) -> Api:
-    """The built-in routes, and those of every entry point whose packages are installed."""
-    from importlib.metadata import entry_points
-
-    from cell.server import bundles, commands, resources
-
-    api = Api(store)
-    for module in (resources, bundles, commands):
-        module.register(api)
-    for entry in entry_points(group=ENTRY_POINTS):
-        try:
-            register = entry.load()
-        except ModuleNotFoundError as error:
-            log().info("the routes of %s are left out, as the package %s is missing", entry.name, error.name)
-        else:
-            register(api)
-    return api

@@ -22,8 +22,8 @@ from cell.server.credentials import Credentials, bearer
 from cell.server.fields import read_body, read_query
 from cell.server.host import Host
 from cell.server.issuer import Issuer
-from cell.server.keys import Caller
 from cell.server.stream import Stream
+from cell_engine.roles import Caller
 from cell_model.errors import Busy, Error, Invalid, NotFound
 
 ACCESS_LOG = logging.getLogger("cell.access")

@@ -6,9 +6,9 @@ from typing import Any, NoReturn
 
 from starlette.requests import ClientDisconnect, Request
 
-from cell.server.abridging import abridged
 from cell.server.host import Host
 from cell.server.refusals import TooLarge
+from cell_engine.abridging import abridged
 from cell_model import Tree, limits
 from cell_model.errors import Invalid
 from cell_model.jsontext import parse_json

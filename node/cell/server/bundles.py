@@ -6,22 +6,23 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import partial
 from tempfile import TemporaryDirectory
+from typing import Any
 
 from starlette.responses import StreamingResponse
 
-from cell.core.request import Reply
-from cell.remote.address import COUNTS_HEADER
+from cell.backup.commands import Export, Import, Imported
 from cell.server.api import BYTES, Api, Call
 from cell.server.bodies import pieces
-from cell.server.commands import OPTIONAL_TEXT
+from cell.server.fields import Field
 from cell.server.resources import receipts
+from cell.transport.http.address import COUNTS_HEADER
 from cell_model import limits
 from cell_model.errors import Error
 
 
 def register(api: Api) -> None:
-    api.route("GET", "/export", role="admin", query={"cell": OPTIONAL_TEXT}, gives=BYTES)(export)
-    api.route("POST", "/import", role="admin", query={}, takes=BYTES)(import_bundle)
+    api.route("GET", "/export", role="admin", query={"cell": Field(str, None)}, gives=BYTES, answer=bytes)(export)
+    api.route("POST", "/import", role="admin", query={}, takes=BYTES, answer=Imported)(import_bundle)
 
 
 @contextmanager
@@ -37,7 +38,7 @@ def _scratch_file() -> Iterator[str]:
 def export(call: Call) -> StreamingResponse:
     """One cell, or all the tenant's, as a bundle."""
     with _scratch_file() as path:
-        counts = call.within.call("export", call.query["cell"], path=path)
+        counts = call.within.ask(Export(path), call.query["cell"]).raw
         file = open(path, "rb")  # noqa: SIM115  (it outlives its name, and goes when the answer has been sent)
     del counts["file"]
 
@@ -49,12 +50,12 @@ def export(call: Call) -> StreamingResponse:
     return StreamingResponse(content(), headers=headers, media_type=BYTES)
 
 
-async def import_bundle(call: Call) -> Reply:
+async def import_bundle(call: Call) -> dict[str, Any]:
     """Add a bundle's cells, all or none."""
     host = call.within.host
     with _scratch_file() as path:
         with open(path, "wb") as file:
             async for piece in pieces(call.http, host.limits.bundle):
                 file.write(piece)
-        answer = await host.aside(partial(call.within.call, "import_bundle", path=path))
-    return answer | await host.aside(receipts, call, answer["imported"])
+        answer: Imported = await host.aside(call.within.ask, Import(path))
+    return answer.raw | await host.aside(receipts, call, answer.imported)

@@ -8,9 +8,9 @@ from typing import NamedTuple
 from cell.server import keys
 from cell.server.host import Host
 from cell.server.issuer import Issuer
-from cell.server.keys import Caller
 from cell.server.refusals import TooOften, Unauthenticated
-from cell_model.errors import Denied
+from cell_engine.commands.access import TRUSTED_SECONDS, FindKey
+from cell_engine.roles import Caller
 
 LONGEST_TOKEN = 16 * 1024
 TOKENS_KEPT = 4096
@@ -40,7 +40,7 @@ class Credentials:
         """Let a request in, if its tenant is within its rate and its caller has the role."""
         if not self._host.tenant(caller.tenant).is_within_rate():
             raise TooOften(f"the tenant is past its limit of {self._host.limits.rate:,} requests a second; slow down")
-        require(caller, role)
+        caller.require(role)
 
     async def identify(self, token: str) -> Caller:
         if not (0 < len(token) <= LONGEST_TOKEN and token.isascii()):
@@ -53,7 +53,7 @@ class Credentials:
             if len(self._lookups) >= TOKENS_KEPT:
                 self._lookups.clear()
             # Trust is counted from before the read, so that a slow read cannot outlast a revocation.
-            lookup = _Lookup(asyncio.create_task(self._look_up(token)), now + keys.TRUSTED_SECONDS)
+            lookup = _Lookup(asyncio.create_task(self._look_up(token)), now + TRUSTED_SECONDS)
             self._lookups[token] = lookup
         caller = await asyncio.shield(lookup.task)  # One request that goes away must not cancel it for the others.
         if caller.expires <= time.time():
@@ -64,12 +64,7 @@ class Credentials:
         async with self._room:
             if self._issuer and not token.startswith(keys.KEY_PREFIX):
                 return await self._host.aside(self._issuer.identify, token)
-            key = await self._host.aside(lambda: self._host.ask("find_key", **keys.fingerprint(token)))
-        if not key:
+            key = (await self._host.ask(FindKey(keys.id_of(token), keys.hash_of(token)))).key
+        if key is None:
             raise Unauthenticated("the key is unknown or revoked. The store's owner makes one with `cell key create`")
-        return Caller(key["tenant"], key["role"], f"key:{key['id']}", (key["expires"] or inf) / 1000)
-
-
-def require(caller: Caller, role: str) -> None:
-    if not caller.may(role):
-        raise Denied(f"this needs the role `{role}`, and the credential has `{caller.role}`")
+        return Caller(key.tenant, key.role, f"key:{key.id}", (key.expires or inf) / 1000)

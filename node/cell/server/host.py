@@ -1,25 +1,29 @@
 """The one node that a server opens, and each tenant's share of it."""
 
 import asyncio
+import os
 import time
 from collections.abc import Callable, Iterable
-from functools import partial
 from typing import Any, NamedTuple, Self, TypeVar
 
 from prometheus_client import CollectorRegistry, Gauge, Histogram
 
-from cell.aio import AsyncNode
-from cell.core.request import Link, Progress, Reply, Request
-from cell.flows import Flow, Session
-from cell.node import Node
+from cell.client.aio import AsyncNode
+from cell.client.blocking import Node
+from cell.client.session import Session
 from cell.server.receipts import Signer
-from cell.server.tenants import CONFINED
-from cell.work.adapters import Adapter
+from cell.worker.adapters import Adapter
+from cell.worker.aio import AsyncioDriver
+from cell.worker.steps import Flow
+from cell_engine.answers import Answer
+from cell_engine.commands.access import SigningKey
+from cell_engine.commands.base import Command
 from cell_model.errors import Error
 
 T = TypeVar("T")
+A = TypeVar("A", bound=Answer)
 
-REQUESTS_AT_ONCE = 128  # of one tenant; more wait their turn, so that it cannot take all the threads
+REQUESTS_AT_ONCE = 128  # A tenant's further requests wait their turn, so that it cannot take all the threads.
 LATENCY_BUCKETS = (0.001, 0.0025, 0.005, 0.01, 0.025, 0.1, 0.25, 1, 5, 30)
 
 
@@ -42,7 +46,9 @@ class Host(AsyncNode):
 
     async def __aenter__(self) -> Self:
         await super().__aenter__()
-        self.signer = Signer((await self.aside(partial(self.ask, "signing_key", make=True)))["seed"])
+        seed = (await self.ask(SigningKey(new_seed=os.urandom(32)))).seed
+        assert seed
+        self.signer = Signer(seed)
         return self
 
     @property
@@ -52,50 +58,31 @@ class Host(AsyncNode):
 
     def tenant(self, name: str) -> "Tenant":
         if name not in self._tenants:
-            self._tenants[name] = Tenant(self, self._session, name)
+            self._tenants[name] = Tenant(self, self._session, self._driver, name)
         return self._tenants[name]
 
-    def ask(self, command: str, **arguments: Any) -> Reply:
-        """As the owner. It blocks."""
-        return self._session.link.call(self._session.request(command, None, **arguments))
+    async def ask(self, command: Command[A]) -> A:
+        """Ask as the store's owner."""
+        return await self._driver.run(self._session.ask(command))
 
-    def aside(self, work: Callable[..., T], *arguments: Any) -> "asyncio.Future[T]":
-        return self._loop.run_in_executor(self._threads, work, *arguments)
-
-
-def _confine(request: Request) -> Request:
-    if request.command not in CONFINED:
-        return request
-    return request._replace(command="confined", arguments={"inner": request.command, **request.arguments})
+    async def aside(self, work: Callable[..., T], *arguments: Any) -> T:
+        """Call a function that blocks, on another thread."""
+        return await self._driver.in_thread(work, *arguments)
 
 
-class Confined:
-    """The host's way to the store without the owner's rights, which is all that a node opened on a tenant's gets."""
-
-    def __init__(self, link: Link, tenant: str) -> None:
-        self._link, self.tenant = link, tenant
-
-    @property
-    def holds_store(self) -> bool:
-        return self._link.holds_store
-
-    def call(self, request: Request, progress: Progress | None = None) -> Reply:
-        return self._link.call(_confine(request), progress)
-
-    def call_at_once(self, request: Request) -> tuple[Reply, Callable[[], None]] | None:
-        return self._link.call_at_once(_confine(request))
-
+class _TenantNode(Node):
     def close(self) -> None:
-        pass
+        """Its worker and its threads are the host's."""
 
 
-class Tenant(Session):
-    """A session that is kept to what the owner allows, with the tenant's own allowance of requests and metrics."""
+class Tenant:
+    """A tenant's share of the server: a session that is held to its terms, its allowance of requests, its metrics."""
 
-    def __init__(self, host: Host, owner: Session, name: str) -> None:
-        super().__init__(Confined(owner.link, name), name, owner.reopen, owner.cache)
-        self.worker = owner.worker
-        self.host, self.node = host, Node(self)
+    def __init__(self, host: Host, owner: Session, driver: AsyncioDriver, name: str) -> None:
+        self.host, self._driver = host, driver
+        self.session = Session(owner.link, name, owns_link=False, confined=True, cache=owner.cache)
+        self.session.worker = owner.worker
+        self.node: Node = _TenantNode(self.session, driver.threads)
         self.room = asyncio.Semaphore(REQUESTS_AT_ONCE)
         self._waiting_room = asyncio.Semaphore(REQUESTS_AT_ONCE)
         self.streams = 0
@@ -108,9 +95,9 @@ class Tenant(Session):
         Gauge("cell_streams", "Open WebSockets.", registry=self.metrics).set_function(lambda: self.streams)
         self._waiting = Gauge("cell_waiting", "Requests that wait for an event to be done.", registry=self.metrics)
 
-    def call(self, command: str, cell: str | None = None, **arguments: Any) -> Reply:
+    def ask(self, command: Command[A], cell: str | None = None) -> A:
         """It blocks."""
-        return self.link.call(self.request(command, cell, **arguments))
+        return self._driver.threads.run(self.session.ask(command, cell))
 
     async def drive(self, flow: Flow[T], large: bool, wait: float | None = None) -> T:
         """A `large` request would hold up the event loop, so all of it goes to a thread.
@@ -118,7 +105,7 @@ class Tenant(Session):
         One that may `wait` gives up its place meanwhile, since what it waits for may be another request.
         """
         if not wait:
-            return await (self.host.aside(self.node._drive, flow) if large else self.host._drive(flow, self.link))  # type: ignore[no-any-return]
+            return await (self.host.aside(self._driver.threads.run, flow) if large else self._driver.run(flow))
         self.room.release()
         try:
             with self._waiting.track_inprogress():
@@ -126,9 +113,6 @@ class Tenant(Session):
                     return await self.drive(flow, large)
         finally:
             await self.room.acquire()
-
-    def close(self) -> None:
-        """The worker is the host's."""
 
     def is_within_rate(self) -> bool:
         """Count a request. Up to one second's worth may come at once."""

@@ -12,10 +12,10 @@ from typing import Any
 import jwt
 
 from cell.log import log
-from cell.remote.address import Address
-from cell.server.keys import ROLES, Caller
 from cell.server.refusals import Unauthenticated
+from cell.transport.http.address import Address
 from cell_engine import checks
+from cell_engine.roles import ROLES, Caller
 from cell_model import digest, limits
 from cell_model.errors import Busy, Error
 

@@ -6,6 +6,7 @@ from typing import Any
 
 from cell.server.api import JSON, PREFIX, Api, Route
 from cell.server.fields import REQUIRED, Fields, schema
+from cell.server.schemas import Schemas
 from cell_model.errors import BY_CODE
 
 REFUSAL = {
@@ -17,21 +18,22 @@ REFUSAL = {
 
 def describe(api: Api) -> dict[str, Any]:
     paths: dict[str, dict[str, Any]] = {}
+    schemas = Schemas()
     for route in api.routes:
-        paths.setdefault(route.path, {})[route.method.lower()] = _operation(route)
+        paths.setdefault(route.path, {})[route.method.lower()] = _operation(route, schemas)
     return {
         "openapi": "3.1.0",
         "info": {"title": "cell", "version": version("cell-runtime")},
         "security": [{"bearer": []}],
         "components": {
             "securitySchemes": {"bearer": {"type": "http", "scheme": "bearer"}},
-            "schemas": {"Refusal": REFUSAL},
+            "schemas": {"Refusal": REFUSAL, **schemas.named},
         },
         "paths": paths,
     }
 
 
-def _operation(route: Route) -> dict[str, Any]:
+def _operation(route: Route, schemas: Schemas) -> dict[str, Any]:
     text = {"type": "string"}
     parameters = [
         {"name": name, "in": "path", "required": True, "schema": text} for name in re.findall(r"{(\w+)}", route.path)
@@ -48,7 +50,7 @@ def _operation(route: Route) -> dict[str, Any]:
         "description": f"Needs the role `{route.role}`, or a higher one.",
         "parameters": parameters,
         "responses": {
-            "200": {"description": "The answer.", "content": {route.gives: {}}},
+            "200": {"description": "The answer.", "content": {route.gives: {"schema": schemas.of(route.answer)}}},
             "default": {
                 "description": "A refusal.",
                 "content": {JSON: {"schema": {"$ref": "#/components/schemas/Refusal"}}},

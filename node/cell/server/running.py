@@ -13,13 +13,13 @@ import uvicorn
 import uvloop
 
 from cell.log import log
-from cell.server.api import assemble
 from cell.server.app import ACCESS_LOG, App
+from cell.server.assembly import assemble
 from cell.server.connections import Connection
 from cell.server.host import Host, Limits
 from cell.server.issuer import Issuer
 from cell.stores.embedded import directory
-from cell.work.adapters import Adapter
+from cell.worker.adapters import Adapter
 from cell_model import limits
 from cell_model.errors import Invalid
 

@@ -14,17 +14,21 @@ from typing import Any
 from starlette.responses import JSONResponse
 from starlette.websockets import WebSocket, WebSocketDisconnect, WebSocketState
 
+from cell.holder.polling import Watch, WatchTenant
 from cell.server import bodies, refusals
 from cell.server.api import PREFIX
-from cell.server.commands import PARTICLE, STATES
 from cell.server.credentials import Credentials, bearer
+from cell.server.declared import STATES
 from cell.server.fields import Field, read_body, read_query
 from cell.server.host import Host, Tenant
 from cell.server.refusals import TooLarge, TooOften, Unauthenticated
 from cell_engine import checks
+from cell_engine.commands.listing import ListHeads
+from cell_engine.commands.queries import History, Identify
 from cell_model.errors import Conflict, Error, Invalid, NotFound
 
 PATH = PREFIX + "/ws"
+PARTICLE = "[0-9a-f]{64}"
 STREAMS_AT_ONCE = 128  # of one tenant
 PAGE_COMMITS = 64
 PAGE_BYTES = 1 << 20
@@ -55,7 +59,7 @@ class Commits:
 
     def __init__(self, tenant: Tenant, query: dict[str, Any]) -> None:
         self._tenant, self._states = tenant, query["states"]
-        self._cell = query["cell"] and tenant.call("identify", query["cell"])["cell"]
+        self._cell = query["cell"] and tenant.ask(Identify(), query["cell"]).cell
         self._sent: dict[str, int] = {self._cell: query["after"]} if self._cell else {}
         if query["from"] == "now":
             self._sent |= dict(self._heads([self._cell] if self._cell else None))
@@ -67,14 +71,14 @@ class Commits:
 
     def _of_cell(self, cell: str) -> Iterator[list[str]]:
         while True:
-            self._tenant.call("watch", cell, after=self._sent[cell], seconds=POLL_SECONDS)
+            self._tenant.ask(Watch(self._sent[cell], POLL_SECONDS), cell)
             yield self._page(cell)
 
     def _of_tenant(self) -> Iterator[list[str]]:
-        cursor = None
+        cursor: str | None = None
         while True:
-            changes = self._tenant.call("changes", cursor=cursor, seconds=POLL_SECONDS if cursor else 0)
-            cursor, cells = changes["cursor"], None if changes["reset"] else changes["cells"]
+            changes = self._tenant.ask(WatchTenant(cursor, POLL_SECONDS if cursor else 0))
+            cursor, cells = changes.cursor, changes.cells
             if cells == []:
                 time.sleep(QUIET_SECONDS)
             for cell, index in self._heads(cells):
@@ -84,16 +88,16 @@ class Commits:
             yield []
 
     def _heads(self, cells: list[str] | None) -> Iterator[tuple[str, int]]:
-        after = None
+        after: str | None = None
         while cells != []:
-            page = self._tenant.call("heads", cells=cells, after=after)
-            yield from page["heads"]
-            if (after := page["next"]) is None:
+            page = self._tenant.ask(ListHeads(cells, after))
+            yield from page.heads.items()
+            if (after := page.next) is None:
                 return
 
     def _page(self, cell: str) -> list[str]:
         after = self._sent.get(cell, -1)
-        commits = self._tenant.call("history", cell, after=after, limit=PAGE_COMMITS, states=self._states)["history"]
+        commits = self._tenant.ask(History(after, PAGE_COMMITS, states=self._states), cell).raw["history"]
         messages, size = [], 0
         for commit in commits:
             messages.append(bodies.encode({"cell": cell, **commit}))

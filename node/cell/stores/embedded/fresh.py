@@ -3,14 +3,14 @@
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
 
-from cell.core.core import Core
+from cell.holder.holder import Holder
 from cell.stores.embedded.directory import Directory
 from cell.stores.embedded.store import EmbeddedStore
 from cell_model.errors import Busy, Conflict, Invalid, Storage
 
 
 @contextmanager
-def fresh_store(path: str) -> Iterator[Core]:
+def fresh_store(path: str) -> Iterator[Holder]:
     """It opens as a store only once the block has ended well. What an interrupted try left is cleared."""
     if not path or "://" in path:
         raise Invalid("the destination must be a directory; `export` and `import` can move it on from there")
@@ -24,9 +24,9 @@ def fresh_store(path: str) -> Iterator[Core]:
             raise taken
         try:
             place.begin_making()
-            with closing(Core(EmbeddedStore(place, create=True))) as core:
-                yield core
-                core.store.sync()
+            with closing(Holder(EmbeddedStore(place, create=True))) as holder:
+                yield holder
+                holder.store.sync()
             place.finish_making()
         except OSError as error:
             raise Storage(f"cannot make the store {path}: {error}") from None

@@ -12,7 +12,7 @@ import psycopg
 from psycopg.conninfo import conninfo_to_dict
 
 from cell.backoff import delays
-from cell.core.request import FORKED
+from cell.link import FORKED
 from cell.stores.postgres.session import Connection, Result, Session
 from cell.stores.postgres.statements import Statement
 from cell_model.errors import Busy, Invalid, Storage

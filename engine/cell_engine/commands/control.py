@@ -1,0 +1,165 @@
+"""Commands by which an operator controls a cell as a whole."""
+
+from dataclasses import KW_ONLY
+from typing import Annotated
+
+from cell_engine import grants, lifecycle, upgrading
+from cell_engine.commands.base import PlainTransition, Transition
+from cell_engine.turn import Turn
+from cell_engine.views import View, view_fields
+
+Source = Annotated[str, "A rune program."]
+Migration = Annotated[str | None, "A rune expression that makes the new state from ~mem."]
+
+
+class PauseView(View):
+    """A cell after `pause`. While `pausing`, it is active until its live invocation ends."""
+
+    pausing: bool
+
+
+class Pause(Transition[PauseView, None], name="pause"):
+    """Start nothing new. With `after_current`, the live invocation first runs to its end."""
+
+    role = "operator"
+    route = "POST /cells/{cell}/pause"
+    once = True
+
+    _: KW_ONLY
+    after_current: Annotated[bool, "Let the live invocation run to its end first."] = False
+
+    def decide(self, turn: Turn) -> None:
+        lifecycle.pause(turn, self.after_current)
+
+    def report(self, turn: Turn, decision: None) -> PauseView:
+        return PauseView(**view_fields(turn), pausing=turn.cell.pausing)
+
+
+class Resume(PlainTransition, name="resume"):
+    """Let a paused cell go on."""
+
+    role = "operator"
+    route = "POST /cells/{cell}/resume"
+    advances = once = True
+
+    def decide(self, turn: Turn) -> None:
+        lifecycle.resume(turn)
+
+
+class Dismiss(PlainTransition, name="dismiss"):
+    """Clear the notes of a bounce and of half-done events, which keep the cell listed as faulted."""
+
+    role = "operator"
+    route = "POST /cells/{cell}/dismiss"
+    once = True
+
+    def decide(self, turn: Turn) -> None:
+        lifecycle.dismiss(turn)
+
+
+class CancelView(View):
+    """A cell after `cancel` or `retire`, with the events that were cancelled."""
+
+    cancelled: list[str]
+
+
+class Cancel(Transition[CancelView, list[str]], name="cancel"):
+    """End the live invocation, leaving the state as it was."""
+
+    role = "operator"
+    route = "POST /cells/{cell}/cancel"
+    once = True
+
+    def decide(self, turn: Turn) -> list[str]:
+        return lifecycle.cancel(turn)
+
+    def runs_on(self, decision: list[str]) -> bool:
+        return bool(decision)
+
+    def report(self, turn: Turn, decision: list[str]) -> CancelView:
+        return CancelView(**view_fields(turn), cancelled=decision)
+
+
+class Retire(Transition[CancelView, list[str]], name="retire"):
+    """Cancel all work, for good. The history stays readable."""
+
+    role = "admin"
+    route = "POST /cells/{cell}/retire"
+    once = True
+    quick = False  # The inbox may be long.
+
+    def decide(self, turn: Turn) -> list[str]:
+        return lifecycle.retire(turn)
+
+    def report(self, turn: Turn, decision: list[str]) -> CancelView:
+        return CancelView(**view_fields(turn), cancelled=decision)
+
+
+class RevokeView(View):
+    """A cell with its grants."""
+
+    grants: dict[str, str]
+
+
+class GrantView(RevokeView):
+    """A cell with its grants, and those of them that its code does not use."""
+
+    unused: list[str]
+
+
+class Grant(Transition[GrantView, None], name="grant"):
+    """Allow the cell an act. With `ask`, each use waits for an approval."""
+
+    role = "admin"
+    route = "POST /cells/{cell}/grant"
+    once = grants = True
+
+    act: str
+    _: KW_ONLY
+    ask: bool = False
+
+    def decide(self, turn: Turn) -> None:
+        grants.give(turn, self.act, "ask" if self.ask else "allow")
+
+    def report(self, turn: Turn, decision: None) -> GrantView:
+        return GrantView(**view_fields(turn), grants=turn.cell.grants, unused=grants.unused(turn))
+
+
+class Revoke(Transition[RevokeView, None], name="revoke"):
+    """Take a grant away."""
+
+    role = "operator"
+    route = "POST /cells/{cell}/revoke"
+    once = True
+
+    act: str
+
+    def decide(self, turn: Turn) -> None:
+        grants.revoke(turn, self.act)
+
+    def report(self, turn: Turn, decision: None) -> RevokeView:
+        return RevokeView(**view_fields(turn), grants=turn.cell.grants)
+
+
+class UpgradeView(View):
+    """A cell after `upgrade`, with the acts that its new code uses and lacks."""
+
+    ungranted: list[str]
+
+
+class Upgrade(Transition[UpgradeView, list[str]], name="upgrade"):
+    """Give a cell new code."""
+
+    role = "admin"
+    once = grants = True
+    quick = False  # It compiles, and a migration may run long.
+
+    source: Source
+    file: str = "<source>"
+    migrate: Migration = None
+
+    def decide(self, turn: Turn) -> list[str]:
+        return upgrading.upgrade(turn, self.source, self.file, self.migrate)
+
+    def report(self, turn: Turn, decision: list[str]) -> UpgradeView:
+        return UpgradeView(**view_fields(turn), ungranted=decision)

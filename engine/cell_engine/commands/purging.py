@@ -1,0 +1,103 @@
+"""`purge`: removing a retired cell's content from the store's files."""
+
+from dataclasses import KW_ONLY
+from typing import Annotated
+
+from cell_engine import keys, messages
+from cell_engine.answers import SOMETIMES, Answer, Receipt
+from cell_engine.commands.base import Holder, Progress, Request, StoreCommand
+from cell_engine.lookup import find_cell
+from cell_engine.port import Change, Stale, Store, rows
+from cell_engine.state import REQUEST, Message
+from cell_engine.turn import Turn, load
+from cell_model import Chunks, pack, unpack
+from cell_model.errors import Lifecycle, Storage
+
+
+class Purged(Answer):
+    """The cell's content is in none of the store's files any more."""
+
+    cell: str
+    purged: bool
+    receipt: Receipt = SOMETIMES
+
+
+class Purge(StoreCommand[Purged], name="purge"):
+    """Remove a retired cell's content from the store's files. Its id and nonces stay spent."""
+
+    role = "admin"
+    route = "POST /cells/{cell}/purge"
+    writes = True
+
+    _: KW_ONLY
+    drop_messages: Annotated[bool, "Even if that loses undelivered messages."] = False
+
+    def run(self, holder: Holder, request: Request, progress: Progress | None) -> Purged:
+        store = holder.store
+        address = find_cell(store, request.tenant, request.cell or "", purged_too=True)
+        while (cell := load(address, store)).stored is not None:
+            try:
+                store.commit(removal(Turn(cell, store, holder.clock()), self.drop_messages))
+            except Stale:
+                continue
+        holder.forget(address)
+        scrub(store)
+        return Purged(cell=cell.hex, purged=True)
+
+
+def removal(turn: Turn, drop_messages: bool) -> Change:
+    """The change that deletes a cell, and the code that it alone uses. It notes what is then to be scrubbed."""
+    cell, reader = turn.cell, turn.reader
+    if cell.lifecycle != "retired":
+        raise Lifecycle(f"only a retired cell can be purged, and that cannot be undone. First `cell retire {cell.hex}`")
+    head = keys.HEADS + cell.address
+    expect: dict[bytes, bytes | None] = {head: cell.stored}
+    writes: dict[bytes, bytes | None] = {head: None, keys.FLAGGED + cell.address: None, keys.PURGED + cell.address: b""}
+    content = [cell.prefix, head]
+    for message in messages.outbox(turn):
+        if not drop_messages:
+            _require_unawaited(turn, message)
+        writes[keys.timer(message.due, cell.address, keys.number(message.number))] = None
+    if cell.name is not None:
+        writes[keys.name(cell.space, cell.name)] = None
+    for key, _ in rows(reader, cell.prefix + keys.OWN_CODE):
+        place = cell.space + key[-keys.ID_BYTES :]
+        expect[keys.LAST_CODE_USER + place] = reader.get(keys.LAST_CODE_USER + place)
+        writes[keys.CODE_USERS + place + cell.id] = None
+        if all(user.endswith(cell.id) for user, _ in rows(reader, keys.CODE_USERS + place)):
+            writes[keys.CODE + place] = writes[keys.LAST_CODE_USER + place] = None
+            content.append(keys.CODE + place)
+        else:
+            writes[keys.LAST_CODE_USER + place] = cell.id  # Two purges must not each leave it to the other.
+    writes[keys.UNSCRUBBED + cell.address] = pack(content)
+    return Change(expect, writes, [cell.prefix])
+
+
+def _require_unawaited(turn: Turn, message: Message) -> None:
+    cell = turn.cell
+    if message.kind == REQUEST or messages.target_of(turn.reader, cell, message.target) in (None, cell.address):
+        return
+    way = "`cell resume` and then `cell work` deliver" if cell.held else "`cell work` delivers"
+    when = f" in {(message.due - turn.now) // 1000:,} seconds" if message.due > turn.now else ""
+    raise Lifecycle(
+        f"cell {cell.hex} has a message to {message.target} that is not delivered yet. "
+        f"{way} it{when}, or `--drop-messages` gives it up"
+    )
+
+
+def scrub(store: Store) -> None:
+    """Finish every purge whose content may still be in the store's files.
+
+    They are scrubbed together, since the cost lies in rewriting files that many of them share.
+    """
+    unscrubbed = dict(rows(store, keys.UNSCRUBBED))
+    if not unscrubbed:
+        return
+    try:
+        store.scrub([prefix for content in unscrubbed.values() for prefix in unpack(content, Chunks())])
+    except Storage as error:
+        raise Storage(
+            f"the purge is not finished, so its content may still be on disk: {error}. Remove the cause and purge "
+            "again; it is also tried again whenever the store is opened"
+        ) from None
+    store.commit(Change({}, dict.fromkeys(unscrubbed)))

@@ -1,0 +1,149 @@
+"""Commands that read one cell, as it is or as it was."""
+
+from dataclasses import KW_ONLY
+from typing import TYPE_CHECKING, Any, Literal
+
+from cell_engine import checks, keys, views
+from cell_engine.answers import SOMETIMES, Answer, OpenRow, Row
+from cell_engine.commands.base import CommitIndex, Query, States
+from cell_engine.history import reading
+from cell_engine.turn import Turn
+from cell_engine.views import Inspection
+from cell_model import Noun
+
+
+class Inspect(Query[Inspection], name="inspect"):
+    """The cell now, or as the commit with the index `at` left it."""
+
+    route = "GET /cells/{cell}"
+    quick = True
+
+    at: CommitIndex = None
+
+    def read(self, turn: Turn) -> Inspection:
+        return views.inspection(turn if self.at is None else reading.at(turn, self.at))
+
+
+class Identity(Answer):
+    """A cell's whole id, and the index of its latest commit."""
+
+    cell: str
+    index: int
+
+
+class Identify(Query[Identity], name="identify"):
+    """The cell that an id, a prefix or a name stands for."""
+
+    quick = True
+
+    def read(self, turn: Turn) -> Identity:
+        return Identity(cell=turn.cell.hex, index=turn.cell.index)
+
+
+class RecordRow(OpenRow):
+    """A record. specs/store.md gives the fields of each kind."""
+
+    kind: str
+    id: str
+
+
+class CommitRow(Row):
+    """A commit, with its records."""
+
+    index: int
+    commit: str
+    parent: str | None
+    at: int
+    records: list[RecordRow]
+
+
+class HistoryPage(Answer):
+    """Some commits of a cell, oldest first."""
+
+    cell: str
+    history: list[CommitRow]
+    next: int | None
+
+
+class History(Query[HistoryPage], name="history"):
+    """A page of commits. Pass its `next` as `after` for the following one."""
+
+    route = "GET /cells/{cell}/history"
+
+    after: int | None = None
+    limit: int = 50
+    _: KW_ONLY
+    states: States = True
+
+    def read(self, turn: Turn) -> HistoryPage:
+        return HistoryPage(**reading.page(turn, self.after, self.limit, self.states))
+
+
+class Shown(Answer):
+    """A commit, a record or a piece of code. Its further fields depend on its kind."""
+
+    cell: str
+    kind: str
+    id: str
+    links: dict[str, Any]
+    records: list[RecordRow] = SOMETIMES
+
+    if TYPE_CHECKING:
+
+        def __getattr__(self, name: str) -> Any: ...
+
+
+class Show(Query[Shown], name="show"):
+    """A commit, a record or a source, by its particle or a prefix of that."""
+
+    route = "GET /cells/{cell}/records/{particle}"
+
+    particle: str
+
+    def read(self, turn: Turn) -> Shown:
+        return Shown(**reading.show(turn, self.particle))
+
+
+class ChangeRow(Row):
+    """One path of a state that changed."""
+
+    path: list[str | int]
+    change: Literal["added", "removed", "changed"]
+    before: Noun = SOMETIMES
+    after: Noun = SOMETIMES
+
+
+class Changes(Answer, also={"from": int}):
+    """How a state changed between two commits."""
+
+    cell: str
+    to: int
+    changes: list[ChangeRow]
+
+
+class Diff(Query[Changes], name="diff"):
+    """The paths of the state that changed between two commits."""
+
+    route = "GET /cells/{cell}/diff"
+    spelled = {"start": "from", "end": "to"}
+
+    start: int
+    end: int
+
+    def read(self, turn: Turn) -> Changes:
+        return Changes(**reading.changes(turn, self.start, self.end))
+
+
+class Chunk(Answer):
+    """The bytes of a chunk, or None if the cell has no such chunk."""
+
+    data: bytes | None
+
+
+class ReadChunk(Query[Chunk], name="chunk"):
+    """A piece of a large value. An answer names such a value, and a client fetches what is read of it."""
+
+    particle: str
+
+    def read(self, turn: Turn) -> Chunk:
+        return Chunk(data=turn.get(turn.cell.prefix + keys.CHUNKS + checks.particle(self.particle, "`particle`")))

@@ -1,0 +1,110 @@
+"""The turns that the scheduler takes by itself: firing timers, delivering messages, and running a backlog."""
+
+from collections.abc import Collection
+from functools import cache, partial
+from itertools import islice
+from typing import NamedTuple
+
+from cell_engine import effects, messages
+from cell_engine.commands.base import Transition
+from cell_engine.state import Cell, Message
+from cell_engine.turn import Turn
+from cell_model.errors import Limit
+
+MESSAGES_AT_ONCE = 64
+
+
+class Outgoing(NamedTuple):
+    message: Message
+    target: bytes | None  # The address of its target, if there is such a cell.
+    wanted: bool
+
+
+class Outbox(NamedTuple):
+    """The first of a cell's messages that are due."""
+
+    sender: Cell
+    page: list[Outgoing]
+
+
+class Delivered(NamedTuple):
+    message: Message
+    failure: str | None
+
+
+def _due_messages(turn: Turn, full: Collection[bytes] = ()) -> Outbox:
+    """Messages to the `full` cells are passed over, all of them, which keeps their order."""
+    cell = turn.cell
+    target_of = cache(partial(messages.target_of, turn.reader, cell))
+    due = () if cell.held else messages.outbox(turn, turn.now)
+    outgoing = (Outgoing(message, target_of(message.target), messages.is_wanted(cell, message)) for message in due)
+    return Outbox(cell, list(islice((each for each in outgoing if each.target not in full), MESSAGES_AT_ONCE)))
+
+
+class Fired(NamedTuple):
+    now: int
+    look_again: bool  # An attempt is still running, and its automatic retry depends on how that ends.
+    outbox: Outbox
+
+
+class FireTimers(Transition[Fired, Fired]):
+    advances = True
+
+    def decide(self, turn: Turn) -> Fired:
+        return Fired(turn.now, effects.fire_due(turn), _due_messages(turn))
+
+    def report(self, turn: Turn, decision: Fired) -> Fired:
+        return decision
+
+
+class ReadOutbox(Transition[Outbox, None]):
+    full: Collection[bytes]
+
+    def decide(self, turn: Turn) -> None:
+        pass
+
+    def report(self, turn: Turn, decision: None) -> Outbox:
+        return _due_messages(turn, self.full)
+
+
+class Receive(Transition[list[Delivered], list[Delivered]]):
+    """Take messages in. If the inbox becomes full, the later ones are left out of the answer."""
+
+    advances = True
+
+    sender: Cell
+    incoming: list[Message]
+
+    def decide(self, turn: Turn) -> list[Delivered]:
+        delivered = []
+        for message in self.incoming:
+            try:
+                delivered.append(Delivered(message, messages.receive(turn, self.sender, message)))
+            except Limit:
+                break
+        return delivered
+
+    def report(self, turn: Turn, decision: list[Delivered]) -> list[Delivered]:
+        return decision
+
+
+class RunBacklog(Transition[None, None]):
+    """Go on with the events that an earlier turn had no time for."""
+
+    advances = True
+
+    def decide(self, turn: Turn) -> None:
+        pass
+
+    def report(self, turn: Turn, decision: None) -> None:
+        pass
+
+
+class Conclude(RunBacklog):
+    """Record in the sender what became of its messages. A call that failed lets the sender run on."""
+
+    delivered: list[Delivered]
+
+    def decide(self, turn: Turn) -> None:
+        for message, failure in self.delivered:
+            messages.conclude(turn, message, failure)

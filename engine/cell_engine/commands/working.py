@@ -1,0 +1,129 @@
+"""What a worker asks of one cell: to take its operations, to report on them, and to wait for its events."""
+
+from typing import ClassVar
+
+from cell_engine import checks, effects, leases
+from cell_engine.answers import Answer, Row
+from cell_engine.commands.base import Holder, Progress, Request, StoreCommand, Transition
+from cell_engine.commands.effects import OutcomeValue
+from cell_engine.effects import RetryPolicy
+from cell_engine.lookup import find_attempt, find_operation
+from cell_engine.port import Change
+from cell_engine.roles import Role
+from cell_engine.turn import Turn
+from cell_engine.waiting import will_move
+from cell_model.errors import Invalid
+
+
+class FaultPlace(Row):
+    """Where an event faulted. The reason is left out, since it may quote the event and this goes to a log."""
+
+    event: str
+    file: str | None
+    line: int | None
+
+
+class Visit(Answer):
+    """What a worker is told of a cell that it has worked on."""
+
+    cell: str
+    name: str | None
+    faults: list[FaultPlace]
+
+
+class WorkerTransition(Transition[Visit, None]):
+    """After each of these the cell runs on, and the request's taker takes its next operation."""
+
+    role: ClassVar[Role] = "operator"
+    advances = True
+
+    def decide(self, turn: Turn) -> None:
+        pass
+
+    def report(self, turn: Turn, decision: None) -> Visit:
+        faults = [
+            FaultPlace(
+                event=ending.event.hex(),
+                file=ending.where.file if ending.where else None,
+                line=ending.where.line if ending.where else None,
+            )
+            for ending in turn.faults
+        ]
+        return Visit(cell=turn.cell.hex, name=turn.cell.name, faults=faults)
+
+
+class Claim(WorkerTransition, name="claim"):
+    """Answer an offer: run the cell if it is ready, and take an operation."""
+
+
+class Report(WorkerTransition):
+    """What became of an attempt."""
+
+    operation: str
+    attempt: str
+
+
+class ReportOutcome(Report, name="report_outcome"):
+    """The adapter returned."""
+
+    value: OutcomeValue
+
+    def decide(self, turn: Turn) -> None:
+        operation = find_operation(turn, self.operation)
+        effects.outcome(turn, operation, find_attempt(operation, self.attempt), self.value)
+
+
+class ReportFailure(Report, name="report_failure"):
+    """The adapter knows that its effect did not happen."""
+
+    reason: str
+
+    def decide(self, turn: Turn) -> None:
+        operation = find_operation(turn, self.operation)
+        effects.fail(turn, operation, find_attempt(operation, self.attempt), self.reason)
+
+
+class ReportDoubt(Report, name="report_doubt"):
+    """The worker gave up on the attempt without learning what happened."""
+
+    reason: str
+
+    def decide(self, turn: Turn) -> None:
+        operation = find_operation(turn, self.operation)
+        effects.doubt(turn, operation, find_attempt(operation, self.attempt), self.reason)
+
+
+class Wait(WorkerTransition, name="wait"):
+    """Look whether the events that the request follows are done."""
+
+    role = "submitter"
+
+    # With `acts`, the caller is answered as soon as adapters for those cannot move the cell on.
+    acts: dict[str, RetryPolicy] | None
+    horizon_ms: int  # A sleep that ends later than this from now is not worth waiting for.
+    last: bool  # The caller's time is up, so it is answered however things stand.
+
+    def gives_up(self, turn: Turn) -> bool:
+        return self.last or (self.acts is not None and not will_move(turn, self.acts, turn.now + self.horizon_ms))
+
+
+class Acknowledgement(Answer):
+    """The command is done, and there is nothing to tell."""
+
+
+class RenewLease(StoreCommand[Acknowledgement], name="renew"):
+    """Renew the lease of the request's taker, or end it."""
+
+    role = "operator"
+
+    alive: bool
+
+    def run(self, holder: Holder, request: Request, progress: Progress | None) -> Acknowledgement:
+        if request.taker is None:
+            raise Invalid("`renew` needs a taker, whose lease it is")
+        checks.label(request.taker.lease.worker, "a worker's name")
+        writes = request.taker.lease.row(holder.clock())
+        if not self.alive:
+            writes = dict.fromkeys(writes) | leases.lapsed(holder.store, holder.clock(), new_holder=False)
+        holder.store.commit(Change({}, writes))
+        return Acknowledgement()

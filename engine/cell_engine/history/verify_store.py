@@ -1,0 +1,87 @@
+"""`verify` for many cells: each one's history, and then the rows that they share."""
+
+from collections import Counter
+from collections.abc import Callable, Iterator
+from typing import Any, NamedTuple
+
+from cell_engine import checks, keys
+from cell_engine.history.verify import Audit, require_count
+from cell_engine.lookup import SHORTEST_PREFIX
+from cell_engine.port import Reader, rows
+from cell_engine.state import Cell
+from cell_model import Chunks, digest, unpack
+from cell_model.errors import Corrupt, Invalid
+
+COMMITS_BETWEEN_REPORTS = 1000
+
+
+class Totals(NamedTuple):
+    cells: int
+    commits: int
+    carried: int
+    last: Cell | None
+
+
+def cells_in(reader: Reader, scope: bytes) -> Iterator[Cell]:
+    """The cells whose addresses begin with `scope`. Only their heads are loaded."""
+    for key, head in rows(reader, keys.HEADS + scope):
+        cell = Cell(key[len(keys.HEADS) :], reader)
+        cell.restore(head)
+        yield cell
+
+
+def commit_meter(reader: Reader, scope: bytes, progress: Callable[[int, int], None] | None) -> Callable[[int], None]:
+    """A function to call with each number of commits done, which tells `progress` now and then."""
+    total = sum(cell.index + 1 for cell in cells_in(reader, scope)) if progress else 0
+    done = told = 0
+
+    def count(commits: int) -> None:
+        nonlocal done, told
+        done += commits
+        if progress and (done - told >= COMMITS_BETWEEN_REPORTS or done == total):
+            progress(told := done, total)
+
+    return count
+
+
+def verify_cells(reader: Reader, scope: bytes, head: str | None, progress: Callable[[int, int], None] | None) -> Totals:
+    """Raises `Corrupt` at the first thing that is wrong, or if no history has the commit `head`."""
+    if head is not None and not (checks.is_hex(checks.text(head, "a commit")) and SHORTEST_PREFIX <= len(head) <= 64):
+        raise Invalid(f"{head!r} is not a commit: give {SHORTEST_PREFIX} to 64 hex digits")
+    tally: Counter[bytes] = Counter()
+    commits, carried, found, last = 0, 0, False, None
+    count = commit_meter(reader, scope, progress)
+    for last in cells_in(reader, scope):
+        audit = Audit(reader, last.address)
+        found |= audit.run(head and head.lower(), count)
+        tally += audit.tally
+        commits, carried = commits + last.index + 1, carried + audit.carried
+    if not scope:
+        _check_shared_tables(reader, tally)
+    if head is not None and not found:
+        raise Corrupt(f"commit {head} is not in the chain: that history was cut or rewritten, or is another cell's")
+    return Totals(tally[keys.HEADS], commits, carried, last)
+
+
+def _check_shared_tables(reader: Reader, tally: Counter[bytes]) -> None:
+    """Each row that a history gives is there. What remains to be seen is that there are no others."""
+    spent = sum(1 for _ in spent_nonces(reader, b""))
+    for table in (keys.NAMES, keys.NONCES, keys.CODE_USERS, keys.WAITING, keys.FLAGGED, keys.TIMERS):
+        require_count(reader, table, tally[table] + spent * (table == keys.NONCES), "the store")
+    for key, data in rows(reader, keys.CODE):
+        if digest(data) != key[-keys.ID_BYTES :]:
+            raise Corrupt(f"the code {key[-keys.ID_BYTES :].hex()} is damaged")
+
+
+def spent_nonces(reader: Reader, scope: bytes) -> Iterator[tuple[bytes, bytes]]:
+    """The nonce rows of purged cells, which no history accounts for any more."""
+    if next(rows(reader, keys.PURGED + scope), None):
+        for key, row in rows(reader, keys.NONCES + scope):
+            space = key[len(keys.NONCES) : -keys.NONCE_DIGEST_BYTES]
+            if reader.get(keys.PURGED + space + _cell_of(row)) is not None:
+                yield key, row
+
+
+def _cell_of(nonce_row: bytes) -> bytes:
+    fields: Any = unpack(nonce_row, Chunks())
+    return fields[0] if type(fields) is list and fields and type(fields[0]) is bytes else b""

@@ -1,0 +1,55 @@
+"""The three things that a request can come back with."""
+
+from typing import Any, NamedTuple
+
+from cell_model import Noun
+
+
+class Follow(NamedTuple):
+    """What a caller waits for: every event admitted up to the commit `until`.
+
+    With a `nonce`, the caller is then told of that one event. Without, it gets the cell's view.
+    """
+
+    until: int
+    origin: str | None = None
+    nonce: str | None = None
+    duplicate: bool = False
+
+
+class Effect(NamedTuple):
+    """One attempt at an operation. `operation` never changes, so it serves as an idempotency key."""
+
+    arguments: Noun
+    operation: str
+    attempt: str
+    cell: str
+    act: str
+    tenant: str
+    event: str  # Unlike `operation`, this is the same in a restored store that is given the event again.
+    number: int  # The place of this act among the event's.
+
+
+class Finished(NamedTuple):
+    """The command is done."""
+
+    answer: Any
+
+
+class Perform(NamedTuple):
+    """The caller has taken an operation, and the attempt is durable. It must now run the effect, and report."""
+
+    effect: Effect
+    follow: Follow | None
+    answer: Any  # This is None for a caller who will be told of its event once that is done.
+
+
+class Waiting(NamedTuple):
+    """The command is recorded, and the events that its caller waits for are not done."""
+
+    cell: str
+    follow: Follow
+    answer: Any  # How things stand, or None if the caller was waiting already.
+
+
+Reply = Finished | Perform | Waiting

@@ -1,0 +1,42 @@
+"""A tenant's terms: the acts that the store's owner lets it grant, and the highest step limit that it may give."""
+
+from typing import NamedTuple
+
+from cell_engine import keys
+from cell_engine.acts import RUNTIME_ACTS
+from cell_engine.turn import Turn
+from cell_model import Chunks, limits, unpack
+from cell_model.errors import Denied
+
+TERMS = b"T"
+
+
+class Terms(NamedTuple):
+    acts: list[str]
+    steps: int
+
+    @classmethod
+    def of(cls, row: bytes | None) -> "Terms":
+        return cls(*unpack(row, Chunks())) if row else cls(sorted(RUNTIME_ACTS), limits.DEFAULT_STEPS)
+
+
+def require_within_terms(turn: Turn) -> None:
+    """Refuse a cell that has more than its tenant may give.
+
+    The commit becomes conditional on the terms. So it either comes before a withdrawal, whose sweep then finds the
+    cell, or comes after it and is refused.
+    """
+    cell = turn.cell
+    tenant = keys.tenant_of(cell.address)
+    row = turn.expect[TERMS + cell.space] = turn.get(TERMS + cell.space)
+    terms = Terms.of(row)
+    if beyond := cell.grants.keys() - terms.acts:
+        raise Denied(
+            f"the tenant {tenant!r} may not give a cell the act `{min(beyond)}`. "
+            f"The store's owner allows that with `cell tenant allow {tenant} {min(beyond)}`"
+        )
+    if cell.steps > terms.steps:
+        raise Denied(
+            f"the tenant {tenant!r} may give a cell at most {terms.steps:,} steps; set `steps` to that or less. "
+            f"The store's owner raises it with `cell tenant allow {tenant} --steps N`"
+        )

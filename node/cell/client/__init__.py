@@ -1,0 +1,1 @@
+"""What a program calls: nodes and handles, for threads and for asyncio."""

@@ -1,0 +1,92 @@
+"""`cell.open`: a node for threads."""
+
+from collections.abc import Iterable, Iterator
+from typing import Self
+
+from cell.client.connecting import StoreLike, open_session
+from cell.client.handle import CellMethods
+from cell.client.methods import Blocking
+from cell.client.node import BlockingNode, Found, NodeMethods
+from cell.client.session import Session
+from cell.worker.adapters import Adapter, by_act
+from cell.worker.threads import ThreadDriver
+from cell_engine import checks
+from cell_engine.commands.queries import CommitRow
+
+DEFAULT_CONCURRENCY = 16
+
+
+class Handle(CellMethods, Blocking):
+    """One cell."""
+
+    def __init__(self, node: "Node", found: Found) -> None:
+        self.id = self._cell = found.id
+        self.created = found.created  # This is what `create` answered, if that is where the handle came from.
+        self._session, self._drive = node._session, node._drive
+
+    def __repr__(self) -> str:
+        return f"<cell {self.id}>"
+
+    def follow(self, after: int | None = None, *, states: bool = True) -> Iterator[CommitRow]:
+        """Every commit after the index `after`, or from the first, and then each new one as it becomes durable."""
+        last = -1 if after is None else after
+        while True:
+            for commit in self._drive(self._next_commits(last, states)):
+                last = commit["index"]
+                yield commit
+
+
+class Node(NodeMethods, BlockingNode[Handle]):
+    """It is safe to share between threads. Close it, or use it in a `with`."""
+
+    def __init__(self, session: Session, driver: ThreadDriver | None = None) -> None:
+        self._session, self._driver = session, driver or ThreadDriver(session.link)
+        self._drive = self._driver.run
+        self._closed = False
+
+    def _handle(self, found: Found) -> Handle:
+        return Handle(self, found)
+
+    def cell(self, reference: str) -> Handle:
+        """The cell with this id, prefix of an id, or name."""
+        handle: Handle = self._drive(self._find(reference))
+        return handle
+
+    def close(self) -> None:
+        """Wait for the effects under way. Another process that uses the store then takes it over."""
+        if not self._closed:
+            self._closed = True
+            try:
+                self._driver.run(self._session.stop_worker())
+                self._driver.close()
+            finally:
+                self._session.close_link()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+
+def open(
+    store: StoreLike = None,
+    *,
+    adapters: Iterable[Adapter] = (),
+    concurrency: int = DEFAULT_CONCURRENCY,
+    tenant: str | None = None,
+    key: str | None = None,
+    create: bool = True,
+) -> Node:
+    """Open a store, making it if need be. The default is `$CELL_STORE`, then `bbg`.
+
+    While it is open, the node fires timers, delivers messages, and runs `adapters`: up to `concurrency` effects at
+    once in the background, besides those that a waiting `submit` runs on its own thread. They serve
+    `tenant`'s cells. With none named the node acts in `local`, and its adapters serve every tenant.
+
+    `key` is for a server, in place of `$CELL_API_KEY`.
+    """
+    served, most = by_act(adapters), checks.count(concurrency, "`concurrency`", 1)
+    node = Node(open_session(store, tenant, key, create=create, serve=True))
+    node._drive(node._session.start_worker(served, most))
+    return node

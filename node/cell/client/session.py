@@ -1,0 +1,110 @@
+"""What a node's handles share: the link to the store, the tenant, and the worker if there is one."""
+
+import os
+import time
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
+
+from cell.link import Link
+from cell.worker.adapters import Adapter
+from cell.worker.calling import is_serving
+from cell.worker.steps import Flow, LongRequest
+from cell_engine.answers import Answer
+from cell_engine.commands.base import DEFAULT_TENANT, Command, Progress, Request
+from cell_engine.replies import Reply, Waiting
+from cell_model import Noun
+from cell_model.errors import Invalid
+
+if TYPE_CHECKING:
+    from cell.worker.worker import Worker
+
+A = TypeVar("A", bound=Answer)
+
+
+class Advanced(NamedTuple):
+    """The answers to a command that runs events: the one that it got at first, and the one at the end."""
+
+    first: Any
+    last: Any
+
+
+class Session:
+    def __init__(
+        self,
+        link: Link,
+        tenant: str | None = None,
+        *,
+        owns_link: bool = True,
+        confined: bool = False,
+        cache: str | None = None,
+        read_after_close: Callable[[str, Noun], Any] | None = None,
+    ) -> None:
+        """A `confined` session is a tenant's, and not the store's owner's."""
+        self.link, self.confined, self.cache, self.read_after_close = link, confined, cache, read_after_close
+        self.named, self.tenant = tenant, tenant or DEFAULT_TENANT
+        self.worker: Worker | None = None
+        self._owns_link = owns_link
+
+    def start_worker(self, adapters: dict[str, Adapter], concurrency: int, runs_cells: bool = False) -> Flow["Worker"]:
+        from cell.worker.worker import Worker  # A short command has none, and starts sooner for that.
+
+        self.worker = Worker(self.link, self.named, adapters, concurrency, runs_cells)
+        yield from self.worker.start()
+        return self.worker
+
+    def stop_worker(self) -> Flow[None]:
+        if self._owns_link:
+            self.link.hurry()
+        if self.worker:
+            yield from self.worker.stop()
+
+    def close_link(self) -> None:
+        if self._owns_link:
+            self.link.close()
+
+    # Asking
+
+    def request(self, command: Command[Any], cell: str | None = None) -> Request:
+        return Request(command, self.tenant, os.urandom(16).hex(), cell, self.named is None, self.confined)
+
+    def accept(self, answer: A) -> A:
+        """Hand an answer to its caller, or raise the refusal that it carries, with the answer on it."""
+        answer.read_after_close = self.read_after_close
+        if error := answer.refusal:
+            answer.refusal, error.view = None, answer
+            raise error
+        return answer
+
+    def ask(self, command: Command[A], cell: str | None = None, progress: Progress | None = None) -> Flow[A]:
+        request = self.request(command, cell)
+        reply: Reply = yield LongRequest(request, progress) if progress else request
+        answer: A = self.accept(reply.answer)
+        return answer
+
+    def advance(self, command: Command[A], cell: str, wait: float | None) -> Flow[A]:
+        """Send a command that runs events, and see them through as far as this node can, or for `wait` seconds."""
+        answer: A = self.accept((yield from self.see_through(command, cell, check_wait(wait))).last)
+        return answer
+
+    def see_through(self, command: Command[Any], cell: str, wait: float | None) -> Flow[Advanced]:
+        worker, request = self.worker, self.request(command, cell)
+        if worker is None:
+            answer = (yield request).answer
+            return Advanced(answer, answer)
+        started = worker.clock()
+        if worker.adapters and wait is None:  # A caller who has a time limit cannot run the effects itself.
+            first, last = yield from worker.see_through(request)
+        else:
+            first = last = yield request
+        if type(last) is not Waiting or wait == 0 or (last is first and is_serving(last.cell)):
+            return Advanced(first.answer, last.answer)
+        return Advanced(first.answer, (yield from worker.wait(request, last, started, wait)))
+
+    def clock(self) -> float:
+        return self.worker.clock() if self.worker else time.monotonic()
+
+
+def check_wait(wait: float | None) -> float | None:
+    if wait is not None and not (isinstance(wait, int | float) and wait >= 0):
+        raise Invalid(f"`wait` is a number of seconds, not {wait!r}")
+    return wait

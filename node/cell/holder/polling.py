@@ -1,0 +1,182 @@
+"""What workers and streams ask of the holder. Most of these it sits on until there is news."""
+
+from dataclasses import replace
+from typing import Self
+
+from cell.holder.holder import Holder, HolderCommand
+from cell_engine import checks, keys, waiting
+from cell_engine.answers import Answer, Row
+from cell_engine.commands.base import Request, find_target
+from cell_engine.commands.working import Acknowledgement
+from cell_engine.effects import RetryPolicy
+from cell_engine.port import rows
+from cell_engine.roles import Caller
+from cell_engine.state import READY
+from cell_engine.turn import Turn, load
+from cell_model.errors import Limit
+
+LONGEST_POLL_SECONDS = 1.0  # A poll whose sender has died is then soon over.
+MOST_ACTS = 1000
+
+
+def _bounded(seconds: float) -> float:
+    return max(0.0, min(seconds, LONGEST_POLL_SECONDS))
+
+
+def _id_of(address: bytes) -> str:
+    return address[-keys.ID_BYTES :].hex()
+
+
+def _checked_acts(acts: list[str]) -> list[str]:
+    if len(acts) > MOST_ACTS:
+        raise Limit(f"a worker serves at most {MOST_ACTS:,} acts; share them between several")
+    return [act if act == READY else checks.act(act) for act in dict.fromkeys(acts)]
+
+
+class OfWorker:
+    """A command that names its worker."""
+
+    worker: str
+
+    def on_behalf_of(self, caller: Caller) -> Self:
+        return replace(self, worker=caller.worker(self.worker))  # type: ignore[type-var]
+
+
+class Offer(Row):
+    """A cell that has work."""
+
+    tenant: str
+    cell: str
+
+
+class Offers(Answer):
+    """The cells that are lent to a worker."""
+
+    offers: list[Offer]
+
+
+class AskForWork(OfWorker, HolderCommand[Offers], name="offers"):
+    """Up to `most` cells that have an operation of one of `acts`. The empty act stands for a cell that is ready."""
+
+    role = "operator"
+    polls = True
+
+    worker: str
+    acts: list[str]
+    most: int
+    seconds: float
+
+    def serve(self, holder: Holder, request: Request) -> Offers:
+        queue, acts = holder.background.work_queue, _checked_acts(self.acts)
+        found = queue.ask(self.worker, acts, request.scope, self.most, _bounded(self.seconds))
+        lent = holder.lend(found) if found else []
+        return Offers(offers=[Offer(tenant=keys.tenant_of(address), cell=_id_of(address)) for address in lent])
+
+
+class News(Answer):
+    """The cells that have changed."""
+
+    cells: list[str]
+
+
+class AskForNews(OfWorker, HolderCommand[News], name="news"):
+    """Which of the cells that the worker watches have changed. From the first of these on, timers are served."""
+
+    role = "submitter"
+    polls = True
+
+    worker: str
+    seconds: float
+
+    def serve(self, holder: Holder, request: Request) -> News:
+        holder.background.scheduler.start()
+        return News(cells=[*map(_id_of, holder.watchers.collect(self.worker, _bounded(self.seconds)))])
+
+
+class Recall(OfWorker, HolderCommand[Acknowledgement], name="recall"):
+    """End a stopping worker's polls."""
+
+    role = "submitter"
+
+    worker: str
+
+    def serve(self, holder: Holder, request: Request) -> Acknowledgement:
+        holder.background.work_queue.recall(self.worker)
+        holder.watchers.recall(self.worker)
+        return Acknowledgement()
+
+
+class Idleness(Answer):
+    """Whether there is nothing to do now."""
+
+    idle: bool
+
+
+class IsIdle(HolderCommand[Idleness], name="idle"):
+    """Whether a worker for these acts has nothing to do, short of timers that are not yet due."""
+
+    role = "operator"
+
+    acts: dict[str, RetryPolicy]
+
+    def serve(self, holder: Holder, request: Request) -> Idleness:
+        # Running a cell can make an operation, and settling one can make a cell ready, so it looks before and after.
+        is_busy = self._has_runs(holder, request) or self._has_effects(holder, request)
+        return Idleness(idle=not (is_busy or self._has_runs(holder, request)))
+
+    def _has_runs(self, holder: Holder, request: Request) -> bool:
+        background = holder.background
+        background.scheduler.start()
+        return background.scheduler.has_work(request.scope) or background.work_queue.has_offers(READY, request.scope)
+
+    def _has_effects(self, holder: Holder, request: Request) -> bool:
+        store = holder.store
+        for act in _checked_acts([*self.acts]):
+            for key, _ in rows(store, keys.waiting(act, request.scope)):
+                cell = load(key[len(keys.waiting(act)) :], store)
+                if waiting.has_work(Turn(cell, store, holder.clock()), self.acts):
+                    return True
+        return False
+
+
+class Watch(HolderCommand[Acknowledgement], name="watch"):
+    """Wait until the cell has a commit after the index `after`, or for `seconds`."""
+
+    role = "reader"
+    polls = True
+
+    after: int
+    seconds: float
+
+    def serve(self, holder: Holder, request: Request) -> Acknowledgement:
+        address, watcher = find_target(holder.store, request), f"{request.tenant} {request.id}"
+        following = keys.OWNED + address + keys.COMMITS + keys.number(checks.count(self.after, "`after`", -1) + 1)
+        holder.watchers.watch(address, watcher)
+        try:
+            if holder.store.get(following) is None:
+                holder.watchers.collect(watcher, _bounded(self.seconds))
+        finally:
+            holder.watchers.forget(address, watcher)
+        return Acknowledgement()
+
+
+class TenantChanges(Answer):
+    """The tenant's cells that have new commits. With `cells` None, any of them may have."""
+
+    cells: list[str] | None
+    cursor: str
+
+
+class WatchTenant(HolderCommand[TenantChanges], name="watch_tenant"):
+    """Which of the tenant's cells have new commits since `cursor`."""
+
+    polls = True
+
+    cursor: str | None
+    seconds: float
+
+    def serve(self, holder: Holder, request: Request) -> TenantChanges:
+        addresses, cursor = holder.background.recent.since(self.cursor, _bounded(self.seconds))
+        space = keys.space(request.tenant)
+        cells = None if addresses is None else [_id_of(address) for address in addresses if address.startswith(space)]
+        return TenantChanges(cells=cells, cursor=cursor)

@@ -1,0 +1,120 @@
+"""Where the engine's decisions take effect: one turn on one cell, committed on condition of its head."""
+
+from collections.abc import Callable
+from enum import Enum, auto
+from typing import Any
+
+from cell.holder.cache import CellCache
+from cell.holder.locks import CellLocks
+from cell.holder.watchers import Watchers
+from cell_engine import keys
+from cell_engine.commands.base import Request, Transition
+from cell_engine.commands.running import Begun, Pace, Ready, Then, take_turn
+from cell_engine.lookup import missing
+from cell_engine.port import Notice, Stale, Store
+from cell_engine.replies import Waiting
+from cell_engine.state import Cell
+from cell_engine.turn import Turn, load
+from cell_model.errors import Busy, Storage
+
+MOST_TRIES = 1000
+
+Unlock = Callable[[], None]
+
+
+class Patience(Enum):
+    """What a turn's thread can afford to wait for."""
+
+    NOTHING = auto()  # It is an event loop's, so the request must be done in this one turn.
+    THE_STORE = auto()  # It serves many cells, so it does not wait for another node's long run.
+    ANYTHING = auto()
+
+
+class WouldWait(Exception):
+    """The turn would have to wait for longer than its thread can afford. Nothing of it was committed."""
+
+
+class Turns:
+    def __init__(
+        self, store: Store, clock: Callable[[], int], watchers: Watchers, hear: Callable[[Notice, bool], None]
+    ) -> None:
+        """`hear` is told how each turn left its cell, and whether it changed anything."""
+        self._store, self._clock, self._watchers, self._hear = store, clock, watchers, hear
+        self.locks = CellLocks()
+        self.cache = CellCache()
+        # Where nodes share a store, this keeps the others off a cell during a long run. They would otherwise take
+        # its live reservation for an interrupted one.
+        self.lock_across_nodes: Callable[[bytes], Unlock] | None = None
+
+    def take(
+        self,
+        request: Request,
+        address: bytes,
+        transition: Transition[Any, Any],
+        pace: Pace,
+        begun: Begun | None = None,
+        patience: Patience = Patience.ANYTHING,
+    ) -> Ready:
+        """Commit the request's next turn, and the long run that it may reserve. The caller has the cell's lock."""
+        unlock, reserved, tries = None, False, 0
+        try:
+            while tries < MOST_TRIES:
+                cell = self._load(address, transition)
+                if self.lock_across_nodes and not unlock and cell.current and cell.current.reservations:
+                    if patience is not Patience.ANYTHING:
+                        raise WouldWait
+                    unlock = self.lock_across_nodes(address)
+                    continue  # Whoever reserved the run may have finished it meanwhile.
+                turn = Turn(cell, self._store, self._clock(), request.id, not tries)
+                turn.reserved = reserved
+                try:
+                    ready = self._decide(turn, request, transition, pace, begun)
+                    if patience is Patience.NOTHING and ready.then is not Then.REPLY:
+                        raise WouldWait
+                    if ready.then is Then.RUN_LONG and self.lock_across_nodes and not unlock:
+                        unlock = self.lock_across_nodes(address)
+                    self._commit(cell, request, ready)
+                except Stale:
+                    reserved, tries = False, tries + 1
+                    continue
+                if ready.then is not Then.RUN_LONG:
+                    return ready
+                self._store.sync()
+                reserved, begun = True, ready.begun
+            raise Busy(f"other nodes changed cell {cell.hex} each of the {MOST_TRIES:,} times; try again")
+        finally:
+            if unlock:
+                unlock()
+
+    def _load(self, address: bytes, transition: Transition[Any, Any]) -> Cell:
+        cell = self.cache.take(address) or load(address, self._store)
+        if cell.stored is None and not transition.creates:
+            self._hear(Notice(address, None, []), False)
+            raise missing(self._store, address)
+        return cell
+
+    def _decide(
+        self, turn: Turn, request: Request, transition: Transition[Any, Any], pace: Pace, begun: Begun | None
+    ) -> Ready:
+        head = turn.cell.stored
+        try:
+            return take_turn(turn, request, transition, pace, begun)
+        except Storage:
+            raise
+        except Exception:
+            # A cached head that another node has moved does not fit the other rows, so anything can go wrong.
+            if self._store.get(keys.HEADS + turn.cell.address) != head:
+                raise Stale from None
+            raise
+
+    def _commit(self, cell: Cell, request: Request, ready: Ready) -> None:
+        if request.watcher and type(ready.reply) is Waiting:
+            # The commit checks the head, so no later change can slip in before this.
+            self._watchers.watch(cell.address, request.watcher)
+        change = ready.change
+        self._store.commit(change)
+        cell.chunks.fresh.clear()
+        if cell.stored:
+            self.cache.put(cell)
+        assert change.notice
+        self._hear(change.notice, bool(change.writes))

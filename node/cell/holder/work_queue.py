@@ -1,0 +1,161 @@
+"""The cells that wait for a worker, kept in memory so that idle workers sleep until there is something for them.
+
+The store's index is the truth. The queue reads it when it is first asked about an act, and after that hears of each
+commit. What it hands out is only lent: unless a turn on that cell follows, the cell is offered again, so a worker
+that dies between the two loses nothing.
+"""
+
+import threading
+import time
+from collections import OrderedDict, deque
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from cell_engine import keys
+from cell_engine.port import Notice, Reader, rows
+
+EVERYONE = b""  # This stands in place of a tenant's space.
+LENT_SECONDS = 2.0
+UNASKED_SECONDS = 60.0  # A line is then dropped, since each run of an agent has acts of its own.
+RECALLS_KEPT = 256
+
+
+class Topic(NamedTuple):
+    act: str
+    scope: bytes  # Each scope lends apart, so a tenant's worker hides nothing from the owner's. A claim has one winner.
+
+
+class _Line:
+    """The cells on offer for one topic. A cell that is offered again goes to the back, so cells take turns."""
+
+    def __init__(self) -> None:
+        self.offered: OrderedDict[bytes, None] = OrderedDict()
+        self.lent: OrderedDict[bytes, float] = OrderedDict()  # Each is lent until that time.
+        self.asked_at = self.served_at = 0.0
+        self.sleepers: set[threading.Event] = set()
+
+    def add(self, address: bytes) -> None:
+        self.lent.pop(address, None)
+        self.offered[address] = None
+        for sleeper in self.sleepers:
+            sleeper.set()
+
+    def remove(self, address: bytes) -> None:
+        self.offered.pop(address, None)
+        self.lent.pop(address, None)
+
+    def lend(self, now: float) -> bytes | None:
+        while self.lent and next(iter(self.lent.values())) <= now:
+            self.offered[self.lent.popitem(last=False)[0]] = None
+        if not self.offered:
+            return None
+        address, _ = self.offered.popitem(last=False)
+        self.lent[address], self.served_at = now + LENT_SECONDS, now
+        return address
+
+
+class WorkQueue:
+    def __init__(self, store: Reader) -> None:
+        self._store = store
+        self._lock = threading.Lock()
+        self._lines: OrderedDict[Topic, _Line] = OrderedDict()  # The one asked for longest ago is first.
+        self._acts: dict[bytes, str] = {}  # The act for which each cell is on offer.
+        self._sleeping: dict[threading.Event, str] = {}  # The workers that wait for an offer.
+        self._recalled: deque[str] = deque(maxlen=RECALLS_KEPT)
+        self._closed = False
+
+    def hear(self, notice: Notice, changed: bool) -> None:
+        """Learn how a turn left a cell. Call it while that cell is still locked."""
+        with self._lock:
+            if notice.address in self._acts and self._acts[notice.address] != notice.offered:
+                self._withdraw(notice.address)
+            if changed and notice.offered is not None:
+                for scope in (EVERYONE, keys.space_of(notice.address)):
+                    self._offer(Topic(notice.offered, scope), notice.address)
+
+    def forget(self) -> None:
+        """Rows came or went without a turn, so the index must be read again."""
+        with self._lock:
+            self._lines, self._acts = OrderedDict(), {}
+            self._wake_all()
+
+    def ask(self, worker: str, acts: Sequence[str], scope: bytes, most: int, seconds: float) -> list[bytes]:
+        """Up to `most` cells with work for these acts. It waits for one, but no longer than `seconds`."""
+        deadline, woken = time.monotonic() + seconds, threading.Event()
+        while True:
+            with self._lock:
+                if self._closed or worker in self._recalled:
+                    return []
+                lines = [self._line(Topic(act, scope)) for act in acts]
+                if (found := _lend(lines, most)) or time.monotonic() >= deadline:
+                    return found
+                woken.clear()
+                self._sleeping[woken] = worker
+                for line in lines:
+                    line.sleepers.add(woken)
+            woken.wait(deadline - time.monotonic())
+            with self._lock:
+                del self._sleeping[woken]
+                for line in lines:
+                    line.sleepers.discard(woken)
+
+    def has_offers(self, act: str, scope: bytes) -> bool:
+        with self._lock:
+            line = self._line(Topic(act, scope))
+            return bool(line.offered or line.lent)
+
+    def recall(self, worker: str) -> None:
+        """The worker is stopping, so it is lent nothing more."""
+        with self._lock:
+            self._recalled.append(worker)
+            for woken, sleeper in self._sleeping.items():
+                if sleeper == worker:
+                    woken.set()
+
+    def close(self) -> None:
+        with self._lock:
+            self._closed = True
+            self._wake_all()
+
+    def _wake_all(self) -> None:
+        for woken in self._sleeping:
+            woken.set()
+
+    def _offer(self, topic: Topic, address: bytes) -> None:
+        if line := self._lines.get(topic):
+            if self._acts.get(address) != topic.act:
+                self._withdraw(address)
+                self._acts[address] = topic.act
+            line.add(address)
+
+    def _withdraw(self, address: bytes) -> None:
+        if (act := self._acts.pop(address, None)) is not None:
+            for scope in (EVERYONE, keys.space_of(address)):
+                if line := self._lines.get(Topic(act, scope)):
+                    line.remove(address)
+
+    def _line(self, topic: Topic) -> _Line:
+        now = time.monotonic()
+        if topic not in self._lines:
+            while self._lines and next(iter(self._lines.values())).asked_at < now - UNASKED_SECONDS:
+                self._lines.popitem(last=False)
+            start = len(keys.waiting(topic.act))
+            waiting = [key[start:] for key, _ in rows(self._store, keys.waiting(topic.act, topic.scope))]
+            self._lines[topic] = _Line()
+            for address in waiting:
+                self._offer(topic, address)
+        self._lines.move_to_end(topic)
+        self._lines[topic].asked_at = now
+        return self._lines[topic]
+
+
+def _lend(lines: list[_Line], most: int) -> list[bytes]:
+    """Take one from each line in turn, beginning with the line that has waited longest, so no act starves another."""
+    now, found = time.monotonic(), list[bytes]()
+    turns = deque(sorted(lines, key=lambda line: line.served_at))
+    while turns and len(found) < most:
+        line = turns.popleft()
+        if address := line.lend(now):
+            found.append(address)
+            turns.append(line)
+    return found

@@ -1,0 +1,33 @@
+"""A link: the way from a client or a worker to whoever holds the store."""
+
+from cell_engine.commands.base import Progress, Request
+from cell_engine.replies import Reply
+
+FORKED = "this node was opened before the process forked; call `cell.open` in the child"
+
+
+class Link:
+    """A reply is given only once all that it shows is durable."""
+
+    tenant: str | None = None  # A server's link reaches only the tenant of its credential.
+
+    @property
+    def holds_store(self) -> bool:
+        """Whether this process has the store, and no other can at the same time."""
+        return False
+
+    def call(self, request: Request, progress: Progress | None = None) -> Reply:
+        raise NotImplementedError
+
+    def call_at_once(self, request: Request) -> Reply | None:
+        """Do it only if that takes no waiting. The reply, or a refusal, counts once `sync` has returned."""
+        return None
+
+    def sync(self) -> None:
+        """Make durable what `call_at_once` has done."""
+
+    def hurry(self) -> None:
+        """The node is about to close, so calls that are stuck in the store should give up."""
+
+    def close(self) -> None:
+        raise NotImplementedError

@@ -1,0 +1,1 @@
+"""How requests and replies travel between processes: over the holder's socket, and over HTTP."""

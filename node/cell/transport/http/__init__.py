@@ -1,0 +1,1 @@
+"""A store behind `cell serve`, reached over HTTP."""

@@ -1,1 +1,0 @@
-"""Running effects: adapters, and the worker that feeds them."""

@@ -1,0 +1,1 @@
+"""The worker, which is written without I/O, and the two drivers that carry out its steps: threads and asyncio."""

@@ -1,0 +1,220 @@
+"""Carrying out effects: run the adapter, report what it said, and take the cell's next operation in the same commit."""
+
+import os
+import threading
+from collections import Counter
+from collections.abc import Callable
+from typing import NamedTuple
+
+from cell.backoff import delays
+from cell.link import Link
+from cell.log import log
+from cell.worker.adapters import Adapter, Failed, Unsure
+from cell.worker.calling import overdue, unfinished
+from cell.worker.jobs import Jobs
+from cell.worker.steps import AdapterResult, Flow, Overran, Park, Raised, Returned, RunAdapter, Signal, Spawn
+from cell_engine import checks
+from cell_engine.commands.base import Request
+from cell_engine.commands.working import RenewLease, Report, ReportDoubt, ReportFailure, ReportOutcome, Visit
+from cell_engine.effects import RetryPolicy, Taker
+from cell_engine.leases import Lease
+from cell_engine.replies import Effect, Follow, Perform, Reply
+from cell_engine.values import to_noun
+from cell_model import measure
+from cell_model.errors import Busy, Invalid, Limit, Storage
+from cell_model.jsontext import to_json
+
+# In the background, a job keeps taking one cell's operations for this long. Then the other cells have their turn.
+TURN_SECONDS = 0.1
+STORAGE_PATIENCE_SECONDS = 5.0  # A worker that is stopping keeps a result for this long from a store that has failed.
+REASON_LENGTH = checks.REASON_BYTES // 8
+COUNTED_AS = {ReportOutcome: "outcomes", ReportFailure: "failures", ReportDoubt: "unknown"}
+UNKNOWN = "the outcome of `%s` (operation %s) is unknown: %s"
+
+
+class Overrun(NamedTuple):
+    act: str
+    ended: Signal
+
+
+class Performer:
+    def __init__(
+        self, name: str, link: Link, adapters: dict[str, Adapter], jobs: Jobs, clock: Callable[[], float]
+    ) -> None:
+        self.name, self.adapters = name, adapters
+        self._link, self._jobs, self._clock = link, jobs, clock
+        self._lock = threading.Lock()
+        self._overruns: dict[str, Overrun] = {}  # These are by attempt.
+        self.acts = self._served_acts()
+        self.reported = dict.fromkeys([*COUNTED_AS.values(), "faults"], 0)
+        self.under_way = 0  # This counts the attempts that the lease must be kept alive for.
+        self.has_leased = False
+
+    def taker(self, may_take: bool = True) -> Taker:
+        lease = Lease(self.name, self._link.holds_store, (*self._overruns,))
+        return Taker(lease, self.acts, int(may_take and not self._jobs.stopping))
+
+    @property
+    def has_overruns(self) -> bool:
+        return bool(self._overruns)
+
+    def perform_all(self, reply: Reply, in_background: bool) -> Flow[Reply]:
+        """Carry out the effect that a reply has taken, and each that its report takes in turn."""
+        started = self._clock()
+        while True:
+            self._log_faults(reply.answer)
+            if type(reply) is not Perform:
+                return reply
+            self._count_attempt(1)
+            try:
+                effect = reply.effect
+                result: AdapterResult = yield RunAdapter(self.adapters[effect.act], effect)
+                may_take = not in_background or self._clock() - started < TURN_SECONDS
+                reply = yield from self._report(effect, result, reply.follow, may_take)
+            finally:
+                self._count_attempt(-1)
+
+    def _count_attempt(self, change: int) -> None:
+        with self._lock:
+            self.under_way += change
+            self.has_leased = True
+
+    def _log_faults(self, answer: object) -> None:
+        if type(answer) is Visit and answer.raw["faults"]:
+            for fault in answer.faults:
+                place = f" at {fault.file}:{fault.line}" if fault.line else ""
+                log().warning("cell %s faulted%s; `cell history` says why", answer.name or answer.cell, place)
+            with self._lock:
+                self.reported["faults"] += len(answer.faults)
+
+    # Reporting
+
+    def _report(self, effect: Effect, result: AdapterResult, follow: Follow | None, may_take: bool) -> Flow[Reply]:
+        report: Report
+        match result:
+            case Returned(value):
+                try:
+                    report = ReportOutcome(effect.operation, effect.attempt, value)
+                    return (yield from self._send(effect, report, follow, may_take))
+                except (Invalid, Limit) as error:
+                    log().error(UNKNOWN, effect.act, effect.operation, error)
+                    reason = "the adapter returned a value that has no JSON form, or is past a limit"
+                    report = ReportDoubt(effect.operation, effect.attempt, reason)
+            case Raised(Failed() as failure):
+                report = ReportFailure(effect.operation, effect.attempt, _reason_of(failure))
+            case Raised(raised):
+                report = _doubt(effect, raised)
+            case Overran():
+                yield Spawn(self._jobs.counted(self._await_overrun(effect, result, self._add_overrun(effect))))
+                report = _doubt(effect, overdue(self.adapters[effect.act]))
+        return (yield from self._send(effect, report, follow, may_take))
+
+    def _send(self, effect: Effect, report: Report, follow: Follow | None, may_take: bool) -> Flow[Reply]:
+        taker = self.taker(may_take)
+        request = Request(report, effect.tenant, os.urandom(16).hex(), effect.cell, taker=taker, follow=follow)
+        try:
+            reply: Reply = yield request
+        except (Busy, Storage) as error:
+            if follow and isinstance(error, Storage):  # The caller is told, and the result is kept all the same.
+                yield Spawn(self._jobs.counted(self._keep_in_background(request._replace(follow=None))))
+                raise
+            reply = yield from self.send_again(request, error)
+        with self._lock:
+            self.reported[COUNTED_AS[type(report)]] += 1
+        return reply
+
+    def send_again(self, request: Request, error: Busy | Storage) -> Flow[Reply]:
+        """A result exists nowhere else, so it is kept until a holder has it, whatever goes wrong with the store."""
+        pauses, is_report = delays(0.05, 1.0), isinstance(request.command, Report)
+        while True:
+            if self._jobs.stopping and not (is_report and self._is_worth_keeping(error)):
+                raise error
+            if is_report:
+                log().warning("still holding a result for cell %s: %s", request.cell, error)
+            if not (yield Park(Signal(), next(pauses))):
+                raise error
+            try:
+                reply: Reply = yield request
+                return reply
+            except (Busy, Storage) as again:
+                error = again
+
+    def _is_worth_keeping(self, error: Busy | Storage) -> bool:
+        return isinstance(error, Busy) or self._clock() - self._jobs.stopped_at < STORAGE_PATIENCE_SECONDS
+
+    def _keep_in_background(self, request: Request) -> Flow[None]:
+        self._count_attempt(1)
+        try:
+            reply = yield from self.send_again(request, Storage("the store failed"))
+        except Exception as error:
+            return log().error("a result for cell %s is lost: %s", request.cell, error)
+        finally:
+            self._count_attempt(-1)
+        yield from self.perform_all(reply, in_background=True)
+
+    # Plain adapters that are past their time-out
+
+    def _served_acts(self) -> dict[str, RetryPolicy]:
+        """An act whose adapter hangs on as many threads as the worker has jobs is not taken until one comes back."""
+        hanging = Counter(overrun.act for overrun in self._overruns.values())
+        return {
+            act: RetryPolicy(adapter.attempts, round(adapter.backoff * 1000))
+            for act, adapter in self.adapters.items()
+            if hanging[act] < self._jobs.concurrency
+        }
+
+    def _add_overrun(self, effect: Effect) -> Signal:
+        with self._lock:
+            overrun = self._overruns[effect.attempt] = Overrun(effect.act, Signal())
+            self.acts = self._served_acts()
+        return overrun.ended
+
+    def _await_overrun(self, effect: Effect, overran: Overran, ended: Signal) -> Flow[None]:
+        overran.late.add_done_callback(lambda _: ended.set())
+        self._count_attempt(1)
+        try:
+            if not self._jobs.stopping:
+                yield Park(ended, None)
+            if overran.late.done():
+                yield from self._end_overrun(effect, overran.late.result())
+        except Exception as error:
+            log().error("the late result of operation %s is lost: %s", effect.operation, error)
+        finally:
+            self._count_attempt(-1)
+
+    def _end_overrun(self, effect: Effect, late: Returned | Raised) -> Flow[None]:
+        """The result is recorded before the lease lets a retry start."""
+        try:
+            if isinstance(late.error, Failed) if type(late) is Raised else not unfinished(late):
+                yield from self._report(effect, late, None, may_take=False)
+        finally:
+            with self._lock:
+                del self._overruns[effect.attempt]
+                self.acts = self._served_acts()
+        yield Request(RenewLease(alive=True), effect.tenant, os.urandom(16).hex(), taker=self.taker(False))
+
+    def give_up_overruns(self) -> None:
+        """A worker that stops does not wait for adapters that are past their time-out."""
+        for overrun in list(self._overruns.values()):
+            overrun.ended.set()
+
+
+def _doubt(effect: Effect, error: BaseException) -> ReportDoubt:
+    """An error's text may quote a secret, and history is for good, so only the log gets it."""
+    is_told = isinstance(error, Unsure)
+    reason = _reason_of(error) if is_told else f"the adapter raised {type(error).__name__}"
+    log().error(UNKNOWN, effect.act, effect.operation, reason, exc_info=None if is_told else error)
+    return ReportDoubt(effect.operation, effect.attempt, reason)
+
+
+def _reason_of(error: BaseException) -> str:
+    """A reason is text. One that was given as data is written as JSON, which a program can read."""
+    text = str(error)
+    if error.args and type(error).__str__ is BaseException.__str__:
+        try:
+            given = to_noun(error.args[0] if len(error.args) == 1 else error.args)
+            measure(given)
+            text = given if isinstance(given, str) else to_json(given)
+        except (Invalid, Limit):
+            pass  # It is something like an exception, whose text is the reason.
+    return text[:REASON_LENGTH].encode(errors="backslashreplace").decode()

@@ -1,0 +1,59 @@
+"""The callers who wait for their events, in a line for each cell.
+
+A cell runs its events in order, so only the first in line need look when it changes. Whoever leaves the line wakes
+the next. However many wait, a commit therefore costs one look.
+"""
+
+import threading
+from bisect import insort
+from dataclasses import dataclass, field
+
+from cell.worker.steps import Signal
+
+
+@dataclass(eq=False)
+class Waiter:
+    cell: str
+    until: int
+    stays: bool  # It waits out its time even if this node cannot move the cell on, so it has a line of its own.
+    signal: Signal = field(default_factory=Signal)
+
+
+class Waiters:
+    def __init__(self) -> None:
+        self._lock = threading.Lock()
+        self._lines: dict[tuple[str, bool], list[Waiter]] = {}
+
+    def __len__(self) -> int:
+        """The number of lines."""
+        return len(self._lines)
+
+    def join(self, waiter: Waiter) -> None:
+        with self._lock:
+            insort(self._lines.setdefault((waiter.cell, waiter.stays), []), waiter, key=lambda each: each.until)
+
+    def is_first(self, waiter: Waiter) -> bool:
+        with self._lock:
+            return self._lines[waiter.cell, waiter.stays][0] is waiter
+
+    def leave(self, waiter: Waiter) -> None:
+        with self._lock:
+            line = self._lines[waiter.cell, waiter.stays]
+            was_first = line[0] is waiter
+            line.remove(waiter)
+            if not line:
+                del self._lines[waiter.cell, waiter.stays]
+            elif was_first:
+                line[0].signal.set()
+
+    def wake(self, cell: str) -> None:
+        with self._lock:
+            for stays in (False, True):
+                if line := self._lines.get((cell, stays)):
+                    line[0].signal.set()
+
+    def wake_all(self) -> None:
+        with self._lock:
+            for line in self._lines.values():
+                for waiter in line:
+                    waiter.signal.set()

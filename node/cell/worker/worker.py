@@ -1,0 +1,232 @@
+"""A worker: it asks the holder for work, sees its callers' events through, and keeps its lease alive.
+
+Each method is a flow, and does no I/O of its own. Threads, asyncio and the simulation all drive this same code.
+"""
+
+import os
+import time
+from collections.abc import Callable
+from contextlib import suppress
+from math import inf
+from typing import Any, NamedTuple, TypeVar
+
+from cell.backoff import delays
+from cell.holder.polling import LONGEST_POLL_SECONDS, AskForNews, AskForWork, IsIdle, Offer, Recall
+from cell.link import Link
+from cell.log import log
+from cell.worker.adapters import Adapter
+from cell.worker.jobs import Jobs
+from cell.worker.performer import Performer
+from cell.worker.steps import Flow, Park, Protect, Signal, Spawn, StartLoop
+from cell.worker.waiters import Waiter, Waiters
+from cell_engine.commands.base import DEFAULT_TENANT, Command, Request
+from cell_engine.commands.working import Claim, RenewLease, Wait
+from cell_engine.leases import LEASE_MS
+from cell_engine.replies import Finished, Reply, Waiting
+from cell_engine.state import READY
+from cell_engine.views import View
+from cell_model.errors import Busy, Error, NotFound, Storage
+
+A = TypeVar("A")
+
+RENEWAL_SECONDS = LEASE_MS / 4000
+OFFERS_AT_ONCE = 64
+# `submit` stays for a sleep that ends this soon after it was called. A longer one comes back as `sleeping`.
+SHORT_SLEEP_SECONDS = 5.0
+# A waiter also looks again unasked, since news can be lost and a lease lapses without a commit. However many cells
+# are waited for, that is kept to about this many looks a second.
+LOOKS_A_SECOND = 500
+
+
+class Seen(NamedTuple):
+    """The reply to a request, and the last reply after the effects that the request led to."""
+
+    first: Reply
+    last: Reply
+
+
+class Worker:
+    """It serves its adapters for one tenant's cells, or with none named for everyone's.
+
+    With an adapter, or with `runs_cells`, it also runs the cells that are `ready`.
+    """
+
+    def __init__(
+        self,
+        link: Link,
+        tenant: str | None,
+        adapters: dict[str, Adapter],
+        concurrency: int,
+        runs_cells: bool = False,
+        clock: Callable[[], float] = time.monotonic,
+    ) -> None:
+        self.name = f"worker-{os.getpid()}-{os.urandom(6).hex()}"
+        self.adapters, self.clock = adapters, clock
+        self.poll_seconds = LONGEST_POLL_SECONDS
+        self.failure: Error | None = None  # Why the store cannot be used, if it cannot.
+        self._tenant, self._runs_cells = tenant, runs_cells or bool(adapters)
+        self._is_remote = link.tenant is not None
+        self._jobs = Jobs(concurrency)
+        self.performer = Performer(self.name, link, adapters, self._jobs, clock)
+        self._waiters = Waiters()
+        self._waiter_joined, self._stopped = Signal(), Signal()
+
+    def _ask(self, command: Command[A], **envelope: Any) -> Flow[A]:
+        tenant = self._tenant or DEFAULT_TENANT
+        reply = yield Request(command, tenant, os.urandom(16).hex(), everyone=not self._tenant, **envelope)
+        answer: A = reply.answer
+        return answer
+
+    # For callers
+
+    def see_through(self, request: Request) -> Flow[Seen]:
+        """Send a request that takes its first operation in the same commit, and carry out the effects that follow."""
+        seen: Seen = yield Protect(self._jobs.counted(self._see_through(request)))
+        return seen
+
+    def _see_through(self, request: Request) -> Flow[Seen]:
+        first = yield request._replace(taker=self.performer.taker())
+        return Seen(first, (yield from self.performer.perform_all(first, in_background=False)))
+
+    def wait(self, request: Request, waiting: Waiting, started: float, seconds: float | None) -> Flow[View]:
+        """Wait until the events are done. Without `seconds`, it stays only while this node can move them on."""
+        return (yield from self._jobs.counted(self._wait(request, waiting, started, seconds)))
+
+    def _wait(self, request: Request, waiting: Waiting, started: float, seconds: float | None) -> Flow[View]:
+        request = request._replace(cell=waiting.cell, follow=waiting.follow, watcher=self.name)
+        waiter = Waiter(waiting.cell, waiting.follow.until, stays=seconds is not None)
+        deadline, pauses, is_hopeless = inf if seconds is None else started + seconds, delays(0.04, 1.0), False
+        self._waiters.join(waiter)
+        self._waiter_joined.set()
+        try:
+            while True:
+                waiter.signal.clear()
+                is_last, pause = is_hopeless or self._jobs.stopping or self.clock() >= deadline, inf
+                if is_last or self._waiters.is_first(waiter):
+                    horizon_ms = round((started + SHORT_SLEEP_SECONDS - self.clock()) * 1000)
+                    look = Wait(None if waiter.stays else self.performer.acts, horizon_ms, is_last)
+                    reply = yield request._replace(command=look, id=os.urandom(16).hex())
+                    if type(reply) is Finished:
+                        view: View = reply.answer
+                        return view
+                    pause = max(next(pauses), len(self._waiters) / LOOKS_A_SECOND)
+                pause = min(pause, max(0, deadline - self.clock()))
+                is_hopeless = not (yield Park(waiter.signal, None if pause == inf else pause))
+        finally:
+            self._waiters.leave(waiter)
+
+    def is_idle(self) -> Flow[bool]:
+        started = self._jobs.started
+        if self._jobs.room < self._jobs.concurrency:
+            return False
+        return (yield from self._ask(IsIdle(self.performer.acts))).idle and started == self._jobs.started
+
+    # In the background
+
+    def start(self) -> Flow[None]:
+        yield StartLoop(self._repeat(self._await_news))
+        if self._runs_cells:
+            yield StartLoop(self._repeat(self._await_offers))
+        if self.adapters:
+            yield StartLoop(self._keep_lease())
+
+    def _repeat(self, poll: Callable[[], Flow[object]]) -> Flow[None]:
+        pauses = None
+        while not self._jobs.stopping:
+            try:
+                yield from poll()
+                pauses = self.failure = None
+            except Error as error:
+                if self._jobs.stopping:
+                    return
+                if not isinstance(error, Busy):
+                    self.failure = error
+                log().error("cannot ask for work: %s", error)
+                pauses = pauses or delays(0.5, 2.0)
+                yield Park(Signal(), next(pauses))
+
+    def _await_news(self) -> Flow[object]:
+        """Asking a holder is also what has its timers served, and its store taken over when it dies."""
+        self._waiter_joined.clear()
+        if self._is_remote and not self._waiters and not self._jobs.stopping:  # A server needs neither.
+            return (yield Park(self._waiter_joined, None))
+        return (yield from self.hear_news())
+
+    def hear_news(self) -> Flow[bool]:
+        """Wake the callers whose cells have changed, and return whether there were any."""
+        news = yield from self._ask(AskForNews(self.name, self.poll_seconds))
+        for cell in news.cells:
+            self._waiters.wake(cell)
+        return bool(news.cells)
+
+    def _await_offers(self) -> Flow[object]:
+        self._jobs.room_freed.clear()
+        if self._jobs.room <= 0 and not self._jobs.stopping:
+            return (yield Park(self._jobs.room_freed, None))
+        return (yield from self.take_offers())
+
+    def take_offers(self) -> Flow[bool]:
+        """Start a job for each cell that has work, and return whether there were any."""
+        if not self._runs_cells:
+            return False
+        most = min(self._jobs.room, OFFERS_AT_ONCE)
+        poll = AskForWork(self.name, [*self.performer.acts, READY], most, self.poll_seconds)
+        offers = (yield from self._ask(poll)).offers
+        for offer in offers:
+            if not self._jobs.stopping:
+                yield Spawn(self._jobs.counted(self._visit(offer), takes_room=True))
+        return bool(offers)
+
+    def _visit(self, offer: Offer) -> Flow[None]:
+        request = Request(Claim(), offer.tenant, os.urandom(16).hex(), offer.cell, taker=self.performer.taker())
+        try:
+            try:
+                reply = yield request
+            except (Busy, Storage) as error:  # It may have taken an operation, which only the same id can find.
+                reply = yield from self.performer.send_again(request, error)
+            yield from self.performer.perform_all(reply, in_background=True)
+        except NotFound:
+            pass  # The cell has been purged since it was offered.
+        except Exception as error:
+            log().error("work on cell %s stopped: %s", offer.cell, error, exc_info=not isinstance(error, Error))
+
+    def _keep_lease(self) -> Flow[None]:
+        while True:
+            yield Park(self._stopped, RENEWAL_SECONDS)
+            if self._stopped.is_set:
+                break
+            if self.performer.under_way:
+                yield from self._renew(alive=True)
+        # An adapter that still runs past its time-out keeps the lease, so that its retry waits as long as can be.
+        if self.performer.has_leased and not (self.failure or self.performer.has_overruns):
+            yield from self._renew(alive=False)
+
+    def _renew(self, alive: bool) -> Flow[None]:
+        try:
+            yield from self._ask(RenewLease(alive), taker=self.performer.taker(False))
+        except Error as error:
+            log().warning("cannot renew the lease: %s", error)
+
+    # Stopping
+
+    def stop(self) -> Flow[None]:
+        """Take nothing new, and wait until the effects under way have been reported and every caller is answered."""
+        jobs = self._jobs
+        jobs.stopped_at, jobs.stopping = self.clock(), True
+        if not self._is_remote or self._runs_cells or jobs.started:  # Otherwise it has never polled.
+            yield StartLoop(self._recall())
+        for signal in (jobs.room_freed, self._waiter_joined):
+            signal.set()
+        self._waiters.wake_all()
+        self.performer.give_up_overruns()
+        try:
+            while True:
+                jobs.all_done.clear()
+                if not jobs.under_way or not (yield Park(jobs.all_done, None)):
+                    return
+        finally:
+            self._stopped.set()
+
+    def _recall(self) -> Flow[None]:
+        with suppress(Error):  # The polls then end by themselves, within a second.
+            yield from self._ask(Recall(self.name))
