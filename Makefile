@@ -2,6 +2,9 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 READY := $(VENV)/.installed
+
+# The tests start thousands of processes, and each would otherwise compile the source again.
+unexport PYTHONDONTWRITEBYTECODE
 LOWEST := .venv-lowest
 # Between them, these tests load every extra. None runs an embedding model, which would need a download.
 SMOKE ?= tests/formats tests/stores/test_port.py tests/stores/test_postgres_setups.py tests/cli/test_walkthroughs.py \
