@@ -44,6 +44,10 @@ def _filed(shelf: str, term: str) -> str:
     return f"{shelf}:{term}"
 
 
+def _all_filed(shelf: str, terms: frozenset[str]) -> str:
+    return _filed(shelf, f" {_filed(shelf, '')}".join(terms)) if terms else ""
+
+
 def _has(field: str, value: str) -> tantivy.Query:
     return tantivy.Query.term_query(SCHEMA, field, value, "basic")
 
@@ -61,8 +65,8 @@ def _document(key: str, stored: Any) -> tantivy.Document:
 
 def _describe(entry: Entry) -> tantivy.Document:
     document = _document(entry.key, [entry.kind, entry.row])
-    document.add_text("term", " ".join(_filed(entry.shelf, term) for term in entry.terms))
-    document.add_text("stressed", " ".join(_filed(entry.shelf, term) for term in entry.stressed))
+    document.add_text("term", _all_filed(entry.shelf, entry.terms))
+    document.add_text("stressed", _all_filed(entry.shelf, entry.stressed))
     for label in entry.labels:
         document.add_text("label", label)
     document.add_float("weight", entry.weight)

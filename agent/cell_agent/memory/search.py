@@ -69,7 +69,8 @@ def _changed_rows(before: Moment, after: Moment) -> Iterator[tuple[str, str, Map
     for kind in ("note", "artifact"):
         old, new = (moment.state[ENTITIES[kind].table] for moment in (before, after))
         for id in new.changed_since(old):
-            yield f"{kind} {id}", kind, None if "superseded_by" in new[id] else new[id].value
+            row = new[id].value
+            yield f"{kind} {id}", kind, row if row and "superseded_by" not in row else None
 
 
 def _changes(before: Moment, after: Moment) -> Iterator[tuple[str, Entry | None]]:
