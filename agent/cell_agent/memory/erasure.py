@@ -54,10 +54,12 @@ def forget(ledger: Ledger, ids: list[str], asker: Asker, person: str | None) -> 
     ledger.change(plan)
     finish(ledger)
     texts.purge(replaced[0])  # Another process may have begun this purge, and still be rewriting the files.
-    now = ledger.read()
-    counts = {table: now.state["erased"][table].value or 0 for table in TABLES}
-    receipt = Row(cell=now.cell, index=now.position, commit=now.commit)
-    return Row(forgotten=counts, receipt=receipt)
+
+    def report(now: Moment) -> Row:
+        counts = {table: now.state["erased"][table].value or 0 for table in TABLES}
+        return Row(forgotten=counts, receipt=Row(cell=now.cell, index=now.position, commit=now.commit))
+
+    return ledger.reading(report)
 
 
 def finish(ledger: Ledger) -> None:

@@ -10,7 +10,7 @@ from pathlib import Path
 import cell
 from cell import Part, Row
 from cell_agent.memory import cards
-from cell_agent.memory.ledger import Ledger, batches, digest
+from cell_agent.memory.ledger import batches, digest
 from cell_agent.memory.notes import Notes, place
 from cell_agent.memory.owners import Owner, Stored, inherit
 
@@ -37,7 +37,7 @@ SETTINGS: dict[str, Callable[[object], str]] = {
 def import_tree(
     path: str | os.PathLike[str],
     owner: Owner,
-    ledger: Ledger,
+    state: Part,
     notes: Notes,
     take_tier: Callable[[cards.Tier], Row | None],
 ) -> Row:
@@ -46,7 +46,7 @@ def import_tree(
         raise cell.NotFound(f"there is no file or folder {os.fspath(path)!r}")
     done = Row(imported=0, unchanged=0, refused=[], skipped=[], files=[], settings=[], receipt=None)
     reasons = SKIPPED_IN_TREE if (root / "memory").is_dir() or (root / "bootstrap").is_dir() else {}
-    identities, changed = Identities(ledger.read().state), []
+    identities, changed = Identities(state), []
     for file in _files(root):
         parts = [part.lower() for part in file.relative_to(root).parts]
         reason = next((SKIPPED[part] for part in parts if part in SKIPPED), reasons.get(parts[0]) if parts else None)

@@ -40,12 +40,7 @@ class Moment(NamedTuple):
     cell: str
     position: int
     commit: str
-
-    @property
-    def sealed(self) -> str | None:
-        """The ledger that an erasure is replacing: this one, or the one before it, which is not purged yet."""
-        replaced: str | None = self.state["sealed"].value
-        return replaced
+    sealed: str | None = None  # The ledger that an erasure is replacing: this one, or the one before, until its purge.
 
 
 class Written(NamedTuple):
@@ -58,7 +53,8 @@ NOTHING = Moment(Part(None), "", -1, "")
 
 def moment_of(handle: Handle, at: int | None = None) -> Moment:
     view = handle.inspect(at)
-    return Moment(view.part(), view.cell, view.head["index"], view.head["commit"])
+    state = view.part()
+    return Moment(state, view.cell, view.head["index"], view.head["commit"], state["sealed"].value)
 
 
 def send(handle: Handle, event: Mapping[str, Any], nonce: str | None = None) -> Written:
@@ -105,16 +101,19 @@ class Ledger:
         while handle := self._handle or self._locate():
             try:
                 now = moment_of(handle)
-                if "format" not in now.state:
+                if (format := now.state["format"].value) is None:
                     self._prepare(handle, now)
                     continue
                 if now.sealed == now.cell and (latest := self._locate()) and latest.id != handle.id:
                     self._handle = latest
                     continue
-            except cell.NotFound:
-                self._handle = None
+            except cell.Error:
+                # An erasure may have purged the cell, even between two reads of its state.
+                if (latest := self._locate()) and latest.id == handle.id:
+                    raise
+                self._handle = latest
                 continue
-            if now.state["format"].value > FORMAT:
+            if format > FORMAT:
                 raise cell.Invalid("this memory was written by a newer version of cell; upgrade to read it")
             self._handle = handle
             return handle, now

@@ -306,7 +306,7 @@ class Memory:
             text = tiers.clipped_entry(tier.text, self.caps.hot, self._count)["text"]
             return None if text in self.hot(**owner._asdict()) else self.add_hot(tier.text, **owner._asdict())
 
-        done = importing.import_tree(path, owner, self._ledger, self.notes, take_tier)
+        done = self._ledger.reading(lambda now: importing.import_tree(path, owner, now.state, self.notes, take_tier))
         self._search.refresh()
         return done
 
