@@ -1,5 +1,6 @@
 """The stream of commits."""
 
+import asyncio
 import json
 import random
 import socket
@@ -7,8 +8,12 @@ from concurrent.futures import ThreadPoolExecutor
 from urllib.parse import quote, urlsplit
 
 import pytest
+import uvicorn
+from uvicorn.server import ServerState
+from websockets.asyncio.client import connect
 from websockets.exceptions import ConnectionClosed, InvalidStatus
 
+from cell.server.connections import StreamConnection
 from support import COUNTER, eventually
 
 EVENTS = 60
@@ -78,3 +83,42 @@ def test_a_cursor_beyond_the_head_is_refused(user):
     user.post("/cells", source="event", name="short")
     with pytest.raises(InvalidStatus, match="409"):
         user.stream("cell=short&after=1")
+
+
+@pytest.mark.parametrize(("mebibytes", "header"), [(1, False), (16, True)])
+def test_a_cursor_past_its_limit_gets_a_close_frame(user, mebibytes, header):
+    with user.stream("from=cursor", header=header) as stream, pytest.raises(ConnectionClosed) as closed:
+        stream.send(json.dumps({"cursor": {"a" * (mebibytes << 20): 0}}))
+        stream.recv(10)
+    assert closed.value.rcvd.code == 4413 and f"{mebibytes} MiB" in closed.value.rcvd.reason
+
+
+def test_a_reader_that_never_reads_again_is_dropped():
+    async def flood_and_close(scope, receive, send):
+        await send({"type": "websocket.accept"})
+        await send({"type": "websocket.send", "bytes": bytes(16 << 20)})
+        await send({"type": "websocket.close", "code": 4408})
+
+    async def stall():
+        dropped = asyncio.Event()
+
+        class Impatient(StreamConnection):
+            def connection_made(self, transport):
+                super().connection_made(transport)
+                self.close_timeout = 0.05
+
+            def connection_lost(self, error):
+                super().connection_lost(error)
+                dropped.set()
+
+        config = uvicorn.Config(flood_and_close, log_config=None, ws_per_message_deflate=False)
+        loop = asyncio.get_running_loop()
+        async with await loop.create_server(lambda: Impatient(config, ServerState(), {}), "127.0.0.1") as server:
+            reader = await connect(f"ws://127.0.0.1:{server.sockets[0].getsockname()[1]}", proxy=None, max_size=None)
+            reader.transport.pause_reading()
+            try:
+                await asyncio.wait_for(dropped.wait(), 15)
+            finally:
+                reader.transport.abort()
+
+    asyncio.run(stall())

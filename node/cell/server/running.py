@@ -15,7 +15,7 @@ import uvloop
 from cell.log import log
 from cell.server.app import ACCESS_LOG, App
 from cell.server.assembly import assemble
-from cell.server.connections import Connection
+from cell.server.connections import Connection, StreamConnection
 from cell.server.host import Host, Limits
 from cell.server.issuer import Issuer
 from cell.stores.embedded import directory
@@ -107,7 +107,7 @@ async def _serve(
 
 def _configure(app: App, settings: Settings) -> uvicorn.Config:
     config = uvicorn.Config(
-        app, http=Connection, ws="websockets-sansio", lifespan="off", interface="asgi3",
+        app, http=Connection, ws=StreamConnection, lifespan="off", interface="asgi3",
         log_config=None, access_log=False, proxy_headers=False, server_header=False,
         timeout_keep_alive=KEEP_ALIVE_SECONDS, timeout_graceful_shutdown=PARTING_SECONDS,
         ws_max_size=LARGEST_GREETING, ws_per_message_deflate=False,

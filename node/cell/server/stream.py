@@ -31,7 +31,7 @@ PATH = PREFIX + "/ws"
 PARTICLE = "[0-9a-f]{64}"
 STREAMS_AT_ONCE = 128  # of one tenant
 PAGE_COMMITS = 64
-PAGE_BYTES = 1 << 20
+PAGE_BYTES = 128 << 10
 POLL_SECONDS = 0.5  # and so how soon a quiet stream is closed when its key is revoked
 QUIET_SECONDS = 0.01  # or each commit of a busy neighbour would cost this tenant a round
 GREETING_SECONDS = 5
@@ -61,6 +61,7 @@ class Commits:
         self._tenant, self._states = tenant, query["states"]
         self._cell = query["cell"] and tenant.ask(Identify(), query["cell"]).cell
         self._sent: dict[str, int] = {self._cell: query["after"]} if self._cell else {}
+        self._page_commits = 1
         if query["from"] == "now":
             self._sent |= dict(self._heads([self._cell] if self._cell else None))
         self._sent |= {id: checks.count(index, "an index in `cursor`", -1) for id, index in query["cursor"].items()}
@@ -97,13 +98,16 @@ class Commits:
 
     def _page(self, cell: str) -> list[str]:
         after = self._sent.get(cell, -1)
-        commits = self._tenant.ask(History(after, PAGE_COMMITS, states=self._states), cell).raw["history"]
+        commits = self._tenant.ask(History(after, self._page_commits, states=self._states), cell).raw["history"]
         messages, size = [], 0
         for commit in commits:
             messages.append(bodies.encode({"cell": cell, **commit}))
             self._sent[cell] = commit["index"]
             if (size := size + len(messages[-1])) >= PAGE_BYTES:
                 break
+        if messages:  # The next read asks for as many commits of this size as fit a page, so little is read in vain.
+            fitting = PAGE_BYTES * len(messages) // size
+            self._page_commits = max(1, min(fitting, 2 * self._page_commits, PAGE_COMMITS))
         return messages
 
 
