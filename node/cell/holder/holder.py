@@ -133,6 +133,8 @@ class Holder(Link):
             elif not locks.try_acquire(address):
                 raise WouldWait
             try:
+                if is_visit and scheduler and scheduler.has_backlog(address):
+                    pace = Pace.SHORT  # A worker that stops waits for its visits, so they do not queue long runs.
                 ready = self.turns.take(request, address, transition, pace, begun, patience)
             finally:
                 locks.release(address)

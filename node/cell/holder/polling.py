@@ -69,6 +69,7 @@ class AskForWork(OfWorker, HolderCommand[Offers], name="offers"):
     def serve(self, holder: Holder, request: Request) -> Offers:
         queue, acts = holder.background.work_queue, _checked_acts(self.acts)
         found = queue.ask(self.worker, acts, request.scope, self.most, _bounded(self.seconds))
+        found = [each for each in found if not (queue.is_ready(each) and holder.background.scheduler.adopt(each))]
         lent = holder.lend(found) if found else []
         return Offers(offers=[Offer(tenant=keys.tenant_of(address), cell=_id_of(address)) for address in lent])
 

@@ -88,6 +88,16 @@ class Scheduler:
         with self._lock:
             self._add(Kind.BACKLOG, address)
 
+    def has_backlog(self, address: bytes) -> bool:
+        return (Kind.BACKLOG, address) in self._jobs
+
+    def adopt(self, address: bytes) -> bool:
+        """Take on a ready cell that is busy with long runs, where a worker would only stand in line for its lock."""
+        is_busy = self.started and (self.has_backlog(address) or address in self._turns.computing)
+        if is_busy:
+            self.run_backlog(address)
+        return is_busy
+
     def rewind(self) -> None:
         """Rows came or went without a turn, so the index of timers must be read again."""
         with self._lock:
@@ -185,7 +195,8 @@ class Scheduler:
 
     def _next_quick(self) -> Job | None:
         with self._lock:
-            self._add_due()
+            if not (self._quick and self._quick[0].has_lock):  # A store that fails must not leave that cell locked.
+                self._add_due()
             if not (self._quick or self._closed):
                 until_due = (self._timers.next_due - self._clock()) / 1000
                 self._lock.wait(max(0.001, min(until_due, SYNC_SECONDS if self._unsynced else LONGEST_SLEEP_SECONDS)))
@@ -222,8 +233,10 @@ class Scheduler:
         address, transition, _ = job.slice
         if job.kind is Kind.BACKLOG:
             pace = Pace.ONE_RUN
-        else:  # To try a long event again for each message that comes would only waste the steps.
-            pace = Pace.NONE if (Kind.BACKLOG, address) in self._jobs else Pace.SHORT
+        elif self.has_backlog(address):
+            pace = Pace.NONE  # To try a long event again for each message that comes would only waste the steps.
+        else:
+            pace = Pace.SHORT
         request = Request(transition, keys.tenant_of(address), os.urandom(16).hex())
         patience = Patience.ANYTHING if job.is_long else Patience.THE_STORE
         ready = self._turns.take(request, address, transition, pace, None, patience)

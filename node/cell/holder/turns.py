@@ -42,6 +42,7 @@ class Turns:
         self._store, self._clock, self._watchers, self._hear = store, clock, watchers, hear
         self.locks = CellLocks()
         self.cache = CellCache()
+        self.computing: set[bytes] = set()  # The cells that are in a long run.
         # Where nodes share a store, this keeps the others off a cell during a long run. They would otherwise take
         # its live reservation for an interrupted one.
         self.lock_across_nodes: Callable[[bytes], Unlock] | None = None
@@ -71,8 +72,10 @@ class Turns:
                     ready = self._decide(turn, request, transition, pace, begun)
                     if patience is Patience.NOTHING and ready.then is not Then.REPLY:
                         raise WouldWait
-                    if ready.then is Then.RUN_LONG and self.lock_across_nodes and not unlock:
-                        unlock = self.lock_across_nodes(address)
+                    if ready.then is Then.RUN_LONG:
+                        self.computing.add(address)
+                        if self.lock_across_nodes and not unlock:
+                            unlock = self.lock_across_nodes(address)
                     self._commit(cell, request, ready)
                 except Stale:
                     reserved, tries = False, tries + 1
@@ -83,6 +86,7 @@ class Turns:
                 reserved, begun = True, ready.begun
             raise Busy(f"other nodes changed cell {cell.hex} each of the {MOST_TRIES:,} times; try again")
         finally:
+            self.computing.discard(address)
             if unlock:
                 unlock()
 

@@ -13,6 +13,7 @@ from typing import NamedTuple
 
 from cell_engine import keys
 from cell_engine.port import Notice, Reader, rows
+from cell_engine.state import READY
 
 EVERYONE = b""  # This stands in place of a tenant's space.
 LENT_SECONDS = 2.0
@@ -103,6 +104,10 @@ class WorkQueue:
         with self._lock:
             line = self._line(Topic(act, scope))
             return bool(line.offered or line.lent)
+
+    def is_ready(self, address: bytes) -> bool:
+        """Whether the cell is on offer for its events, and not for an effect."""
+        return self._acts.get(address) == READY
 
     def recall(self, worker: str) -> None:
         """The worker is stopping, so it is lent nothing more."""
