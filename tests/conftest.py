@@ -1,3 +1,4 @@
+import compileall
 from pathlib import Path
 
 import pytest
@@ -5,12 +6,18 @@ from hypothesis import HealthCheck, settings
 
 import cell
 import postgres
-from support import Shell
+from support import ROOT, Shell
 
 settings.register_profile(
     "seeded", derandomize=True, deadline=None, database=None, suppress_health_check=list(HealthCheck)
 )
 settings.load_profile("seeded")
+
+
+def pytest_sessionstart():
+    """Compile the source once, as an install does. Under PYTHONDONTWRITEBYTECODE, every process would do it again."""
+    for folder in ("model", "rune", "engine", "node", "agent", "cli"):
+        compileall.compile_dir(ROOT / folder, quiet=2)
 
 
 @pytest.fixture(scope="session")

@@ -10,10 +10,16 @@ import time
 from pathlib import Path
 
 import cell
+from nursery import CELL, Nursery
 
 ROOT = Path(__file__).resolve().parents[1]
 EXAMPLES = ROOT / "examples"
-CELL = str(Path(sys.executable).with_name("cell"))
+
+# Of cell's own modules, only the compiler and those that every command imports are loaded ahead. A command that
+# forgot to import another one must still fail.
+NURSERY = Nursery("import asyncio, cell, cell_cli.main; cell.check('0')")
+# A larger process takes longer to fork and to end, so the libraries of the extras have a nursery of their own.
+WITH_EXTRAS = Nursery(f"{NURSERY.warm_up}; import jsonschema, psycopg, starlette.applications, tantivy, uvicorn")
 
 COUNTER = "~mem + event"
 TOOL = "~mem + host(event)"
@@ -33,7 +39,12 @@ def kinds(handle):
 
 
 class Shell:
-    """The `cell` command, run in a directory of its own on the store `store`."""
+    """The `cell` command, run in a directory of its own on the store `store`.
+
+    Its processes are forked from a warm one. With `fresh=True`, a process starts from the executable instead.
+    """
+
+    nursery = None
 
     def __init__(self, directory, store="store"):
         self.directory = directory
@@ -44,9 +55,17 @@ class Shell:
     def line(self, arguments):
         return [CELL, *(["--store", self.store] if self.store else []), *map(str, arguments)]
 
-    def run(self, *arguments, stdin=None, **options):
-        options = {"cwd": self.directory, "env": self.environment, "timeout": 120, **options}
-        done = subprocess.run(self.line(arguments), input=stdin, capture_output=True, encoding="utf-8", **options)
+    def complete(self, line, stdin=None, timeout=120, **options):
+        """Run any command line to its end."""
+        with self.spawn(line, stdin=None if stdin is None else subprocess.PIPE, **options) as child:
+            try:
+                output, errors = child.communicate(stdin, timeout)
+            finally:
+                child.kill()
+        return subprocess.CompletedProcess(line, child.returncode, output, errors)
+
+    def run(self, *arguments, **options):
+        done = self.complete(self.line(arguments), **options)
         assert "Traceback" not in done.stderr or arguments[0] == "work", done.stderr
         return done
 
@@ -62,12 +81,14 @@ class Shell:
         assert refusal["code"] == code, refusal
         return refusal
 
-    def spawn(self, line, **options):
+    def spawn(self, line, fresh=False, **options):
         pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "encoding": "utf-8"}
-        self.children.append(
-            subprocess.Popen(line, **{"cwd": self.directory, "env": self.environment, **pipes, **options})
-        )
-        return self.children[-1]
+        needs_extras = "://" in (self.store or "") or not {"serve", "agent", "memory"}.isdisjoint(line)
+        nursery = self.nursery or (WITH_EXTRAS if needs_extras else NURSERY)
+        start = subprocess.Popen if fresh else nursery.start
+        child = start(line, **{"cwd": self.directory, "env": self.environment, **pipes, **options})
+        self.children.append(child)
+        return child
 
     def start(self, *arguments, **options):
         return self.spawn(self.line(arguments), **options)

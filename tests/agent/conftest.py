@@ -6,9 +6,7 @@ import scripted
 
 @pytest.fixture(scope="session")
 def nursery():
-    started = forking.Nursery()
-    yield started
-    started.close()
+    return forking.WITH_SDKS
 
 
 @pytest.fixture

@@ -209,7 +209,7 @@ def test_strangers_cannot_use_up_memory_or_descriptors(serve):
 
 def test_without_the_extra_serve_says_how_to_install_it(sh):
     program = "import sys; sys.modules['uvicorn'] = None; sys.argv[1:] = ['serve']; import cell_cli.__main__"
-    assert "pip install '.[server]'" in sh.python(program).communicate()[1]
+    assert "pip install '.[server]'" in sh.python(program, fresh=True).communicate()[1]
 
 
 def test_two_servers_share_a_store_and_its_keys(anywhere, serve):
