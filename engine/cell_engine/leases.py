@@ -1,13 +1,12 @@
 """Leases say which workers are alive. They live outside history, and never make an effect safe to repeat."""
 
-from collections.abc import Sequence
 from typing import NamedTuple
 
 from cell_engine import keys
 from cell_engine.operations import AttemptState
 from cell_engine.port import Reader, rows
 from cell_engine.turn import Turn
-from cell_model import Chunks, pack, unpack
+from cell_model import Chunks, digest, pack, unpack
 
 LEASE_MS = 10_000
 
@@ -18,14 +17,19 @@ class Lease(NamedTuple):
     overrunning: tuple[str, ...] = ()  # Its attempts that are past their time-out, and cannot be stopped.
 
     def row(self, now: int) -> dict[bytes, bytes | None]:
-        stored = _StoredLease(now + LEASE_MS, self.holds_store, self.overrunning)
-        return {keys.LEASES + self.worker.encode(): pack(stored)}
+        stored = pack(_StoredLease(now + LEASE_MS, self.holds_store))
+        overruns = (overrun_key(self.worker, attempt) for attempt in self.overrunning)
+        return dict.fromkeys([keys.LEASES + self.worker.encode(), *overruns], stored)
+
+
+def overrun_key(worker: str, attempt: str) -> bytes:
+    """Each overrun has a lease of its own, so that a request which was made before it began cannot end it."""
+    return keys.LEASES + worker.encode() + b"\0" + digest(attempt.encode())
 
 
 class _StoredLease(NamedTuple):
     expiry: int
     holds_store: bool
-    overrunning: Sequence[str] = ()
 
 
 def _if_live(row: bytes | None, now: int) -> _StoredLease | None:
@@ -47,8 +51,9 @@ def is_running(turn: Turn, attempt: AttemptState) -> bool:
 
 def is_overrunning(turn: Turn, attempt: AttemptState) -> bool:
     """Whether its worker has given up on the attempt, and its adapter is nevertheless still at work."""
-    lease = None if attempt.doubt is None else _lease_of(turn, attempt)
-    return lease is not None and attempt.id.hex() in lease.overrunning
+    if attempt.doubt is None:
+        return False
+    return _if_live(turn.get(overrun_key(attempt.taker, attempt.id.hex())), turn.now) is not None
 
 
 def lapsed(reader: Reader, now: int, new_holder: bool) -> dict[bytes, bytes | None]:

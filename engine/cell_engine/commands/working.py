@@ -117,12 +117,15 @@ class RenewLease(StoreCommand[Acknowledgement], name="renew"):
     role = "operator"
 
     alive: bool
+    came_back: str | None = None  # An attempt that was overrunning, and whose adapter has now ended.
 
     def run(self, holder: Holder, request: Request, progress: Progress | None) -> Acknowledgement:
         if request.taker is None:
             raise Invalid("`renew` needs a taker, whose lease it is")
         checks.label(request.taker.lease.worker, "a worker's name")
         writes = request.taker.lease.row(holder.clock())
+        if self.came_back:
+            writes[leases.overrun_key(request.taker.lease.worker, self.came_back)] = None
         if not self.alive:
             writes = dict.fromkeys(writes) | leases.lapsed(holder.store, holder.clock(), new_holder=False)
         holder.store.commit(Change({}, writes))

@@ -191,7 +191,8 @@ class Performer:
             with self._lock:
                 del self._overruns[effect.attempt]
                 self.acts = self._served_acts()
-        yield Request(RenewLease(alive=True), effect.tenant, os.urandom(16).hex(), taker=self.taker(False))
+        renewal = RenewLease(alive=True, came_back=effect.attempt)
+        yield Request(renewal, effect.tenant, os.urandom(16).hex(), taker=self.taker(False))
 
     def give_up_overruns(self) -> None:
         """A worker that stops does not wait for adapters that are past their time-out."""
