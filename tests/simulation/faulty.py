@@ -9,12 +9,14 @@ class FaultyStore(MemoryStore):
         super().__init__()
         self.durable = {}
         self.unsynced = []
+        self.changes = 0  # This counts the commits that wrote something.
         self.mischief = lambda moment: None  # called around each write, to raise or to let a rival in
 
     def commit(self, change):
         self.mischief("before commit")
         super().commit(change)
         self.unsynced.append(change.writes)
+        self.changes += bool(change.writes)
         self.mischief("after commit")
 
     def sync(self):
@@ -27,6 +29,12 @@ class FaultyStore(MemoryStore):
         for writes in self.unsynced[:count]:
             self.durable.update(writes)
         self.unsynced = []
+
+    def copy(self):
+        """A store with the same rows, which has counted no changes yet."""
+        copy = FaultyStore()
+        MemoryStore.__init__(copy, dict(self._rows.writes))
+        return copy
 
     def crash(self, chance):
         """The power fails: some of the unsynced commits had reached the disk, in order, and the rest are gone."""

@@ -2,24 +2,29 @@
 
 import random
 import sys
-from unittest.mock import patch
 
-from simulation.world import FIRST_SLICE_STEPS, MOVES, WEIGHTS, World
+from simulation import features
+from simulation.registry import MOVES
+from simulation.seeding import seeded_world
 
 RUN_STEPS = 250
 
+features.load()
 
-def run(seed):
+
+def run(seed, favours=(), steps=RUN_STEPS):
+    """The favoured moves together get as much weight again as all the moves have."""
     chance = random.Random(seed)
-    with patch("cell_engine.invocation.FIRST_SLICE_STEPS", FIRST_SLICE_STEPS):
-        world = World()
-        try:
-            for move in chance.choices(MOVES, WEIGHTS, k=RUN_STEPS):
-                move(world, chance)
-            world.conclude()
-        except Exception as error:
-            error.add_note(f"in the run with the seed {seed}")
-            raise
+    extra = sum(move.weight for move in MOVES) / max(len(favours), 1)
+    weights = [move.weight + extra * (move.make in favours) for move in MOVES]
+    try:
+        with seeded_world(seed) as world:
+            for move in chance.choices(MOVES, weights, k=steps):
+                move.make(world, chance)
+            world.conclude(chance)
+    except Exception as error:
+        error.add_note(f"in the run with the seed {seed}")
+        raise
     return world
 
 

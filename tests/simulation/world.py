@@ -1,6 +1,6 @@
-"""The real engine and node logic, with two nodes racing on a faulty store, and what must hold whatever happens.
+"""The real engine, holder, scheduler, worker and client, on a faulty store. features/ says what happens to them.
 
-Each move takes a seeded generator and nothing else, so a run can be repeated from its seeds.
+Each move takes a seeded generator and nothing else, so a run can be repeated from its seed.
 """
 
 from collections import Counter
@@ -9,79 +9,119 @@ from contextlib import suppress
 import cell
 from cell.holder.holder import Holder
 from cell.transport.decoding import all_commands
+from cell.worker.steps import Returned
 from cell_engine import keys
 from cell_engine.commands.base import Request
-from cell_engine.effects import RetryPolicy, Taker
-from cell_engine.leases import Lease
+from cell_engine.operations import OperationState
 from cell_engine.replies import Perform
-from cell_model import digest
+from cell_model import Chunks, digest, unpack
 from simulation.faulty import FaultyStore, fail
+from simulation.process import Process
+from simulation.registry import ACTS, DEEDS, GRANTS, HOOKS, MOVES
 
 NAMES = ("north", "south", "west")
-GRANTS = ["emit", "host", "safe", "sleep", "send", "call"]
-DEEDS = ("plain", "host", "safe", "ask", "all", "timed", "sleep", "send", "later", "doomed", "call", "long")
-SOURCE = """
+PROGRAM = """
 initial [];
 let onward = {id: event.id + ">", deed: event.then, to: event.to, then: "plain"};
 try {
     match event.deed {
-        "host" => host(event.id),
-        "safe" => host::safe(event.id),
-        "ask" => host::ask(event.id),
-        "all" => host.all([1, 2]),
-        "timed" => host(event.id, {timeout: 500}),
-        "sleep" => sleep(700),
-        "send" => { send(event.to, onward); emit(1) },
-        "later" => send(event.to, onward, {after: 900}),
-        "doomed" => { send(event.to, onward); host(0) },
-        "call" => call(event.to, onward),
-        "long" => { for i in range(300) { } },
+        DEEDS
         _ => null,
     };
 } catch reason { }
 if event.deed == "doomed" { fail("doomed") }
 push(~mem, event.id)
 """
-FIRST_SLICE_STEPS = 400  # so that reservations and split drains happen all the time
-ACTS = {"host": RetryPolicy(1, 0), "ask": RetryPolicy(1, 0), "safe": RetryPolicy(3, 100)}
+DAY_MS = 86_400_000
+PROCESSES = 2
+
+
+class AdapterError(Exception):
+    """What an adapter raises when a move has it go wrong."""
 
 
 class World:
-    def __init__(self):
-        self.store, self.now = FaultyStore(), 1_700_000_000_000
+    def __init__(self, node_count):
+        self.store, self.node_count = FaultyStore(), node_count
+        self.now = 1_700_000_000_000  # The wall clock, which may jump either way.
+        self.seconds = 0.0  # The monotonic clock.
+        self.jumped_ms = 0  # How far the wall clock has moved, in all, while no flow could take a step.
+        self.source = PROGRAM.replace("DEEDS", "\n".join(f'"{name}" => {code},' for name, code in DEEDS.items()))
         maker = cell.testing.Node(store=self.store, now=self.now)
-        self.ids = [maker.create(SOURCE, allow=GRANTS, ask=["ask"], name=name).id for name in NAMES]
+        self.ids = [maker.create(self.source, allow=GRANTS, ask=["ask"], name=name).id for name in NAMES]
+        self.acknowledged = set()  # The ids of the events whose submit was answered.
+        self.held = []  # The effects that were taken without a real worker, and have not been reported.
+        self.executions, self.asked_retries = Counter(), Counter()  # These are by operation.
+        self.seen = Counter()  # How often each fault was really made, so that a test can tell that none is idle.
+        self.is_rival = self.is_calm = False
+        self._notes, self._rereads = {}, 0
         self.restart()
-        self.sent = []  # the arguments of each submit, to repeat it
-        self.acknowledged = set()
-        self.held = []  # effects whose result has not been acknowledged
-        self.executions, self.asked_retries = Counter(), Counter()
-        self.depth = 0
+        self.processes = []
+        for _ in range(PROCESSES):
+            self.add_process()
 
     def restart(self):
-        self.nodes = [Holder(self.store, lambda: self.now, scheduler_threads=0) for _ in range(2)]
+        self.nodes = [Holder(self.store, lambda: self.now, scheduler_threads=0) for _ in range(self.node_count)]
         for node in self.nodes:
             node.background.scheduler.start()
+        self._rereads += 1
 
-    # Asking, over an unreliable link
+    def crash(self, chance):
+        """The holders' machine loses power. The users' processes live on."""
+        self.store.crash(chance)
+        self.restart()
+
+    def add_process(self):
+        self.seen["process"] += 1
+        number = self.seen["process"]
+        self.processes.append(Process(self, number % self.node_count, f"process-{number}"))
+
+    def notes(self, kind):
+        if kind not in self._notes:
+            self._notes[kind] = kind()
+        return self._notes[kind]
+
+    def tell(self, moment, *arguments):
+        for hook in HOOKS[moment]:
+            hook(self, *arguments)
+
+    @property
+    def changes(self):
+        """It grows whenever a poll might have something new to find."""
+        return self.store.changes + self._rereads
+
+    def new_event(self, chance, deeds=None):
+        deeds, to = deeds or [*DEEDS], chance.choice((*NAMES, "nobody"))
+        return {"id": chance.randbytes(6).hex(), "deed": chance.choice(deeds), "to": to, "then": chance.choice(deeds)}
+
+    # Requests
+
+    def pick_node(self, chance):
+        return 1 if self.is_rival else chance.randrange(self.node_count)
+
+    def call(self, chance, node, request):
+        reply = self.amid_mischief(chance, node, lambda: self.nodes[node].call(request))
+        if head := (answer := reply.answer or {}).get("head"):
+            commit = self.durable_row(answer["cell"], keys.COMMITS, keys.number(head["index"]))
+            assert commit and digest(commit).hex() == head["commit"], "a reply showed a commit that is not durable"
+        return reply
 
     def ask(self, chance, command, id, taker=None, /, **arguments):
-        """The reply, or None if the command was refused or its sender gave up."""
+        """Send one command by name, and return the reply, or None if it was refused or its sender gave up."""
         request = Request(all_commands()[command](**arguments), "local", chance.randbytes(16).hex(), id, taker=taker)
-        node, applied = self.depth or chance.randrange(2), None
+        node, applied = self.pick_node(chance), None
         while True:
             try:
-                whole = self._amid_mischief(chance, node, lambda: self.nodes[node].call(request))
-                reply = whole.answer or {}
-                self._check_durable(reply)
-                assert applied in (None, reply.get("cancelled")), "a request that was sent twice cancelled twice"
-                if self.depth or chance.random() > 0.08:
-                    if type(whole) is Perform:
-                        self._execute(id, whole.effect.operation, whole.effect.attempt, whole.effect.act)
-                    return whole
-                applied = reply.get("cancelled") or None  # and the reply is lost
+                reply = self.call(chance, node, request)
+                cancelled = (reply.answer or {}).get("cancelled")
+                assert applied in (None, cancelled), "a request that was sent twice cancelled twice"
+                if self.is_rival or chance.random() > 0.08:
+                    if type(reply) is Perform:
+                        self.hold(id, reply.effect)
+                    return reply
+                applied = cancelled or None  # The reply is lost.
             except cell.Storage:
-                if self.depth:
+                if self.is_rival:
                     return None
             except cell.Corrupt:
                 raise
@@ -92,131 +132,114 @@ class World:
             if chance.random() < 0.2:
                 return None
 
-    def _amid_mischief(self, chance, node, work):
+    def amid_mischief(self, chance, node, work):
         def mischief(moment):
             roll = chance.random()
             if roll < 0.015:
+                if moment == "after commit":
+                    # Nobody hears of this commit. A directory must then be reopened, and PostgreSQL reads it again.
+                    self.nodes[node].read_indexes_again()
                 fail(moment)
-            if roll < 0.1 and moment == "before commit" and node == 0:
-                self.depth = 1  # the other node gets in between this one's decision and its commit
+            if roll < 0.1 and moment == "before commit" and node == 0 and self.node_count > 1:
+                self.is_rival = True  # The other node gets in between this one's decision and its commit.
                 try:
-                    chance.choice(RIVAL_MOVES)(self, chance)
+                    chance.choice([move for move in MOVES if move.is_rival]).make(self, chance)
                 finally:
-                    self.depth = 0
+                    self.is_rival = False
 
+        if self.is_calm:
+            return work()
         outer, self.store.mischief = self.store.mischief, mischief
         try:
             return work()
         finally:
             self.store.mischief = outer
 
-    def _row(self, id, table, tail):
+    def pass_notices(self, node):
+        """This stands for the notices that nodes send each other. A single node must manage without."""
+        if self.node_count > 1:
+            self.nodes[node].read_indexes_again()
+            self._rereads += 1
+
+    # Effects
+
+    def durable_row(self, id, table, tail):
         return self.store.durable.get(keys.OWNED + b"local\0" + bytes.fromhex(id) + table + tail)
 
-    def _check_durable(self, reply):
-        if head := reply.get("head"):
-            commit = self._row(reply["cell"], keys.COMMITS, keys.number(head["index"]))
-            assert commit and digest(commit).hex() == head["commit"], "a reply showed a commit that is not durable"
+    def durable_attempt(self, effect):
+        """The effect's operation and attempt, as they would be found after a crash."""
+        row = self.durable_row(effect.cell, keys.OPERATIONS, bytes.fromhex(effect.operation))
+        operation = OperationState.from_row(unpack(row, Chunks()))
+        return operation, next(attempt for attempt in operation.attempts if attempt.id.hex() == effect.attempt)
 
-    def _execute(self, id, operation, attempt, act):
-        row = self._row(id, keys.OPERATIONS, bytes.fromhex(operation))
-        assert row and bytes.fromhex(attempt) in row, "an effect was offered without a durable attempt"
-        self.executions[operation] += 1
-        unasked = ACTS[act].attempts + self.asked_retries[operation]
-        assert self.executions[operation] <= unasked, "an effect was offered again unasked"
-        self.held.append((id, {"operation": operation, "attempt": attempt}))
+    def execute(self, id, effect):
+        row = self.durable_row(id, keys.OPERATIONS, bytes.fromhex(effect.operation))
+        assert row and bytes.fromhex(effect.attempt) in row, "an effect was offered without a durable attempt"
+        self.executions[effect.operation] += 1
+        allowed = ACTS[effect.act].attempts + self.asked_retries[effect.operation]
+        assert self.executions[effect.operation] <= allowed, "an effect was offered again unasked"
 
-    def _taker(self, chance):
-        return Taker(Lease(f"worker-{chance.randrange(3)}", False), ACTS, 1)
+    def hold(self, id, effect):
+        self.execute(id, effect)
+        self.held.append((id, {"operation": effect.operation, "attempt": effect.attempt}))
 
-    def _waiting(self, chance, *statuses):
-        id = chance.choice(self.ids)
-        reply = self.ask(chance, "inspect", id)
-        waits = [wait for wait in (reply.answer.pending if reply else []) if wait["status"] in statuses]
-        return id, chance.choice(waits) if waits else None
+    # Flows and time
 
-    # The moves
+    def steppable(self):
+        drivers = [process.driver for process in self.processes]
+        return [(driver, task) for driver in drivers for task in driver.tasks if driver.can_step(task)]
 
-    def submit(self, chance):
-        if self.sent and chance.random() < 0.2:
-            id, value, nonce = chance.choice(self.sent)
+    def calls(self):
+        """The adapters that are at work, each with its driver."""
+        return [(process.driver, call) for process in self.processes for call in process.driver.calls]
+
+    def calm_down(self, chance):
+        """With no fault, let the schedulers and flows go as far as they can. Adapters return, unless they overran."""
+        self.is_calm = True
+        for node in range(self.node_count):
+            self.pass_notices(node)
+        for _ in range(20_000):
+            if steppable := self.steppable():
+                chance.shuffle(steppable)
+                for driver, task in steppable:
+                    if driver.can_step(task):
+                        driver.step(task, chance)
+            elif calls := [(driver, call) for driver, call in self.calls() if not call.overran]:
+                driver, call = chance.choice(calls)
+                driver.end_call(call, Returned(1))
+            elif not any(node.background.scheduler.step() for node in self.nodes):
+                break
         else:
-            id, name = chance.choice(self.ids), chance.randbytes(6).hex()
-            value = {
-                "id": name,
-                "deed": chance.choice(DEEDS),
-                "to": chance.choice((*NAMES, "nobody")),
-                "then": chance.choice(DEEDS),
-            }
-            nonce = name if chance.random() < 0.7 else None
-            self.sent += [(id, value, nonce)] if nonce else []
-        queue_only, taker = chance.choice([(False, None), (False, self._taker(chance)), (True, None)])
-        if self.ask(chance, "submit", id, taker, value=value, nonce=nonce, queue_only=queue_only):
-            self.acknowledged.add(value["id"])
+            raise AssertionError("the flows never come to rest")
+        self.is_calm = False
+        self.processes = [process for process in self.processes if process.driver.tasks or process.driver.calls]
+        self.tell("calm")
 
-    def claim(self, chance):
-        self.ask(chance, "claim", chance.choice(self.ids), self._taker(chance))
+    def pass_time(self, chance, ms):
+        self.now, self.seconds = self.now + ms, self.seconds + ms / 1000
+        self.calm_down(chance)
 
-    def report(self, chance):
-        if self.held:
-            id, ids = self.held.pop(chance.randrange(len(self.held)))
-            results = [("outcome", {"value": 1})] * 4 + [("fail", {"reason": "no"}), ("report_doubt", {"reason": "?"})]
-            command, result = chance.choice(results)
-            if chance.random() > 0.1:  # else the worker dies with it
-                self.ask(chance, command, id, chance.choice([None, self._taker(chance)]), **ids, **result)
-
-    def tend(self, chance):
-        node = self.depth or chance.randrange(2)
-        scheduler = self.nodes[node].background.scheduler
-        scheduler.rewind()  # This stands for the notices that nodes send each other.
-        for _ in range(chance.randint(1, 6)):
-            self._amid_mischief(chance, node, scheduler.step)
-
-    def take(self, chance):
-        id, wait = self._waiting(chance, "awaiting-executor", "running", "unknown-outcome")
-        reply = wait and self.ask(chance, "take", id, operation=wait["operation"], taker="operator")
-        if reply and not reply.answer.refusal:
-            self._execute(id, reply.answer.operation, reply.answer.attempt, reply.answer.act)
-
-    def settle(self, chance):
-        id, wait = self._waiting(chance, "running", "unknown-outcome")
-        if wait:
-            command, result = chance.choice([("outcome", {"value": 2}), ("fail", {"reason": "lost"}), ("retry", {})])
-            self.asked_retries[wait["operation"]] += command == "retry"
-            self.ask(chance, command, id, operation=wait["operation"], attempt=wait["attempt"], **result)
-
-    def judge(self, chance):
-        id, wait = self._waiting(chance, "awaiting-approval")
-        if wait:
-            command, words = chance.choice([("approve", {"by": "operator"}), ("deny", {"reason": None})])
-            self.ask(chance, command, id, operation=wait["operation"], **words)
-
-    def control(self, chance):
-        act = chance.choice(GRANTS)
-        commands = [
-            *[("resume", {}), ("run", {}), ("cancel", {}), ("grant", {"act": act, "ask": False})] * 4,
-            *[("pause", {"after_current": after}) for after in (False, True)],
-            *[("dismiss", {}), ("revoke", {"act": act}), ("grant", {"act": act, "ask": True})],
-            (
-                "upgrade",
-                {"source": SOURCE + " " * chance.randrange(2), "file": "v2", "migrate": chance.choice([None, "~mem"])},
-            ),
-            *[("retire", {})] * (chance.random() < 0.3),
-        ]
-        command, arguments = chance.choice(commands)
-        self.ask(chance, command, chance.choice(self.ids), **arguments)
-
-    def tick(self, chance):
-        self.now += chance.choice([1, 100, 600, 2000, 11_000, -3000, 86_400_000, -86_400_000])
-
-    def crash(self, chance):
-        self.store.crash(chance)
-        self.restart()
+    def jump(self, ms):
+        self.now, self.seconds = self.now + ms, self.seconds + max(ms, 0) / 1000
+        self.jumped_ms += abs(ms)
 
     # The end of a run
 
-    def conclude(self):
-        self.now += 30 * 86_400_000
+    def conclude(self, chance):
+        for driver, call in self.calls():
+            driver.end_call(call, Returned(1))
+        self.jump(30 * DAY_MS)
+        for _ in range(100):
+            self.pass_time(chance, 2000)
+            if not any(process.callers for process in self.processes):
+                break
+        self.tell("ending")
+        for process in self.processes:
+            process.stop()
+        for _ in range(3):
+            self.pass_time(chance, 2000)
+        assert not self.processes, "a worker does not stop"
+
         node = cell.testing.Node(store=self.store, now=self.now)
         handles = [node.cell(id) for id in self.ids]
         assert node.verify().ok, "replay differs from the live state"
@@ -226,36 +249,12 @@ class World:
                 break
         else:
             raise AssertionError("following `next` does not bring the cells to rest")
-        self._check_histories(handles)
+        self.tell("at rest", handles)
         assert node.verify().ok
-
-    def _check_histories(self, handles):
-        admitted, promised = Counter(), Counter()
-        for handle in handles:
-            records = [
-                record for commit in handle.history(limit=4096, states=False).history for record in commit.records
-            ]
-            events = {record.id: record for record in records if record.kind == "event"}
-            admitted.update(event.value["id"] for event in events.values())
-            assert len(events) == sum(record.kind == "event" for record in records), "an event was admitted twice"
-            completed = [events[record.event].value["id"] for record in records if record.kind == "result"]
-            assert handle.inspect().state == completed, "the state is not one application of each completed event"
-            sends = [record for record in records if record.kind == "send"]
-            assert all(events[send.event].value["id"] in completed for send in sends), "a faulted invocation sent"
-            ended = Counter(record.message for record in records if "message" in record)
-            assert all(ended[send.id] == 1 for send in sends), "a message was not delivered, or was twice"
-            lost = {record.message for record in records if record.kind == "failure" and "message" in record}
-            retired = handle.inspect().lifecycle == "retired"
-            promised.update(
-                s.value["id"] for s in sends if s.id not in lost and not (retired and s.target == handle.inspect().name)
-            )
-        assert set(admitted.values()) <= {1}, "an event was admitted twice"
-        assert self.acknowledged <= set(admitted), "an acknowledged event was lost"
-        assert set(promised) <= set(admitted), "a delivered message never arrived"
 
 
 def follow_next(handle):
-    """Do what the view says moves the cell on. Gives False if it is at rest."""
+    """Do what the view says moves the cell on. It returns False if the cell is at rest."""
     view = handle.inspect()
     if view.next is None:
         assert (view.status, view.queued) == ("idle", 0), "a cell that is not at rest names no way forward"
@@ -264,8 +263,3 @@ def follow_next(handle):
     with suppress(cell.Faulted, cell.Denied, cell.Limit, cell.Conflict):
         getattr(handle, command)(*([] if command == "run" else words))
     return True
-
-
-RIVAL_MOVES = [World.submit, World.claim, World.report, World.tend, World.control]
-MOVES = [*RIVAL_MOVES, World.take, World.settle, World.judge, World.tick, World.crash]
-WEIGHTS = [4, 4, 5, 5, 2, 1, 2, 2, 2, 0.3]
