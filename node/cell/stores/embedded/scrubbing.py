@@ -21,6 +21,7 @@ from cell_model.errors import Storage
 
 NO_SUCH_KEY = b"\xff" * 64  # Under a prefix, this is longer than any real key.
 UNLINK_SECONDS = 60  # A replaced table stays on disk for as long as a compaction that began earlier is running.
+NUDGE_SECONDS = 0.1
 CELL_ID = re.compile(r"[0-9a-f]{64}")
 
 
@@ -58,7 +59,7 @@ def scrub_tables(tables: Tables, prefixes: Sequence[bytes]) -> None:
         live = {file.name for file in _live_files(tables.db)}
         if suspects & live or tables.count("background-errors"):
             raise Storage("a table could not be rewritten, as when the disk is full or the table is damaged")
-        _wait_until_deleted(tables.folder.path, on_disk - live)
+        _wait_until_deleted(tables, on_disk - live)
         os.fsync(tables.folder.descriptor)
 
 
@@ -100,9 +101,12 @@ def _ranges(prefixes: Sequence[bytes], files: list[TableFile]) -> list[KeyRange]
     return list(ranges.values())
 
 
-def _wait_until_deleted(folder: str, names: set[str]) -> None:
+def _wait_until_deleted(tables: Tables, names: set[str]) -> None:
+    """If a read was using a table as it was replaced, RocksDB deletes it only at the end of its next piece of work."""
     deadline = time.monotonic() + UNLINK_SECONDS
-    while left := names.intersection(os.listdir(folder)):
+    while left := names.intersection(os.listdir(tables.folder.path)):
         if time.monotonic() > deadline:
             raise Storage(f"the replaced table {min(left)} could not be deleted")
-        time.sleep(POLL_SECONDS)
+        time.sleep(NUDGE_SECONDS)
+        tables.write({NO_SUCH_KEY: None}, keep_deletions=True)
+        tables.db.compact_range(NO_SUCH_KEY, NO_SUCH_KEY + b"\xff")
