@@ -5,7 +5,7 @@ from unittest.mock import patch
 import cell
 from cell.worker.jobs import Jobs
 from cell.worker.performer import STORAGE_PATIENCE_SECONDS, Performer
-from cell.worker.steps import Raised, Returned
+from cell.worker.steps import Park, Raised, Returned, Signal
 from cell.worker.worker import Worker
 from cell_engine.commands.working import Report
 from simulation.features.callers import call_client, cancel_caller, step_flows
@@ -144,3 +144,11 @@ plant(
     "lacks its result|had stopped",
     [*BUSY, stop_worker],
 )
+
+
+def leaving_the_loops_on(worker):
+    while worker._jobs.under_way:
+        yield Park(Signal(), 0.1)
+
+
+plant("go on after stopping", patch.object(Worker, "stop", leaving_the_loops_on), "had stopped", [*BUSY, stop_worker])
