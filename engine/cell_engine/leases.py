@@ -6,7 +6,7 @@ from cell_engine import keys
 from cell_engine.operations import AttemptState
 from cell_engine.port import Reader, rows
 from cell_engine.turn import Turn
-from cell_model import Chunks, digest, pack, unpack
+from cell_model import Chunks, pack, unpack
 
 LEASE_MS = 10_000
 
@@ -14,17 +14,18 @@ LEASE_MS = 10_000
 class Lease(NamedTuple):
     worker: str
     holds_store: bool  # It runs in the process that holds the store, so the next holder knows that it is gone.
-    overrunning: tuple[str, ...] = ()  # Its attempts that are past their time-out, and cannot be stopped.
 
     def row(self, now: int) -> dict[bytes, bytes | None]:
-        stored = pack(_StoredLease(now + LEASE_MS, self.holds_store))
-        overruns = (overrun_key(self.worker, attempt) for attempt in self.overrunning)
-        return dict.fromkeys([keys.LEASES + self.worker.encode(), *overruns], stored)
+        return {keys.LEASES + self.worker.encode(): pack(_StoredLease(now + LEASE_MS, self.holds_store))}
 
 
-def overrun_key(worker: str, attempt: str) -> bytes:
-    """Each overrun has a lease of its own, so that a request which was made before it began cannot end it."""
-    return keys.LEASES + worker.encode() + b"\0" + digest(attempt.encode())
+def of_overrun(worker: str, attempt: str) -> Lease:
+    """The lease of an adapter that is past its time-out and cannot be stopped.
+
+    It has a row of its own, which the worker's other requests cannot overwrite. It outlasts a change of holder,
+    since the adapter's thread may outlast its node.
+    """
+    return Lease(f"{worker}/{attempt}", holds_store=False)
 
 
 class _StoredLease(NamedTuple):
@@ -40,20 +41,18 @@ def _if_live(row: bytes | None, now: int) -> _StoredLease | None:
     return lease if now < lease.expiry <= now + 2 * LEASE_MS else None
 
 
-def _lease_of(turn: Turn, attempt: AttemptState) -> _StoredLease | None:
-    return _if_live(turn.get(keys.LEASES + attempt.taker.encode()), turn.now)
+def _is_live(turn: Turn, name: str) -> bool:
+    return _if_live(turn.get(keys.LEASES + name.encode()), turn.now) is not None
 
 
 def is_running(turn: Turn, attempt: AttemptState) -> bool:
     """Whether a live worker is carrying the attempt out, and has not given up on it."""
-    return attempt.doubt is None and _lease_of(turn, attempt) is not None
+    return attempt.doubt is None and _is_live(turn, attempt.taker)
 
 
 def is_overrunning(turn: Turn, attempt: AttemptState) -> bool:
     """Whether its worker has given up on the attempt, and its adapter is nevertheless still at work."""
-    if attempt.doubt is None:
-        return False
-    return _if_live(turn.get(overrun_key(attempt.taker, attempt.id.hex())), turn.now) is not None
+    return attempt.doubt is not None and _is_live(turn, of_overrun(attempt.taker, attempt.id.hex()).worker)
 
 
 def lapsed(reader: Reader, now: int, new_holder: bool) -> dict[bytes, bytes | None]:

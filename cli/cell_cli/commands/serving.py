@@ -5,6 +5,7 @@ import logging
 import signal
 import sys
 import threading
+from collections.abc import Callable
 from contextlib import redirect_stdout
 from typing import Any
 
@@ -23,13 +24,14 @@ IDLE_CHECK_SECONDS = 0.02
 POSITIVE = click.IntRange(1)
 
 
-def stop_on_signals() -> threading.Event:
-    """The first SIGTERM or Ctrl-C sets the event. The second ends the process as it stands."""
+def stop_on_signals(hurry: Callable[[], None] = lambda: None) -> threading.Event:
+    """The first SIGTERM or Ctrl-C sets the event and calls `hurry`. The second ends the process as it stands."""
     stop = threading.Event()
 
     def handle(number: int, _: object) -> None:
         for either in (signal.SIGINT, signal.SIGTERM):
             signal.signal(either, signal.SIG_DFL)
+        hurry()
         threading.Thread(target=stop.set).start()  # the interrupted thread may hold the event's lock
 
     signal.signal(signal.SIGINT, handle)
@@ -50,9 +52,10 @@ def work(concurrency: int, until_idle: bool, **given: Any) -> None:
     reason on standard error. Anything else leaves the outcome unknown.
     """
     logging.basicConfig(format="%(asctime)s %(levelname)s %(message)s")
-    adapters, stop = by_act(gather_adapters(**given)), stop_on_signals()
+    adapters = by_act(gather_adapters(**given))
     session = open_session(SETTINGS.store, SETTINGS.tenant, create=True, serve=True)
-    driver = ThreadDriver(session.link)
+    # Opening may wait long for another process, and until it is over a signal simply ends this one.
+    driver, stop = ThreadDriver(session.link), stop_on_signals(session.link.hurry)
     with redirect_stdout(sys.stderr), Node(session, driver):  # Standard output is for the answer alone.
         worker = driver.run(session.start_worker(adapters, concurrency, runs_cells=True))
         if sys.stderr.isatty() and not until_idle:

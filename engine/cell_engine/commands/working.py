@@ -87,10 +87,14 @@ class ReportDoubt(Report, name="report_doubt"):
     """The worker gave up on the attempt without learning what happened."""
 
     reason: str
+    overrunning: bool = False  # The adapter is still at work, so no retry may start yet.
 
     def decide(self, turn: Turn) -> None:
         operation = find_operation(turn, self.operation)
-        effects.doubt(turn, operation, find_attempt(operation, self.attempt), self.reason)
+        attempt = find_attempt(operation, self.attempt)
+        if self.overrunning:
+            turn.writes.update(leases.of_overrun(attempt.taker, attempt.id.hex()).row(turn.now))
+        effects.doubt(turn, operation, attempt, self.reason)
 
 
 class Wait(WorkerTransition, name="wait"):
@@ -112,20 +116,21 @@ class Acknowledgement(Answer):
 
 
 class RenewLease(StoreCommand[Acknowledgement], name="renew"):
-    """Renew the lease of the request's taker, or end it."""
+    """Renew the lease of the request's taker, or end it. With `overrun`, it is the lease of that attempt's adapter."""
 
     role = "operator"
 
     alive: bool
-    came_back: str | None = None  # An attempt that was overrunning, and whose adapter has now ended.
+    overrun: str | None = None
 
     def run(self, holder: Holder, request: Request, progress: Progress | None) -> Acknowledgement:
         if request.taker is None:
             raise Invalid("`renew` needs a taker, whose lease it is")
-        checks.label(request.taker.lease.worker, "a worker's name")
-        writes = request.taker.lease.row(holder.clock())
-        if self.came_back:
-            writes[leases.overrun_key(request.taker.lease.worker, self.came_back)] = None
+        lease = request.taker.lease
+        checks.label(lease.worker, "a worker's name")
+        if self.overrun is not None:
+            lease = leases.of_overrun(lease.worker, checks.label(self.overrun, "an attempt"))
+        writes = lease.row(holder.clock())
         if not self.alive:
             writes = dict.fromkeys(writes) | leases.lapsed(holder.store, holder.clock(), new_holder=False)
         holder.store.commit(Change({}, writes))

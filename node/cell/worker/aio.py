@@ -9,6 +9,8 @@ from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from contextvars import copy_context
+from functools import partial
+from inspect import GEN_CREATED, getgeneratorstate
 from typing import Any, TypeVar
 
 from cell.link import Link
@@ -93,16 +95,27 @@ class AsyncioDriver:
     async def _request(self, request: Request) -> Reply:
         if self._closed:
             return self.link.call(request)  # It is refused at once.
+        # The reply to a worker's request may be an effect to carry out, so it is awaited whatever happens.
+        is_vital = request.taker is not None
         try:
             reply = self.link.call_at_once(request)
         except Error:
-            await self._synced()
+            await self._sync(is_vital)
             raise
         if reply:
-            await self._synced()
+            await self._sync(is_vital)
             return reply
         pool = self._blocking if request.command.polls else self._requests
-        return await self._loop.run_in_executor(pool, self.link.call, request)
+        calling_link = self._loop.run_in_executor(pool, self.link.call, request)
+        return await (_despite_cancelling(calling_link) if is_vital else calling_link)
+
+    async def _sync(self, is_vital: bool) -> None:
+        while True:
+            try:
+                return await self._synced()
+            except asyncio.CancelledError:
+                if not is_vital:
+                    raise
 
     def _synced(self) -> "asyncio.Future[None]":
         future = self._loop.create_future()
@@ -148,7 +161,8 @@ class AsyncioDriver:
         if adapter.is_async and not isinstance(effect.arguments, Tree):  # A tree must first be read from the store.
             result: AdapterResult = calling.call(adapter, effect)
         else:
-            result = await self.in_thread(_call_within_timeout, step)
+            call = partial(copy_context().run, _call_within_timeout, step)
+            result = await _despite_cancelling(self._loop.run_in_executor(self._blocking, call))
         if awaitable := calling.unfinished(result):
             result = await calling.finish(adapter, effect, awaitable)
             if type(result) is Raised and is_from_signal(result.error):
@@ -181,12 +195,14 @@ class AsyncioDriver:
     def _spawn(self, flow: Flow[T]) -> "asyncio.Task[T]":
         task = self._loop.create_task(self.run(flow))
         self._tasks.add(task)
-        task.add_done_callback(self._forget)
+        task.add_done_callback(partial(self._forget, flow))
         return task
 
-    def _forget(self, task: "asyncio.Task[Any]") -> None:
+    def _forget(self, flow: Flow[Any], task: "asyncio.Task[Any]") -> None:
         self._tasks.discard(task)
-        if not task.cancelled():
+        if getgeneratorstate(flow) == GEN_CREATED:  # It was cancelled before it began, and closing waits for it.
+            self._spawn(flow)
+        elif not task.cancelled():
             task.exception()  # A caller who was cancelled will never ask for it, and asyncio would complain.
 
     def _spawn_from_any_thread(self, flow: Flow[Any]) -> None:
@@ -208,6 +224,14 @@ class AsyncioDriver:
             await asyncio.wait(self._tasks)
         self._closed = True
         await asyncio.to_thread(finish)
+
+
+async def _despite_cancelling(future: "asyncio.Future[T]") -> T:
+    """A program that is ending cancels every task, this driver's too, while the work goes on in its thread."""
+    while not future.done():
+        with suppress(asyncio.CancelledError):
+            await asyncio.shield(future)
+    return future.result()
 
 
 def _call_within_timeout(step: RunAdapter) -> AdapterResult:

@@ -13,11 +13,12 @@ import time
 from collections.abc import Callable
 from contextlib import suppress
 from types import FrameType
-from typing import Any, Self
+from typing import Any, Self, TypeVar
 
 SIGNALS = (_signal.SIGINT, _signal.SIGTERM, _signal.SIGHUP, _signal.SIGALRM)
 GRACE_SECONDS = 0.5
 
+T = TypeVar("T")
 Handler = Callable[[int, FrameType | None], Any]
 
 
@@ -46,6 +47,14 @@ class Interrupts:
                 _signal.signal(number, handler)
         self.deliver()
 
+    def allow(self, function: Callable[..., T], *arguments: Any) -> T:
+        """Call a function that a signal may cut short."""
+        try:
+            self.allowed = True
+            return function(*arguments)
+        finally:
+            self.allowed = False
+
     def deliver(self) -> None:
         """Call the handlers of the signals that were held back. They may raise."""
         while self._held:
@@ -53,11 +62,14 @@ class Interrupts:
                 number = self._held.pop()
             except IndexError:  # `_insist` has just taken it.
                 return
-            self._handlers[number](number, None)
+            self._pass_on(number, None)
+
+    def _pass_on(self, number: int, frame: FrameType | None) -> None:
+        self._handlers[number](number, frame)
 
     def _handle(self, number: int, frame: FrameType | None) -> None:
         if self.allowed:
-            self._handlers[number](number, frame)
+            self._pass_on(number, frame)
         elif number not in self._held:
             self._held.append(number)
             _thread.start_new_thread(self._insist, (number, _thread.get_ident()))
@@ -73,6 +85,7 @@ class Interrupts:
 def is_from_signal(error: BaseException) -> bool:
     """Whether a signal's handler raised the error, rather than the code that it then passed through."""
     handlers = {getattr(_signal.getsignal(number), "__code__", None) for number in SIGNALS}
+    handlers.add(Interrupts._pass_on.__code__)
     trace = error.__traceback__
     while trace and trace.tb_frame.f_code not in handlers:
         trace = trace.tb_next

@@ -21,11 +21,12 @@ from cell_engine.leases import Lease
 from cell_engine.replies import Effect, Follow, Perform, Reply
 from cell_engine.values import to_noun
 from cell_model import measure
-from cell_model.errors import Busy, Invalid, Limit, Storage
+from cell_model.errors import Busy, Corrupt, Error, Invalid, Limit, Storage
 from cell_model.jsontext import to_json
 
 # In the background, a job keeps taking one cell's operations for this long. Then the other cells have their turn.
 TURN_SECONDS = 0.1
+STORE_ERRORS = (Busy, Storage, Corrupt)
 STORAGE_PATIENCE_SECONDS = 5.0  # A worker that is stopping keeps a result for this long from a store that has failed.
 REASON_LENGTH = checks.REASON_BYTES // 8
 COUNTED_AS = {ReportOutcome: "outcomes", ReportFailure: "failures", ReportDoubt: "unknown"}
@@ -39,9 +40,9 @@ class Overrun(NamedTuple):
 
 class Performer:
     def __init__(
-        self, name: str, link: Link, adapters: dict[str, Adapter], jobs: Jobs, clock: Callable[[], float]
+        self, name: str, tenant: str, link: Link, adapters: dict[str, Adapter], jobs: Jobs, clock: Callable[[], float]
     ) -> None:
-        self.name, self.adapters = name, adapters
+        self.name, self._tenant, self.adapters = name, tenant, adapters
         self._link, self._jobs, self._clock = link, jobs, clock
         self._lock = threading.Lock()
         self._overruns: dict[str, Overrun] = {}  # These are by attempt.
@@ -51,12 +52,20 @@ class Performer:
         self.has_leased = False
 
     def taker(self, may_take: bool = True) -> Taker:
-        lease = Lease(self.name, self._link.holds_store, (*self._overruns,))
+        lease = Lease(self.name, self._link.holds_store)
         return Taker(lease, self.acts, int(may_take and not self._jobs.stopping))
 
-    @property
-    def has_overruns(self) -> bool:
-        return bool(self._overruns)
+    def renew(self, alive: bool, overrun: str | None = None) -> Flow[None]:
+        """Renew or end the worker's lease, or that of one of its attempts whose adapter is past its time-out."""
+        try:
+            yield Request(RenewLease(alive, overrun), self._tenant, os.urandom(16).hex(), taker=self.taker(False))
+        except Error as error:
+            log().warning("cannot renew the lease: %s", error)
+
+    def renew_all(self) -> Flow[None]:
+        yield from self.renew(alive=True)
+        for attempt in [*self._overruns]:
+            yield from self.renew(attempt in self._overruns, attempt)
 
     def perform_all(self, reply: Reply, in_background: bool) -> Flow[Reply]:
         """Carry out the effect that a reply has taken, and each that its report takes in turn."""
@@ -105,8 +114,13 @@ class Performer:
             case Raised(raised):
                 report = _doubt(effect, raised)
             case Overran():
-                yield Spawn(self._jobs.counted(self._await_overrun(effect, result, self._add_overrun(effect))))
-                report = _doubt(effect, overdue(self.adapters[effect.act]))
+                doubted = Signal()
+                yield Spawn(self._jobs.counted(self._await_overrun(effect, result, doubted, self._add_overrun(effect))))
+                try:
+                    report = _doubt(effect, overdue(self.adapters[effect.act]), overrunning=True)
+                    return (yield from self._send(effect, report, follow, may_take))
+                finally:
+                    doubted.set()
         return (yield from self._send(effect, report, follow, may_take))
 
     def _send(self, effect: Effect, report: Report, follow: Follow | None, may_take: bool) -> Flow[Reply]:
@@ -114,8 +128,8 @@ class Performer:
         request = Request(report, effect.tenant, os.urandom(16).hex(), effect.cell, taker=taker, follow=follow)
         try:
             reply: Reply = yield request
-        except (Busy, Storage) as error:
-            if follow and isinstance(error, Storage):  # The caller is told, and the result is kept all the same.
+        except STORE_ERRORS as error:
+            if follow and not isinstance(error, Busy):  # The caller is told, and the result is kept all the same.
                 yield Spawn(self._jobs.counted(self._keep_in_background(request._replace(follow=None))))
                 raise
             reply = yield from self.send_again(request, error)
@@ -123,7 +137,7 @@ class Performer:
             self.reported[COUNTED_AS[type(report)]] += 1
         return reply
 
-    def send_again(self, request: Request, error: Busy | Storage) -> Flow[Reply]:
+    def send_again(self, request: Request, error: Error) -> Flow[Reply]:
         """A result exists nowhere else, so it is kept until a holder has it, whatever goes wrong with the store."""
         pauses, is_report = delays(0.05, 1.0), isinstance(request.command, Report)
         while True:
@@ -136,10 +150,10 @@ class Performer:
             try:
                 reply: Reply = yield request
                 return reply
-            except (Busy, Storage) as again:
+            except STORE_ERRORS as again:
                 error = again
 
-    def _is_worth_keeping(self, error: Busy | Storage) -> bool:
+    def _is_worth_keeping(self, error: Error) -> bool:
         return isinstance(error, Busy) or self._clock() - self._jobs.stopped_at < STORAGE_PATIENCE_SECONDS
 
     def _keep_in_background(self, request: Request) -> Flow[None]:
@@ -169,10 +183,11 @@ class Performer:
             self.acts = self._served_acts()
         return overrun.ended
 
-    def _await_overrun(self, effect: Effect, overran: Overran, ended: Signal) -> Flow[None]:
+    def _await_overrun(self, effect: Effect, overran: Overran, doubted: Signal, ended: Signal) -> Flow[None]:
         overran.late.add_done_callback(lambda _: ended.set())
         self._count_attempt(1)
         try:
+            yield Park(doubted, None)  # The doubt starts the adapter's lease, so it must come before that ends.
             if not self._jobs.stopping:
                 yield Park(ended, None)
             if overran.late.done():
@@ -191,8 +206,7 @@ class Performer:
             with self._lock:
                 del self._overruns[effect.attempt]
                 self.acts = self._served_acts()
-        renewal = RenewLease(alive=True, came_back=effect.attempt)
-        yield Request(renewal, effect.tenant, os.urandom(16).hex(), taker=self.taker(False))
+        yield from self.renew(alive=False, overrun=effect.attempt)
 
     def give_up_overruns(self) -> None:
         """A worker that stops does not wait for adapters that are past their time-out."""
@@ -200,12 +214,12 @@ class Performer:
             overrun.ended.set()
 
 
-def _doubt(effect: Effect, error: BaseException) -> ReportDoubt:
+def _doubt(effect: Effect, error: BaseException, overrunning: bool = False) -> ReportDoubt:
     """An error's text may quote a secret, and history is for good, so only the log gets it."""
     is_told = isinstance(error, Unsure)
     reason = _reason_of(error) if is_told else f"the adapter raised {type(error).__name__}"
     log().error(UNKNOWN, effect.act, effect.operation, reason, exc_info=None if is_told else error)
-    return ReportDoubt(effect.operation, effect.attempt, reason)
+    return ReportDoubt(effect.operation, effect.attempt, reason, overrunning)
 
 
 def _reason_of(error: BaseException) -> str:

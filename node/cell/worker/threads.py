@@ -3,7 +3,10 @@
 import threading
 import time
 from collections.abc import Callable
+from contextlib import suppress
 from contextvars import copy_context
+from functools import partial
+from queue import Empty, SimpleQueue
 from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
 
 from cell.link import Link
@@ -19,6 +22,7 @@ from cell.worker.steps import (
     Raised,
     Returned,
     RunAdapter,
+    Signal,
     Spawn,
     StartLoop,
     Step,
@@ -101,6 +105,10 @@ class ThreadDriver:
                 raise interruption from None
             value: T = end.value
             return value
+        except Exception:
+            if interruption:
+                raise interruption from None
+            raise
 
     def _do(self, step: Step | _Started, interrupts: Interrupts) -> Any:
         match step:
@@ -115,16 +123,23 @@ class ThreadDriver:
             case StartLoop(flow):
                 return self.start_loop(flow)
             case RunAdapter():
-                return self._start_adapter(step, interrupts)
+                interrupts.deliver()
+                try:
+                    return self._start_adapter(step, interrupts)
+                except BaseException as error:  # The adapter may have run, so no other thread may take this step again.
+                    return Raised(error)
             case Park():
-                return _interruptibly(interrupts, self.park, step)
+                return self.park(step, interrupts)
             case _Started():
-                return self._go_on(step.step, _interruptibly(interrupts, _wait_for, step))
+                return self._go_on(step.step, self._wait_for(step, interrupts))
 
-    def park(self, step: Park) -> bool:
-        woken = threading.Event()
-        step.signal.on_set(woken.set)
-        woken.wait(step.seconds and min(step.seconds, threading.TIMEOUT_MAX))
+    def park(self, step: Park, interrupts: Interrupts) -> bool:
+        interrupts.deliver()
+        # An `Event` is written in Python, so an interrupt could leave its lock taken, and whoever set it would hang.
+        woken: SimpleQueue[None] = SimpleQueue()
+        step.signal.on_set(partial(woken.put, None))
+        with suppress(Empty):
+            interrupts.allow(woken.get, True, step.seconds and min(step.seconds, threading.TIMEOUT_MAX))
         return True
 
     # Adapters
@@ -133,11 +148,15 @@ class ThreadDriver:
         adapter, effect = step
         if adapter.timeout is not None and not adapter.is_async:
             return _Started(step, calling.call_aside(adapter, effect), time.monotonic() + adapter.timeout)
-        interrupts.deliver()
-        interrupts.allowed = True
-        result = calling.call(adapter, effect)
-        interrupts.allowed = False
-        return self._go_on(step, result)
+        if not adapter.is_async:
+            adapter = adapter._replace(function=partial(interrupts.allow, adapter.function))
+        return self._go_on(step, calling.call(adapter, effect))
+
+    def _wait_for(self, started: _Started, interrupts: Interrupts) -> AdapterResult:
+        ended, future = Signal(), started.future
+        future.add_done_callback(lambda _: ended.set())
+        self.park(Park(ended, started.deadline and max(0, started.deadline - time.monotonic())), interrupts)
+        return future.result() if future.done() else Overran(future)
 
     def _go_on(self, step: RunAdapter, result: AdapterResult) -> AdapterResult | _Started:
         if awaitable := calling.unfinished(result):
@@ -194,22 +213,6 @@ class ThreadDriver:
 
 def _is_interruption(error: BaseException) -> bool:
     return isinstance(error, KeyboardInterrupt) or is_from_signal(error)
-
-
-def _interruptibly(interrupts: Interrupts, wait: Callable[[Any], T], step: Park | _Started) -> T:
-    interrupts.allowed = True
-    try:
-        interrupts.deliver()
-        return wait(step)
-    finally:
-        interrupts.allowed = False
-
-
-def _wait_for(started: _Started) -> AdapterResult:
-    try:
-        return started.future.result(started.deadline and max(0, started.deadline - time.monotonic()))
-    except TimeoutError:
-        return Overran(started.future)
 
 
 def _run_until_stopped(loop: "AbstractEventLoop") -> None:

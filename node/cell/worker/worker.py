@@ -20,7 +20,7 @@ from cell.worker.performer import Performer
 from cell.worker.steps import Flow, Park, Protect, Signal, Spawn, StartLoop
 from cell.worker.waiters import Waiter, Waiters
 from cell_engine.commands.base import DEFAULT_TENANT, Command, Request
-from cell_engine.commands.working import Claim, RenewLease, Wait
+from cell_engine.commands.working import Claim, Wait
 from cell_engine.leases import LEASE_MS
 from cell_engine.replies import Finished, Reply, Waiting
 from cell_engine.state import READY
@@ -67,7 +67,7 @@ class Worker:
         self._tenant, self._runs_cells = tenant, runs_cells or bool(adapters)
         self._is_remote = link.tenant is not None
         self._jobs = Jobs(concurrency)
-        self.performer = Performer(self.name, link, adapters, self._jobs, clock)
+        self.performer = Performer(self.name, tenant or DEFAULT_TENANT, link, adapters, self._jobs, clock)
         self._waiters = Waiters()
         self._waiter_joined, self._stopped = Signal(), Signal()
 
@@ -196,16 +196,9 @@ class Worker:
             if self._stopped.is_set:
                 break
             if self.performer.under_way:
-                yield from self._renew(alive=True)
-        # An adapter that still runs past its time-out keeps the lease, so that its retry waits as long as can be.
-        if self.performer.has_leased and not (self.failure or self.performer.has_overruns):
-            yield from self._renew(alive=False)
-
-    def _renew(self, alive: bool) -> Flow[None]:
-        try:
-            yield from self._ask(RenewLease(alive), taker=self.performer.taker(False))
-        except Error as error:
-            log().warning("cannot renew the lease: %s", error)
+                yield from self.performer.renew_all()
+        if self.performer.has_leased and not self.failure:
+            yield from self.performer.renew(alive=False)
 
     # Stopping
 

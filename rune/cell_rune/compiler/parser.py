@@ -1,6 +1,5 @@
 """Tokens to a syntax tree. Each node is built as its rule is reduced, so nothing here recurses."""
 
-from functools import cache
 from pathlib import Path
 from typing import Any
 
@@ -162,16 +161,19 @@ def _refuse_repeats(entries: list[Node]) -> None:
         seen.add(entry.parts[0])
 
 
-@cache
-def _grammar() -> tuple[Table, dict[str, str]]:
+def _build_grammar() -> tuple[Table, dict[str, str]]:
     """The parse table, and the terminal of each keyword and mark."""
     grammar = Path(__file__).with_name("grammar.lark").read_text(encoding="utf-8")
     lark = Lark(grammar, parser="lalr", lexer="basic", transformer=_Builder())
     return Table(lark), {terminal.pattern.value: terminal.name for terminal in lark.terminals}
 
 
+# It is built at import, so that threads which first compile at the same moment do not each build it.
+_GRAMMAR = _build_grammar()
+
+
 def parse(source: str) -> Node:
-    table, terminals = _grammar()
+    table, terminals = _GRAMMAR
     try:
         tree: Node = table.parse(tokens(source, terminals))
     except Unexpected as error:

@@ -20,6 +20,7 @@ class Silence:
         self._path = path
         self._told_at = -PATIENCE_SECONDS - 1.0
         self.closed = False
+        self.hurried = False  # The node is closing, so it gives up as soon as the holder seems to have stopped.
 
     def lasts(self, seconds: float, process: int | None) -> None:
         """Note that the holder has said nothing for this long. It raises once that is too long."""
@@ -28,9 +29,9 @@ class Silence:
         if seconds < WORD_SECONDS:
             return
         holder = f"process {process}" if process else "another process"
-        if seconds >= PATIENCE_SECONDS:
+        if seconds >= PATIENCE_SECONDS or self.hurried:
             raise Busy(
-                f"{holder} has held the store {self._path} for {PATIENCE_SECONDS} seconds without answering. "
+                f"{holder} has held the store {self._path} for {seconds:.0f} seconds without answering. "
                 "Wait for it or stop it, then repeat the command with its nonce"
             )
         if time.monotonic() > self._told_at + PATIENCE_SECONDS and sys.stderr and sys.stderr.isatty():

@@ -79,6 +79,9 @@ class SharedStore(Link):
         if self._holder:
             self._holder.sync()
 
+    def hurry(self) -> None:
+        self._silence.hurried = True
+
     def _attach(self, create: bool) -> None:
         if not (self._directory.try_lock() or self._await_holder()):
             return
