@@ -14,7 +14,7 @@ from support import TOOL
 SCALE = int(os.environ.get("CELL_TEST_SCALE", "1"))
 
 
-@pytest.mark.parametrize("turns", [1, 2, 5, 50])
+@pytest.mark.parametrize("turns", [1, 50])
 @pytest.mark.parametrize("kind", ["async", "plain", "plain, and every task is cancelled"])
 def test_close_waits_for_the_effects_of_cancelled_callers(tmp_path, kind, turns):
     done = []

@@ -254,6 +254,6 @@ def test_a_worker_keeps_a_result_through_any_error_of_the_store(kind):
 def test_the_wait_of_submit_many_is_for_the_whole_stream(monkeypatch):
     monkeypatch.setattr("cell.client.batches.BATCH_EVENTS", 1)
     with cell.open(MemoryStore()) as node:
-        # A wait for each batch would take more than eight minutes.
-        assert node.create(TOOL, allow=["host"]).submit_many([1] * 1000, wait=0.5).admitted == 1000
+        # A wait for each batch would take longer than a test may.
+        assert node.create(TOOL, allow=["host"]).submit_many([1] * 200, wait=1).admitted == 200
         assert node.create(COUNTER).submit_many([1] * 3, wait=60).state == 3

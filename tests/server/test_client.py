@@ -4,6 +4,8 @@ import datetime
 import ipaddress
 import re
 import runpy
+import threading
+import time
 from inspect import signature
 
 import pytest
@@ -130,3 +132,15 @@ def test_https_needs_a_certificate_that_is_trusted(serve, sh, monkeypatch):
     monkeypatch.setenv("SSL_CERT_FILE", str(sh.directory / "chain"))
     with cell.open(server.url) as node:
         assert node.create(COUNTER).submit(1).state == 1
+
+
+def test_closing_a_second_node_leaves_the_first_idle(served, user, monkeypatch):
+    with cell.open(served.url, key=user.key) as node:
+        threads = set(threading.enumerate())
+        with cell.open(node):
+            pass
+        eventually(lambda: set(threading.enumerate()) <= threads)
+        requests = []
+        monkeypatch.setattr("http.client.HTTPConnection.request", lambda *request: requests.append(request))
+        time.sleep(0.2)
+        assert not requests
