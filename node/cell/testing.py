@@ -16,6 +16,7 @@ from cell.client.session import Session
 from cell.holder.holder import Holder
 from cell.stores.memory import MemoryStore
 from cell.worker.adapters import Adapter, by_act
+from cell.worker.interrupts import Interrupts
 from cell.worker.steps import Flow, Park
 from cell.worker.threads import ThreadDriver
 from cell.worker.worker import Worker
@@ -43,7 +44,7 @@ class _SteppedDriver(ThreadDriver):
         finally:
             self.come_to_rest()
 
-    def park(self, step: Park) -> bool:
+    def park(self, step: Park, interrupts: Interrupts) -> bool:
         """No time passes, so what does not come now never will."""
         self.come_to_rest()
         return step.signal.is_set

@@ -46,8 +46,10 @@ def test_close_waits_for_the_effects_of_cancelled_callers(tmp_path, kind, turns)
         assert sorted(row.cell for row in node.list() if row.state == 1) == done_at_close == sorted(done)
 
 
-def test_async_effects_that_use_their_own_node_take_no_threads(tmp_path):
-    count, threads = 1100 if SCALE == 1 else 20_000, []
+def test_async_effects_that_use_their_own_node_take_no_threads():
+    count, threads, store = 1100 if SCALE == 1 else 20_000, [], MemoryStore()
+    with cell.open(store) as maker:
+        ids = [maker.create("host(event)", allow=["host"]).id for _ in range(count)]
 
     async def main():
         together = asyncio.Barrier(count)
@@ -58,10 +60,9 @@ def test_async_effects_that_use_their_own_node_take_no_threads(tmp_path):
             threads.append(threading.active_count())
             return (await node.cell(effect.cell).inspect()).status
 
-        async with cell.open_async(tmp_path / "store", adapters=[look]) as node:
-            tools = await asyncio.gather(*(node.create("host(event)", allow=["host"]) for _ in range(count)))
+        async with cell.open_async(store, adapters=[look]) as node:
             before = threading.active_count()
-            views = await asyncio.gather(*(tool.submit(1) for tool in tools))
+            views = await asyncio.gather(*(node.cell(id).submit(1) for id in ids))
         assert {view.state for view in views} == {"running"}
         assert max(threads) < before + 20
 

@@ -60,9 +60,6 @@ def take_turn(turn: Turn, request: Request, transition: Transition[Any, Any], pa
     """`begun` is None in a request's first turn, and after that comes from the turn before."""
     if begun is None:
         decision = _decide(turn, request, transition)
-        if request.taker and request.taker.lease.overrunning and turn.records:
-            # The commit that gives up on an attempt must also say that it still runs, or its retry could start.
-            turn.writes.update(request.taker.lease.row(turn.now))
         follow = (request.follow or transition.follow(turn, decision)) if transition.runs_on(decision) else None
         begun = Begun(decision, follow, turn.emitted, turn.faults)
     else:

@@ -134,12 +134,7 @@ class ThreadDriver:
                 return self._go_on(step.step, self._wait_for(step, interrupts))
 
     def park(self, step: Park, interrupts: Interrupts) -> bool:
-        interrupts.deliver()
-        # An `Event` is written in Python, so an interrupt could leave its lock taken, and whoever set it would hang.
-        woken: SimpleQueue[None] = SimpleQueue()
-        step.signal.on_set(partial(woken.put, None))
-        with suppress(Empty):
-            interrupts.allow(woken.get, True, step.seconds and min(step.seconds, threading.TIMEOUT_MAX))
+        _await_signal(step, interrupts)
         return True
 
     # Adapters
@@ -155,7 +150,7 @@ class ThreadDriver:
     def _wait_for(self, started: _Started, interrupts: Interrupts) -> AdapterResult:
         ended, future = Signal(), started.future
         future.add_done_callback(lambda _: ended.set())
-        self.park(Park(ended, started.deadline and max(0, started.deadline - time.monotonic())), interrupts)
+        _await_signal(Park(ended, started.deadline and max(0, started.deadline - time.monotonic())), interrupts)
         return future.result() if future.done() else Overran(future)
 
     def _go_on(self, step: RunAdapter, result: AdapterResult) -> AdapterResult | _Started:
@@ -213,6 +208,15 @@ class ThreadDriver:
 
 def _is_interruption(error: BaseException) -> bool:
     return isinstance(error, KeyboardInterrupt) or is_from_signal(error)
+
+
+def _await_signal(step: Park, interrupts: Interrupts) -> None:
+    interrupts.deliver()
+    # An `Event` is written in Python, so an interrupt could leave its lock taken, and whoever set it would hang.
+    woken: SimpleQueue[None] = SimpleQueue()
+    step.signal.on_set(partial(woken.put, None))
+    with suppress(Empty):
+        interrupts.allow(woken.get, True, step.seconds and min(step.seconds, threading.TIMEOUT_MAX))
 
 
 def _run_until_stopped(loop: "AbstractEventLoop") -> None:
