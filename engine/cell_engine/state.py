@@ -4,6 +4,7 @@
 So a new field goes last, and a row that was written without it leaves it at its default.
 """
 
+from functools import partial
 from operator import attrgetter
 from typing import Literal, NamedTuple
 
@@ -12,7 +13,7 @@ from cell_engine.acts import RUNTIME_ACTS, act_named
 from cell_engine.operations import OperationIndex, OperationState
 from cell_engine.port import Reader
 from cell_model import Chunks, Noun, pack, unpack
-from cell_model.errors import Corrupt
+from cell_model.errors import Corrupt, NotFound
 from cell_model.records import FORMAT, Event, Particle, written_by_newer_version
 
 LIFECYCLES = ("active", "paused", "retired")
@@ -176,6 +177,14 @@ def _set_fields(target: object, names: tuple[str, ...], values: list[Noun]) -> N
         setattr(target, name, value)
 
 
+def _read_chunk(reader: Reader, address: bytes, particle: bytes) -> bytes | None:
+    """A large value is loaded as it is read, so a purge can come in between. That is no damage to the store."""
+    data = reader.get(keys.OWNED + address + keys.CHUNKS + particle)
+    if data is None and reader.get(keys.PURGED + address) is not None:
+        raise NotFound(f"cell {address[-keys.ID_BYTES :].hex()} was purged")
+    return data
+
+
 class Cell(Head):
     """The fold changes a cell in place. After a turn that did not commit, throw it away and load it again."""
 
@@ -188,8 +197,7 @@ class Cell(Head):
         self.hex = self.id.hex()
         self.space = keys.space_of(address)
         self.prefix = keys.OWNED + address
-        chunk_prefix = self.prefix + keys.CHUNKS
-        self.chunks = Chunks(lambda particle: reader.get(chunk_prefix + particle))
+        self.chunks = Chunks(partial(_read_chunk, reader, address))
 
         # What the store holds for this cell, as of the last change.
         self.stored: bytes | None = None  # The head row.

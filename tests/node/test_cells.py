@@ -178,3 +178,12 @@ def test_a_filtered_list_is_the_whole_list_filtered(node):
     assert node.list(faulted=True) == [row for row in everything if row.fault is not None] != []
     assert {row.name for row in node.list(status="ready")} == {"ready", "paused and ready"}
     assert node.verify().ok
+
+
+def test_a_large_state_that_is_read_after_a_purge_says_so_and_reports_no_damage(node):
+    large = node.create("~mem", initial={f"key {number}": "x" * 100 for number in range(500)})
+    unread = large.inspect().part()
+    large.retire()
+    large.purge()
+    with pytest.raises(cell.NotFound, match="was purged"):
+        list(unread)
