@@ -11,10 +11,15 @@ SMOKE ?= tests/formats tests/stores/test_port.py tests/stores/test_postgres_setu
 	$(addprefix tests/server/test_,credentials.py routes.py stream.py) \
 	$(addprefix tests/agent/test_,mcp.py memory_cards.py memory_search.py models.py policy.py tools.py)
 
-.PHONY: test lint demo bench soak fuzz lowest
+.PHONY: test pytest lint demo bench soak fuzz lowest
 
-test: lint
-	$(BIN)/pytest -n 2 -q
+# The linters use one core, so they run beside the tests.
+test: $(READY)
+	$(MAKE) --no-print-directory --jobs 2 lint pytest
+
+# Each worker takes a run of neighbouring files, so that few of their servers are started twice.
+pytest: $(READY)
+	$(BIN)/pytest -n 2 --dist worksteal -q
 
 lint: $(READY)
 	$(BIN)/ruff check .

@@ -1,4 +1,5 @@
 import compileall
+import gc
 from pathlib import Path
 
 import pytest
@@ -18,6 +19,17 @@ def pytest_sessionstart():
     """Compile the source once, as an install does. Under PYTHONDONTWRITEBYTECODE, every process would do it again."""
     for folder in ("model", "rune", "engine", "node", "agent", "cli"):
         compileall.compile_dir(ROOT / folder, quiet=2)
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_collection():
+    """What the test files import stays for good, so the garbage collector need not search it again and again."""
+    gc.disable()
+    try:
+        return (yield)
+    finally:
+        gc.freeze()
+        gc.enable()
 
 
 @pytest.fixture(scope="session")

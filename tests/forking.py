@@ -8,13 +8,9 @@ import signal
 import sys
 import time
 
-from nursery import Nursery
-from support import ROOT, Shell
+from support import IMPORT_FORKING, WITH_SDKS, Shell
 
 WRITES = ("create", "submit", "report_outcome", "report_failure", "retire")
-IMPORT_THIS = f"import sys; sys.path.append({str(ROOT / 'tests')!r}); import forking; sys.path.pop()"
-
-WITH_SDKS = Nursery(f"{IMPORT_THIS}; forking.warm_up()")
 
 
 class Forked(Shell):
@@ -24,7 +20,7 @@ class Forked(Shell):
         self.environment = {name: os.environ[name] for name in ("PATH", "HOME") if name in os.environ}
 
     def run(self, *arguments, stdin="", die_after=None, counting=WRITES, later=0):
-        program = f"{IMPORT_THIS}; forking.be_the_command({die_after}, {counting}, {later})"
+        program = f"{IMPORT_FORKING}; forking.be_the_command({die_after}, {counting}, {later})"
         done = self.complete([sys.executable, "-c", program, *self.line(arguments)], stdin=stdin)
         assert "Traceback" not in done.stderr, done.stderr
         return done

@@ -26,7 +26,8 @@ FORKABLE_OPTIONS = {"cwd", "env", "stdin", "stdout", "stderr", "encoding", "text
 
 def read_at_start(environment):
     """The variables that Python reads as it starts, which a fork is too late to change."""
-    return {name: value for name, value in environment.items() if name.startswith(("PYTHON", "LC_", "LANG", "LD_"))}
+    names = [name for name in environment if name.startswith(("PYTHON", "LC_", "LANG", "LD_"))]
+    return {name: environment[name] for name in names if name != "PYTHONPATH"}
 
 
 class Nursery:
@@ -160,14 +161,17 @@ def become(line, cwd, env, streams):
         program, sys.argv, sys.path[0] = Path(CELL).read_text(), line, os.path.dirname(CELL)
     else:
         program, sys.argv, sys.path[0] = line[2], ["-c", *line[3:]], ""
+    sys.path[1:1] = [os.path.abspath(folder) for folder in env.get("PYTHONPATH", "").split(os.pathsep) if folder]
     main = sys.modules["__main__"] = types.ModuleType("__main__")
     exec(compile(program, "<string>", "exec"), vars(main))
 
 
 if __name__ == "__main__":
     TEST_PROCESS = os.getppid()
+    gc.disable()
     exec(sys.argv[1], {})
     gc.collect()
-    gc.freeze()
+    gc.freeze()  # A search for cycles would make each fork copy all of this memory.
+    gc.enable()
     order, streams = wait_for_an_order()
     become(**order, streams=streams)

@@ -20,6 +20,8 @@ EXAMPLES = ROOT / "examples"
 NURSERY = Nursery("import asyncio, cell, cell_cli.main; cell.check('0')")
 # A larger process takes longer to fork and to end, so the libraries of the extras have a nursery of their own.
 WITH_EXTRAS = Nursery(f"{NURSERY.warm_up}; import jsonschema, psycopg, starlette.applications, tantivy, uvicorn")
+IMPORT_FORKING = f"import sys; sys.path.append({str(ROOT / 'tests')!r}); import forking; sys.path.pop()"
+WITH_SDKS = Nursery(f"{IMPORT_FORKING}; forking.warm_up()")
 
 COUNTER = "~mem + event"
 TOOL = "~mem + host(event)"
@@ -36,6 +38,15 @@ def eventually(check, seconds=30):
 
 def kinds(handle):
     return [record.kind for commit in handle.history(limit=4096).history for record in commit.records]
+
+
+def nursery_for(line, store):
+    """The smallest nursery that has loaded what a command line is likely to need. A wrong guess costs only time."""
+    if {"agent", "run"} <= set(line):
+        return WITH_SDKS
+    if "://" in (store or "") or {"serve", "agent", "memory"} & set(line):
+        return WITH_EXTRAS
+    return NURSERY
 
 
 class Shell:
@@ -83,9 +94,7 @@ class Shell:
 
     def spawn(self, line, fresh=False, **options):
         pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "encoding": "utf-8"}
-        needs_extras = "://" in (self.store or "") or not {"serve", "agent", "memory"}.isdisjoint(line)
-        nursery = self.nursery or (WITH_EXTRAS if needs_extras else NURSERY)
-        start = subprocess.Popen if fresh else nursery.start
+        start = subprocess.Popen if fresh else (self.nursery or nursery_for(line, self.store)).start
         child = start(line, **{"cwd": self.directory, "env": self.environment, **pipes, **options})
         self.children.append(child)
         return child

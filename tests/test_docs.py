@@ -6,7 +6,6 @@ import re
 import shutil
 import signal
 import socket
-import subprocess
 import sys
 import tomllib
 from contextlib import suppress
@@ -65,7 +64,8 @@ def a_store_in_use(sh):
 @pages_with("python")
 def test_the_python_on_a_page_runs(sh, page):
     for program in blocks(page, "python"):
-        subprocess.run([sys.executable, "-c", program], cwd=sh.directory, env=sh.environment, check=True)
+        done = sh.complete([sys.executable, "-c", program])
+        assert done.returncode == 0, done.stderr
 
 
 @pages_with("sh", but=["performance"])  # test_benchmarks.py runs those, at a smaller scale
