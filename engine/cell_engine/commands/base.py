@@ -1,5 +1,6 @@
 """The kinds of command, and the request in which every interface sends one."""
 
+import threading
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Annotated, Any, ClassVar, Generic, NamedTuple, Protocol, Self, TypeVar, dataclass_transform, get_args
@@ -40,6 +41,8 @@ States = Annotated[bool, "False leaves the states out."]
 EventValue = Annotated[Noun, Stored("the event")]
 
 COMMANDS: dict[str, type["Command[Any]"]] = {}  # Those of the modules that have been imported, by name.
+_dataclasses: set[type] = set()
+_making_dataclass = threading.Lock()
 
 
 @dataclass_transform(eq_default=False)
@@ -65,7 +68,6 @@ class Command(Generic[A_co]):
 
     def __init_subclass__(cls, name: str = "") -> None:
         super().__init_subclass__()
-        dataclass(eq=False, repr=False, match_args=False)(cls)
         for base in vars(cls).get("__orig_bases__", ()):
             if get_args(base) and isinstance(answer := get_args(base)[0], type):
                 cls.answer_type = answer
@@ -74,6 +76,19 @@ class Command(Generic[A_co]):
         cls.command_name = name
         if name:
             COMMANDS[name] = cls
+
+    def __new__(cls, *arguments: Any, **fields: Any) -> Self:
+        if cls not in _dataclasses:
+            cls.make_dataclass()
+        return object.__new__(cls)
+
+    @classmethod
+    def make_dataclass(cls) -> None:
+        """This waits for a command's first use, since for all of them it would add a tenth to a short process."""
+        with _making_dataclass:
+            for kind in reversed(cls.__mro__):
+                if issubclass(kind, Command) and kind not in _dataclasses:
+                    _dataclasses.add(dataclass(eq=False, repr=False, match_args=False)(kind))
 
     def on_behalf_of(self, caller: Caller) -> Self:
         """The command as a server sends it on. It may refuse the caller, or put the caller's name into a field."""

@@ -63,5 +63,4 @@ def command_method(kind: Callable[P, Command[A]]) -> flow_method[P, A]:
         return driven._session.ask(kind(*arguments, **options), driven._cell)
 
     flow.__doc__ = kind.__doc__
-    flow.__wrapped__ = kind.__init__  # type: ignore[attr-defined]  # `help` then shows the fields.
     return flow_method(flow)

@@ -25,6 +25,8 @@ def all_commands() -> dict[str, type[Command[Any]]]:
         import_module(module.name)
     for name in NODE_COMMANDS:
         import_module(name)
+    for kind in COMMANDS.values():
+        kind.make_dataclass()
     return COMMANDS
 
 
