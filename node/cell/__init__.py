@@ -88,9 +88,11 @@ def __dir__() -> list[str]:
     return __all__
 
 
-def __getattr__(name: str) -> Any:
-    if name not in _LATER:
-        raise AttributeError(f"module 'cell' has no attribute {name!r}")
-    from pkgutil import resolve_name
+if not TYPE_CHECKING:  # A type checker would take any misspelt name for one of these.
 
-    return resolve_name(_LATER[name])
+    def __getattr__(name):
+        if name not in _LATER:
+            raise AttributeError(f"module 'cell' has no attribute {name!r}")
+        from pkgutil import resolve_name
+
+        return resolve_name(_LATER[name])

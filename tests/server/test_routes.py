@@ -71,6 +71,8 @@ def test_the_idempotency_key_is_the_nonce_and_a_fault_has_a_receipt(served, user
     def submit(event, key):
         return user.send("POST", "/cells/counter/events", {"idempotency-key": key.encode()}, json={"event": event})
 
+    assert submit(1, "").json()["code"] == "invalid"
+
     assert [submit(1, "é").json()["duplicate"] for _ in range(2)] == [False, True]
     assert user.post("/cells/counter/events", event=1, nonce="é")["duplicate"]
     assert submit(1.0, "é").json()["code"] == "conflict"

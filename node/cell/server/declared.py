@@ -42,6 +42,7 @@ def fields_of(kind: type[Command[Any]]) -> dict[str, Field]:
 
 
 def _declared_fields(kind: Any) -> tuple[dataclasses.Field[Any], ...]:
+    kind.make_dataclass()
     return dataclasses.fields(kind)
 
 
