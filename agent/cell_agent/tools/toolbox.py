@@ -27,15 +27,6 @@ LONGEST_REASON = 500
 SURROGATE = re.compile("[\ud800-\udfff]")  # how Python spells a file name that is not UTF-8
 
 
-def check_settings(table: dict[str, Any], policy: Policy | None = None) -> None:
-    """Raise `cell.Invalid` for a faulty [tools] table. No plugin is imported and no server is started."""
-    settings = Settings.of(table)
-    for name in settings.plugins:
-        plugins.find(name)
-    if policy and not (settings.plugins or settings.mcp):
-        policy.require_known(BUILTIN)
-
-
 class Toolbox:
     """Enter it to start the pack's MCP servers. `protected` are the store and the pack's files."""
 
