@@ -1,6 +1,6 @@
 """Durable, auditable actors. Start with `cell.open`."""
 
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 from cell import supported as supported  # It comes first, since the other modules cannot be imported on Windows.
 from cell.client.blocking import Handle, Node, open
