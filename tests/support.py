@@ -44,7 +44,7 @@ def nursery_for(line, store):
     """The smallest nursery that has loaded what a command line is likely to need. A wrong guess costs only time."""
     if {"agent", "run"} <= set(line):
         return WITH_SDKS
-    if "://" in (store or "") or {"serve", "agent", "memory"} & set(line):
+    if "://" in str(store) or {"serve", "agent", "memory"} & set(line):
         return WITH_EXTRAS
     return NURSERY
 
