@@ -122,7 +122,7 @@ def consequences(turn: Turn, current: Invocation, stop: Stop, salt: str) -> Iter
         yield r.Denial(event, stop.act, None)
         yield denial_fault(cell, current, stop.act, stop.line, stop.column)
     elif type(stop) is Fault:
-        yield r.Fault(event, stop.code, stop.reason, stop.line, stop.column)
+        yield r.Fault(event, stop.code, stop.reason, stop.line, stop.column, stop.cause)
     elif type(stop) is OutOfFuel:
         reason = f"the limit of {cell.steps:,} steps for one invocation is spent; `create --steps` sets it"
         yield r.Fault(event, "limit", reason, stop.line, stop.column)

@@ -16,6 +16,7 @@ CODE = b"S"
 CODE_USERS = b"U"
 WAITING = b"P"  # The cells that wait, by the act that they wait for.
 FLAGGED = b"F"  # The cells that need a person's attention.
+FAULT_INDEX = b"E"  # What went wrong, by time.
 TIMERS = b"W"
 LEASES = b"L"
 LAST_CODE_USER = b"V"  # A row that a create and a purge of the same code both write, so that one of them is stale.
@@ -25,6 +26,7 @@ UNSCRUBBED = b"Z"  # What a purge has deleted and not yet removed from the store
 
 # These follow `OWNED + address`.
 COMMITS = b"c"
+FAULTS = b"f"
 INBOX = b"i"
 CHUNKS = b"k"
 OUTBOX = b"m"
@@ -65,6 +67,15 @@ def name(space: bytes, text: str) -> bytes:
 
 def waiting(act: str, address: bytes = b"") -> bytes:
     return WAITING + act.encode() + b"\0" + address
+
+
+def fault(address: bytes, event: bytes, commit: int) -> bytes:
+    return OWNED + address + FAULTS + event + number(commit)
+
+
+def faults_of(space: bytes, program: str | None) -> bytes:
+    """Where the index lists a program's faults, or all of the tenant's."""
+    return FAULT_INDEX + space + (program or "").encode() + b"\0"
 
 
 def message(address: bytes, due: int, position: int) -> bytes:

@@ -80,5 +80,5 @@ def _cancel_current(turn: Turn) -> str:
 
 def dismiss(turn: Turn) -> None:
     """Clear the bounce and the half-done marks, which an operator has now seen."""
-    if turn.cell.bounced is not None or turn.cell.half_done:
+    if turn.cell.faults or turn.cell.fault is not None:
         record(turn, r.Dismissal(turn.cell.commit))

@@ -68,6 +68,7 @@ class Message(NamedTuple):
     value: Noun
     due: int  # This is 0 for a message that leaves at once.
     number: int
+    event: Particle | None = None  # The event whose invocation sent it.
 
 
 class OutboxStart(NamedTuple):
@@ -99,6 +100,7 @@ class Ending(NamedTuple):
     where: Place | None
     reply: Noun
     emits: Span | None  # The commits that hold its emits.
+    dismissed: bool = False  # Its fault no longer shows in the cell's view.
 
     @classmethod
     def from_row(cls, row: Noun) -> "Ending":
@@ -125,6 +127,9 @@ class Invocation:
         self.batch: int | None = None  # The commit that holds the operations on which it is suspended.
         self.denied: str | None = None  # The act whose grant was missing when an operation was taken.
         self.acted = False  # An effect or a call of this invocation has happened.
+        self.compensated = False  # A compensation has run, so a failure or a cancel does not leave it half done.
+        self.started: int | None = None  # The index of the commit that first ran it.
+        self.stuck = False  # It is a workflow's, and has met a bug. It keeps its checkpoint and its operations.
 
     @classmethod
     def from_row(cls, row: Noun) -> "Invocation":
@@ -162,6 +167,7 @@ class Head:
         self.last: Ending | None = None
         self.pause_cause: str | None = None  # One of `PAUSE_CAUSES`, while it is paused or held.
         self.outbox_start = _WHOLE_OUTBOX
+        self.faults = 0  # How many rows it has in the list of faults.
 
 
 _NO_CODE, _WHOLE_OUTBOX = Code(b"", b"", ""), OutboxStart()
@@ -303,6 +309,11 @@ class Cell(Head):
         return self.current if self.current and self.current.code else None
 
     @property
+    def stuck(self) -> bool:
+        """Whether it is a workflow that has met a bug, and waits for `redrive` or `cancel`."""
+        return self.current is not None and self.current.stuck
+
+    @property
     def queued(self) -> int:
         return self.admitted - self.finished - (self.live is not None)
 
@@ -319,8 +330,8 @@ class Cell(Head):
         A fault stays in view while an event that was already queued runs, or nobody would have time to see it.
         """
         last = self.last
-        if last and last.fault is not None and not (self.live and self.live.admitted > last.at_index):
-            return last.fault
+        if last and last.fault is not None and not last.dismissed:
+            return self.bounced if self.live and self.live.admitted > last.at_index else last.fault
         return self.bounced
 
     @property
@@ -330,4 +341,5 @@ class Cell(Head):
 
     @property
     def needs_attention(self) -> bool:
-        return self.lifecycle == "paused" or self.held or self.fault is not None or bool(self.half_done)
+        went_wrong = self.faults or self.half_done or self.stuck or self.fault is not None
+        return self.lifecycle == "paused" or self.held or bool(went_wrong)

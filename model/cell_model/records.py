@@ -144,6 +144,8 @@ class Bounce(NamedTuple):
 
 class Dismissal(NamedTuple):
     after: Particle
+    event: Particle | None = None  # Without one, all of the cell's faults are dismissed.
+    commits: list[int] | None = None  # The indexes of the commits that listed this event's.
 
 
 class Result(NamedTuple):
@@ -159,6 +161,7 @@ class Fault(NamedTuple):
     reason: str
     line: int | None
     column: int | None
+    cause: str | None = None  # Why the machine stopped: "error", "fail" or "act".
 
 
 class Cancel(NamedTuple):

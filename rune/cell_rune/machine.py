@@ -16,10 +16,11 @@ from cell_rune.library.acts import EFFECTS, LONGEST_WAIT, Suspension, perform
 from cell_rune.linker import Linker
 from cell_rune.program import Program
 from cell_rune.run import FuelSpent, Run
-from cell_rune.stops import Answer, Done, Fault, OutOfFuel, Position, Send, Stop, Subject, Suspended
-from cell_rune.values import LISTS, MAPS, TEXTS, Closure, Failure, ProgramError, Value
+from cell_rune.stops import Answer, Done, Fault, FaultCause, OutOfFuel, Position, Send, Stop, Subject, Suspended
+from cell_rune.values import LISTS, MAPS, TEXTS, ActFailure, Closure, Failure, ProgramError, Value
 
 _STOPPING = (Suspension, Failure, FuelSpent, Limit, Faulted, NameError, RecursionError)
+_CAUSES: dict[type, FaultCause] = {Failure: "fail", ActFailure: "act"}
 
 
 class Machine:
@@ -50,6 +51,7 @@ class Machine:
         elif ok:
             self._flag_effect(frames, value)
         position = self._waiting_at(frames, (1, 1))
+        failing: type[Failure] = ActFailure
         while frames:
             frame = frames.pop()
             if not ok and self._piece(frame).handler is None:
@@ -60,9 +62,9 @@ class Machine:
                 position = self._linker.position(cause, self._waiting_at([*frames, frame], position))
                 if not isinstance(cause, Failure):
                     return self._stop(run, cause, frames, position)
-                ok, value = False, cause.args[0]
+                ok, value, failing = False, cause.args[0], type(cause)
                 run.error_at = position if isinstance(cause, ProgramError) else None
-        return _done(run, value) if ok else self._stop(run, Failure(value), [], position)
+        return _done(run, value) if ok else self._stop(run, failing(value), [], position)
 
     def _flag_effect(self, frames: list[Frame], outcome: Noun) -> None:
         """If an act's outcome is that of an effect, tell each `try` that is under way, in whichever frame."""
@@ -136,7 +138,9 @@ class Machine:
         if isinstance(cause, Faulted):
             position = cause.details.get("position", position)
         code = "limit" if isinstance(cause, Limit) else "faulted"
-        return Fault(run.initial_fuel - run.fuel, run.emitted, code, str(cause), *position)
+        return Fault(
+            run.initial_fuel - run.fuel, run.emitted, code, str(cause), *position, _CAUSES.get(type(cause), "error")
+        )
 
     def _frames(self, suspension: Suspension) -> Iterator[Frame]:
         for frame, origin in self._linker.frames_left_by(suspension):

@@ -1,10 +1,13 @@
 """What a run of the machine is given, and the four ways in which it stops."""
 
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 from cell_model import Noun
 
 Position = tuple[int, int]  # a line and a column of the source
+
+# A fault comes from a runtime error or a limit, from `fail`, or from an act's failure that nothing caught.
+FaultCause = Literal["error", "fail", "act"]
 
 
 class Subject(NamedTuple):
@@ -58,6 +61,7 @@ class Fault(NamedTuple):
     reason: str
     line: int
     column: int
+    cause: FaultCause = "error"
 
 
 class OutOfFuel(NamedTuple):

@@ -46,6 +46,10 @@ class ProgramError(Failure):
     """A mistake of the program's own, such as a missing key, as opposed to `fail` or the failure of an act."""
 
 
+class ActFailure(Failure):
+    """The definite failure of an act."""
+
+
 def fault(problem: str) -> Failure:
     return ProgramError(f"error: {problem}")
 

@@ -10,6 +10,7 @@ from cell_engine.abridging import abridged
 from cell_engine.acts import WaitStatus
 from cell_engine.answers import SOMETIMES, Answer, Row
 from cell_engine.commands.base import Holder, Progress, Request, States, StoreCommand
+from cell_engine.history.fold_faults import entries
 from cell_engine.port import Reader, past, rows
 from cell_engine.state import READY
 from cell_engine.turn import Turn, load
@@ -71,6 +72,8 @@ class ListCells(StoreCommand[CellsPage], name="cells"):
         cell, view = turn.cell, views.view_fields(turn)
         if view["fault"] is None and cell.half_done:
             view["fault"] = f"an earlier event faulted or was cancelled after an effect, at commit {cell.half_done[-1]}"
+        elif view["fault"] is None and cell.faults:
+            view["fault"] = next((entry.reason for entry in entries(turn)), None)
         matching = (None, view["status"], cell.lifecycle, "imported" if cell.imported else None)
         if self.status not in matching or (self.faulted and view["fault"] is None):
             return None

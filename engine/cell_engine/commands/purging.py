@@ -6,6 +6,7 @@ from typing import Annotated
 from cell_engine import keys, messages
 from cell_engine.answers import SOMETIMES, Answer, Receipt
 from cell_engine.commands.base import Holder, Progress, Request, StoreCommand
+from cell_engine.history.fold_faults import entries, index_keys
 from cell_engine.lookup import find_cell
 from cell_engine.port import Change, Stale, Store, rows
 from cell_engine.state import REQUEST, Message
@@ -58,6 +59,8 @@ def removal(turn: Turn, drop_messages: bool) -> Change:
         if not drop_messages:
             _require_unawaited(turn, message)
         writes[keys.timer(message.due, cell.address, keys.number(message.number))] = None
+    for entry in entries(turn):
+        writes.update(dict.fromkeys(index_keys(cell, entry)))
     if cell.name is not None:
         writes[keys.name(cell.space, cell.name)] = None
     for key, _ in rows(reader, cell.prefix + keys.OWN_CODE):

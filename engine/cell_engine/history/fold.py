@@ -14,10 +14,10 @@ from cell_engine.history.fold_attempts import (
     fold_doubt,
     fold_result,
     fold_retry,
-    mark_half_done,
     recorded_operation,
     update_operation,
 )
+from cell_engine.history.fold_faults import UNDELIVERED, cause_of, fold_dismissal, list_ending, list_fault
 from cell_engine.operations import OperationState
 from cell_engine.state import (
     COPIED,
@@ -136,7 +136,7 @@ def _running(turn: Turn, event: Particle) -> Invocation:
     if current is None or current.id != event:
         raise Corrupt(f"a record speaks of event {event.hex()}, which is not the one being run")
     if current.code is None:
-        current.code = turn.cell.code
+        current.code, current.started = turn.cell.code, turn.cell.index + 1
     return current
 
 
@@ -183,7 +183,7 @@ def _fault(turn: Turn, fault: r.Fault) -> None:
     current = _running(turn, fault.event)
     code = current.code or turn.cell.code
     where = None if fault.line is None else Place(code.source, code.file, fault.line, fault.column or 0)
-    _finish(turn, current, code=fault.code, fault=fault.reason, where=where)
+    _finish(turn, current, code=fault.code, fault=fault.reason, where=where, cause=cause_of(turn.cell, fault))
 
 
 def _cancel(turn: Turn, cancel: r.Cancel) -> None:
@@ -198,14 +198,13 @@ def _finish(
     code: str | None = None,
     fault: str | None = None,
     where: Place | None = None,
+    cause: str | None = None,
 ) -> None:
     """End the current invocation, and bring the next event to the front. It succeeded unless there is a `code`."""
     cell, event = turn.cell, current.event
     index = cell.index + 1
     if cell.batch:
         _end_batch(turn)
-    if code is not None and current.acted:
-        mark_half_done(turn)
     turn.writes[keys.nonce(cell.space, event.origin, event.nonce)] = pack((cell.id, current.admitted, index))
     if event.call and code is None:
         _add_to_outbox(turn, REPLY, bytes.fromhex(event.nonce), event.origin, reply, 0)
@@ -213,6 +212,8 @@ def _finish(
         reason = "refused: the called cell cancelled the event" if fault is None else fault
         _add_to_outbox(turn, REFUSAL, bytes.fromhex(event.nonce), event.origin, reason, 0)
     cell.last = Ending(current.id, index, code, fault, where, reply, current.emits)
+    if code is not None:
+        list_ending(turn, current, cell.last, cause)
     cell.finished += 1
     cell.current = None
     if cell.pausing:
@@ -246,7 +247,7 @@ def _approval(turn: Turn, approval: r.Approval) -> None:
 def _add_to_outbox(turn: Turn, kind: MessageKind, id: Particle, target: str, value: Noun, due: int) -> None:
     cell = turn.cell
     tag = keys.number(cell.messages_sent)
-    message = Message(kind, id, target, value, due, cell.messages_sent)
+    message = Message(kind, id, target, value, due, cell.messages_sent, cell.current.id if cell.current else None)
     turn.writes[keys.message(cell.address, due, cell.messages_sent)] = pack(message)
     if due and (due, cell.messages_sent) < cell.outbox_start.delayed:  # The clock has stepped back.
         cell.outbox_start = cell.outbox_start._replace(delayed=(due, cell.messages_sent))
@@ -267,18 +268,17 @@ def _send(turn: Turn, send: r.Send) -> None:
 
 def _delivery(turn: Turn, delivery: r.Delivery | r.Bounce) -> None:
     cell, tag = turn.cell, keys.number(delivery.number)
-    turn.writes[keys.message(cell.address, delivery.due, delivery.number)] = None
+    key = keys.message(cell.address, delivery.due, delivery.number)
+    if type(delivery) is r.Bounce:
+        row = turn.get(key)  # It is gone already if a past moment is being folded.
+        event = Message(*unpack(row, cell.chunks)).event if row else None
+        list_fault(turn, UNDELIVERED, event or delivery.message, delivery.reason)
+    turn.writes[key] = None
     turn.writes[keys.timer(delivery.due, cell.address, tag)] = None
     if delivery.oldest and delivery.due:
         cell.outbox_start = OutboxStart(cell.outbox_start.immediate, (delivery.due, delivery.number + 1))
     elif delivery.oldest:
         cell.outbox_start = OutboxStart(delivery.number + 1, cell.outbox_start.delayed)
-    if type(delivery) is r.Bounce:
-        cell.bounced = delivery.reason
-
-
-def _dismissal(turn: Turn, _: r.Dismissal) -> None:
-    turn.cell.bounced, turn.cell.half_done = None, []
 
 
 def nonce_row(turn: Turn, key: bytes) -> NonceUse | None:
@@ -310,5 +310,5 @@ _FOLDS: dict[type, Callable[[Turn, Any], None]] = {
     r.Send: _send,
     r.Delivery: _delivery,
     r.Bounce: _delivery,
-    r.Dismissal: _dismissal,
+    r.Dismissal: fold_dismissal,
 }

@@ -1,14 +1,13 @@
 """The part of the fold that follows an operation through its attempts to its result. Only `fold` calls it."""
 
 from cell_engine import keys
+from cell_engine.history.fold_faults import HALF_DONE, list_fault
 from cell_engine.operations import AttemptState, OperationState, Settlement
 from cell_engine.turn import Turn
 from cell_model import pack
 from cell_model import records as r
 from cell_model.errors import Corrupt
 from cell_model.records import Particle, record_id
-
-HALF_DONE_KEPT = 100
 
 
 def update_operation(turn: Turn, old: OperationState | None, new: OperationState) -> None:
@@ -95,8 +94,5 @@ def _note_effect(turn: Turn, operation: OperationState) -> None:
     if current and current.id == operation.record.event:
         current.acted = True
     elif operation.answer is None or not operation.answer.ok:
-        mark_half_done(turn)
-
-
-def mark_half_done(turn: Turn) -> None:
-    turn.cell.half_done = [*turn.cell.half_done, turn.cell.index + 1][-HALF_DONE_KEPT:]
+        reason = f"the outcome of `{operation.record.act}` came after the event had ended without it"
+        list_fault(turn, HALF_DONE, operation.record.event, reason)

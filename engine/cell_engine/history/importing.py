@@ -8,6 +8,7 @@ from cell_engine.acts import act_named
 from cell_engine.history import reading
 from cell_engine.history.chain import blaming
 from cell_engine.history.fold import record
+from cell_engine.history.fold_faults import FAULT_CAUSES, entries_at
 from cell_engine.history.verify import check_field
 from cell_engine.state import COPIED, LIFECYCLES, PAUSE_CAUSES, PAUSING, REQUESTED
 from cell_engine.turn import Turn
@@ -70,6 +71,10 @@ def _check_meaning(turn: Turn, fact: r.Record) -> None:
         sound = sound and fact.cause in (*PAUSE_CAUSES, None)
     elif type(fact) is r.Fault:
         sound = fact.code in ("faulted", "denied", "limit") and (fact.line is None) == (fact.column is None)
+        sound = sound and fact.cause in (*FAULT_CAUSES, None)
+    elif type(fact) is r.Dismissal:
+        commits = fact.commits or []
+        sound = len(set(commits)) == len(commits) and all(entries_at(turn, fact.event or b"", at) for at in commits)
     if not sound:
         raise Corrupt(f"its {r.TAGS[type(fact)]} record is not one that cell makes")
 

@@ -30,7 +30,7 @@ ROW_NAMES = {
     keys.HEADS: "head", keys.NAMES: "name", keys.NONCES: "nonce", keys.CODE_USERS: "code user",
     keys.WAITING: "waiting", keys.TIMERS: "timer", keys.COMMITS: "commit", keys.INBOX: "inbox",
     keys.OUTBOX: "outbox", keys.OPERATIONS: "operation", keys.OWN_CODE: "code", keys.MILESTONES: "milestone",
-    keys.FLAGGED: "flag",
+    keys.FLAGGED: "flag", keys.FAULTS: "fault", keys.FAULT_INDEX: "fault index",
 }  # fmt: skip
 # A row of these tables may be written twice, so it is compared only at the end, or it would be counted twice.
 REWRITTEN = (keys.CODE_USERS, keys.OWN_CODE, keys.TIMERS)
@@ -113,7 +113,7 @@ class Audit:
             turn.code(key[-keys.ID_BYTES :])
         if next(rows(self.reader, cell.prefix + keys.COMMITS, keys.number(cell.index + 1)), None):
             raise damage(cell, cell.index + 1, "it lies beyond the head")
-        for table in (keys.INBOX, keys.OUTBOX, keys.OPERATIONS, keys.OWN_CODE, keys.MILESTONES):
+        for table in (keys.INBOX, keys.OUTBOX, keys.OPERATIONS, keys.OWN_CODE, keys.MILESTONES, keys.FAULTS):
             require_count(self.reader, cell.prefix + table, self.tally[table], f"cell {cell.hex}")
 
 
@@ -145,6 +145,8 @@ def _check_run(turn: Turn, run: Run) -> None:
         expected = list(consequences(turn, current, stop, salt))
     if pack(expected) != pack(recorded):
         for made, stored in zip_longest(expected, recorded):
+            if type(made) is r.Fault and type(stored) is r.Fault and stored.cause is None:
+                made = made._replace(cause=None)  # Format 1 recorded none.
             if _comparable(made) != _comparable(stored):
                 kinds = [r.TAGS.get(type(fact), "nothing") for fact in (made, stored)]
                 how = f"another {kinds[0]} than" if kinds[0] == kinds[1] else f"{kinds[0]} in place of the {kinds[1]}"

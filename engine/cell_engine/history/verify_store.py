@@ -66,7 +66,7 @@ def verify_cells(reader: Reader, scope: bytes, head: str | None, progress: Calla
 def _check_shared_tables(reader: Reader, tally: Counter[bytes]) -> None:
     """Each row that a history gives is there. What remains to be seen is that there are no others."""
     spent = sum(1 for _ in spent_nonces(reader, b""))
-    for table in (keys.NAMES, keys.NONCES, keys.CODE_USERS, keys.WAITING, keys.FLAGGED, keys.TIMERS):
+    for table in (keys.NAMES, keys.NONCES, keys.CODE_USERS, keys.WAITING, keys.FLAGGED, keys.FAULT_INDEX, keys.TIMERS):
         require_count(reader, table, tally[table] + spent * (table == keys.NONCES), "the store")
     for key, data in rows(reader, keys.CODE):
         if digest(data) != key[-keys.ID_BYTES :]:
