@@ -35,7 +35,7 @@ bench: $(READY)
 
 soak: $(READY)
 	cd tests && $(abspath $(BIN))/python -m simulation.soak 1000000
-	CELL_SOAK_KILLS=1000 $(BIN)/pytest -q --timeout 0 tests/faults
+	CELL_SOAK=1 CELL_SOAK_KILLS=1000 $(BIN)/pytest -q --timeout 0
 
 fuzz: $(READY)
 	$(BIN)/python -m pip install --quiet atheris

@@ -18,13 +18,19 @@ EXAMPLES = ROOT / "examples"
 # Of cell's own modules, only the compiler and those that every command imports are loaded ahead. A command that
 # forgot to import another one must still fail.
 NURSERY = Nursery("import asyncio, cell, cell_cli.main; cell.check('0')")
-# A larger process takes longer to fork and to end, so the libraries of the extras have a nursery of their own.
-WITH_EXTRAS = Nursery(f"{NURSERY.warm_up}; import jsonschema, psycopg, starlette.applications, tantivy, uvicorn")
+# A larger process takes longer to fork and to end, so the libraries of the extras have nurseries of their own.
+WITH_EXTRAS = Nursery(f"{NURSERY.warm_up}; import psycopg, starlette.applications, uvicorn")
+WITH_AGENT = Nursery(f"{NURSERY.warm_up}; import jsonschema, tantivy, cell_agent.memory.memory, cell_agent.tools")
 IMPORT_FORKING = f"import sys; sys.path.append({str(ROOT / 'tests')!r}); import forking; sys.path.pop()"
 WITH_SDKS = Nursery(f"{IMPORT_FORKING}; forking.warm_up()")
 
 COUNTER = "~mem + event"
 TOOL = "~mem + host(event)"
+
+
+def sized(quick, soak):
+    """How large a test is: `quick` in `make test`, and `soak` in `make soak`, which sets CELL_SOAK."""
+    return soak if os.environ.get("CELL_SOAK") else quick
 
 
 def eventually(check, seconds=30):
@@ -44,7 +50,9 @@ def nursery_for(line, store):
     """The smallest nursery that has loaded what a command line is likely to need. A wrong guess costs only time."""
     if {"agent", "run"} <= set(line):
         return WITH_SDKS
-    if "://" in str(store) or {"serve", "agent", "memory"} & set(line):
+    if {"agent", "memory", "pack"} & set(line):
+        return WITH_AGENT
+    if "://" in str(store) or "serve" in line:
         return WITH_EXTRAS
     return NURSERY
 

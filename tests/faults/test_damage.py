@@ -8,11 +8,12 @@ import pytest
 
 import cell
 from faults.wreckage import LOSSES, answers, cut, files, flip, flips, journal_end
+from support import sized
 
 
-def test_200_flipped_bits_give_the_right_answer_or_corrupt(sound, truth, tmp_path):
-    noticed = 0
-    for file, offset, bit in islice(flips(sound, random.Random(3)), 200):
+def test_flipped_bits_give_the_right_answer_or_corrupt(sound, truth, tmp_path):
+    tries, noticed = sized(52, 200), 0
+    for file, offset, bit in islice(flips(sound, random.Random(3)), tries):
         victim = shutil.copytree(sound, tmp_path / "victim")
         flip(victim / file, offset, bit)
         before, found = files(victim), answers(victim)
@@ -21,7 +22,7 @@ def test_200_flipped_bits_give_the_right_answer_or_corrupt(sound, truth, tmp_pat
             noticed += 1
             assert files(victim) == before, (file, offset, bit)
         shutil.rmtree(victim)
-    assert noticed > 100
+    assert noticed > tries / 2
 
 
 @pytest.mark.parametrize("loss", LOSSES)

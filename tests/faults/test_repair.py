@@ -12,7 +12,7 @@ from cell.repair import repair
 from cell.stores.embedded.store import EmbeddedStore
 from cell_engine.port import Change, rows
 from faults.wreckage import LOSSES, NAMES, answers, commits, cut, files, flip, flips, frames, tables
-from support import TOOL, populate
+from support import TOOL, populate, sized
 
 
 def salvage(victim, truth):
@@ -76,7 +76,7 @@ def test_it_gets_past_a_lost_or_cut_file(victim, truth, loss):
 
 
 def test_it_gets_past_flipped_bits(sound, truth, tmp_path):
-    for file, offset, bit in islice(flips(sound, random.Random(4)), 26):
+    for file, offset, bit in islice(flips(sound, random.Random(4)), sized(13, 26)):
         victim = shutil.copytree(sound, tmp_path / "victim")
         flip(victim / file, offset, bit)
         salvage(victim, truth)

@@ -11,6 +11,7 @@ from cell.legacy.translation import translate
 from cell_model import Chunks, plain
 from cell_rune import Answer, Done, Fault, Machine, OutOfFuel, Subject, Suspended
 from legacy import original
+from support import sized
 
 P = original.P
 
@@ -28,8 +29,8 @@ def run(source, event=5, act=None, here=None, steps=1_000_000):
 
 
 def test_generated_programs_give_the_same_values_and_acts_as_a_direct_evaluation():
-    finished = 0
-    for seed in range(250):
+    programs, finished = sized(80, 250), 0
+    for seed in range(programs):
         source, evaluate = original.program(Random(seed))
         then, now = original.World(), original.World()
         try:
@@ -40,7 +41,7 @@ def test_generated_programs_give_the_same_values_and_acts_as_a_direct_evaluation
         except original.Endless:
             continue
         assert (run(source, act=now.act), now.acts) == (expected, then.acts), source
-    assert finished > 125
+    assert finished > programs / 2
 
 
 def test_the_programs_of_the_format_description(shared):
