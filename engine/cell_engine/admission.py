@@ -4,6 +4,7 @@ from cell_engine import checks, keys
 from cell_engine.code import Compiled, install
 from cell_engine.history.fold import event_at, nonce_row, record
 from cell_engine.lifecycle import require_active
+from cell_engine.programs.versions import program_named_in
 from cell_engine.turn import Turn, load
 from cell_engine.values import freeze_given
 from cell_model import Noun, freeze, limits, pack
@@ -21,19 +22,27 @@ def create_cell(turn: Turn, birth: r.Birth, compiled: Compiled) -> bytes:
         if cell.steps != birth.steps:
             raise Conflict(f"cell {cell.hex} exists with a limit of {cell.steps:,} steps; give the same `--steps`")
         return cell.address
-    if turn.get(keys.PURGED + cell.address) is not None:
-        raise Conflict(f"cell {cell.hex} was purged, and its id stays spent; give another nonce")
-    if turn.get(keys.IMPORTING + cell.address) is not None:
-        raise Conflict(f"cell {cell.hex} is being imported; if that was interrupted, run `cell import` again")
-    turn.expect |= {keys.PURGED + cell.address: None, keys.IMPORTING + cell.address: None}
+    reserve_address(turn, cell.hex, "nonce")
     if birth.name is not None:
         name_key = keys.name(cell.space, birth.name)
         if (holder := turn.get(name_key)) is not None:
             return _existing_cell_named(turn, birth, cell.space + holder)
+        if version := program_named_in(turn.reader, cell.space, birth.name):
+            raise Conflict(f"the name {birth.name!r} is for a cell of the program {version.program!r}; choose another")
         turn.expect[name_key] = None
     install(turn, compiled)
     record(turn, birth._replace(state=freeze(birth.state, cell.chunks, limits.STATE_BYTES, "the initial state")))
     return cell.address
+
+
+def reserve_address(turn: Turn, shown: str, source_of_id: str) -> None:
+    """Make the commit conditional on a new cell's address being free, or refuse if it is not."""
+    address = turn.cell.address
+    if turn.get(keys.PURGED + address) is not None:
+        raise Conflict(f"cell {shown} was purged, and its id stays spent; give another {source_of_id}")
+    if turn.get(keys.IMPORTING + address) is not None:
+        raise Conflict(f"cell {shown} is being imported; if that was interrupted, run `cell import` again")
+    turn.expect |= {keys.PURGED + address: None, keys.IMPORTING + address: None}
 
 
 def _existing_cell_named(turn: Turn, birth: r.Birth, address: bytes) -> bytes:
@@ -46,6 +55,7 @@ def _existing_cell_named(turn: Turn, birth: r.Birth, address: bytes) -> bytes:
     assert type(first) is r.Birth
     upgraded = cell.code.source == birth.source != first.source
     differences = (
+        (cell.program is not None, f"the program {cell.program!r}"),
         (not upgraded and birth.source != first.source, "other code; `cell upgrade` gives it the new"),
         (birth.grants not in (first.grants, cell.grants), "other grants; `cell grant` and `cell revoke` change them"),
         (not upgraded and pack(birth.state) != pack(first.state), "another initial state; give the same"),

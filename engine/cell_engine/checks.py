@@ -43,8 +43,8 @@ def is_hex(value: str) -> bool:
 
 def name(value: object) -> str:
     checked = label(value, "a name")
-    if is_hex(checked):
-        raise Invalid(f"the name {checked!r} is all hex digits, so it would read as an id; add another character")
+    if len(checked) == 64 and is_hex(checked):
+        raise Invalid(f"the name {checked!r} is 64 hex digits, so it would read as an id; add another character")
     return checked
 
 

@@ -11,6 +11,7 @@ from collections.abc import Iterator
 from cell_engine.acts import INLINE_ACTS, SEND, act_named
 from cell_engine.code import machine
 from cell_engine.history.fold import record
+from cell_engine.programs.migrating import catch_up
 from cell_engine.state import Cell, Invocation
 from cell_engine.turn import Turn
 from cell_model import records as r
@@ -31,6 +32,8 @@ def advance(turn: Turn, long_runs_until: float = -1) -> None:
     while (current := cell.current) and not cell.open and cell.lifecycle == "active" and not turn.unfinished:
         if turn.spent >= FIRST_SLICE_STEPS:
             turn.unfinished = True
+        elif cell.program and current.code is None and not catch_up(turn):
+            return
         else:
             _step(turn, current, current.admitted <= long_runs_until)
             turn.seal()
@@ -84,7 +87,7 @@ def run(turn: Turn, current: Invocation, fuel: int) -> Stop:
 
 def subject_of(turn: Turn, current: Invocation) -> Subject:
     cell, event = turn.cell, current.event
-    return Subject(cell.state, event.value, cell.hex, event.origin, event.context, turn.now)
+    return Subject(cell.state, event.value, cell.hex, event.origin, event.context, turn.now, cell.key)
 
 
 def direct_acts(cell: Cell) -> list[str]:
@@ -124,12 +127,14 @@ def consequences(turn: Turn, current: Invocation, stop: Stop, salt: str) -> Iter
     elif type(stop) is Fault:
         yield r.Fault(event, stop.code, stop.reason, stop.line, stop.column, stop.cause)
     elif type(stop) is OutOfFuel:
-        reason = f"the limit of {cell.steps:,} steps for one invocation is spent; `create --steps` sets it"
+        command = "deploy" if cell.program else "create"
+        reason = f"the limit of {cell.steps:,} steps for one invocation is spent; `{command} --steps` sets it"
         yield r.Fault(event, "limit", reason, stop.line, stop.column)
 
 
 def denial_fault(cell: Cell, current: Invocation, act: str, line: int | None, column: int | None) -> r.Fault:
-    reason = f"denied: the act `{act}` is not granted; `cell grant {cell.hex[:12]} {act}` allows it"
+    way = f"`cell deploy` with `--allow {act}`" if cell.program else f"`cell grant {cell.hex[:12]} {act}`"
+    reason = f"denied: the act `{act}` is not granted; {way} allows it"
     return r.Fault(current.id, "denied", reason, line, column)
 
 

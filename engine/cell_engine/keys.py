@@ -19,6 +19,9 @@ FLAGGED = b"F"  # The cells that need a person's attention.
 FAULT_INDEX = b"E"  # What went wrong, by time.
 TIMERS = b"W"
 LEASES = b"L"
+PROGRAMS = b"G"  # A copy of each program's latest version.
+VERSIONS = b"R"
+PROGRAM_CODE = b"Q"  # The code that programs use. Their cells have no rows of `CODE_USERS` or `OWN_CODE`.
 LAST_CODE_USER = b"V"  # A row that a create and a purge of the same code both write, so that one of them is stale.
 PURGED = b"X"
 IMPORTING = b"Y"  # The cells whose history an import is writing, and which have no head yet.
@@ -63,6 +66,22 @@ def nonce(space: bytes, origin: str, text: str) -> bytes:
 
 def name(space: bytes, text: str) -> bytes:
     return NAMES + space + digest(text.encode())
+
+
+def program(space: bytes, name: str) -> bytes:
+    return PROGRAMS + space + name.encode()
+
+
+def versions(space: bytes, program: str) -> bytes:
+    return VERSIONS + space + program.encode() + b"\0"
+
+
+def version(space: bytes, program: str, position: int) -> bytes:
+    return versions(space, program) + number(position)
+
+
+def program_code(space: bytes, particle: bytes, program: str = "") -> bytes:
+    return PROGRAM_CODE + space + particle + program.encode()
 
 
 def waiting(act: str, address: bytes = b"") -> bytes:

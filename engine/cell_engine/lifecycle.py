@@ -59,7 +59,9 @@ def retire(turn: Turn) -> list[str]:
     """Cancel every event in the inbox and end the cell. Return the ids of those events."""
     cell = turn.cell
     _require_settled(cell, "retire")
-    cancelled = [_cancel_current(turn) for _ in range(cell.admitted - cell.finished)]
+    cancelled = []
+    while cell.current:
+        cancelled.append(_cancel_current(turn))
     if cell.lifecycle != "retired":
         record(turn, r.Lifecycle("retired", reason=None, held=cell.held, after=cell.commit))
     return cancelled

@@ -6,24 +6,49 @@ from functools import lru_cache
 from cell_engine import checks, keys
 from cell_engine.operations import AttemptState, OperationState
 from cell_engine.port import Reader, past
+from cell_engine.programs.versions import program_named_in
 from cell_engine.turn import Turn
 from cell_model.errors import Invalid, NotFound
-from cell_model.records import Particle
+from cell_model.records import Particle, program_cell_id
 
 SHORTEST_PREFIX = 6
 
 
+class Unborn(NotFound):
+    """The name is that of an actor which has had no event."""
+
+
+def address_for(tenant: str, name: str) -> bytes:
+    """Where the cell named PROGRAM/KEY is, or would be."""
+    return keys.space(tenant) + program_cell_id(tenant, name)
+
+
+def find_recipient(reader: Reader, tenant: str, reference: str) -> bytes:
+    """The address of a cell, or of the actor that an event for this name would make."""
+    try:
+        return find_cell(reader, tenant, reference)
+    except Unborn:
+        return address_for(tenant, reference)
+
+
 def find_cell(reader: Reader, tenant: str, reference: str, purged_too: bool = False) -> bytes:
-    """The address of a cell."""
+    """The address of a cell. An exact name wins over a prefix of an id."""
     space = keys.space(tenant)
-    if checks.text(reference, "a cell", checks.LABEL_BYTES) and checks.is_hex(reference):
+    found = reader.get(keys.name(space, checks.text(reference, "a cell", checks.LABEL_BYTES)))
+    if found is None and reference and checks.is_hex(reference):
         found = _one(_ids_under(reader, keys.HEADS + space, reference), reference, "cell")
         if found is None:
             found = _one(_ids_under(reader, keys.PURGED + space, reference), reference, "cell")
             if found and not purged_too:
                 raise missing(reader, space + found)
-    else:
-        found = reader.get(keys.name(space, reference))
+    elif found is None and (version := program_named_in(reader, space, reference)):
+        found = program_cell_id(tenant, reference)
+        if reader.get(keys.PURGED + space + found) is None:
+            if version.is_workflow:
+                raise NotFound(f"the workflow {reference} has not been started; `cell start` does that")
+            raise Unborn(f"the actor {reference} has had no event yet; its first one makes it")
+        if not purged_too:
+            raise NotFound(f"cell {reference} was purged")
     if found is None:
         raise NotFound(f"there is no cell {reference!r}{_length_hint(reference)}. `cell list` shows them all")
     return space + found

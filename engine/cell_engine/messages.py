@@ -10,7 +10,7 @@ from collections.abc import Iterator
 from cell_engine import keys
 from cell_engine.admission import admit
 from cell_engine.history.fold import nonce_row, record
-from cell_engine.lookup import find_cell
+from cell_engine.lookup import find_recipient
 from cell_engine.operations import OperationState
 from cell_engine.port import Reader, past, rows_between
 from cell_engine.state import ONE_WAY, REFUSAL, REPLY, REQUEST, Cell, Message, OutboxStart
@@ -51,7 +51,7 @@ def next_due(turn: Turn) -> int | None:
 def target_of(reader: Reader, sender: Cell, target: str) -> bytes | None:
     """The address of the cell that a message names, within its sender's tenant."""
     try:
-        return find_cell(reader, sender.space[:-1].decode(), target)
+        return find_recipient(reader, sender.space[:-1].decode(), target)
     except (NotFound, Invalid, Limit):
         return None
 

@@ -14,7 +14,7 @@ from cell_engine.operations import OperationIndex, OperationState
 from cell_engine.port import Reader
 from cell_model import Chunks, Noun, pack, unpack
 from cell_model.errors import Corrupt, NotFound
-from cell_model.records import FORMAT, Event, Particle, written_by_newer_version
+from cell_model.records import FORMAT, Event, MigrationFault, Particle, written_by_newer_version
 
 LIFECYCLES = ("active", "paused", "retired")
 PAUSING = "pausing"  # In a lifecycle record, this keeps the cell active until the live invocation ends.
@@ -23,6 +23,8 @@ READY = ""  # In place of an act, this says that the cell waits only to be run.
 # The causes of a pause: somebody asked for it, `import` or `repair` made this cell as a copy of one that had work
 # in flight, or `migrate-redb` could not bring it over in a state to go on.
 REQUESTED, COPIED, MIGRATED = PAUSE_CAUSES = ("requested", "copied", "migrated")
+
+WorkflowEnding = Literal["done", "failed", "cancelled"]
 
 FORMAT_1_HEAD_FIELDS = 20
 
@@ -168,6 +170,14 @@ class Head:
         self.pause_cause: str | None = None  # One of `PAUSE_CAUSES`, while it is paused or held.
         self.outbox_start = _WHOLE_OUTBOX
         self.faults = 0  # How many rows it has in the list of faults.
+        self.created_at = 0  # The times of its first commit and of its last.
+        self.changed_at = 0
+        self.program: str | None = None  # This, the key and the version are None for a cell that stands alone.
+        self.key: str | None = None
+        self.version: int | None = None
+        self.is_workflow = False
+        self.ending: WorkflowEnding | None = None
+        self.held_back: MigrationFault | None = None  # A migration faulted, so no invocation can start.
 
 
 _NO_CODE, _WHOLE_OUTBOX = Code(b"", b"", ""), OutboxStart()
@@ -234,6 +244,7 @@ class Cell(Head):
             _set_fields(self, _HEAD_FIELDS, fields)
             self.code = Code(*self.code)
             self.last = self.last and Ending.from_row(self.last)
+            self.held_back = self.held_back and MigrationFault(*self.held_back)
             immediate, (due, number) = self.outbox_start
             self.outbox_start = OutboxStart(immediate, (due, number))
             self.current = current and Invocation.from_row(current)
@@ -291,7 +302,7 @@ class Cell(Head):
         if self.open:
             for operation in self.batch.values():  # Nothing is removed from `batch`, so its first entry is at hand.
                 return operation.record.act
-        return READY if self.current and self.lifecycle == "active" else None
+        return READY if self.current and self.lifecycle == "active" and not self.held_back else None
 
     @property
     def offered(self) -> str | None:
@@ -329,6 +340,8 @@ class Cell(Head):
 
         A fault stays in view while an event that was already queued runs, or nobody would have time to see it.
         """
+        if self.held_back:
+            return self.held_back.reason
         last = self.last
         if last and last.fault is not None and not last.dismissed:
             return self.bounced if self.live and self.live.admitted > last.at_index else last.fault

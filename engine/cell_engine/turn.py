@@ -30,6 +30,7 @@ class Turn:
         "spent",
         "timers",
         "unfinished",
+        "version_checked",
         "writes",
     )  # fmt: skip
 
@@ -52,6 +53,7 @@ class Turn:
         self.spent = 0  # The steps that it has taken since the last change.
         self.unfinished = False  # It has done its share, and events are left that could run now.
         self.reserved = False  # This turn holds the reservation that lets it run long.
+        self.version_checked = False  # It has looked for newer versions of the cell's program.
 
         # What the caller is told.
         self.emitted: list[Noun] = []
@@ -104,7 +106,7 @@ class Turn:
         cell = self.cell
         index = cell.index = cell.index + 1
         data = data or encode_commit(cell.commit or None, index, self.now, self.records)
-        cell.commit = digest(data)
+        cell.commit, cell.changed_at = digest(data), self.now
         self.writes[cell.prefix + keys.COMMITS + index.to_bytes(8)] = data
         self.records = []
         if index // MILESTONE_COMMITS > cell.milestone and len(cell.batch) <= 1:

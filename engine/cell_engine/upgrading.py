@@ -7,7 +7,7 @@ from cell_engine.turn import Turn
 from cell_model import Noun
 from cell_model import records as r
 from cell_model.errors import BY_CODE, Conflict, Invalid, Limit
-from cell_rune import Done, Fault, Machine, Subject, excerpt
+from cell_rune import Done, Fault, Machine, Stop, Subject, excerpt
 
 MIGRATION = "<migration>"
 
@@ -16,7 +16,9 @@ def upgrade(turn: Turn, source: str, file: str, migration: str | None) -> list[s
     """Gives the acts that the new code uses and lacks."""
     cell = turn.cell
     require_unretired(cell, "upgrade")
-    compiled, state = compile_code(source, file), cell.state
+    if cell.program:
+        raise Conflict(f"{cell.name} belongs to the program {cell.program!r}, so `cell deploy` gives it new code")
+    compiled, state = compile_standalone(source, file), cell.state
     mover = None if migration is None else compile_migration(migration)
     if mover and cell.live:
         raise Conflict(
@@ -33,6 +35,14 @@ def upgrade(turn: Turn, source: str, file: str, migration: str | None) -> list[s
     return [act for act in compiled.program.acts if act not in cell.grants]
 
 
+def compile_standalone(source: str, file: str) -> Compiled:
+    """Compile the code of a cell that belongs to no program."""
+    compiled = compile_code(source, file)
+    if compiled.program.is_workflow:
+        raise Invalid(f"{file} is a workflow, so its cells are made by `cell deploy` and then `cell start`")
+    return compiled
+
+
 def compile_migration(source: str) -> Compiled:
     mover = compile_code(source, MIGRATION)
     if mover.program.acts:
@@ -40,12 +50,17 @@ def compile_migration(source: str) -> Compiled:
     return mover
 
 
-def migrate(turn: Turn, mover: Machine, source: str, state: Noun) -> Noun:
+def run_migration(turn: Turn, mover: Machine, state: Noun, steps: int) -> Stop:
     cell = turn.cell
-    stop = mover.start(Subject(state, None, cell.hex, "upgrade", None, turn.now), cell.steps, (), cell.chunks)
+    return mover.start(Subject(state, None, cell.hex, "upgrade", None, turn.now, cell.key), steps, (), cell.chunks)
+
+
+def migrate(turn: Turn, mover: Machine, source: str, state: Noun, steps: int | None = None) -> Noun:
+    steps = steps or turn.cell.steps
+    stop = run_migration(turn, mover, state, steps)
     if type(stop) is Done:
         return stop.state
     if type(stop) is Fault:
         place = excerpt(source, MIGRATION, stop.line, stop.column)
         raise BY_CODE[stop.code](f"the migration faulted, so nothing has changed: {stop.reason}\n{place}")
-    raise Limit(f"the migration spent the cell's limit of {cell.steps:,} steps, so nothing has changed")
+    raise Limit(f"the migration spent the cell's limit of {steps:,} steps, so nothing has changed")

@@ -12,7 +12,7 @@ from cell_engine.history.fold import CANCELLED, nonce_row
 from cell_engine.leases import is_running
 from cell_engine.operations import OperationState
 from cell_engine.part import Part
-from cell_engine.state import Ending
+from cell_engine.state import Ending, WorkflowEnding
 from cell_engine.turn import Turn
 from cell_model import Noun
 from cell_model.errors import BY_CODE, Error
@@ -51,6 +51,10 @@ class View(Answer):
 
     cell: str
     name: str | None
+    program: str | None
+    key: str | None
+    version: int | None
+    ending: WorkflowEnding | None
     lifecycle: LifecycleName
     status: Status
     state: Noun
@@ -160,6 +164,10 @@ def view_fields(turn: Turn, first: OperationState | None = None) -> dict[str, An
     return {
         "cell": cell.hex,
         "name": cell.name,
+        "program": cell.program,
+        "key": cell.key,
+        "version": cell.version,
+        "ending": cell.ending,
         "lifecycle": cell.lifecycle,
         "status": urgent.status if urgent else "ready" if cell.current else "idle",
         "state": cell.state,

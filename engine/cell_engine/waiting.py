@@ -22,7 +22,7 @@ Acts = Mapping[str, RetryPolicy]
 def will_move(turn: Turn, acts: Acts, horizon: int) -> bool:
     """Whether adapters for `acts` will move the cell on, counting sleeps that end by the time `horizon`."""
     chain = list(call_chain(turn.reader, turn.cell))
-    if any(cell.lifecycle == "paused" for cell in chain):
+    if any(cell.lifecycle == "paused" or cell.held_back for cell in chain):
         return False
     last = Turn(chain[-1], turn.reader, turn.now)
     if open_call(last.cell) or not last.cell.open:

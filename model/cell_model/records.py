@@ -30,6 +30,8 @@ class Birth(NamedTuple):
     steps: int
     forked_from: Particle | None
     former: Particle | None = None
+    version: int | None = None  # The cell is a deployed program's, and its name is PROGRAM/KEY.
+    workflow: bool = False
 
 
 class Event(NamedTuple):
@@ -191,6 +193,20 @@ class Upgrade(NamedTuple):
     migration_program: Particle | None
     state: Noun
     after: Particle
+    # A deployed program's cell takes these terms along with the code.
+    version: int | None = None
+    grants: dict[str, str] | None = None
+    steps: int | None = None
+    migration_steps: int | None = None  # The limit that the migration had, if that was not `steps`.
+
+
+class MigrationFault(NamedTuple):
+    """The cell could not take a version of its program. It keeps its state, and its events wait."""
+
+    version: int
+    latest: int  # The program's latest version at the time. The cell tries again once there is a later one.
+    reason: str
+    after: Particle
 
 
 class Carried(NamedTuple):
@@ -203,7 +219,7 @@ class Carried(NamedTuple):
 Record: TypeAlias = (
     Birth | Event | Reservation | Emit | Checkpoint | Operation | Approval | Attempt | Doubt | Retry | Outcome
     | Failure | Denial | Send | Delivery | Bounce | Dismissal | Result | Fault | Cancel | Lifecycle | Grant | Upgrade
-    | Carried
+    | MigrationFault | Carried
 )  # fmt: skip
 
 
@@ -236,6 +252,7 @@ LAYOUTS: dict[type[Record], Layout] = {
     Lifecycle: Layout("lifecycle", 5),
     Grant: Layout("grant", 3),
     Upgrade: Layout("upgrade", 7),
+    MigrationFault: Layout("migration_fault", 4),
     Carried: Layout("carried", 2),
 }
 TAGS: dict[type, str] = {kind: layout.tag for kind, layout in LAYOUTS.items()}
@@ -272,8 +289,15 @@ def record_id(cell: Particle, record: Record) -> Particle:
 
 def cell_id(birth: Birth) -> Particle:
     """The source stands for the code, so an id does not change with the compiler."""
+    if birth.version is not None:
+        return program_cell_id(birth.tenant, birth.name or "")
     terms = ("cell", birth.tenant, birth.source, birth.state, birth.grants, birth.name, birth.nonce)
     return birth.former or digest(pack(terms))
+
+
+def program_cell_id(tenant: str, name: str) -> Particle:
+    """The id of the cell named PROGRAM/KEY, which no deploy changes."""
+    return digest(pack(("program cell", tenant, name)))
 
 
 def encode_commit(parent: Particle | None, index: int, at: int, records: list[Record]) -> bytes:

@@ -28,6 +28,7 @@ class Machine:
 
     def __init__(self, program: Program) -> None:
         self.acts = program.acts
+        self.initial = program.initial
         self._linker = Linker(program)
 
     def start(self, subject: Subject, fuel: int, direct: Container[str], chunks: Chunks) -> Stop:

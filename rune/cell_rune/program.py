@@ -85,6 +85,7 @@ class Program:
         self.constants = constants
         self.initial = initial
         self.description = description
+        self.is_workflow = False
 
     @property
     def acts(self) -> list[str]:
@@ -93,17 +94,19 @@ class Program:
         return sorted({self.constants[~each.operands[0]] if each.op in HOST_ACTS else each.op for each in used})
 
     def encode(self) -> bytes:
-        return pack((VERSION, self.description, self.initial, self.constants, self.functions))
+        mark = [True] if self.is_workflow else []  # Other programs keep the bytes that they always had.
+        return pack((VERSION, self.description, self.initial, self.constants, self.functions, *mark))
 
     @classmethod
     def decode(cls, data: bytes) -> "Program":
         try:
             version, *parts = unpack(data, Chunks())
             _require(version == VERSION, f"it is not of version {VERSION}, the only one that this release runs")
-            description, initial, constants, functions = parts
+            description, initial, constants, functions, *mark = parts
             measure([description, initial, constants])
             _require(type(constants) is list and (description is None or type(description) is str), "a bad header")
             program = cls(list(map(_function, functions)), plain(constants), plain(initial), description)
+            program.is_workflow = bool(mark)
             _check(program)
             _require(program.encode() == data, "it is not in canonical form")
         except (Error, TypeError, ValueError) as error:

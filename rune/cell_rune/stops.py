@@ -19,6 +19,7 @@ class Subject(NamedTuple):
     origin: Noun
     here: Noun
     now: Noun
+    key: Noun = None
 
 
 class Answer(NamedTuple):

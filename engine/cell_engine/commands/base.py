@@ -7,7 +7,7 @@ from typing import Annotated, Any, ClassVar, Generic, NamedTuple, Protocol, Self
 
 from cell_engine import keys
 from cell_engine.effects import Taker
-from cell_engine.lookup import address_of, find_cell
+from cell_engine.lookup import address_of, find_cell, find_recipient
 from cell_engine.port import Store
 from cell_engine.replies import Follow
 from cell_engine.roles import Caller, Role
@@ -131,11 +131,12 @@ class Holder(Protocol):
         """Any rows may have come or gone without a turn."""
 
 
-def find_target(store: Store, request: Request) -> bytes:
+def find_target(store: Store, request: Request, unborn_too: bool = False) -> bytes:
     """The address of the request's cell. A whole id is taken at its word, and whoever loads it notices if it is not."""
     if not isinstance(reference := request.cell, str):
         raise Invalid(f"a cell is named by text, not by {type(reference).__name__}")
-    return address_of(request.tenant, reference) or find_cell(store, request.tenant, reference)
+    find = find_recipient if unborn_too else find_cell
+    return address_of(request.tenant, reference) or find(store, request.tenant, reference)
 
 
 class Query(Command[A_co]):
@@ -178,9 +179,11 @@ class Transition(CellCommand[A_co], Generic[A_co, D]):
     grants: ClassVar[bool] = False
     # Whether the cell need not exist yet.
     creates: ClassVar[bool] = False
+    # Whether it brings events, so that an actor which does not exist yet is made for them.
+    brings_events: ClassVar[bool] = False
 
     def prepare(self, holder: Holder, request: Request) -> "tuple[bytes, Transition[A_co, Any]]":
-        return find_target(holder.store, request), self
+        return find_target(holder.store, request, self.brings_events), self
 
     def decide(self, turn: Turn) -> D:
         """Check the command, and record what happens. What this returns is given to the methods below."""

@@ -5,7 +5,7 @@ from typing import Annotated, Any
 
 from cell_engine import checks, grants, keys
 from cell_engine.admission import create_cell
-from cell_engine.code import Compiled, compile_code, stored_code
+from cell_engine.code import Compiled, stored_code
 from cell_engine.commands.base import (
     CellCommand,
     CommitIndex,
@@ -19,10 +19,12 @@ from cell_engine.commands.base import (
 from cell_engine.commands.control import Source
 from cell_engine.history import reading
 from cell_engine.turn import Turn, load
+from cell_engine.upgrading import compile_standalone
 from cell_engine.values import freeze_given
 from cell_engine.views import View, view_fields
 from cell_model import Chunks, Noun, limits
 from cell_model import records as r
+from cell_model.errors import Invalid
 
 INITIAL_STATE = "the initial state"
 
@@ -50,7 +52,7 @@ class Create(CellCommand[CreatedView], name="create"):
     nonce: Nonce = None
 
     def prepare(self, holder: Holder, request: Request) -> tuple[bytes, Transition[CreatedView, Any]]:
-        compiled = compile_code(self.source, self.file)
+        compiled = compile_standalone(self.source, self.file)
         given = self.initial[0] if self.initial else compiled.program.initial
         birth = r.Birth(
             tenant=request.tenant,
@@ -79,6 +81,8 @@ class Fork(CellCommand[CreatedView], name="fork"):
 
     def prepare(self, holder: Holder, request: Request) -> tuple[bytes, Transition[CreatedView, Any]]:
         now = holder.read(find_target(holder.store, request))
+        if now.cell.is_workflow:
+            raise Invalid(f"{now.cell.name} is a workflow, which cannot be forked; start another under a new key")
         then = now.cell if self.at is None else reading.at(now, self.at).cell
         birth = r.Birth(
             tenant=request.tenant,

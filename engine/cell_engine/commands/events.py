@@ -18,7 +18,7 @@ from cell_engine.turn import Turn
 from cell_engine.views import EventView, View
 from cell_engine.waiting import followed_view
 from cell_model import Noun
-from cell_model.errors import Error, Limit
+from cell_model.errors import Error, Limit, NotFound
 from cell_model.records import Fault
 
 DEFAULT_ORIGIN = "local"
@@ -32,7 +32,7 @@ class Submit(Transition[EventView, Follow], name="submit"):
 
     role = "submitter"
     spelled = {"value": "event"}
-    waits = True
+    waits = creates = brings_events = True
 
     value: EventValue
     _: KW_ONLY
@@ -97,7 +97,7 @@ class SubmitBatch(Transition[BatchView, Admissions], name="submit_batch"):
 
     role = "submitter"
     quick = False
-    waits = True
+    waits = creates = brings_events = True
 
     values: Annotated[list[Noun], Stored("an event", many=True)]
     prefix: str
@@ -122,6 +122,8 @@ class SubmitBatch(Transition[BatchView, Admissions], name="submit_batch"):
             admitted, duplicates, until = admitted + (not repeated), duplicates + repeated, max(until, index)
             if not (self.queue_only or turn.unfinished):
                 advance(turn)  # An event that runs at once needs no row in the inbox.
+        if not turn.cell.admitted and turn.cell.stored is None:  # Only an event makes an actor.
+            raise Error.from_json(stopped) if stopped else NotFound(f"the actor {turn.cell.name} has had no event yet")
         all_went_well = not (duplicates or turn.faults or turn.cell.current)
         return Admissions(admitted, duplicates, stopped, until, all_went_well)
 

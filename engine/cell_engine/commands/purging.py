@@ -67,7 +67,8 @@ def removal(turn: Turn, drop_messages: bool) -> Change:
         place = cell.space + key[-keys.ID_BYTES :]
         expect[keys.LAST_CODE_USER + place] = reader.get(keys.LAST_CODE_USER + place)
         writes[keys.CODE_USERS + place + cell.id] = None
-        if all(user.endswith(cell.id) for user, _ in rows(reader, keys.CODE_USERS + place)):
+        is_deployed = any(rows(reader, keys.PROGRAM_CODE + place))
+        if not is_deployed and all(user.endswith(cell.id) for user, _ in rows(reader, keys.CODE_USERS + place)):
             writes[keys.CODE + place] = writes[keys.LAST_CODE_USER + place] = None
             content.append(keys.CODE + place)
         else:

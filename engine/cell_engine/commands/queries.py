@@ -5,8 +5,9 @@ from typing import TYPE_CHECKING, Any, Literal
 
 from cell_engine import checks, keys, views
 from cell_engine.answers import SOMETIMES, Answer, OpenRow, Row
-from cell_engine.commands.base import CommitIndex, Query, States
+from cell_engine.commands.base import CommitIndex, Holder, Progress, Query, Request, States, StoreCommand, find_target
 from cell_engine.history import reading
+from cell_engine.lookup import Unborn, address_for
 from cell_engine.turn import Turn
 from cell_engine.views import Inspection
 from cell_model import Noun
@@ -25,19 +26,24 @@ class Inspect(Query[Inspection], name="inspect"):
 
 
 class Identity(Answer):
-    """A cell's whole id, and the index of its latest commit."""
+    """A cell's whole id, and the index of its latest commit, which is -1 for an actor that has had no event."""
 
     cell: str
     index: int
 
 
-class Identify(Query[Identity], name="identify"):
+class Identify(StoreCommand[Identity], name="identify"):
     """The cell that an id, a prefix or a name stands for."""
 
+    role = "reader"
     quick = True
 
-    def read(self, turn: Turn) -> Identity:
-        return Identity(cell=turn.cell.hex, index=turn.cell.index)
+    def run(self, holder: Holder, request: Request, progress: Progress | None) -> Identity:
+        try:
+            cell = holder.read(find_target(holder.store, request)).cell
+        except Unborn:
+            return Identity(cell=address_for(request.tenant, request.cell or "")[-keys.ID_BYTES :].hex(), index=-1)
+        return Identity(cell=cell.hex, index=cell.index)
 
 
 class RecordRow(OpenRow):

@@ -13,6 +13,7 @@ from cell_engine.commands.base import Request, Transition
 from cell_engine.invocation import advance
 from cell_engine.operations import OperationState
 from cell_engine.port import Change
+from cell_engine.programs.births import make_actor
 from cell_engine.replies import Effect, Finished, Follow, Perform, Reply, Waiting
 from cell_engine.state import READY, Ending
 from cell_engine.terms import require_within_terms
@@ -84,6 +85,8 @@ def _decide(turn: Turn, request: Request, transition: Transition[Any, Any]) -> A
     key = turn.cell.prefix + keys.REQUESTS + bytes.fromhex(request.id) if transition.once else None
     if key and (kept := turn.get(key)):
         return unpack(kept, turn.cell.chunks)
+    if transition.brings_events and turn.cell.stored is None:
+        make_actor(turn, request.cell or "")
     is_held_to_terms = request.confined and transition.grants
     if is_held_to_terms:
         require_within_terms(turn)  # A migration must not run on more steps than the tenant may have.

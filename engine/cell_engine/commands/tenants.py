@@ -9,6 +9,7 @@ from cell_engine.commands.access import all_keys
 from cell_engine.commands.base import Holder, Progress, Request, StoreCommand, Transition
 from cell_engine.commands.listing import ListTenants
 from cell_engine.port import Change, Stale, Store, rows
+from cell_engine.programs import deploying
 from cell_engine.terms import TERMS, Terms
 from cell_engine.turn import Turn, load
 from cell_model import pack
@@ -47,13 +48,14 @@ class AllowActs(StoreCommand[TermsAnswer], name="allow_acts"):
 
 
 class WithdrawActs(StoreCommand[TermsAnswer], name="withdraw_acts"):
-    """Withdraw acts from the request's tenant, and revoke them in each of its cells."""
+    """Withdraw acts from the request's tenant, and revoke them in each of its programs and cells."""
 
     acts: list[str]
 
     def run(self, holder: Holder, request: Request, progress: Progress | None) -> TermsAnswer:
         store, gone, changed = holder.store, set(map(checks.act, self.acts)), 0
         terms = _amend(store, request.tenant, lambda old: old._replace(acts=sorted(set(old.acts) - gone)))
+        deploying.withdraw_acts(store, keys.space(request.tenant), gone, holder.clock())
         for key, head in rows(store, keys.HEADS + keys.space(request.tenant)):
             address = key[len(keys.HEADS) :]
             if gone.intersection(load(address, store, head).grants):

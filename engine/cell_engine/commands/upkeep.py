@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 from cell_engine import effects, messages
 from cell_engine.commands.base import Transition
+from cell_engine.programs.births import make_actor
 from cell_engine.state import Cell, Message
 from cell_engine.turn import Turn
 from cell_model.errors import Limit
@@ -70,12 +71,14 @@ class ReadOutbox(Transition[Outbox, None]):
 class Receive(Transition[list[Delivered], list[Delivered]]):
     """Take messages in. If the inbox becomes full, the later ones are left out of the answer."""
 
-    advances = True
+    advances = creates = True
 
     sender: Cell
     incoming: list[Message]
 
     def decide(self, turn: Turn) -> list[Delivered]:
+        if turn.cell.stored is None:
+            make_actor(turn, self.incoming[0].target)
         delivered = []
         for message in self.incoming:
             try:

@@ -60,7 +60,12 @@ def _birth(turn: Turn, birth: r.Birth) -> None:
     cell = turn.cell
     cell.name, cell.state, cell.grants, cell.steps = birth.name, birth.state, dict(birth.grants), birth.steps
     cell.code = Code(birth.source, birth.program, birth.file)
-    _use_code(turn, birth.source, birth.program)
+    cell.created_at = turn.now
+    if birth.version is None:
+        _use_code(turn, birth.source, birth.program)
+    else:
+        cell.program, _, cell.key = (birth.name or "").partition("/")
+        cell.version, cell.is_workflow = birth.version, birth.workflow
     if birth.name is not None:
         turn.writes[keys.name(cell.space, birth.name)] = cell.id
 
@@ -68,7 +73,15 @@ def _birth(turn: Turn, birth: r.Birth) -> None:
 def _upgrade(turn: Turn, upgrade: r.Upgrade) -> None:
     turn.cell.code = Code(upgrade.source, upgrade.program, upgrade.file)
     turn.cell.state, turn.cell.stranded = upgrade.state, False
-    _use_code(turn, upgrade.source, upgrade.program, upgrade.migration_source, upgrade.migration_program)
+    if upgrade.version is None:
+        _use_code(turn, upgrade.source, upgrade.program, upgrade.migration_source, upgrade.migration_program)
+    else:
+        turn.cell.version, turn.cell.steps, turn.cell.held_back = upgrade.version, upgrade.steps or 0, None
+        _set_grants(turn, dict(upgrade.grants or {}))
+
+
+def _migration_fault(turn: Turn, fault: r.MigrationFault) -> None:
+    turn.cell.held_back = fault
 
 
 def _use_code(turn: Turn, *particles: Particle | None) -> None:
@@ -80,7 +93,11 @@ def _use_code(turn: Turn, *particles: Particle | None) -> None:
 
 def _grant(turn: Turn, grant: r.Grant) -> None:
     grants = {**turn.cell.grants, grant.act: grant.mode}
-    turn.cell.grants = {act: mode for act, mode in sorted(grants.items()) if mode}
+    _set_grants(turn, {act: mode for act, mode in sorted(grants.items()) if mode})
+
+
+def _set_grants(turn: Turn, grants: dict[str, str]) -> None:
+    turn.cell.grants = grants
     for operation in list(turn.cell.open.values()):  # The grant decides which of them wait for approval.
         turn.cell.keep(operation)
 
@@ -218,10 +235,21 @@ def _finish(
     cell.current = None
     if cell.pausing:
         cell.lifecycle, cell.pausing, cell.pause_cause = "paused", False, REQUESTED
-    if cell.finished < cell.admitted:
+    if cell.is_workflow:
+        _end_workflow(turn, code)
+    elif cell.finished < cell.admitted:
         admitted = int.from_bytes(turn.need(cell.prefix + keys.INBOX + keys.number(cell.finished), "an inbox row"))
         event = event_at(turn, admitted)
         cell.current = Invocation(event, record_id(cell.id, event), admitted)
+
+
+def _end_workflow(turn: Turn, code: str | None) -> None:
+    """A workflow is retired by the end of its one invocation. Events that are left in its inbox never run."""
+    cell = turn.cell
+    cell.ending = "done" if code is None else "cancelled" if code == CANCELLED else "failed"
+    cell.lifecycle, cell.finished = "retired", cell.admitted
+    if not cell.held:
+        cell.reason = cell.pause_cause = None
 
 
 # Operations. What becomes of them once they are taken is in fold_attempts.py.
@@ -290,6 +318,7 @@ _FOLDS: dict[type, Callable[[Turn, Any], None]] = {
     r.Birth: _birth,
     r.Carried: lambda turn, carried: None,
     r.Upgrade: _upgrade,
+    r.MigrationFault: _migration_fault,
     r.Grant: _grant,
     r.Lifecycle: _lifecycle,
     r.Event: _event,

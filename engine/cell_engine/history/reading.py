@@ -7,6 +7,7 @@ from cell_engine import checks, keys, lookup
 from cell_engine.history.fold import record
 from cell_engine.operations import OperationState
 from cell_engine.port import SCAN_PAGE, rows
+from cell_engine.programs import versions
 from cell_engine.state import Cell, Span
 from cell_engine.turn import MILESTONE_COMMITS, Turn
 from cell_model import Difference, Noun, diff, digest, limits, measure, particle, unpack
@@ -16,7 +17,7 @@ from cell_model.errors import Corrupt, Invalid, Limit, NotFound
 SHOWN_BYTES = 64 * 1024  # A page of history names a larger value by its particle, and `show` gives it whole.
 NOUN_FIELDS = frozenset({"state", "value", "arguments", "reply"})
 # A page of history leaves these fields out, since only the runtime has a use for them.
-INNER_FIELDS = frozenset({"frames", "salt", "request", "after", "former", "oldest"})
+INNER_FIELDS = frozenset({"frames", "salt", "request", "after", "former", "oldest", "migration_steps"})
 
 
 def at(turn: Turn, index: int) -> Turn:
@@ -131,6 +132,7 @@ def show(turn: Turn, reference: str) -> dict[str, Any]:
         raise Invalid(f"{reference!r} is not a particle: give {lookup.SHORTEST_PREFIX} to 64 hex digits")
     reference = reference.lower()
     code = [key[-keys.ID_BYTES :] for key, _ in rows(turn.reader, cell.prefix + keys.OWN_CODE)]
+    code += versions.code_of(turn.reader, cell.space, cell.program) if cell.program else []
     for found in lookup.matching(code, reference):
         return {"cell": cell.hex, "id": found.hex(), "links": {}, **_describe_code(turn.code(found))}
     for data in _newest_first(turn):

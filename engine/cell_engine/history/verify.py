@@ -162,6 +162,7 @@ def _check_migration(turn: Turn, upgrade: r.Upgrade) -> None:
     state = turn.cell.state
     if upgrade.migration_program and upgrade.migration_source:
         source = turn.code(upgrade.migration_source).decode()
-        state = migrate(turn, machine(turn, upgrade.migration_program), source, state)
+        steps = upgrade.migration_steps or upgrade.steps
+        state = migrate(turn, machine(turn, upgrade.migration_program), source, state, steps)
     if pack(state) != pack(upgrade.state):
         raise Corrupt("replaying its migration gives another state than that which was recorded")

@@ -38,8 +38,9 @@ class AsyncHandle(AsyncCellMethods):
     """One cell."""
 
     def __init__(self, node: "AsyncNode", found: Found) -> None:
-        super().__init__(node, found.id)
+        super().__init__(node, found.unborn or found.id)
         self.id = found.id
+        self.started = found.started  # This is what `start` answered, if that is where the handle came from.
         self.created = found.created  # This is what `create` answered, if that is where the handle came from.
 
 

@@ -20,7 +20,8 @@ class Handle(CellMethods, Blocking):
     """One cell."""
 
     def __init__(self, node: "Node", found: Found) -> None:
-        self.id = self._cell = found.id
+        self.id, self._cell = found.id, found.unborn or found.id
+        self.started = found.started  # This is what `start` answered, if that is where the handle came from.
         self.created = found.created  # This is what `create` answered, if that is where the handle came from.
         self._session, self._drive = node._session, node._drive
 

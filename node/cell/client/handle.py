@@ -2,10 +2,10 @@
 
 import os
 from collections.abc import Callable, Iterable
-from typing import TYPE_CHECKING, cast
+from typing import TYPE_CHECKING, Any, cast
 
 from cell.backup.commands import Export, Exported
-from cell.client import batches
+from cell.client import batches, workflows
 from cell.client.methods import Driven, command_method, flow_method
 from cell.worker.steps import Flow
 from cell_engine.commands import control, effects, purging, queries
@@ -90,6 +90,15 @@ class CellMethods(Driven):
     def run(self, *, wait: float | None = None) -> Flow[View]:
         """Advance the cell until it has to wait. It returns and raises as `submit` does."""
         return self._session.advance(Run(), self._cell, wait)
+
+    @flow_method
+    def result(self, timeout: float | None = None) -> Flow[Any]:
+        """Wait for a workflow to end, and return its result.
+
+        It raises `Faulted` if the workflow failed, `Lifecycle` if it was cancelled, and `TimeoutError` if it has not
+        ended after `timeout` seconds. The workflow goes on all the same.
+        """
+        return workflows.result(self._session, self._cell, timeout)
 
     @flow_method
     def upgrade(

@@ -7,7 +7,7 @@ from dataclasses import replace
 from typing import Any, Generic, NamedTuple, ParamSpec, TypeVar, overload
 
 from cell.backup.commands import Export, Exported, Import, Imported
-from cell.client import batches
+from cell.client import batches, workflows
 from cell.client.methods import Awaited, Blocking, Driven, command_method, flow_method
 from cell.worker.steps import Flow
 from cell_engine.acts import WaitStatus
@@ -15,8 +15,10 @@ from cell_engine.commands import listing
 from cell_engine.commands.base import Progress
 from cell_engine.commands.creating import Create, CreatedView
 from cell_engine.commands.effects import Settlement
+from cell_engine.commands.programs import Deploy, Deployed, ListPrograms, ProgramRow
 from cell_engine.commands.queries import Identify
 from cell_engine.commands.verifying import Verification, Verify
+from cell_engine.views import EventView
 from cell_model import Noun
 from cell_model.errors import Invalid
 
@@ -31,6 +33,8 @@ class Found(NamedTuple):
 
     id: str
     created: CreatedView | None = None
+    started: EventView | None = None
+    unborn: str | None = None  # An actor that has had no event is addressed by its name, from which it can be made.
 
 
 class BlockingNode(Blocking, Generic[H]):
@@ -69,7 +73,8 @@ class NodeMethods(Driven):
         raise NotImplementedError
 
     def _find(self, reference: str) -> Flow[Any]:
-        return self._handle(Found((yield from self._session.ask(Identify(), reference)).cell))
+        identity = yield from self._session.ask(Identify(), reference)
+        return self._handle(Found(identity.cell, unborn=reference if identity.index < 0 else None))
 
     @handle_method
     def create(
@@ -85,13 +90,58 @@ class NodeMethods(Driven):
         file: str = "<source>",
     ) -> Flow[Any]:
         """Make a cell from rune source text. With a `name` or a `nonce`, the same call gives the same cell again."""
-        if any(isinstance(acts, str) or not isinstance(acts, Iterable) for acts in (allow, ask)):
-            raise Invalid('`allow` and `ask` are lists of acts, such as ["emit"]')
-        if _is_path(source):
-            raise Invalid("`create` takes a program's text, and not its path; read the file first")
+        _require_text(source, "create")
         given = [] if initial is FROM_SOURCE else [initial]
-        view = yield from self._session.ask(Create(source, file, given, [*allow], [*ask], steps, name, nonce))
+        view = yield from self._session.ask(Create(source, file, given, _acts(allow), _acts(ask), steps, name, nonce))
         return self._handle(Found(view.cell, view))
+
+    @flow_method
+    def deploy(
+        self,
+        source: str,
+        name: str | None = None,
+        *,
+        allow: Iterable[str] | None = None,
+        ask: Iterable[str] | None = None,
+        steps: int | None = None,
+        migrate: str | None = None,
+        replaces: int | None = None,
+        keep: str | None = None,
+        file: str = "<source>",
+    ) -> Flow[Deployed]:
+        """Deploy rune source text as the next version of the program `name`, which defaults to the stem of `file`.
+
+        The same terms again change nothing. Grants, `steps` and `keep` carry over unless they are given. `migrate`
+        is a rune expression that makes each cell's new state from `~mem`; with `replaces`, it corrects the migration
+        of that earlier version.
+        """
+        _require_text(source, "deploy")
+        if name is None and file == "<source>":
+            raise Invalid("`deploy` needs a `name` for the program")
+        name = os.path.splitext(os.path.basename(file))[0] if name is None else name
+        allowed, asked = (None if acts is None else _acts(acts) for acts in (allow, ask))
+        return self._session.ask(Deploy(source, name, file, allowed, asked, steps, migrate, replaces, keep))
+
+    @flow_method
+    def programs(self, program: str | None = None) -> Flow[builtins.list[ProgramRow]]:
+        """The latest version of each of the tenant's programs, or every version of `program`."""
+        return (yield from self._session.ask(ListPrograms(program))).programs
+
+    @handle_method
+    def start(self, program: str, key: workflows.Key, value: Noun = None) -> Flow[Any]:
+        """Start the workflow PROGRAM/KEY, and return its handle once that is durable. It goes on in the background.
+
+        With the same value again it gives the same cell, and with another it raises `Conflict`.
+        """
+        view = yield from workflows.start(self._session, program, key, value)
+        return self._handle(Found(view.raw["cell"], started=view))
+
+    @flow_method
+    def execute(
+        self, program: str, key: workflows.Key, value: Noun = None, *, timeout: float | None = None
+    ) -> Flow[Any]:
+        """Start a workflow and return its result, as `start` and then `result` do."""
+        return workflows.execute(self._session, program, key, value, timeout)
 
     tenants = command_method(listing.ListTenants)
 
@@ -141,7 +191,13 @@ class NodeMethods(Driven):
         return batches.settle(self._session, rows)
 
 
-def _is_path(source: object) -> bool:
-    return isinstance(source, os.PathLike) or (
-        isinstance(source, str) and source.endswith(".rune") and os.path.isfile(source)
-    )
+def _acts(given: Iterable[str]) -> list[str]:
+    if isinstance(given, str) or not isinstance(given, Iterable):
+        raise Invalid('`allow` and `ask` are lists of acts, such as ["emit"]')
+    return [*given]
+
+
+def _require_text(source: object, command: str) -> None:
+    names_a_file = isinstance(source, str) and source.endswith(".rune") and os.path.isfile(source)
+    if names_a_file or isinstance(source, os.PathLike):
+        raise Invalid(f"`{command}` takes a program's text, and not its path; read the file first")

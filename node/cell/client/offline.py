@@ -8,8 +8,9 @@ from cell.client.node import FROM_SOURCE
 from cell.stores.memory import MemoryStore
 from cell_engine.answers import Row
 from cell_engine.code import compile_code
+from cell_engine.views import EventView
 from cell_model import Noun
-from cell_model.errors import Denied, Error
+from cell_model.errors import Denied, Error, Invalid
 
 
 class Checked(Row):
@@ -43,10 +44,26 @@ def evaluate(
     """Run one event on a cell that is then thrown away, with `emit` as its only grant."""
     with open_scratch() as node:
         try:
-            view = node.create(source, initial=mem, allow=["emit"], steps=steps, nonce="eval", file=file).submit(event)
+            if compile_code(source, file).program.is_workflow:
+                view = _run_workflow(node, source, mem, event, steps, file)
+            else:
+                view = node.create(source, initial=mem, allow=["emit"], steps=steps, nonce="eval", file=file).submit(
+                    event
+                )
         except Error as error:
             raise _without_cell(error) from None
         return Evaluated(state=view.state, emitted=view.emitted, reply=view.reply)
+
+
+def _run_workflow(node: Node, source: str, mem: Noun, event: Noun, steps: int | None, file: str) -> EventView:
+    if mem is not FROM_SOURCE:
+        raise Invalid("a workflow starts from no state, so it cannot be given `mem`")
+    node.deploy(source, "eval", allow=["emit"], steps=steps, file=file)
+    view = node.start("eval", "eval", event).started
+    assert view
+    if view.refusal:
+        raise view.refusal
+    return view
 
 
 def _without_cell(error: Error) -> Error:

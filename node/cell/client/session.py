@@ -81,12 +81,12 @@ class Session:
         answer: A = self.accept(reply.answer)
         return answer
 
-    def advance(self, command: Command[A], cell: str, wait: float | None) -> Flow[A]:
+    def advance(self, command: Command[A], cell: str | None, wait: float | None) -> Flow[A]:
         """Send a command that runs events, and see them through as far as this node can, or for `wait` seconds."""
         answer: A = self.accept((yield from self.see_through(command, cell, check_wait(wait))).last)
         return answer
 
-    def see_through(self, command: Command[Any], cell: str, wait: float | None) -> Flow[Advanced]:
+    def see_through(self, command: Command[Any], cell: str | None, wait: float | None) -> Flow[Advanced]:
         worker, request = self.worker, self.request(command, cell)
         if worker is None:
             answer = (yield request).answer

@@ -27,6 +27,18 @@ class Jobs:
             self.room -= takes_room
         return self._until_done(flow, takes_room)
 
+    def reserve_room(self) -> bool:
+        """Take room for a job that may follow, if there is any. `free_room` gives it back."""
+        with self._lock:
+            has_room = self.room > 0
+            self.room -= has_room
+        return has_room
+
+    def free_room(self) -> None:
+        with self._lock:
+            self.room += 1
+        self.room_freed.set()
+
     def _until_done(self, flow: Flow[T], takes_room: bool) -> Flow[T]:
         try:
             return (yield from flow)

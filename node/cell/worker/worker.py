@@ -22,7 +22,7 @@ from cell.worker.waiters import Waiter, Waiters
 from cell_engine.commands.base import DEFAULT_TENANT, Command, Request
 from cell_engine.commands.working import Claim, Wait
 from cell_engine.leases import LEASE_MS
-from cell_engine.replies import Finished, Reply, Waiting
+from cell_engine.replies import Finished, Perform, Reply, Waiting
 from cell_engine.state import READY
 from cell_engine.views import View
 from cell_model.errors import Busy, Error, NotFound, Storage
@@ -87,6 +87,28 @@ class Worker:
     def _see_through(self, request: Request) -> Flow[Seen]:
         first = yield request._replace(taker=self.performer.taker())
         return Seen(first, (yield from self.performer.perform_all(first, in_background=False)))
+
+    def hand_over(self, request: Request) -> Flow[Reply]:
+        """Send a request, and leave its effects to the background. If there is room, its commit takes the first."""
+        reply: Reply = yield Protect(self._jobs.counted(self._hand_over(request))) if self.adapters else request
+        return reply
+
+    def _hand_over(self, request: Request) -> Flow[Reply]:
+        has_room = self._jobs.reserve_room()
+        try:
+            reply: Reply = yield request._replace(taker=self.performer.taker()) if has_room else request
+            if type(reply) is Perform:
+                yield Spawn(self._jobs.counted(self._perform(reply), takes_room=True))
+            return reply
+        finally:
+            if has_room:
+                self._jobs.free_room()
+
+    def _perform(self, taken: Perform) -> Flow[None]:
+        try:
+            yield from self.performer.perform_all(taken, in_background=True)
+        except Exception as error:
+            log().error("work on cell %s stopped: %s", taken.effect.cell, error, exc_info=not isinstance(error, Error))
 
     def wait(self, request: Request, waiting: Waiting, started: float, seconds: float | None) -> Flow[View]:
         """Wait until the events are done. Without `seconds`, it stays only while this node can move them on."""
@@ -173,9 +195,20 @@ class Worker:
         poll = AskForWork(self.name, [*self.performer.acts, READY], most, self.poll_seconds)
         offers = (yield from self._ask(poll)).offers
         for offer in offers:
-            if not self._jobs.stopping:
-                yield Spawn(self._jobs.counted(self._visit(offer), takes_room=True))
+            if (yield from self._reserve_room()):
+                visit = self._jobs.counted(self._visit(offer), takes_room=True)
+                self._jobs.free_room()
+                yield Spawn(visit)
         return bool(offers)
+
+    def _reserve_room(self) -> Flow[bool]:
+        """`hand_over` may have taken the room that there was when the offers were asked for."""
+        while True:
+            self._jobs.room_freed.clear()
+            if self._jobs.stopping or self._jobs.reserve_room():
+                return not self._jobs.stopping
+            if not (yield Park(self._jobs.room_freed, None)):
+                return False
 
     def _visit(self, offer: Offer) -> Flow[None]:
         request = Request(Claim(), offer.tenant, os.urandom(16).hex(), offer.cell, taker=self.performer.taker())

@@ -43,20 +43,26 @@ def _compile(source: str) -> Program:
     declared = next((at for at, statement in enumerate(statements) if statement.kind == "initial"), None)
     initial = 0 if declared is None else _evaluate(statements.pop(declared).parts[0])
     program = _lower(tree, tree.parts[2])
-    program.initial, program.description = initial, _description(source)
+    program.initial = None if program.is_workflow and declared is None else initial
+    program.description = _description(source)
     return program
 
 
 def _lower(tree: Node, end: Place) -> Program:
     context = Context()
+    if tree.kind == "block":
+        context.workflow_marks = [each for each in tree.parts[0] if each.kind == "name" and each.parts[0] == "workflow"]
 
     def top_level() -> Lowering:
         context.code.emit(end, "return", (yield context.lower(tree, context.state)))
 
     run_lowering(top_level())
-    check_state(context.state)
+    if not context.is_workflow:  # A workflow has no data to lose, so it may end without a value.
+        check_state(context.state)
     lowered = {0: context.code.finish(0), **context.functions}
-    return Program([lowered[number] for number in range(len(lowered))], context.constants, 0, None)
+    program = Program([lowered[number] for number in range(len(lowered))], context.constants, 0, None)
+    program.is_workflow = context.is_workflow
+    return program
 
 
 def _evaluate(expression: Node) -> Noun:

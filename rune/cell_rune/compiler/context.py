@@ -55,6 +55,8 @@ class Context:
         self.state = Destination()
         self.code = Assembly(0, self.state)  # The function that is being lowered.
         self.scopes = Scopes()
+        self.workflow_marks: list[Node] = []  # The statements `workflow;` at the top level.
+        self.is_workflow = False  # One of them was not the name of a variable.
         self.functions: dict[int, Function] = {}
         self.function_numbers = count(1)
         self.wrappers: dict[Any, int] = {}  # The number of the function that stands for each built-in used as a value.

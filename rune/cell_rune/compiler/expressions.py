@@ -48,6 +48,9 @@ def _name(context: Context, node: Node, destination: Destination | None) -> Lowe
         return context.read(node, meaning)
     if name in SUBJECTS:
         return _subject(context, node, destination)
+    if any(node is mark for mark in context.workflow_marks):
+        context.is_workflow = True
+        return context.constant(None)
     raise unknown_name(context, node)
 
 

@@ -18,6 +18,8 @@ def unknown_name(context: Context, node: Node, called: bool = False) -> CompileE
     (name,) = node.parts
     if name in _FROM_OTHER_LANGUAGES:
         return CompileError(node, f"unknown name `{name}`; rune writes it as `{_FROM_OTHER_LANGUAGES[name]}`")
+    if name == "workflow" and not called:
+        return CompileError(node, "`workflow;` must be a statement of its own, at the top level")
     advice = did_you_mean(name, [*SUBJECTS, *BUILTIN_NAMES, *context.scopes])
     if called:
         advice += f"{' An' if advice else '; an'} adapter's act is written {show(f'host::{name}(…)')}"

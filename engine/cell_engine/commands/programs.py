@@ -1,0 +1,136 @@
+"""Commands that deploy programs and list them."""
+
+from typing import Annotated, Any, Literal
+
+from cell_engine import checks, grants, keys
+from cell_engine.acts import act_named
+from cell_engine.answers import Answer, Row
+from cell_engine.code import compile_code
+from cell_engine.commands.base import Holder, Progress, Request, StoreCommand
+from cell_engine.commands.control import Migration, Source
+from cell_engine.programs import deploying, versions
+from cell_engine.programs.versions import Version
+from cell_engine.upgrading import compile_migration
+
+Kind = Literal["actor", "workflow"]
+Acts = Annotated[list[str] | None, "With neither `allow` nor `ask`, the latest version's grants carry over."]
+
+
+class ProgramRow(Row):
+    """A version of a program."""
+
+    program: str
+    version: int
+    kind: Kind
+    grants: dict[str, str]
+    steps: int
+    keep: str | None
+    file: str
+    code: str | None
+    migrates: bool
+    replaces: int | None
+    at: int
+
+
+def describe(version: Version) -> ProgramRow:
+    return ProgramRow(
+        program=version.program,
+        version=version.number,
+        kind="workflow" if version.is_workflow else "actor",
+        grants=version.grants,
+        steps=version.steps,
+        keep=deploying.duration_text(version.keep),
+        file=version.code.file,
+        code=version.code.source.hex() or None,
+        migrates=version.migration is not None,
+        replaces=version.replaces,
+        at=version.at,
+    )
+
+
+class Deployed(Answer):
+    """A program's latest version after `deploy`, with the acts that its code uses and lacks."""
+
+    program: str
+    version: int
+    changed: bool
+    kind: Kind
+    grants: dict[str, str]
+    steps: int
+    keep: str | None
+    file: str
+    code: str | None
+    migrates: bool
+    replaces: int | None
+    at: int
+    ungranted: list[str]
+
+
+class DeployTerms(StoreCommand[Any]):
+    """What `deploy` and its dry run are given."""
+
+    role = "admin"
+
+    source: Source
+    name: str
+    file: str = "<source>"
+    allow: Acts = None
+    ask: Acts = None
+    steps: int | None = None
+    migrate: Migration = None
+    replaces: Annotated[int | None, "The version whose migration `migrate` corrects."] = None
+    keep: Annotated[str | None, "How long a retired cell is kept, such as 30d, or `forever`."] = None
+
+    def proposal(self) -> deploying.Proposal:
+        name, compiled = versions.check_name(self.name), compile_code(self.source, self.file)
+        mover = None if self.migrate is None else compile_migration(self.migrate)
+        contents: dict[bytes, bytes] = {}
+        for each in filter(None, (compiled, mover)):
+            contents |= {each.code.source: each.source, each.code.program: each.lowered}
+        return deploying.Proposal(
+            program=name,
+            is_workflow=compiled.program.is_workflow,
+            code=compiled.code,
+            contents=contents,
+            grants=None if self.allow is None and self.ask is None else grants.table(self.allow or (), self.ask or ()),
+            steps=None if self.steps is None else checks.count(self.steps, "the step limit", 1),
+            keep=None if self.keep is None else checks.text(self.keep, "`keep`"),
+            migration=mover.code if mover else None,
+            replaces=None if self.replaces is None else checks.count(self.replaces, "`replaces`", 1),
+        )
+
+    def ungranted(self, version: Version) -> list[str]:
+        used = compile_code(self.source, self.file).program.acts
+        return [act for act in used if act not in version.grants and act_named(act).needs_grant]
+
+
+class Deploy(DeployTerms, StoreCommand[Deployed], name="deploy"):
+    """Deploy code as a program's next version. The same terms again change nothing."""
+
+    def run(self, holder: Holder, request: Request, progress: Progress | None) -> Deployed:
+        space = keys.space(request.tenant)
+        version, is_new = deploying.deploy(holder.store, space, self.proposal(), holder.clock(), request.confined)
+        fields = {"program": version.program, "version": version.number, "changed": is_new, **describe(version)}
+        return Deployed(**fields, ungranted=self.ungranted(version))
+
+
+class ProgramList(Answer):
+    """Programs by name, or the versions of one, oldest first."""
+
+    programs: list[ProgramRow]
+
+
+class ListPrograms(StoreCommand[ProgramList], name="programs"):
+    """The latest version of each of the tenant's programs, or every version of one."""
+
+    role = "reader"
+    route = "GET /programs"
+
+    program: Annotated[str | None, "Every version of this program."] = None
+
+    def run(self, holder: Holder, request: Request, progress: Progress | None) -> ProgramList:
+        store, space = holder.store, keys.space(request.tenant)
+        if self.program is None:
+            return ProgramList(programs=[describe(version) for _, version in versions.all_programs(store, space)])
+        versions.require_latest(store, space, self.program)
+        return ProgramList(programs=list(map(describe, versions.versions_after(store, space, self.program, 0))))

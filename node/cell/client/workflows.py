@@ -1,0 +1,63 @@
+"""Starting a workflow and waiting for its result, as flows."""
+
+from math import inf
+from typing import Any
+
+from cell.client.session import Session
+from cell.worker.steps import Flow
+from cell_engine.commands.workflows import AwaitEnding, Execute, Start
+from cell_engine.views import EventView
+from cell_model import Noun
+from cell_model.errors import Faulted, Invalid, Lifecycle
+
+Key = str | int
+
+
+def start(session: Session, program: str, key: Key, value: Noun) -> Flow[EventView]:
+    """It does not raise if the workflow fails at once, since whoever waits for the result is told of that."""
+    request = session.request(Start(program, _as_text(key), value))
+    reply = (yield from session.worker.hand_over(request)) if session.worker else (yield request)
+    view: EventView = reply.answer
+    view.read_after_close = session.read_after_close
+    return view
+
+
+def execute(session: Session, program: str, key: Key, value: Noun, timeout: float | None) -> Flow[Any]:
+    if _checked(timeout) is None:  # The caller's own thread then runs the effects, which is the quickest way.
+        view = (yield from session.see_through(Execute(program, _as_text(key), value), None, None)).last
+        if view.raw["ending"]:
+            return _result_in(session, view)
+    else:
+        view = yield from start(session, program, key, value)
+    return (yield from result(session, view.cell, timeout))
+
+
+def result(session: Session, cell: str, timeout: float | None) -> Flow[Any]:
+    seconds = _checked(timeout)
+    view = (yield from session.see_through(AwaitEnding(), cell, inf if seconds is None else seconds)).last
+    return _result_in(session, view)
+
+
+def _result_in(session: Session, view: EventView) -> Any:
+    view.read_after_close = session.read_after_close
+    ending = view.raw["ending"]
+    if ending == "done":
+        return view.state
+    if ending is None:
+        why = f": {view.fault}" if view.fault else ""
+        raise TimeoutError(f"the workflow {view.name} has not ended; its status is {view.status}{why}")
+    if ending == "cancelled":
+        view.refusal = Lifecycle(f"the workflow {view.name} was cancelled", cell=view.cell)
+    elif not isinstance(view.refusal, Faulted):
+        view.refusal = Faulted(str(view.refusal or view.fault), cell=view.cell, fault=view.fault)
+    return session.accept(view)
+
+
+def _as_text(key: Key) -> str:
+    return str(key) if type(key) is int else key  # type: ignore[return-value]  # The engine refuses any other type.
+
+
+def _checked(timeout: float | None) -> float | None:
+    if timeout is not None and not (isinstance(timeout, int | float) and timeout >= 0):
+        raise Invalid(f"`timeout` is a number of seconds, not {timeout!r}")
+    return timeout
