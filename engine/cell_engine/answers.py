@@ -12,6 +12,22 @@ from cell_model import Noun, plain
 from cell_model.errors import Error, Storage
 
 SOMETIMES: Any = object()  # As a field's default, this says that an answer may lack the field.
+_IMMUTABLE = frozenset({type(None), bool, int, float, str})
+
+
+class _Field:
+    """A declared field, as an attribute. This is several times as quick as falling back on `__getattr__`."""
+
+    __slots__ = ("_name",)
+
+    def __init__(self, name: str) -> None:
+        self._name = name
+
+    def __get__(self, fields: Any, owner: type) -> Any:
+        try:
+            return self if fields is None else fields[self._name]
+        except KeyError:
+            raise AttributeError(self._name) from None
 
 
 class Fields:
@@ -24,8 +40,8 @@ class Fields:
     def __init_subclass__(cls, also: dict[str, Any] | None = None) -> None:
         declared = cls.__annotations__
         optional = {name for name in declared if vars(cls).get(name) is SOMETIMES}
-        for name in optional:
-            delattr(cls, name)
+        for name in declared:
+            setattr(cls, name, _Field(name))
         cls.field_types = cls.field_types | declared | (also or {})
         cls.optional_fields = cls.optional_fields | optional
 
@@ -80,8 +96,10 @@ class Answer(Fields, Mapping[str, Any]):
         return self
 
     def __getitem__(self, name: str) -> Any:
+        if type(value := self.raw[name]) in _IMMUTABLE:
+            return value
         if name not in self._built:
-            kind, value = self.field_types.get(name), self.raw[name]
+            kind = self.field_types.get(name)
             try:
                 self._built[name] = _as_declared(kind, value)
             except Storage:
@@ -115,7 +133,7 @@ class Answer(Fields, Mapping[str, Any]):
 
 def _as_declared(kind: Any, value: Any) -> Any:
     """A copy in plain Python, in which each dict that is declared as a row is one."""
-    if value is None or type(value) in (str, int, bool):
+    if type(value) in _IMMUTABLE:
         return value
     if isinstance(kind, UnionType):
         kind = get_args(kind)[0]

@@ -25,6 +25,7 @@ from cell_model.packing import (
     text_header_size,
 )
 from cell_model.sealing import Sealer, TooMuchWork, depth_of, size_of
+from cell_model.small import MOST_LEVELS, NotSmall, freeze_small
 from cell_model.trees import TREES, Tree
 
 WRAPPED_NESTING = limits.NESTING + 32  # room for what a record or a checkpoint wraps around a noun
@@ -47,6 +48,11 @@ def freeze(
     """
     if value is None or (type(value) is int and -(1 << 63) <= value < 1 << 63 and limit >= 9):
         return value  # Most events, outcomes and replies are this simple.
+    if limit >= INLINE_BYTES and depth > MOST_LEVELS + 1 and not isinstance(value, Tree):
+        try:
+            return freeze_small(value)
+        except NotSmall:
+            pass
     survey = Survey(chunks)
     (frozen,), _, _ = survey.run([value], limit, depth, what)
     survey.seal(chunks, work)

@@ -67,6 +67,8 @@ class WorkQueue:
 
     def hear(self, notice: Notice, changed: bool) -> None:
         """Learn how a turn left a cell. Call it while that cell is still locked."""
+        if notice.offered is None and notice.address not in self._acts:
+            return  # Most turns leave nothing to offer. At worst this misses a line being read, and a claim mends that.
         with self._lock:
             if notice.address in self._acts and self._acts[notice.address] != notice.offered:
                 self._withdraw(notice.address)

@@ -1,10 +1,11 @@
 """The driver for asyncio.
 
 A command that needs no waiting is decided on the event loop, in some tens of microseconds, and all those decided
-meanwhile share one sync on another thread. An async adapter is simply awaited. Only what blocks takes a thread.
+meanwhile share one sync. An async adapter is simply awaited. Only what blocks takes a thread.
 """
 
 import asyncio
+import time
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
@@ -38,6 +39,8 @@ from cell_model.errors import Error
 T = TypeVar("T")
 
 THREADS = 1024  # This bounds each pool. Its threads are made only as they are needed.
+# While syncs are this quick, the loop waits for them itself. A trip to another thread would take longer than they do.
+QUICK_SYNC_SECONDS = 0.001
 
 
 class AsyncioDriver:
@@ -54,6 +57,7 @@ class AsyncioDriver:
         self._tasks: set[asyncio.Task[Any]] = set()
         self._unsynced: list[asyncio.Future[None]] = []
         self._is_syncing = self._closed = False
+        self._sync_seconds = 0.0  # This is a running mean, in which the latest sync counts for a quarter.
 
     async def run(self, flow: Flow[T]) -> T:
         try:
@@ -103,7 +107,7 @@ class AsyncioDriver:
             await self._sync(is_vital)
             raise
         if reply:
-            await self._sync(is_vital)
+            await (self._sync(is_vital) if is_vital else self._synced())
             return reply
         pool = self._blocking if request.command.polls else self._requests
         calling_link = self._loop.run_in_executor(pool, self.link.call, request)
@@ -128,18 +132,19 @@ class AsyncioDriver:
     def _start_sync(self) -> None:
         batch, self._unsynced = self._unsynced, []
 
-        def sync() -> None:
-            failure = None
-            try:
-                self.link.sync()
-            except Exception as error:
-                failure = error
-            self._loop.call_soon_threadsafe(self._end_sync, batch, failure)
-
-        if self._closed:
-            sync()
+        if self._closed or self._sync_seconds < QUICK_SYNC_SECONDS:
+            self._end_sync(batch, self._timed_sync())
         else:
-            self._syncer.submit(sync)
+            self._syncer.submit(lambda: self._loop.call_soon_threadsafe(self._end_sync, batch, self._timed_sync()))
+
+    def _timed_sync(self) -> Exception | None:
+        started = time.perf_counter()
+        try:
+            self.link.sync()
+        except Exception as error:
+            return error
+        self._sync_seconds += (time.perf_counter() - started - self._sync_seconds) / 4
+        return None
 
     def _end_sync(self, batch: "list[asyncio.Future[None]]", failure: Exception | None) -> None:
         for future in batch:
@@ -159,7 +164,7 @@ class AsyncioDriver:
     async def _run_adapter(self, step: RunAdapter) -> AdapterResult:
         adapter, effect = step
         if adapter.is_async and not isinstance(effect.arguments, Tree):  # A tree must first be read from the store.
-            result: AdapterResult = calling.call(adapter, effect)
+            result: AdapterResult = calling.call(adapter.function, effect)
         else:
             call = partial(copy_context().run, _call_within_timeout, step)
             result = await _despite_cancelling(self._loop.run_in_executor(self._blocking, call))
@@ -237,7 +242,7 @@ async def _despite_cancelling(future: "asyncio.Future[T]") -> T:
 def _call_within_timeout(step: RunAdapter) -> AdapterResult:
     adapter, effect = step
     if adapter.timeout is None or adapter.is_async:
-        return calling.call(adapter, effect)
+        return calling.call(adapter.function, effect)
     future = calling.call_aside(adapter, effect)
     try:
         return future.result(adapter.timeout)

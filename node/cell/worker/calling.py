@@ -1,7 +1,7 @@
 """Calling an adapter, plain or async, within its time-out. Whatever it raises comes back as a value."""
 
 import threading
-from collections.abc import Awaitable
+from collections.abc import Awaitable, Callable
 from contextvars import ContextVar, copy_context
 from typing import TYPE_CHECKING, Any
 
@@ -25,11 +25,11 @@ def overdue(adapter: Adapter) -> Unsure:
     return Unsure(f"the adapter did not answer within {adapter.timeout} seconds")
 
 
-def call(adapter: Adapter, effect: Effect) -> Returned | Raised:
+def call(function: Callable[[Effect], Any], effect: Effect) -> Returned | Raised:
     """For an async adapter, the value is what `finish` must await."""
     outside = _serving.set((*_serving.get(), effect.cell))
     try:
-        return Returned(adapter.function(effect._replace(arguments=plain(effect.arguments))))
+        return Returned(function(Effect(plain(effect.arguments), *effect[1:])))
     except BaseException as error:
         return Raised(error)
     finally:
@@ -43,7 +43,7 @@ def call_aside(adapter: Adapter, effect: Effect) -> "Future[Returned | Raised]":
     future: Future[Returned | Raised] = Future()
     context = copy_context()
     threading.Thread(
-        target=lambda: future.set_result(context.run(call, adapter, effect)), name="cell-adapter", daemon=True
+        target=lambda: future.set_result(context.run(call, adapter.function, effect)), name="cell-adapter", daemon=True
     ).start()
     return future
 

@@ -111,9 +111,9 @@ class ThreadDriver:
             raise
 
     def _do(self, step: Step | _Started, interrupts: Interrupts) -> Any:
+        if type(step) is Request:
+            return self.link.call(step)
         match step:
-            case Request():
-                return self.link.call(step)
             case LongRequest(request, progress):
                 return self.link.call(request, progress)
             case Protect(flow):
@@ -143,9 +143,8 @@ class ThreadDriver:
         adapter, effect = step
         if adapter.timeout is not None and not adapter.is_async:
             return _Started(step, calling.call_aside(adapter, effect), time.monotonic() + adapter.timeout)
-        if not adapter.is_async:
-            adapter = adapter._replace(function=partial(interrupts.allow, adapter.function))
-        return self._go_on(step, calling.call(adapter, effect))
+        function = adapter.function if adapter.is_async else partial(interrupts.allow, adapter.function)
+        return self._go_on(step, calling.call(function, effect))
 
     def _wait_for(self, started: _Started, interrupts: Interrupts) -> AdapterResult:
         ended, future = Signal(), started.future
