@@ -3,7 +3,7 @@
 from cell_engine import checks, keys
 from cell_engine.code import Compiled, install
 from cell_engine.history.fold import event_at, nonce_row, record
-from cell_engine.lifecycle import require_active
+from cell_engine.lifecycle import require_active, require_unretired
 from cell_engine.programs.versions import program_named_in
 from cell_engine.turn import Turn, load
 from cell_engine.values import freeze_given
@@ -76,12 +76,12 @@ def make_event(turn: Turn, value: Noun, nonce: str, origin: str, context: str | 
     return r.Event(origin, checks.nonce(nonce), frozen, context, False)
 
 
-def admit(turn: Turn, event: r.Event, from_cell: bool = False) -> tuple[int, bool]:
+def admit(turn: Turn, event: r.Event, from_cell: bool = False, queue_only: bool = False) -> tuple[int, bool]:
     """Put an event in the inbox, once. Return the commit that admitted it, and whether this was a repeat."""
     cell = turn.cell
     key = keys.nonce(cell.space, event.origin, event.nonce)
     if bound := nonce_row(turn, key):
-        holder, admitted, _ = bound
+        holder, admitted = bound.cell, bound.admitted
         if holder != cell.id or pack(event_at(turn, admitted)._replace(former=None)) != pack(event):
             other = "with another payload or context"
             if holder != cell.id:
@@ -89,7 +89,7 @@ def admit(turn: Turn, event: r.Event, from_cell: bool = False) -> tuple[int, boo
             raise Conflict(f"the nonce {event.nonce!r} is bound to an event {other}; a new event needs a new nonce")
         return admitted, True
     if not from_cell:
-        require_active(cell, "submit")
+        (require_unretired if queue_only else require_active)(cell, "submit")
     elif cell.lifecycle == "retired":
         raise Lifecycle(f"cell {cell.hex} is retired")
     if cell.current and cell.queued >= limits.INBOX_EVENTS:

@@ -4,11 +4,11 @@ from collections import deque
 from typing import Generic, NamedTuple, TypeVar
 
 from cell_engine import checks, keys
-from cell_engine.state import Code
+from cell_engine.state import Code, Invocation
 from cell_engine.turn import Turn
 from cell_model import digest
 from cell_model.records import Particle
-from cell_rune import Machine, Program, normalise
+from cell_rune import Machine, Program, Subject, normalise
 
 CACHE_BYTES = 32 << 20  # Each of the two caches holds about this much.
 # The memory that a program takes for each byte of its lowered form, decoded and then as a machine that has run.
@@ -85,6 +85,11 @@ def stored_code(turn: Turn, code: Code) -> Compiled:
 def install(turn: Turn, compiled: Compiled) -> None:
     store_code(turn, compiled.code.source, compiled.source)
     store_code(turn, compiled.code.program, compiled.lowered)
+
+
+def subject_of(turn: Turn, current: Invocation) -> Subject:
+    cell, event = turn.cell, current.event
+    return Subject(cell.state, event.value, cell.hex, event.origin, event.context, turn.now, cell.key)
 
 
 def machine(turn: Turn, program: Particle) -> Machine:

@@ -6,7 +6,7 @@ without a result is never followed by another unless a person, or an idempotent 
 
 from typing import NamedTuple
 
-from cell_engine import checks
+from cell_engine import checks, receiving
 from cell_engine.history.fold import record
 from cell_engine.leases import Lease, is_overrunning, is_running
 from cell_engine.lifecycle import require_active, require_unretired, unknown_outcome
@@ -178,7 +178,10 @@ def fire_due(turn: Turn) -> bool:
     for id in turn.cell.operations.due_by(turn.now):
         operation = turn.cell.open[id]
         attempt = operation.unsettled
-        if attempt is None:
+        if operation.act.reads_inbox:
+            receiving.settle(turn, operation)
+            watching = watching or id in turn.cell.open  # The events that came in time are not all tried yet.
+        elif attempt is None:
             _expire_if_due(turn, operation)
         elif is_overrunning(turn, attempt):
             watching = True  # A retry must not run beside the attempt that it replaces.

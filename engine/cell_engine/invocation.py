@@ -8,18 +8,20 @@ that keeps killing its process ends in a fault while one unlucky crash costs not
 
 from collections.abc import Iterator
 
+from cell_engine import receiving
 from cell_engine.acts import INLINE_ACTS, SEND, act_named
-from cell_engine.code import machine
-from cell_engine.history.fold import record
+from cell_engine.code import machine, subject_of
+from cell_engine.history.fold import CANCELLED, record
+from cell_engine.operations import Settlement
 from cell_engine.programs.migrating import catch_up
-from cell_engine.state import Cell, Invocation
-from cell_engine.turn import Turn
+from cell_engine.state import FORCED, Cell, Invocation
+from cell_engine.turn import FIRST_SLICE_STEPS, Turn
 from cell_model import records as r
-from cell_rune import Answer, Done, Fault, OutOfFuel, Stop, Subject, Suspended
+from cell_rune import Answer, Done, Fault, OutOfFuel, Stop, Suspended
 
-FIRST_SLICE_STEPS = 100_000
 MOST_INTERRUPTIONS = 3
 INVOCATION_STEPS = 100  # what a run counts for in a turn besides its own steps; it bounds one change's size
+WITHDRAWN = Settlement(False, "refused: the event was cancelled")  # This answers an operation that a cancel closed.
 
 
 def advance(turn: Turn, long_runs_until: float = -1) -> None:
@@ -29,7 +31,9 @@ def advance(turn: Turn, long_runs_until: float = -1) -> None:
     """
     cell = turn.cell
     turn.unfinished = False
-    while (current := cell.current) and not cell.open and cell.lifecycle == "active" and not turn.unfinished:
+    while (current := cell.current) and cell.lifecycle == "active" and not turn.unfinished:
+        if cell.open and _must_wait(turn):
+            break
         if turn.spent >= FIRST_SLICE_STEPS:
             turn.unfinished = True
         elif cell.program and current.code is None and not catch_up(turn):
@@ -39,10 +43,24 @@ def advance(turn: Turn, long_runs_until: float = -1) -> None:
             turn.seal()
 
 
+def _must_wait(turn: Turn) -> bool:
+    """Settle the operations that need neither a worker nor a timer, and return whether any is still open."""
+    cell = turn.cell
+    for operation in list(cell.receives.values()):
+        receiving.settle(turn, operation)
+    if len(cell.batch) == 1:
+        for operation in list(cell.open.values()):
+            if operation.act.is_timer and operation.due == operation.at:  # It was asked for a time already past.
+                record(turn, operation.act.at_deadline(operation.id))
+    return bool(cell.open)
+
+
 def _step(turn: Turn, current: Invocation, may_reserve: bool) -> None:
     cell = turn.cell
     left = cell.steps - current.steps
     reserved, turn.reserved = turn.reserved, False
+    if current.cancel == FORCED:
+        return record(turn, r.Cancel(current.id))
     if current.denied:
         return _end(turn, denial_fault(cell, current, current.denied, current.line, current.column))
     if current.reservations and not reserved:
@@ -85,21 +103,17 @@ def run(turn: Turn, current: Invocation, fuel: int) -> Stop:
     return runner.resume(current.frames, answer_of(cell, current), subject, fuel, direct, cell.chunks)
 
 
-def subject_of(turn: Turn, current: Invocation) -> Subject:
-    cell, event = turn.cell, current.event
-    return Subject(cell.state, event.value, cell.hex, event.origin, event.context, turn.now, cell.key)
-
-
 def direct_acts(cell: Cell) -> list[str]:
     """The acts that the machine may perform as it runs, without stopping for approval."""
     return [act for act in INLINE_ACTS if cell.grants.get(act) == "allow"] if cell.grants else []
 
 
 def answer_of(cell: Cell, current: Invocation) -> Answer:
-    answers = [operation.answer for operation in cell.batch.values() if operation.answer]
+    answers = [operation.answer or WITHDRAWN for operation in cell.batch.values()]
+    cancel = current.cancel is not None
     if current.many:
-        return Answer(True, [{"ok" if ok else "error": value} for ok, value in answers])
-    return Answer(*answers[0])
+        return Answer(True, [{"ok" if ok else "error": value} for ok, value in answers], cancel)
+    return Answer(answers[0].ok, answers[0].value, cancel)
 
 
 def consequences(turn: Turn, current: Invocation, stop: Stop, salt: str) -> Iterator[r.Record]:
@@ -108,22 +122,31 @@ def consequences(turn: Turn, current: Invocation, stop: Stop, salt: str) -> Iter
     for value in stop.emitted:
         yield r.Emit(event, number, value)
         number += 1
-    if type(stop) is Done and stop.sends and not cell.is_granted(SEND):  # It was revoked during a wait.
+    for value in stop.published:
+        yield r.Progress(event, value)
+    if type(stop) is Suspended and not cell.is_granted(stop.act):
+        yield r.Denial(event, stop.act, None)
+        yield denial_fault(cell, current, stop.act, stop.line, stop.column)
+        return
+    if stop.sends and not cell.is_granted(SEND):  # It was revoked during a wait.
         yield r.Denial(event, SEND, None)
         yield denial_fault(cell, current, SEND, current.line, current.column)
-    elif type(stop) is Done:
-        for offset, send in enumerate(stop.sends):
-            yield r.Send(event, number + offset, send.target, send.value, turn.now + send.after if send.after else 0)
+        return
+    for send in stop.sends:
+        yield r.Send(event, number, send.target, send.value, turn.now + send.after if send.after else 0)
+        number += 1
+    if type(stop) is Fault and stop.undone:
+        yield r.Undone(event, stop.undone.started, stop.undone.failures or None)
+    if type(stop) is Done:
         yield r.Result(event, stop.state, stop.reply, steps)
-    elif type(stop) is Suspended and cell.is_granted(stop.act):
+    elif type(stop) is Suspended:
         yield r.Checkpoint(event, steps, stop.line, stop.column, stop.many, stop.checkpoint)
         deadline = act_named(stop.act).deadline(turn.now, stop.arguments, stop.options)
         target, ask = stop.options.get("target"), cell.grants.get(stop.act) == "ask"
         for offset, arguments in enumerate(stop.arguments):
             yield r.Operation(event, number + offset, stop.act, arguments, target, deadline, ask, salt)
-    elif type(stop) is Suspended:
-        yield r.Denial(event, stop.act, None)
-        yield denial_fault(cell, current, stop.act, stop.line, stop.column)
+    elif type(stop) is Fault and stop.code == CANCELLED:
+        yield r.Cancel(event)
     elif type(stop) is Fault:
         yield r.Fault(event, stop.code, stop.reason, stop.line, stop.column, stop.cause)
     elif type(stop) is OutOfFuel:

@@ -9,7 +9,7 @@ from operator import attrgetter
 from typing import Literal, NamedTuple
 
 from cell_engine import keys
-from cell_engine.acts import RUNTIME_ACTS, act_named
+from cell_engine.acts import INBOX_ACTS, RUNTIME_ACTS, act_named
 from cell_engine.operations import OperationIndex, OperationState
 from cell_engine.port import Reader
 from cell_model import Chunks, Noun, pack, unpack
@@ -25,6 +25,8 @@ READY = ""  # In place of an act, this says that the cell waits only to be run.
 REQUESTED, COPIED, MIGRATED = PAUSE_CAUSES = ("requested", "copied", "migrated")
 
 WorkflowEnding = Literal["done", "failed", "cancelled"]
+Fate = Literal["received", "unread"]  # How an event ended, if it had no invocation of its own.
+GRACEFUL, FORCED = "graceful", "forced"  # A cancel runs the `undo` blocks, or skips them.
 
 FORMAT_1_HEAD_FIELDS = 20
 
@@ -84,12 +86,20 @@ class OutboxStart(NamedTuple):
     delayed: tuple[int, int] = (1, 0)  # A message's time and number.
 
 
+class Bookmark(NamedTuple):
+    """A `receive` with this matcher need not try the events before this position of the inbox."""
+
+    matcher: Particle
+    position: int
+
+
 class NonceUse(NamedTuple):
     """The event that spent a nonce: its cell, and the indexes of the commits that admitted it and ended it."""
 
     cell: Particle
     admitted: int
     finished: int | None
+    fate: Fate | None = None
 
 
 class Ending(NamedTuple):
@@ -132,6 +142,9 @@ class Invocation:
         self.compensated = False  # A compensation has run, so a failure or a cancel does not leave it half done.
         self.started: int | None = None  # The index of the commit that first ran it.
         self.stuck = False  # It is a workflow's, and has met a bug. It keeps its checkpoint and its operations.
+        self.looked: dict[str, int] = {}  # The position in the inbox up to which each `receive` has searched.
+        self.cancel: str | None = None  # This is `GRACEFUL` or `FORCED` once a cancel waits to end it.
+        self.undo_failures: str | None = None  # Why some of its `undo` blocks failed.
 
     @classmethod
     def from_row(cls, row: Noun) -> "Invocation":
@@ -160,7 +173,7 @@ class Head:
         self.steps = 0  # The limit for one invocation.
         self.state: Noun = None
         self.admitted = 0  # How many events have entered the inbox.
-        self.finished = 0  # How many of those have ended.
+        self.finished = 0  # How many of those have left its front, which is also the position of the current one.
         self.messages_sent = 0
         self.bounced: str | None = None  # Why the last message that could not be delivered was not.
         self.half_done: list[int] = []  # The commits that left an effect done and its invocation unfinished.
@@ -178,6 +191,9 @@ class Head:
         self.is_workflow = False
         self.ending: WorkflowEnding | None = None
         self.held_back: MigrationFault | None = None  # A migration faulted, so no invocation can start.
+        self.taken = 0  # How many of the events behind the current one a `receive` has taken.
+        self.bookmarks: list[Bookmark] = []  # The latest is last.
+        self.progress: Noun = None  # What the program last published.
 
 
 _NO_CODE, _WHOLE_OUTBOX = Code(b"", b"", ""), OutboxStart()
@@ -224,6 +240,7 @@ class Cell(Head):
         # The operations on which the current invocation is suspended.
         self.batch: dict[Particle, OperationState] = {}  # All of them, in the order in which the program made them.
         self.open: dict[Particle, OperationState] = {}  # Those that are not closed.
+        self.receives: dict[Particle, OperationState] = {}  # Those of them that wait for an event.
         self.operations = OperationIndex()
         self._longest_operation_row = 0
 
@@ -247,6 +264,7 @@ class Cell(Head):
             self.held_back = self.held_back and MigrationFault(*self.held_back)
             immediate, (due, number) = self.outbox_start
             self.outbox_start = OutboxStart(immediate, (due, number))
+            self.bookmarks = [Bookmark(*bookmark) for bookmark in self.bookmarks]
             self.current = current and Invocation.from_row(current)
         except (TypeError, ValueError, LookupError) as error:
             raise Corrupt(f"the head of cell {self.hex} is malformed") from error
@@ -270,9 +288,12 @@ class Cell(Head):
         self.batch[operation.id] = operation
         if operation.closed:
             self.open.pop(operation.id, None)
+            self.receives.pop(operation.id, None)
             self.operations.update(operation, may_be_offered=False)
         else:
             self.open[operation.id] = operation
+            if operation.record.act in INBOX_ACTS:
+                self.receives[operation.id] = operation
             withheld = operation.record.act in RUNTIME_ACTS or self.needs_approval(operation)
             self.operations.update(operation, may_be_offered=not withheld)
         if row_bytes > self._longest_operation_row:
@@ -296,10 +317,20 @@ class Cell(Head):
             or self.needs_approval(operation)
         )
 
+    def has_unseen_events(self, receive: OperationState) -> bool:
+        """Whether the inbox holds events that this open `receive` has not tried."""
+        looked = self.current.looked.get(receive.id.hex(), 0) if self.current else 0
+        return self.queued > 0 and looked < self.admitted
+
+    @property
+    def must_search(self) -> bool:
+        """Whether running the cell would try events on a `receive`."""
+        return self.lifecycle == "active" and any(map(self.has_unseen_events, self.receives.values()))
+
     @property
     def waiting_on(self) -> str | None:
         """The act that its open operations share, `READY` if it can run, and otherwise None."""
-        if self.open:
+        if self.open and not (self.receives and self.must_search):
             for operation in self.batch.values():  # Nothing is removed from `batch`, so its first entry is at hand.
                 return operation.record.act
         return READY if self.current and self.lifecycle == "active" and not self.held_back else None
@@ -307,7 +338,7 @@ class Cell(Head):
     @property
     def offered(self) -> str | None:
         """The act that a worker could take now, `READY` if a worker could run the cell, and otherwise None."""
-        if not self.open:
+        if not self.open or self.indexed == READY:
             return self.indexed
         has_offers = self.operations.offered or self.operations.offered_if_idempotent
         return self.indexed if has_offers and self.lifecycle == "active" else None
@@ -326,7 +357,7 @@ class Cell(Head):
 
     @property
     def queued(self) -> int:
-        return self.admitted - self.finished - (self.live is not None)
+        return self.admitted - self.finished - self.taken - (self.live is not None)
 
     def is_done_with(self, index: int) -> bool:
         """Whether every event admitted up to that commit has ended."""

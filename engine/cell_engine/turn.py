@@ -10,6 +10,7 @@ from cell_model.records import Commit, Operation, Particle, Record, decode_commi
 
 # A copy of the head is kept about this often, so any past moment is a short fold away.
 MILESTONE_COMMITS = 32
+FIRST_SLICE_STEPS = 100_000  # A turn has done its share once it has spent this many.
 
 
 class Turn:

@@ -19,7 +19,7 @@ from cell_model.errors import BY_CODE, Error
 from cell_rune import excerpt
 
 CellStatus = Literal["idle", "ready", WaitStatus]
-Status = Literal[CellStatus, "queued", "cancelled"]  # The last two are of one event.
+Status = Literal[CellStatus, "queued", "received", "unread", "cancelled"]  # The last four are of one event.
 LifecycleName = Literal["active", "paused", "retired"]
 
 WAITS: tuple[WaitStatus, ...] = get_args(WaitStatus)
@@ -59,6 +59,7 @@ class View(Answer):
     status: Status
     state: Noun
     head: Head
+    progress: Noun
     fault: str | None
     queued: int
     emitted: list[Noun]
@@ -138,7 +139,7 @@ def next_command(turn: Turn, wait: OpenOperation | None) -> str | None:
         return f"cell upgrade {cell.hex} FILE"
     if cell.lifecycle == "paused" or cell.held:
         return f"cell resume {cell.hex}"
-    if wait is None:
+    if wait is None or cell.must_search:
         return f"cell run {cell.hex}" if cell.current else None
     if wait.status == "awaiting-approval":
         return f"cell approve {cell.hex} {wait.operation}"
@@ -169,9 +170,10 @@ def view_fields(turn: Turn, first: OperationState | None = None) -> dict[str, An
         "version": cell.version,
         "ending": cell.ending,
         "lifecycle": cell.lifecycle,
-        "status": urgent.status if urgent else "ready" if cell.current else "idle",
+        "status": urgent.status if urgent and not cell.must_search else "ready" if cell.current else "idle",
         "state": cell.state,
         "head": Head(index=cell.index, commit=cell.commit.hex()),
+        "progress": cell.progress,
         "fault": cell.fault,
         "queued": cell.queued,
         "emitted": turn.emitted,
@@ -211,8 +213,8 @@ def event_view(turn: Turn, nonce_key: bytes, nonce: str, duplicate: bool) -> Eve
     cell, fields, error = turn.cell, view_fields(turn), None
     bound = nonce_row(turn, nonce_key)
     assert bound
-    _, admitted, finished = bound
-    if finished is not None:
+    _, admitted, finished, fate = bound
+    if finished is not None and not fate:
         then = cell if finished == cell.index else reading.at(turn, finished).cell
         ending = cast(Ending, then.last)
         event = ending.event
@@ -225,7 +227,9 @@ def event_view(turn: Turn, nonce_key: bytes, nonce: str, duplicate: bool) -> Eve
         fields.update(fault=None, emitted=reading.emitted(turn, cell.live.emits))
     else:
         event = reading.identify(cell, turn.commit_at(admitted).records[0])
-        fields.update(status="queued", fault=None, reply=None, emitted=[])
+        # The first sender of an event that came just too late is told what any other is: that it was accepted.
+        status = fate if fate and (duplicate or fate == "received") else "queued"
+        fields.update(status=status, fault=None, reply=None, emitted=[])
     return EventView(**fields, event=event.hex(), nonce=nonce, duplicate=duplicate).with_refusal(error)
 
 

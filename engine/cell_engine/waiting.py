@@ -33,7 +33,9 @@ def will_move(turn: Turn, acts: Acts, horizon: int) -> bool:
 
 def _will_settle(turn: Turn, operation: OperationState, acts: Acts, horizon: int) -> bool:
     act = operation.record.act
-    if operation.act.is_timer:
+    if operation.act.reads_inbox and turn.cell.has_unseen_events(operation):
+        return True
+    if operation.act.is_timer or operation.act.reads_inbox:
         return operation.due is not None and operation.due <= horizon
     if act not in acts:
         return False
@@ -48,6 +50,17 @@ def has_work(turn: Turn, acts: Acts) -> bool:
         _will_settle(turn, operation, acts, -1) and not (operation.unsettled and is_running(turn, operation.unsettled))
         for operation in reversed(turn.cell.open.values())
     )
+
+
+def is_answered(turn: Turn, follow: Follow) -> bool:
+    """Whether a caller has nothing more to wait for. An event that a `receive` has taken is done with."""
+    cell = turn.cell
+    if cell.is_done_with(follow.until):
+        return True
+    if not cell.taken or follow.origin is None or follow.nonce is None:
+        return False
+    bound = nonce_row(turn, keys.nonce(cell.space, follow.origin, follow.nonce))
+    return bound is not None and bound.finished is not None
 
 
 def followed_view(turn: Turn, follow: Follow) -> views.View:

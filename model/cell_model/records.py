@@ -115,6 +115,29 @@ class Failure(NamedTuple):
     reason: str
 
 
+class Look(NamedTuple):
+    """A `receive` has searched the inbox. `guards` and `patterns` name its matcher, for later ones that share it."""
+
+    operation: Particle
+    before: int  # It wants no event before this position.
+    guards: Particle | None
+    patterns: Particle
+    first_fit: int  # No event before this position even fits its patterns.
+
+
+class Reception(NamedTuple):
+    """A `receive` has taken an event from the inbox, and that event's value is its outcome."""
+
+    operation: Particle
+    event: Particle
+    position: int
+
+
+class Progress(NamedTuple):
+    event: Particle
+    value: Noun
+
+
 class Denial(NamedTuple):
     event: Particle
     act: str
@@ -164,6 +187,21 @@ class Fault(NamedTuple):
     line: int | None
     column: int | None
     cause: str | None = None  # Why the machine stopped: "error", "fail" or "act".
+
+
+class CancelRequest(NamedTuple):
+    """The invocation is to end as cancelled, once its attempts are settled and, without `force`, it has undone."""
+
+    event: Particle
+    force: bool
+
+
+class Undone(NamedTuple):
+    """The invocation has run its `undo` blocks, and ends with the next record."""
+
+    event: Particle
+    blocks: int
+    failures: str | None  # Why some of them failed.
 
 
 class Cancel(NamedTuple):
@@ -220,6 +258,7 @@ Record: TypeAlias = (
     Birth | Event | Reservation | Emit | Checkpoint | Operation | Approval | Attempt | Doubt | Retry | Outcome
     | Failure | Denial | Send | Delivery | Bounce | Dismissal | Result | Fault | Cancel | Lifecycle | Grant | Upgrade
     | MigrationFault | Carried
+    | Look | Reception | Progress | CancelRequest | Undone
 )  # fmt: skip
 
 
@@ -241,6 +280,9 @@ LAYOUTS: dict[type[Record], Layout] = {
     Retry: Layout("retry", 3),
     Outcome: Layout("outcome", 3),
     Failure: Layout("failure", 3),
+    Look: Layout("look", 5),
+    Reception: Layout("reception", 3),
+    Progress: Layout("progress", 2),
     Denial: Layout("denial", 3),
     Send: Layout("send", 5),
     Delivery: Layout("delivery", 3),
@@ -248,6 +290,8 @@ LAYOUTS: dict[type[Record], Layout] = {
     Dismissal: Layout("dismissal", 1),
     Result: Layout("result", 4),
     Fault: Layout("fault", 5),
+    CancelRequest: Layout("cancel_request", 2),
+    Undone: Layout("undone", 3),
     Cancel: Layout("cancel", 1),
     Lifecycle: Layout("lifecycle", 5),
     Grant: Layout("grant", 3),

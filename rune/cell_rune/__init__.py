@@ -3,12 +3,15 @@
 `cell_rune.compiler` turns source into a Program, and is slow to import. Running a Program needs only this package.
 """
 
+from cell_rune.checkpoint import has_undo_blocks, is_undoing
+from cell_rune.library.waits import RECEIVE
 from cell_rune.machine import Machine
 from cell_rune.program import Program
 from cell_rune.source import excerpt, normalise
 from cell_rune.stops import Answer, Done, Fault, OutOfFuel, Send, Stop, Subject, Suspended
 
 __all__ = [
+    "RECEIVE",
     "Answer",
     "Done",
     "Fault",
@@ -20,5 +23,7 @@ __all__ = [
     "Subject",
     "Suspended",
     "excerpt",
+    "has_undo_blocks",
+    "is_undoing",
     "normalise",
 ]

@@ -15,9 +15,11 @@ from cell_model.packing import MAP, TEXT
 from cell_model.trees import SCALARS
 from cell_rune.program import VERSION
 from cell_rune.run import Run
+from cell_rune.stops import Undoing
 from cell_rune.values import LISTS, MAPS, Closure, Value
 
 CHECKPOINT_STEPS = 50  # The price of saving a checkpoint, and again of loading it.
+REQUIRED_PARTS = 6
 SLOT_STEPS = 8  # The price of each saved register, and of each part of a value that holds a function.
 
 
@@ -27,6 +29,33 @@ class Frame(NamedTuple):
     registers: dict[int, Value]
 
 
+class Receiving(NamedTuple):
+    """The `receive` at which a checkpoint waits."""
+
+    matcher: Closure
+    began: int  # What `~now` was.
+    captures_function: bool
+
+
+class Loaded(NamedTuple):
+    frames: list[Frame]  # The outermost is first.
+    deferred: Noun  # An emit or a send, which happens only if the answer allows it.
+    receiving: Receiving | None
+
+
+def has_undo_blocks(checkpoint: Noun) -> bool:
+    return "undos" in _extras(checkpoint)
+
+
+def is_undoing(checkpoint: Noun) -> bool:
+    return "undoing" in _extras(checkpoint)
+
+
+def _extras(checkpoint: Noun) -> Noun:
+    """The last part of a checkpoint, which is left out when it is empty."""
+    return checkpoint[REQUIRED_PARTS] if type(checkpoint) in LISTS and len(checkpoint) > REQUIRED_PARTS else {}
+
+
 def save(run: Run, frames: list[Frame], deferred: Noun) -> Noun:
     table = _Table(run)
     run.spend(CHECKPOINT_STEPS + SLOT_STEPS * sum(1 + len(frame.registers) for frame in frames))
@@ -34,13 +63,22 @@ def save(run: Run, frames: list[Frame], deferred: Noun) -> Noun:
         [function, *site, list(registers), list(map(table.slot, registers.values()))]
         for function, site, registers in frames
     ]
+    extras: dict[str, Noun] = {}
+    if run.matcher:
+        extras["receiving"] = [run.matcher.function, table.slot(run.matcher.captured), run.subject.now]
+    if run.undoing:
+        extras["undoing"] = list(run.undoing)
+    if len(run.undos):
+        extras["undos"] = table.slot(run.undos)
     checkpoint = [VERSION, stack, table.entries, run.sends, run.reply, deferred]
+    if extras:
+        checkpoint.append(extras)
     return run.freeze_lasting(checkpoint, "what is alive at this act", WRAPPED_NESTING)
 
 
-def load(run: Run, checkpoint: Noun, closure: Callable[[int, Value], Closure]) -> tuple[list[Frame], Noun]:
-    """The frames, outermost first, and the deferred emit or send. The run gets its sends and reply back."""
-    version, stack, entries, sends, run.reply, deferred = checkpoint
+def load(run: Run, checkpoint: Noun, closure: Callable[[int, Value], Closure]) -> Loaded:
+    """The run gets its sends, its reply and its `undo` blocks back."""
+    version, stack, entries, sends, run.reply, deferred, *extras = checkpoint
     if version != VERSION:
         raise ValueError("it is of another version")
     run.fuel -= CHECKPOINT_STEPS
@@ -61,7 +99,26 @@ def load(run: Run, checkpoint: Noun, closure: Callable[[int, Value], Closure]) -
         Frame(function, (block, position), dict(zip(registers, map(value, slots), strict=True)))
         for function, block, position, registers, slots in stack
     ]
-    return frames, deferred
+    return Loaded(frames, deferred, _load_extras(run, _only(*extras), value, closure) if extras else None)
+
+
+def _load_extras(
+    run: Run, extras: Noun, value: Callable[[Noun], Value], closure: Callable[[int, Value], Closure]
+) -> Receiving | None:
+    if "undos" in extras:
+        undos = value(extras["undos"])
+        run.undos = list(undos) if type(undos) is list else undos
+        if type(undos) not in LISTS:
+            raise ValueError("its `undo` blocks are not a list")
+    if "undoing" in extras:
+        cause, reason, line, column, started, failures = extras["undoing"]
+        if cause not in (None, "fail", "act"):
+            raise ValueError("it undoes for an unknown cause")
+        run.undoing = Undoing(cause, str(reason), int(line), int(column), abs(int(started)), str(failures))
+    if "receiving" not in extras:
+        return None
+    function, captured, began = extras["receiving"]
+    return Receiving(closure(function, value(captured)), began, captures_function=type(captured) is int)
 
 
 def _only(noun: Noun) -> Noun:

@@ -6,7 +6,7 @@ from itertools import accumulate, pairwise
 from typing import NamedTuple
 
 from cell_rune.library import OPERATIONS
-from cell_rune.library.acts import ACTS
+from cell_rune.library.waits import SUSPENDING
 from cell_rune.magnitudes import Magnitudes
 from cell_rune.program import JUMPS, Function, Instruction, Program, instructions, steps_of
 from cell_rune.values import NUMBERS
@@ -35,7 +35,7 @@ def suspending_functions(program: Program) -> set[int]:
     families, work = set(), []
     for number, function in enumerate(program.functions):
         for instruction in instructions(function):
-            if instruction.op in ACTS:
+            if instruction.op in SUSPENDING:
                 work.append(number)
             elif instruction.op == "closure":
                 families.add(program.functions[instruction.links[0]].family)
@@ -160,7 +160,7 @@ class Flow:
 
 def _split(function: Function, suspending: set[int]) -> list[Piece]:
     def suspends(each: Instruction) -> bool:
-        return each.op in ACTS or (each.op in ("invoke", "apply") and _callee(each) in suspending)
+        return each.op in SUSPENDING or (each.op in ("invoke", "apply") and _callee(each) in suspending)
 
     def cuts(body: list[Instruction]) -> list[int]:
         ends = (end for end, each in enumerate(body[:-1], 1) if suspends(each) or not end % REGION_INSTRUCTIONS)

@@ -91,6 +91,11 @@ class Linker:
             for register in flow.live_at(origin.piece)
         }
 
+    def call(self, run: Run, callee: Closure, *arguments: Value) -> Value:
+        """Call a function value from outside the program."""
+        code = callee.entries.get(len(arguments)) or self._entry(callee, len(arguments))
+        return code(run, 0, callee.captured, *arguments)
+
     def _generate(self, number: int) -> Code:
         flow = self.flow(number)
         build = partial(self._compile, Generator(number, flow, self._fast_path_budget))

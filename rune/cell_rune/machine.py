@@ -6,15 +6,19 @@ the next one out, and so on.
 """
 
 from collections.abc import Container, Iterator
+from functools import cached_property
 
 from cell_model import Chunks, Noun
 from cell_model.errors import Corrupt, Faulted, Limit
 from cell_rune import checkpoint as checkpoints
-from cell_rune.checkpoint import Frame
+from cell_rune import undoing
+from cell_rune.checkpoint import Frame, Loaded, Receiving
 from cell_rune.flow import Piece
 from cell_rune.library.acts import EFFECTS, LONGEST_WAIT, Suspension, perform
+from cell_rune.library.waits import RECEIVE
 from cell_rune.linker import Linker
-from cell_rune.program import Program
+from cell_rune.matcher import Matcher
+from cell_rune.program import Program, instructions
 from cell_rune.run import FuelSpent, Run
 from cell_rune.stops import Answer, Done, Fault, FaultCause, OutOfFuel, Position, Send, Stop, Subject, Suspended
 from cell_rune.values import LISTS, MAPS, TEXTS, ActFailure, Closure, Failure, ProgramError, Value
@@ -29,7 +33,18 @@ class Machine:
     def __init__(self, program: Program) -> None:
         self.acts = program.acts
         self.initial = program.initial
+        self._program = program
         self._linker = Linker(program)
+        self._is_workflow = program.is_workflow
+
+    @cached_property
+    def can_undo(self) -> bool:
+        return any(each.op == "undo" for function in self._program.functions for each in instructions(function))
+
+    @cached_property
+    def _functions_read_clock(self) -> bool:
+        code = (each for function in self._program.functions[1:] for each in instructions(function))
+        return any(each.op == "subject" and Subject._fields[each.links[0]] == "now" for each in code)
 
     def start(self, subject: Subject, fuel: int, direct: Container[str], chunks: Chunks) -> Stop:
         """Run from the top. `emit` and `send` suspend like other acts unless they are in `direct`."""
@@ -44,15 +59,20 @@ class Machine:
     ) -> Stop:
         """Run on from a `Suspended`, with the answer to its act."""
         run = Run(subject, fuel, direct, chunks)
-        frames, deferred = self._load(run, checkpoint)
-        ok, value = answer
-        if ok and deferred is not None:
+        frames, deferred, receiving = self._load(run, checkpoint)
+        ok, value, position = answer.ok, answer.value, self._waiting_at(frames, (1, 1))
+        run.cancelled = answer.cancel and not run.undoing
+        if run.cancelled and not ok:
+            frames = []  # No `catch` sees a cancel.
+        elif receiving:
+            ok, value = self._answer_receive(run, receiving, frames[-1], answer)
+            run.error_at = position if answer.ok and not ok else None
+        elif ok and deferred is not None:
             perform(run, deferred)
             value = None
         elif ok:
             self._flag_effect(frames, value)
-        position = self._waiting_at(frames, (1, 1))
-        failing: type[Failure] = ActFailure
+        failing: type[Failure] = ProgramError if run.error_at else ActFailure
         while frames:
             frame = frames.pop()
             if not ok and self._piece(frame).handler is None:
@@ -65,7 +85,56 @@ class Machine:
                     return self._stop(run, cause, frames, position)
                 ok, value, failing = False, cause.args[0], type(cause)
                 run.error_at = position if isinstance(cause, ProgramError) else None
-        return _done(run, value) if ok else self._stop(run, failing(value), [], position)
+        if not ok:
+            return self._stop(run, failing(value), [], position)
+        if run.undoing or undoing.begins(run, None, position, self._is_workflow):
+            return self._undo(run)
+        return _done(run, value)
+
+    def matcher(self, checkpoint: Noun, subject: Subject, chunks: Chunks) -> Matcher:
+        """The patterns and guards of the `receive` at which a checkpoint waits."""
+        run = Run(subject, 0, (), chunks)
+        receiving = self._load(run, checkpoint).receiving
+        if receiving is None:
+            raise Corrupt("a checkpoint does not fit its operation: it does not wait at a `receive`")
+        return self._matcher(run, receiving)
+
+    def _matcher(self, run: Run, receiving: Receiving) -> Matcher:
+        closure, began, captures_function = receiving
+        inputs = None if captures_function else [closure.captured, began if self._functions_read_clock else None]
+        return Matcher(self._linker, closure, run.subject._replace(now=began), inputs, run.chunks)
+
+    def _answer_receive(self, run: Run, receiving: Receiving, frame: Frame, answer: Answer) -> tuple[bool, Value]:
+        """Whether the `receive` has a value, and that value or else the reason for its fault."""
+        if not answer.ok:
+            has_after = len(self._piece(frame).instructions[-1].operands) > 1
+            return has_after, None if has_after else answer.value
+        choice = self._matcher(run, receiving).choose(answer.value)
+        run.fuel -= choice.steps
+        if choice.arm is None:
+            return False, f"error: {choice.error or 'no arm of this `receive` takes the event that it was given'}"
+        return True, [choice.arm, answer.value]
+
+    def _undo(self, run: Run) -> Stop:
+        """Run the `undo` blocks that are left, each as the outermost frame, and then end the invocation."""
+        while (block := undoing.next_block(run)) is not None:
+            try:
+                closure = self._closure(*block)
+            except (TypeError, ValueError, LookupError):
+                raise Corrupt("a checkpoint does not fit its program: an `undo` block is malformed") from None
+            try:
+                self._linker.call(run, closure)
+            except _STOPPING as cause:
+                position = self._linker.position(cause, (1, 1))
+                if not undoing.block_failed(run, cause, position):
+                    return self._stop(run, cause, [], position)
+        undone, steps = run.undoing, run.initial_fuel - run.fuel
+        assert undone
+        if run.fuel < 0:
+            return OutOfFuel(run.initial_fuel, run.emitted, undone.line, undone.column)
+        code = "faulted" if undone.cause else "cancelled"
+        fault = Fault(steps, run.emitted, code, undone.reason, undone.line, undone.column, undone.cause or "fail")
+        return fault._replace(sends=list(map(_send, run.sends)), published=run.published, undone=undone)
 
     def _flag_effect(self, frames: list[Frame], outcome: Noun) -> None:
         """If an act's outcome is that of an effect, tell each `try` that is under way, in whichever frame."""
@@ -89,11 +158,11 @@ class Machine:
             run, depth, *blanks, resumed=[pc, *map(registers.get, flow.carried)]
         )
 
-    def _load(self, run: Run, checkpoint: Noun) -> tuple[list[Frame], Noun]:
+    def _load(self, run: Run, checkpoint: Noun) -> Loaded:
         """Generated code trusts the types that it inferred, so a checkpoint must prove them."""
         try:
-            frames, deferred = checkpoints.load(run, checkpoint, self._closure)
-            if [frame.function == 0 for frame in frames] != [True] + [False] * (len(frames) - 1):
+            frames, deferred, _ = loaded = checkpoints.load(run, checkpoint, self._closure)
+            if [frame.function == 0 for frame in frames] != [not run.undoing] + [False] * (len(frames) - 1):
                 raise ValueError("it does not begin at the top level")
             for function, site, registers in frames:
                 flow = self._linker.flow(function)
@@ -105,7 +174,7 @@ class Machine:
                 raise ValueError("its sends are not a list")
         except (TypeError, ValueError, LookupError, AttributeError) as error:
             raise Corrupt(f"a checkpoint does not fit its program: {error}") from None
-        return frames, deferred
+        return loaded
 
     def _closure(self, function: int, captured: Value) -> Closure:
         if function < 1:
@@ -125,23 +194,27 @@ class Machine:
             raise Corrupt("a stored program is damaged: it reads a register that it never wrote") from None
         if isinstance(cause, RecursionError):
             cause = Limit("calls and values together are nested deeper than Python's recursion limit")
+        if undoing.begins(run, cause, position, self._is_workflow) or undoing.block_failed(run, cause, position):
+            run.matcher = None
+            return self._undo(run)
         if isinstance(cause, Suspension):
+            sends = []
+            if self._is_workflow or cause.act == RECEIVE:  # What it waits for may be the answer to one of them.
+                sends, run.sends = list(map(_send, run.sends)), []
             try:
                 saved = checkpoints.save(run, [*outer, *self._frames(cause)], cause.deferred)
             except (FuelSpent, Limit) as refusal:
                 return self._stop(run, refusal, outer, position)
             steps = run.initial_fuel - run.fuel
-            return Suspended(
-                steps, run.emitted, saved, cause.act, cause.arguments, cause.many, cause.options, *position
-            )
+            asked = cause.act, cause.arguments, cause.many, cause.options
+            return Suspended(steps, run.emitted, saved, *asked, *position, sends, run.published)
         if run.fuel < 0:
             return OutOfFuel(run.initial_fuel, run.emitted, *position)
         if isinstance(cause, Faulted):
             position = cause.details.get("position", position)
         code = "limit" if isinstance(cause, Limit) else "faulted"
-        return Fault(
-            run.initial_fuel - run.fuel, run.emitted, code, str(cause), *position, _CAUSES.get(type(cause), "error")
-        )
+        steps, why = run.initial_fuel - run.fuel, _CAUSES.get(type(cause), "error")
+        return Fault(steps, run.emitted, code, str(cause), *position, why, published=run.published)
 
     def _frames(self, suspension: Suspension) -> Iterator[Frame]:
         for frame, origin in self._linker.frames_left_by(suspension):
@@ -155,7 +228,7 @@ def _any_succeeded(outcomes: Noun) -> bool:
 
 
 def _done(run: Run, state: Noun) -> Done:
-    return Done(run.initial_fuel - run.fuel, run.emitted, state, run.reply, list(map(_send, run.sends)))
+    return Done(run.initial_fuel - run.fuel, run.emitted, state, run.reply, list(map(_send, run.sends)), run.published)
 
 
 def _send(fields: Noun) -> Send:

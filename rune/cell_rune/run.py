@@ -13,8 +13,8 @@ from cell_model import Chunks, Noun, Tree, TreeList, TreeMap, TreeText, freeze, 
 from cell_model.errors import Limit
 from cell_model.nodes import find_index
 from cell_model.sealing import TooMuchWork
-from cell_rune.stops import Position, Subject
-from cell_rune.values import Value
+from cell_rune.stops import Position, Subject, Undoing
+from cell_rune.values import Closure, Value
 
 FREE_COPY_BYTES = 768  # A copy this small costs no more than updating a tree.
 COPY_BYTES_PER_STEP = 24
@@ -34,8 +34,25 @@ class Run:
     """One stretch of running, from a start or a resume to the next stop. Every operation is given it."""
 
     __slots__ = (
-        "chunks", "copied", "direct", "emitted", "error_at", "fuel", "initial_fuel", "leaf", "reason", "reply", "sends",
-        "subject", "trees",
+        "cancelled",
+        "chunks",
+        "copied",
+        "direct",
+        "emitted",
+        "error_at",
+        "fuel",
+        "initial_fuel",
+        "leaf",
+        "matcher",
+        "published",
+        "reason",
+        "reply",
+        "sends",
+        "sends_before_undo",
+        "subject",
+        "trees",
+        "undoing",
+        "undos",
     )  # fmt: skip
 
     def __init__(self, subject: Subject, fuel: int, direct: Container[str], chunks: Chunks) -> None:
@@ -46,6 +63,12 @@ class Run:
         self.emitted: list[Noun] = []
         self.sends: Value = []  # Each is [target, value, after]. The list is a tree if a checkpoint held many.
         self.reply: Noun = None
+        self.published: tuple[Noun, ...] = ()
+        self.matcher: Closure | None = None  # That of the `receive` at which the run is suspending.
+        self.undos: Value = []  # Each is [function, captured], oldest first. This list too may be a tree.
+        self.sends_before_undo = 0  # How many sends there were when this run last registered an `undo` block.
+        self.undoing: Undoing | None = None
+        self.cancelled = False
         self.reason: Value = None  # The reason of the fault that is being caught.
         self.error_at: Position | None = None  # Where that fault arose, if it is a ProgramError.
         self.copied = 0  # The bytes of the copies that no operation has paid for.

@@ -1,5 +1,6 @@
 """What a run of the machine is given, and the four ways in which it stops."""
 
+from collections.abc import Sequence
 from typing import Literal, NamedTuple
 
 from cell_model import Noun
@@ -27,6 +28,7 @@ class Answer(NamedTuple):
 
     ok: bool
     value: Noun
+    cancel: bool = False  # The invocation has been cancelled, so it must undo and end.
 
 
 class Send(NamedTuple):
@@ -35,12 +37,24 @@ class Send(NamedTuple):
     after: int  # milliseconds
 
 
+class Undoing(NamedTuple):
+    """Why an invocation is running its `undo` blocks, and how far it has come."""
+
+    cause: FaultCause | None  # This is None after a cancel.
+    reason: str
+    line: int
+    column: int
+    started: int = 0  # How many blocks it has started.
+    failures: str = ""  # Why some of them failed.
+
+
 class Done(NamedTuple):
     steps: int
     emitted: list[Noun]
     state: Noun
     reply: Noun
-    sends: list[Send]  # Those of the whole invocation, and not only of this run.
+    sends: Sequence[Send]  # Those that leave now, whichever run of the invocation made them.
+    published: Sequence[Noun] = ()  # The last value that this run published, if there is one.
 
 
 class Suspended(NamedTuple):
@@ -53,6 +67,8 @@ class Suspended(NamedTuple):
     options: dict[str, Noun]
     line: int
     column: int
+    sends: Sequence[Send] = ()
+    published: Sequence[Noun] = ()
 
 
 class Fault(NamedTuple):
@@ -63,6 +79,9 @@ class Fault(NamedTuple):
     line: int
     column: int
     cause: FaultCause = "error"
+    sends: Sequence[Send] = ()  # These are only of an invocation that has undone.
+    published: Sequence[Noun] = ()
+    undone: Undoing | None = None
 
 
 class OutOfFuel(NamedTuple):
@@ -70,6 +89,8 @@ class OutOfFuel(NamedTuple):
     emitted: list[Noun]
     line: int
     column: int
+    sends: Sequence[Send] = ()
+    published: Sequence[Noun] = ()
 
 
 Stop = Done | Suspended | Fault | OutOfFuel

@@ -25,7 +25,7 @@ ANYWHERE = [
 ]
 
 REFUSED = [
-    "sleep(-1)", "sleep(1.0)", "sleep(shl(1, 53))", "host(len)", "host(1, 5)", "host(1, {..{timeot: 5}})",
+    "sleep(null)", "sleep_until(1e99)", "sleep(shl(1, 53))", "host(len)", "host(1, 5)", "host(1, {..{timeot: 5}})",
     "host(1, {timeout: true})", "host.all(1)", "host.all([1, len])", "send(1, 1)", 'send("", 1)',
     'send("a", 1, {after: -1})', 'call("a", [len])', "reply(len)",
 ]  # fmt: skip

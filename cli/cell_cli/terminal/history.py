@@ -19,6 +19,13 @@ STORY: dict[str, Callable[[Fields], str]] = {
     "attempt": lambda r: f"number {r['number']}, by {safe(r['taker'])}",
     "retry": lambda r: "automatic" if r["automatic"] else "asked for",
     "outcome": lambda r: noun(r, "value"),
+    "look": lambda r: f"wants none of the first {r['before']:,} events",
+    "reception": lambda r: f"takes the event {r['event'][:8]}",
+    "progress": lambda r: noun(r, "value"),
+    "cancel_request": lambda r: "forced" if r["force"] else "",
+    "undone": lambda r: (
+        f"{r['blocks']:,} of its undo blocks ran" + (f": {safe(r['failures'])}" if r["failures"] else "")
+    ),
     "denial": lambda r: r["act"],
     "send": lambda r: (
         f"{noun(r, 'value')}  to {safe(short(r['target']))}" + (f" at {when(r['due'])}" if r["due"] else "")

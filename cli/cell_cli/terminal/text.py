@@ -16,6 +16,7 @@ COLOURS = {
     "idle": "green", "ready": "cyan", "queued": "cyan", "running": "cyan", "sleeping": "blue", "paused": "yellow",
     "awaiting-approval": "yellow", "awaiting-executor": "yellow", "unknown-outcome": "red", "cancelled": "red",
     "result": "green", "outcome": "green", "event": "cyan", "operation": "yellow", "attempt": "yellow",
+    "receiving": "blue", "received": "green", "reception": "green", "unread": "red", "cancel_request": "red",
     "fault": "red", "failure": "red", "denial": "red", "doubt": "red", "cancel": "red",
 }  # fmt: skip
 SHORT_ID = 12

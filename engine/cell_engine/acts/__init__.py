@@ -10,9 +10,10 @@ from typing import Literal, NamedTuple
 
 from cell_model import Noun
 from cell_model import records as r
+from cell_rune import RECEIVE
 
 # A cell with several open operations has the first of their statuses in this order, which most needs a person.
-WaitStatus = Literal["unknown-outcome", "awaiting-approval", "awaiting-executor", "running", "sleeping"]
+WaitStatus = Literal["unknown-outcome", "awaiting-approval", "awaiting-executor", "running", "receiving", "sleeping"]
 
 EMIT, SEND, SLEEP, CALL = "emit", "send", "sleep", "call"
 TIMED_OUT = "timeout: the operation was not taken in time"
@@ -32,6 +33,10 @@ def _time_out(operation: r.Particle) -> r.Outcome | r.Failure:
     return r.Failure(operation, None, TIMED_OUT)
 
 
+def _nothing_came(operation: r.Particle) -> r.Outcome | r.Failure:
+    return r.Failure(operation, None, "timeout: no event that it waits for came in time")
+
+
 def _wake(operation: r.Particle) -> r.Outcome | r.Failure:
     return r.Outcome(operation, None, None)
 
@@ -49,6 +54,8 @@ class Act(NamedTuple):
     is_timer: bool = False
     # The operation sends its arguments to its target, and that cell's reply settles it.
     calls_target: bool = False
+    # An event from the cell's own inbox settles the operation. One that came by the deadline wins over it.
+    reads_inbox: bool = False
     # The operation's deadline, from the time, and from the arguments and options that the program gave.
     deadline: Callable[[int, list[Noun], dict[str, Noun]], int | None] = _timeout_option
     # The record that settles an operation which nobody has taken by its deadline.
@@ -65,6 +72,13 @@ RUNTIME_ACTS = {
     EMIT: Act(inline=True),
     SEND: Act(inline=True),
     CALL: Act(calls_target=True),
+    RECEIVE: Act(
+        needs_grant=False,
+        reads_inbox=True,
+        at_deadline=_nothing_came,
+        status="receiving",
+        next_command="cell submit {cell} VALUE",
+    ),
     SLEEP: Act(
         is_timer=True,
         deadline=_end_of_sleep,
@@ -75,6 +89,7 @@ RUNTIME_ACTS = {
 }
 
 INLINE_ACTS = tuple(name for name, act in RUNTIME_ACTS.items() if act.inline)
+INBOX_ACTS = frozenset(name for name, act in RUNTIME_ACTS.items() if act.reads_inbox)
 
 
 def act_named(name: str) -> Act:

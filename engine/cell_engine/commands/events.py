@@ -24,7 +24,7 @@ from cell_model.records import Fault
 DEFAULT_ORIGIN = "local"
 BATCH_EVENTS = 512
 
-QueueOnly = Annotated[bool, "Admit it without running it."]
+QueueOnly = Annotated[bool, "Admit it without running it. A paused cell accepts this."]
 
 
 class Submit(Transition[EventView, Follow], name="submit"):
@@ -52,18 +52,23 @@ class Submit(Transition[EventView, Follow], name="submit"):
         if turn.assume_new_nonce and cell.current is None and cell.lifecycle == "active":
             # Most nonces are new, and the commit is conditional on that, so the read can be saved.
             turn.fetched[keys.nonce(cell.space, self.origin, nonce)] = None
-        admitted, repeated = admit(turn, event)
+        admitted, repeated = admit(turn, event, queue_only=self.queue_only)
         return Follow(admitted, self.origin, nonce, repeated and self.nonce is not None)
 
     def runs_on(self, decision: Follow) -> bool:
         return not self.queue_only
 
     def follow(self, turn: Turn, decision: Follow) -> Follow:
-        return decision
+        return _unless_workflow(turn, decision)
 
     def report(self, turn: Turn, decision: Follow) -> EventView:
         nonce = decision.nonce or ""
         return views.event_view(turn, keys.nonce(turn.cell.space, self.origin, nonce), nonce, decision.duplicate)
+
+
+def _unless_workflow(turn: Turn, follow: Follow) -> Follow:
+    """A workflow gets a turn in which to receive an event, and the sender waits for nothing more than that."""
+    return Follow(until=-1) if turn.cell.is_workflow else follow
 
 
 class Stop(Row):
@@ -115,7 +120,8 @@ class SubmitBatch(Transition[BatchView, Admissions], name="submit_batch"):
         turn.fetched = get_many(turn.reader, _nonce_keys(turn, origin, self.prefix, self.first, len(self.values)))
         for number, value in enumerate(self.values, self.first):
             try:
-                index, repeated = admit(turn, make_event(turn, value, f"{self.prefix}:{number}", origin, self.context))
+                event = make_event(turn, value, f"{self.prefix}:{number}", origin, self.context)
+                index, repeated = admit(turn, event, queue_only=self.queue_only)
             except REFUSALS as error:
                 stopped = Stop(code=error.code, error=f"event {number}: {error}", number=number)
                 break
@@ -131,7 +137,7 @@ class SubmitBatch(Transition[BatchView, Admissions], name="submit_batch"):
         return not self.queue_only
 
     def follow(self, turn: Turn, decision: Admissions) -> Follow:
-        return Follow(decision.until)
+        return _unless_workflow(turn, Follow(decision.until))
 
     def report(self, turn: Turn, decision: Admissions) -> BatchView:
         could_have_faulted = not decision.all_went_well and (decision.duplicates or not self.queue_only)
@@ -165,8 +171,8 @@ class CountFaults(Query[FaultCount], name="count_faults"):
         faulted = 0
         first_fault: Error | None = None
         for key in _nonce_keys(turn, self.origin, self.prefix, self.first, self.count):
-            holder, _, finished = nonce_row(turn, key) or (None, None, None)
-            if holder != turn.cell.id or finished is None or finished > turn.cell.index:
+            holder, _, finished, fate = nonce_row(turn, key) or (None, None, None, None)
+            if holder != turn.cell.id or finished is None or fate or finished > turn.cell.index:
                 continue
             if any(type(fact) is Fault for fact in turn.commit_at(finished).records):
                 faulted += 1

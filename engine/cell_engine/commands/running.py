@@ -18,7 +18,7 @@ from cell_engine.replies import Effect, Finished, Follow, Perform, Reply, Waitin
 from cell_engine.state import READY, Ending
 from cell_engine.terms import require_within_terms
 from cell_engine.turn import Turn
-from cell_engine.waiting import followed_view
+from cell_engine.waiting import followed_view, is_answered
 from cell_model import Noun, pack, unpack
 
 
@@ -109,7 +109,7 @@ def _run_and_take(
     long_runs_until = -1 if pace is Pace.SHORT else follow.until if pace is Pace.OWN_EVENTS else inf
     while True:
         advance(turn, long_runs_until)
-        if not (request.taker and cell.open) or (awaited and cell.is_done_with(awaited.until)):
+        if not (request.taker and cell.open) or (awaited and is_answered(turn, awaited)):
             return None
         taken = effects.claim(turn, request.taker)
         if cell.waiting_on != READY:
@@ -118,7 +118,7 @@ def _run_and_take(
 
 
 def _must_go_on(turn: Turn, pace: Pace, follow: Follow) -> bool:
-    return pace is Pace.ALL_EVENTS or (pace is Pace.OWN_EVENTS and not turn.cell.is_done_with(follow.until))
+    return pace is Pace.ALL_EVENTS or (pace is Pace.OWN_EVENTS and not is_answered(turn, follow))
 
 
 def _reply(
@@ -129,7 +129,7 @@ def _reply(
     answer = transition.report(turn, decision)
     if taken:
         return Perform(_effect(turn, taken), awaited, answer)
-    if awaited and not turn.cell.is_done_with(awaited.until):
+    if awaited and not is_answered(turn, awaited):
         return Waiting(turn.cell.hex, awaited, answer)
     return Finished(answer)
 
@@ -140,7 +140,7 @@ def _reply_to_follower(
     """A view can be long, and a caller may come back many times, so one is made only at the end."""
     if taken:
         return Perform(_effect(turn, taken), follow, None)
-    if turn.cell.is_done_with(follow.until) or transition.gives_up(turn):
+    if is_answered(turn, follow) or transition.gives_up(turn):
         return Finished(followed_view(turn, follow))
     return Waiting(turn.cell.hex, follow, None)
 

@@ -101,15 +101,15 @@ def _compare(
         changes = islice(diff(state, stop.state), MOST_CHANGES)
         return {"what": "state", "changes": list(map(describe_change, changes))}
     emitted = [fact.value for run in recording.runs for fact in run.records if type(fact) is r.Emit]
-    last_run = recording.runs[-1]
     sent = [
-        [fact.target, fact.value, fact.due and fact.due - last_run.subject.now]
-        for fact in last_run.records
+        [fact.target, fact.value, fact.due and fact.due - run.subject.now]
+        for run in recording.runs
+        for fact in run.records
         if type(fact) is r.Send
     ]
     for what, recorded, made in (
         (EMIT, emitted, replayed.emitted),
-        (SEND, sent, [list(send) for send in stop.sends]),
+        (SEND, sent, [list(send) for send in replayed.sends]),
         ("reply", ending.reply, stop.reply),
     ):
         if pack(recorded) != pack(made):

@@ -7,7 +7,7 @@ so a history can be read, indexed and imported whatever the interpreter has beco
 from collections.abc import Callable
 from typing import Any
 
-from cell_engine import keys
+from cell_engine import inbox, keys
 from cell_engine.acts import RUNTIME_ACTS
 from cell_engine.history.fold_attempts import (
     fold_attempt,
@@ -17,7 +17,8 @@ from cell_engine.history.fold_attempts import (
     recorded_operation,
     update_operation,
 )
-from cell_engine.history.fold_faults import UNDELIVERED, cause_of, fold_dismissal, list_ending, list_fault
+from cell_engine.history.fold_faults import UNDELIVERED, UNREAD, cause_of, fold_dismissal, list_ending, list_fault
+from cell_engine.history.fold_waits import fold_cancel_request, fold_look, fold_reception
 from cell_engine.operations import OperationState
 from cell_engine.state import (
     COPIED,
@@ -29,6 +30,7 @@ from cell_engine.state import (
     REQUESTED,
     Code,
     Ending,
+    Fate,
     Invocation,
     Message,
     MessageKind,
@@ -44,6 +46,7 @@ from cell_model.errors import Corrupt
 from cell_model.records import Particle, Record, record_id
 
 CANCELLED = "cancelled"
+UNREAD_REASON = "the workflow ended without receiving the event"
 FORMAT_1_COPY_REASON = "it came by"  # Format 1 recorded no cause of a pause, and began a copy's reason with this.
 
 
@@ -135,7 +138,7 @@ def _event(turn: Turn, event: r.Event) -> None:
     if cell.current is None:
         cell.current = Invocation(event, record_id(cell.id, event), index)
     else:
-        turn.writes[cell.prefix + keys.INBOX + keys.number(cell.admitted)] = keys.number(index)
+        inbox.add(turn)
     cell.admitted += 1
 
 
@@ -165,6 +168,32 @@ def _emit(turn: Turn, emit: r.Emit) -> None:
     current, index = _running(turn, emit.event), turn.cell.index + 1
     current.counted += 1
     current.emits = Span(current.emits.first if current.emits else index, index)
+
+
+def _progress(turn: Turn, progress: r.Progress) -> None:
+    _running(turn, progress.event)
+    turn.cell.progress = progress.value
+
+
+def _reception(turn: Turn, reception: r.Reception) -> None:
+    _settle_unrun(turn, *fold_reception(turn, reception), "received")
+
+
+def _settle_unrun(turn: Turn, event: r.Event, admitted: int, fate: Fate) -> None:
+    """Answer the sender of an event that leaves the inbox without an invocation of its own."""
+    cell = turn.cell
+    spent = NonceUse(cell.id, admitted, cell.index + 1, fate)
+    turn.writes[keys.nonce(cell.space, event.origin, event.nonce)] = pack(spent)
+    if event.call and fate == "received":
+        _add_to_outbox(turn, REPLY, bytes.fromhex(event.nonce), event.origin, None, 0)
+    elif event.call:
+        _add_to_outbox(turn, REFUSAL, bytes.fromhex(event.nonce), event.origin, f"refused: {UNREAD_REASON}", 0)
+
+
+def _undone(turn: Turn, undone: r.Undone) -> None:
+    current = _running(turn, undone.event)
+    current.compensated = undone.blocks > 0 and undone.failures is None
+    current.undo_failures = undone.failures
 
 
 def _checkpoint(turn: Turn, checkpoint: r.Checkpoint) -> None:
@@ -231,23 +260,25 @@ def _finish(
     cell.last = Ending(current.id, index, code, fault, where, reply, current.emits)
     if code is not None:
         list_ending(turn, current, cell.last, cause)
-    cell.finished += 1
     cell.current = None
     if cell.pausing:
         cell.lifecycle, cell.pausing, cell.pause_cause = "paused", False, REQUESTED
     if cell.is_workflow:
         _end_workflow(turn, code)
-    elif cell.finished < cell.admitted:
-        admitted = int.from_bytes(turn.need(cell.prefix + keys.INBOX + keys.number(cell.finished), "an inbox row"))
+    elif (admitted := inbox.move_on(turn)) is not None:
         event = event_at(turn, admitted)
         cell.current = Invocation(event, record_id(cell.id, event), admitted)
 
 
 def _end_workflow(turn: Turn, code: str | None) -> None:
-    """A workflow is retired by the end of its one invocation. Events that are left in its inbox never run."""
+    """A workflow is retired by the end of its one invocation. Events that are left in its inbox are listed."""
     cell = turn.cell
     cell.ending = "done" if code is None else "cancelled" if code == CANCELLED else "failed"
-    cell.lifecycle, cell.finished = "retired", cell.admitted
+    cell.lifecycle, cell.bookmarks = "retired", []
+    while (admitted := inbox.move_on(turn)) is not None:
+        event = event_at(turn, admitted)
+        list_fault(turn, UNREAD, record_id(cell.id, event), UNREAD_REASON)
+        _settle_unrun(turn, event, admitted, "unread")
     if not cell.held:
         cell.reason = cell.pause_cause = None
 
@@ -325,6 +356,11 @@ _FOLDS: dict[type, Callable[[Turn, Any], None]] = {
     r.Reservation: _reservation,
     r.Emit: _emit,
     r.Checkpoint: _checkpoint,
+    r.Progress: _progress,
+    r.Look: fold_look,
+    r.Reception: _reception,
+    r.CancelRequest: lambda turn, request: fold_cancel_request(turn, _running(turn, request.event), request),
+    r.Undone: _undone,
     r.Denial: _denial,
     r.Result: _result,
     r.Fault: _fault,

@@ -91,8 +91,8 @@ def fold_result(turn: Turn, result: r.Outcome | r.Failure) -> None:
 def _note_effect(turn: Turn, operation: OperationState) -> None:
     """The operation's effect has happened, and its invocation may have ended without learning that."""
     current = turn.cell.current
-    if current and current.id == operation.record.event:
+    if current and operation.id in turn.cell.open:
         current.acted = True
     elif operation.answer is None or not operation.answer.ok:
-        reason = f"the outcome of `{operation.record.act}` came after the event had ended without it"
+        reason = f"the outcome of `{operation.record.act}` came after the event had stopped waiting for it"
         list_fault(turn, HALF_DONE, operation.record.event, reason)

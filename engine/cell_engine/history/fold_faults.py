@@ -90,6 +90,9 @@ def cause_of(cell: Cell, fault: r.Fault) -> str:
 def list_ending(turn: Turn, current: Invocation, ending: Ending, cause: str | None) -> None:
     """List an invocation that faulted, or with no `cause` was cancelled, unless it left nothing to look into."""
     half_done = current.acted and not current.compensated
+    if current.undo_failures is not None:
+        reason = f"{ending.fault or 'it was cancelled'}; then an `undo` block failed: {current.undo_failures}"
+        return list_fault(turn, HALF_DONE, current.id, reason, where=ending.where, started=current.started)
     if cause == ERROR or (cause == ACT and not current.compensated):
         kind = BUG
     elif half_done:

@@ -65,7 +65,10 @@ def _check_meaning(turn: Turn, fact: r.Record) -> None:
     elif type(fact) is r.Grant:
         sound = bool(checks.act(fact.act)) and fact.mode in (*MODES, None)
     elif type(fact) is r.Operation:
-        sound = bool(checks.act(fact.act)) and (fact.deadline is not None or not act_named(fact.act).is_timer)
+        act = act_named(fact.act)
+        sound = (act.served_by_runtime or bool(checks.act(fact.act))) and (
+            fact.deadline is not None or not act.is_timer
+        )
     elif type(fact) is r.Lifecycle:
         sound = fact.lifecycle in LIFECYCLES or (fact.lifecycle == PAUSING and cell.lifecycle == "active")
         sound = sound and fact.cause in (*PAUSE_CAUSES, None)

@@ -17,7 +17,9 @@ from cell_model.errors import Corrupt, Invalid, Limit, NotFound
 SHOWN_BYTES = 64 * 1024  # A page of history names a larger value by its particle, and `show` gives it whole.
 NOUN_FIELDS = frozenset({"state", "value", "arguments", "reply"})
 # A page of history leaves these fields out, since only the runtime has a use for them.
-INNER_FIELDS = frozenset({"frames", "salt", "request", "after", "former", "oldest", "migration_steps"})
+INNER_FIELDS = frozenset(
+    {"frames", "salt", "request", "after", "former", "oldest", "migration_steps", "guards", "patterns"}
+)
 
 
 def at(turn: Turn, index: int) -> Turn:

@@ -10,16 +10,17 @@ from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
 
 from cell_engine.acts import INLINE_ACTS
+from cell_engine.code import subject_of
 from cell_engine.history import reading
 from cell_engine.history.fold import record
-from cell_engine.invocation import answer_of, direct_acts, subject_of
+from cell_engine.invocation import answer_of, direct_acts
 from cell_engine.state import Invocation
 from cell_engine.turn import Turn
 from cell_model import Chunks, Noun, pack
 from cell_model import records as r
-from cell_rune import Answer, Machine, Stop, Subject, Suspended
+from cell_rune import Answer, Machine, Send, Stop, Subject, Suspended
 
-MADE_BY_A_RUN = (r.Emit, r.Send, r.Result, r.Checkpoint, r.Fault, r.Operation)
+MADE_BY_A_RUN = (r.Emit, r.Send, r.Result, r.Checkpoint, r.Fault, r.Operation, r.Progress, r.Undone)
 
 
 class Question(NamedTuple):
@@ -56,6 +57,7 @@ class Replayed(NamedTuple):
     stop: Stop  # This is `Suspended` if the code asked for something that the recording does not answer next.
     emitted: list[Noun]
     unasked: list[Question]  # What the recording answers and the code did not ask for, in order.
+    sends: list[Send]  # Those that left, at a wait or at the end.
 
 
 def walk(turn: Turn, commit: r.Commit) -> Iterator[Run | r.Record]:
@@ -130,15 +132,16 @@ def replay(machine: Machine, recording: Recording, state: Noun, fuel: int, chunk
     first, *later = recording.runs
     waits = [(run.question, run) for run in later if run.question and run.question.act not in INLINE_ACTS]
     stop = again(first, None)
-    emitted, answered = list(stop.emitted), 0
+    emitted, sends, answered = list(stop.emitted), list(stop.sends), 0
     for question, run in waits:
         if type(stop) is not Suspended or pack(question_of(stop)) != pack(question):
             break
         fuel -= stop.steps
         stop = again(run, stop.checkpoint)
         emitted += stop.emitted
+        sends += stop.sends
         answered += 1
-    return Replayed(stop, emitted, [question for question, _ in waits[answered:]])
+    return Replayed(stop, emitted, [question for question, _ in waits[answered:]], sends)
 
 
 def question_of(stop: Suspended) -> Question:

@@ -4,11 +4,12 @@ import re
 
 from cell_model import Chunks, Noun, freeze, limits, plain
 from cell_model.errors import Limit, Syntax
-from cell_rune.compiler import calls, control, expressions, functions, matching  # noqa: F401  (they register rules)
+from cell_rune.compiler import calls, control, expressions, functions, matching, waits  # noqa: F401  (they add rules)
 from cell_rune.compiler.context import Context, Lowering, run_lowering
 from cell_rune.compiler.destinations import check_state
 from cell_rune.compiler.parser import parse
 from cell_rune.compiler.syntax import CompileError, Node, Place, Template
+from cell_rune.library.waits import IMPURE
 from cell_rune.machine import Machine
 from cell_rune.program import Program, instructions
 from cell_rune.source import excerpt, normalise
@@ -70,7 +71,7 @@ def _evaluate(expression: Node) -> Noun:
     if expression.kind == "constant" and type(expression.parts[0]) is not Template:
         return expression.parts[0]
     program = _lower(expression, expression)
-    if program.acts or any(each.op == "subject" for function in program.functions for each in instructions(function)):
+    if {each.op for function in program.functions for each in instructions(function)} & {"subject", *IMPURE}:
         raise CompileError(
             expression, "`initial` is worked out when the cell is made, so it cannot act or read the subject"
         )

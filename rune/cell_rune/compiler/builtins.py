@@ -18,10 +18,12 @@ _CALLBACK_LOOPS = {
     **dict.fromkeys(("any", "all"), _ONE_OR_TWO),
     "fold": range(3, 4),
 }
+_SLEEPS = {"sleep": "duration", "sleep_until": "time_until"}  # The operation that gives each one's milliseconds.
 _ARITIES = {
     **{name: operation.arity for name, operation in OPERATIONS.items() if operation.public or name == "fail"},
     **_CALLBACK_LOOPS,
     "host": _ONE_OR_TWO,
+    "sleep_until": range(1, 2),
 }
 BUILTIN_NAMES = sorted(_ARITIES)
 
@@ -58,6 +60,8 @@ def builtin_of(context: Context, node: Node) -> Builtin | None:
 def apply_builtin(context: Context, at: Node, builtin: Builtin, operands: list[int]) -> int:
     if builtin.op in _CALLBACK_LOOPS:
         return _callback_loop(context, at, builtin.op, *operands)
+    if builtin.op in _SLEEPS:
+        return context.code.emit(at, "sleep", context.code.emit(at, _SLEEPS[builtin.op], *operands))
     named = [context.constant(builtin.act)] if builtin.op in HOST_ACTS else []
     return context.code.emit(at, builtin.op, *named, *operands)
 

@@ -10,7 +10,7 @@ from cell_rune.library.acts import OPTIONS
 from cell_rune.library.registry import ANY_NUMBER
 from cell_rune.values import counted
 
-_GIVE_NULL = frozenset({"reply", "emit", "send", "sleep"})
+_GIVE_NULL = frozenset({"reply", "emit", "send", "sleep", "sleep_until", "publish"})
 
 
 @rule("call")

@@ -10,6 +10,7 @@ from typing import Any
 from cell_model import limits
 from cell_model.errors import Limit
 from cell_rune.compiler.semicolons import with_semicolons
+from cell_rune.compiler.soft_keywords import FORMS, with_soft_keywords
 from cell_rune.compiler.syntax import CompileError, Template, Token, show
 
 END = "$END"
@@ -46,7 +47,8 @@ _ADVICE_FOR_STRAY_MARKS = {
 
 def tokens(source: str, terminals: dict[str, str]) -> Iterator[Token]:
     """The tokens of a source, and then END. `terminals` gives the terminal of each keyword and mark."""
-    return with_semicolons(_classified(source, terminals))
+    classified = _classified(source, terminals)
+    return with_semicolons(with_soft_keywords(classified) if any(word in source for word in FORMS) else classified)
 
 
 def _classified(source: str, terminals: dict[str, str]) -> Iterator[Token]:

@@ -16,7 +16,7 @@ def _match(context: Context, node: Node, destination: Destination | None) -> Low
     value = yield context.lower(subject)
     if value in code.variables:  # It is copied, since a guard might rebind the variable.
         value = code.emit(subject, "move", value)
-    _refuse_hidden_arms(context, arms)
+    refuse_hidden_arms(context, arms)
     for pattern, *guards, body in arms:
         otherwise = Label()
         with context.scopes.nested():
@@ -25,14 +25,23 @@ def _match(context: Context, node: Node, destination: Destination | None) -> Low
             for guard in guards:
                 yield lower_condition(context, guard, otherwise)
             yield lower_branch(context, body, destination, result, done)
-            unread = [at for name, at in names.items() if _is_unread(context.scopes.find(name))]
-        for at in unread:
-            if isinstance(context.scopes.find(at.parts[0]), Variable):
-                raise CompileError(at, f"{_compares_nothing(at)}; to ignore the value, write `_`")
+            unread = unread_names(context, names)
+        refuse_shadowing(context, unread)
         code.enter(otherwise)
     code.emit(node, "mismatch", value)
     code.enter(done)
     return result
+
+
+def unread_names(context: Context, names: dict[str, Node]) -> list[Node]:
+    return [at for name, at in names.items() if _is_unread(context.scopes.find(name))]
+
+
+def refuse_shadowing(context: Context, unread: list[Node]) -> None:
+    """A name that an arm binds and never reads was probably meant to be compared with the variable outside it."""
+    for at in unread:
+        if isinstance(context.scopes.find(at.parts[0]), Variable):
+            raise CompileError(at, f"{_compares_nothing(at)}; to ignore the value, write `_`")
 
 
 def _is_unread(meaning: object) -> bool:
@@ -48,7 +57,7 @@ def _compares_nothing(pattern: Node) -> str:
     )
 
 
-def _refuse_hidden_arms(context: Context, arms: list[list[Node]]) -> None:
+def refuse_hidden_arms(context: Context, arms: list[list[Node]]) -> None:
     coverage = Coverage()
     for pattern, *guards, _ in arms:
         for alternative in pattern.parts if pattern.kind == "alternatives" else [pattern]:

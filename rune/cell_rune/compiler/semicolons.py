@@ -9,9 +9,9 @@ from collections.abc import Iterator
 from cell_rune.compiler.syntax import Token
 
 _OPERANDS = frozenset({"NAME", "NUMBER", "TEXT", "LITERAL", "SUBJECT"})
-_AWAITING_BLOCK = frozenset({"IF", "MATCH", "WHILE", "FOR", "CATCH", "FN"})
+AWAITING_BLOCK = frozenset({"IF", "MATCH", "WHILE", "FOR", "CATCH", "FN"})
 _BEGINNINGS = _OPERANDS | {"LET", "REBIND", "FN", "RETURN", "BREAK", "CONTINUE", "BANG", "LBRACE"}
-_BEGINNINGS |= {"IF", "MATCH", "WHILE", "FOR", "TRY", "LOOP", "INITIAL"}
+_BEGINNINGS |= {"IF", "MATCH", "WHILE", "FOR", "TRY", "LOOP", "RECEIVE", "UNDO", "INITIAL"}
 
 
 class _Brackets:
@@ -21,6 +21,10 @@ class _Brackets:
         self.block = block
         self.binding = False  # a `let`, a `rebind` or an `initial` has not ended yet
         self.awaited = 0  # how many control forms have begun, and still lack their block
+
+
+def ends_operand(token: Token) -> bool:
+    return token.type in _OPERANDS or token.value in (")", "]", "}")
 
 
 def _begins_statement(token: Token, previous: Token) -> bool:
@@ -37,13 +41,12 @@ def with_semicolons(tokens: Iterator[Token]) -> Iterator[Token]:
         after_block = False
         if kind in ("LET", "REBIND", "INITIAL", "SEMICOLON"):
             inside.binding, inside.awaited = kind != "SEMICOLON", 0
-        elif kind in _AWAITING_BLOCK:
+        elif kind in AWAITING_BLOCK:
             inside.awaited += 1
         elif token.value in ("{", "[", "("):
-            after_operand = previous.type in _OPERANDS or previous.value in (")", "]", "}")
-            awaited = kind == "LBRACE" and after_operand and inside.awaited > 0
+            awaited = kind == "LBRACE" and ends_operand(previous) and inside.awaited > 0
             inside.awaited -= awaited
-            stack.append(_Brackets(awaited or previous.type in ("ELSE", "TRY", "LOOP")))
+            stack.append(_Brackets(awaited or previous.type in ("ELSE", "TRY", "LOOP", "RECEIVE", "UNDO")))
         elif token.value in ("}", "]", ")"):
             after_block = stack.pop().block
         previous = token

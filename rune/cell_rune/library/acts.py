@@ -35,7 +35,7 @@ class Suspension(Exception):
         self.deferred = deferred  # An emit or a send, which happens only if the answer allows it.
 
 
-def _freeze_argument(run: Run, value: Value, what: str) -> Noun:
+def freeze_argument(run: Run, value: Value, what: str) -> Noun:
     try:
         # Freezing comes first, because it is quickest to refuse a value that is too large.
         frozen = freeze(value, run.chunks, what=what)
@@ -76,7 +76,7 @@ def perform(run: Run, deferred: Noun) -> None:
 
 @builtin("emit", steps=RECORD_STEPS)
 def emit(run: Run, value: Value) -> None:
-    frozen = _freeze_argument(run, value, "the argument of `emit`")
+    frozen = freeze_argument(run, value, "the argument of `emit`")
     if "emit" not in run.direct:
         raise Suspension("emit", [frozen], {}, deferred=[frozen])
     perform(run, [frozen])
@@ -86,7 +86,7 @@ def emit(run: Run, value: Value) -> None:
 def send(run: Run, target: Value, value: Value, options: Value = ...) -> None:
     target = _target(run, "`send`", target)
     after = _options("`send`", options, OPTIONS["send"]).get("after", 0)
-    frozen = _freeze_argument(run, value, "the message of `send`")
+    frozen = freeze_argument(run, value, "the message of `send`")
     if "send" not in run.direct:
         raise Suspension("send", [frozen], {"target": target, "after": after}, deferred=[target, frozen, after])
     perform(run, [target, frozen, after])
@@ -95,7 +95,7 @@ def send(run: Run, target: Value, value: Value, options: Value = ...) -> None:
 @builtin("call", steps=RECORD_STEPS)
 def call(run: Run, target: Value, value: Value) -> NoReturn:
     options = {"target": _target(run, "`call`", target)}
-    raise Suspension("call", [_freeze_argument(run, value, "the message of `call`")], options)
+    raise Suspension("call", [freeze_argument(run, value, "the message of `call`")], options)
 
 
 @builtin("sleep", steps=RECORD_STEPS)
@@ -106,7 +106,7 @@ def sleep(run: Run, milliseconds: Value) -> NoReturn:
 @operation("host", steps=RECORD_STEPS)
 def host(run: Run, act: str, value: Value, options: Value = ...) -> NoReturn:
     settings = _options(f"`{act}`", options, OPTIONS["host"])
-    raise Suspension(act, [_freeze_argument(run, value, f"the argument of `{act}`")], settings)
+    raise Suspension(act, [freeze_argument(run, value, f"the argument of `{act}`")], settings)
 
 
 @operation("host_all", steps=4)
@@ -117,13 +117,13 @@ def host_all(run: Run, act: str, values: Value, options: Value = ...) -> list[Va
     if not len(values):
         return []
     raise Suspension(
-        act, [_freeze_argument(run, value, f"an argument of {who}") for value in values], settings, many=True
+        act, [freeze_argument(run, value, f"an argument of {who}") for value in values], settings, many=True
     )
 
 
 @builtin("reply", steps=10)
 def reply(run: Run, value: Value) -> None:
-    run.reply = _freeze_argument(run, value, "the reply")
+    run.reply = freeze_argument(run, value, "the reply")
 
 
 def finish(run: Run, state: Value) -> Noun:

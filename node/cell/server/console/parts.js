@@ -17,6 +17,7 @@ export const TONES = {
   "awaiting-approval": "ask",
   "awaiting-executor": "busy",
   running: "busy",
+  receiving: "busy",
   sleeping: "busy",
   ready: "busy",
   idle: "plain",

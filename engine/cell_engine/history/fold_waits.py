@@ -1,0 +1,49 @@
+"""The part of the fold that follows a `receive` through the inbox, and a cancel to its end. Only `fold` calls it."""
+
+from cell_engine import inbox
+from cell_engine.history.fold_attempts import update_operation
+from cell_engine.operations import OperationState, Settlement
+from cell_engine.state import FORCED, GRACEFUL, Bookmark, Invocation
+from cell_engine.turn import Turn
+from cell_model import records as r
+from cell_model.errors import Corrupt
+
+BOOKMARKS_KEPT = 16
+
+
+def _open_receive(turn: Turn, id: r.Particle) -> tuple[Invocation, OperationState]:
+    cell = turn.cell
+    if cell.current is None or id not in cell.receives:
+        raise Corrupt(f"a record speaks of operation {id.hex()}, which is not a `receive` that waits")
+    return cell.current, cell.receives[id]
+
+
+def fold_look(turn: Turn, look: r.Look) -> None:
+    cell, (current, _) = turn.cell, _open_receive(turn, look.operation)
+    looked = current.looked | {look.operation.hex(): look.before}
+    current.looked = {id: looked[id] for id in sorted(looked) if bytes.fromhex(id) in cell.receives}
+    added = [Bookmark(look.guards, look.before)] if look.guards else []
+    added.append(Bookmark(look.patterns, look.first_fit))
+    others = [bookmark for bookmark in cell.bookmarks if bookmark.matcher not in (look.guards, look.patterns)]
+    cell.bookmarks = [*others, *added][-BOOKMARKS_KEPT:]
+
+
+def fold_reception(turn: Turn, reception: r.Reception) -> tuple[r.Event, int]:
+    """Return the event that was taken, and the index of the commit that admitted it."""
+    cell, (_, operation) = turn.cell, _open_receive(turn, reception.operation)
+    found = inbox.entry(turn, reception.position) if cell.finished < reception.position < cell.admitted else None
+    event = found and turn.commit_at(found.admitted).records[0]
+    if found is None or type(event) is not r.Event or (found.taken_at or cell.index + 1) <= cell.index:
+        raise Corrupt(f"a `receive` takes event {reception.event.hex()}, which is not in the inbox")
+    inbox.take(turn, reception.position)
+    update_operation(turn, operation, operation.with_attempts((), Settlement(True, event.value)))
+    return event, found.admitted
+
+
+def fold_cancel_request(turn: Turn, current: Invocation, request: r.CancelRequest) -> None:
+    current.cancel = FORCED if request.force else GRACEFUL
+    # Whatever held the invocation up must not hold up its `undo` blocks, which get a budget of their own.
+    current.denied, current.steps, current.reservations = None, 0, 0
+    for operation in list(turn.cell.open.values()):
+        if not operation.unsettled:
+            update_operation(turn, operation, operation._replace(closed=True))

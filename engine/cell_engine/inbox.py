@@ -1,0 +1,92 @@
+"""The inbox: the events behind the current one, in the order of their admission.
+
+An event's *position* is its number among all that the cell has admitted. Events leave from the front when they are
+run, and from anywhere when a `receive` takes them. No row is ever deleted, since a past moment is folded against
+today's rows: a taken event's row says which commit took it.
+"""
+
+from collections.abc import Iterator
+from struct import pack, unpack
+from typing import NamedTuple
+
+from cell_engine import keys
+from cell_engine.port import SCAN_PAGE, get_many
+from cell_engine.turn import Turn
+
+NUMBER_BYTES = 8
+
+
+class Entry(NamedTuple):
+    """A row of the inbox. Taken events that are neighbours form a *gap*, which a reader crosses in one step."""
+
+    admitted: int  # The index of the commit that admitted the event.
+    taken_at: int | None = None  # The index of the commit in which a `receive` took it.
+    # The gap's first position, and the one after its last. Only the rows at its two ends are kept up to date.
+    gap_start: int = 0
+    gap_stop: int = 0
+
+
+def _key(turn: Turn, position: int) -> bytes:
+    return turn.cell.prefix + keys.INBOX + keys.number(position)
+
+
+def entry(turn: Turn, position: int) -> Entry:
+    row = turn.need(_key(turn, position), "an inbox row")
+    return Entry(int.from_bytes(row)) if len(row) == NUMBER_BYTES else Entry(*unpack(">4Q", row))
+
+
+def is_taken(turn: Turn, found: Entry) -> bool:
+    """Whether the event had been taken by the commit that the turn is making, which may be a past one."""
+    return found.taken_at is not None and found.taken_at <= turn.cell.index + 1
+
+
+def add(turn: Turn) -> None:
+    """Put the event that this commit admits at the end."""
+    turn.writes[_key(turn, turn.cell.admitted)] = keys.number(turn.cell.index + 1)
+
+
+def take(turn: Turn, position: int) -> None:
+    """Take an event out, and join the gaps on both sides of it."""
+    cell, start, stop = turn.cell, position, position + 1
+    if cell.taken and position - 1 > cell.finished and is_taken(turn, before := entry(turn, position - 1)):
+        start = max(before.gap_start, cell.finished + 1)
+    if cell.taken and position + 1 < cell.admitted and is_taken(turn, after := entry(turn, position + 1)):
+        stop = min(after.gap_stop, cell.admitted)
+    for marked in {start, position, stop - 1}:
+        admitted, taken_at, _, _ = entry(turn, marked)
+        turn.writes[_key(turn, marked)] = pack(">4Q", admitted, taken_at or cell.index + 1, start, stop)
+    cell.taken += 1
+
+
+def move_on(turn: Turn) -> int | None:
+    """Bring the next event to the front, and return the index of the commit that admitted it, if there is one."""
+    cell = turn.cell
+    cell.finished += 1
+    while cell.finished < cell.admitted:
+        if not is_taken(turn, found := entry(turn, cell.finished)):
+            return found.admitted
+        cell.finished, cell.taken = cell.finished + 1, cell.taken - 1
+    return None
+
+
+def waiting(turn: Turn, start: int) -> Iterator[tuple[int, int]]:
+    """From `start` on, the position of each event that waits, and the index of the commit that admitted it."""
+    position, read_until, page = start, start + 1, 2
+    while position < turn.cell.admitted:
+        if position >= read_until:  # Most readers want only the first event, so the pages grow slowly.
+            read_until, page = min(position + page, turn.cell.admitted), min(2 * page, SCAN_PAGE)
+            _read_ahead(turn, range(position, read_until))
+        found = entry(turn, position)
+        if found.taken_at is None:
+            yield position, found.admitted
+        position = max(position + 1, found.gap_stop)
+
+
+def _read_ahead(turn: Turn, positions: range) -> None:
+    """Fetch some rows and their events in two round trips, rather than in two for each."""
+    if len(positions) > 1:
+        turn.fetched |= get_many(turn.reader, [_key(turn, position) for position in positions])
+        entries = (entry(turn, position) for position in positions)
+        commits = turn.cell.prefix + keys.COMMITS
+        wanted = [commits + keys.number(found.admitted) for found in entries if found.taken_at is None]
+        turn.fetched |= get_many(turn.reader, wanted)
