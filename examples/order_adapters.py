@@ -2,8 +2,6 @@
 
 import cell
 
-CARD_LIMIT = 1000
-
 
 @cell.adapter("reserve", idempotent=True)
 def reserve(effect):
@@ -15,14 +13,7 @@ def release(effect):
     print("released", effect.arguments)
 
 
-@cell.adapter("charge", timeout=30)
-def charge(effect):
-    if effect.arguments["amount"] > CARD_LIMIT:
-        raise cell.Failed("card declined")
-    return f"payment-{effect.operation[:8]}"
-
-
-@cell.adapter("refund")
+@cell.adapter("refund", timeout=30)
 def refund(effect):
     print("refunded", effect.arguments)
 

@@ -19,26 +19,17 @@ def test_the_demo():
     assert "state 12" in done.stdout.splitlines()[-1] and "state 42" in done.stdout.splitlines()[-1]
 
 
-def test_an_order_is_shipped_once_approved_and_undone_if_the_card_is_declined(sh):
-    grants = [word for act in ("reserve", "release", "charge", "refund") for word in ("--allow", act)]
-    sh("create", EXAMPLES / "order.rune", "--name", "orders", *grants, "--ask", "ship")
-    sh("submit", "orders", '{"id": "dear", "items": ["piano"], "amount": 9000}')
-    sh("submit", "orders", '{"id": "cheap", "items": ["book"], "amount": 9}')
-    assert "released" in sh.run("work", EXAMPLES / "order_adapters.py", "--until-idle").stderr
-    sh.follow_next(sh("inspect", "orders"))
+def test_an_order_is_shipped_once_paid_and_released_if_it_is_cancelled(sh):
+    grants = [word for act in ("reserve", "release", "refund", "ship") for word in ("--allow", act)]
+    sh("deploy", EXAMPLES / "order.rune", *grants)
+    for key in ("paid", "dropped"):
+        sh("start", f"order/{key}", '{"items": ["lamp"]}')
     sh("work", EXAMPLES / "order_adapters.py", "--until-idle")
-    orders = sh("inspect", "orders")["state"]
-    assert (orders["dear"], orders["cheap"]["status"]) == ({"status": "undone", "reason": "card declined"}, "shipped")
-
-
-def test_an_order_that_nobody_approves_is_refunded_after_a_day():
-    done, acts = [], ("reserve", "release", "charge", "refund")
-    node = cell.testing.Node(adapters=[cell.adapter(act)(lambda effect: done.append(effect.act)) for act in acts])
-    orders = node.create(source("order"), allow=acts, ask=["ship"])
-    assert orders.submit({"id": "a", "items": [], "amount": 1}).status == "awaiting-approval"
-    node.advance(days=1)
-    assert orders.inspect().state["a"]["reason"].startswith("timeout:")
-    assert done == ["reserve", "charge", "refund", "release"]
+    assert sh("submit", "order/paid", '{"op": "paid", "payment": "p-7"}')["status"] == "received"
+    assert sh("cancel", "order/dropped")["act"] == "release"
+    assert "released" in sh.run("work", EXAMPLES / "order_adapters.py", "--until-idle").stderr
+    paid, dropped = sh("inspect", "order/paid"), sh("inspect", "order/dropped")
+    assert (paid["ending"], list(paid["state"]), dropped["ending"]) == ("done", ["tracking"], "cancelled")
 
 
 def test_the_biller_charges_monthly_until_cancelled():

@@ -25,7 +25,7 @@ def must_wait(turn: Turn, live: Invocation, force: bool) -> bool:
 
 def request(turn: Turn, live: Invocation, force: bool) -> bool:
     """Return whether the invocation will end as cancelled. One that is undoing after a failure is left to finish."""
-    is_on_its_way = live.cancel is not None or is_undoing(live.frames)
+    is_on_its_way = not live.stuck and (live.cancel is not None or is_undoing(live.frames))
     if not is_on_its_way or (force and live.cancel != FORCED):
         record(turn, r.CancelRequest(live.id, force))
     return live.cancel is not None

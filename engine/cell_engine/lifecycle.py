@@ -1,6 +1,8 @@
 """What an operator does to a cell as a whole: pause, resume, cancel, retire and dismiss."""
 
+from cell_engine import cancelling
 from cell_engine.history.fold import record
+from cell_engine.leases import is_running
 from cell_engine.state import PAUSING, Cell
 from cell_engine.turn import Turn
 from cell_model import records as r
@@ -49,16 +51,18 @@ def resume(turn: Turn) -> None:
         record(turn, r.Lifecycle("active", reason=None, held=False, after=cell.commit))
 
 
-def cancel(turn: Turn) -> list[str]:
+def cancel(turn: Turn, force: bool = False) -> list[str]:
     """End the live invocation, if there is one, and return the ids of the events that were cancelled."""
-    _require_settled(turn.cell, "cancel")
+    _require_settled(turn, "cancel", may_be_running=turn.cell.is_workflow)
+    if (live := turn.cell.live) and cancelling.must_wait(turn, live, force):
+        return [live.id.hex()] if cancelling.request(turn, live, force) else []
     return [_cancel_current(turn)] if turn.cell.live else []
 
 
 def retire(turn: Turn) -> list[str]:
     """Cancel every event in the inbox and end the cell. Return the ids of those events."""
     cell = turn.cell
-    _require_settled(cell, "retire")
+    _require_settled(turn, "retire")
     cancelled = []
     while cell.current:
         cancelled.append(_cancel_current(turn))
@@ -67,9 +71,10 @@ def retire(turn: Turn) -> list[str]:
     return cancelled
 
 
-def _require_settled(cell: Cell, command: str) -> None:
-    for operation in cell.operations.unsettled.values():
-        raise unknown_outcome(cell, operation.id, operation.attempts[-1].id, command)
+def _require_settled(turn: Turn, command: str, may_be_running: bool = False) -> None:
+    for operation in turn.cell.operations.unsettled.values():
+        if not (may_be_running and is_running(turn, operation.attempts[-1])):
+            raise unknown_outcome(turn.cell, operation.id, operation.attempts[-1].id, command)
 
 
 def _cancel_current(turn: Turn) -> str:

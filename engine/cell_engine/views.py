@@ -99,6 +99,7 @@ class Inspection(View):
 
     reason: str | None
     pausing: bool
+    cancelling: bool  # A cancel waits for an effect to settle, or for the `undo` blocks.
     undelivered: str | None
     half_done: list[int]
     grants: dict[str, str]
@@ -199,6 +200,7 @@ def inspection(turn: Turn) -> Inspection:
         **fields,
         reason=cell.reason,
         pausing=cell.pausing,
+        cancelling=bool(live and live.cancel),
         undelivered=cell.bounced,
         half_done=cell.half_done,
         grants=cell.grants,

@@ -106,18 +106,18 @@ def _load_extras(
     run: Run, extras: Noun, value: Callable[[Noun], Value], closure: Callable[[int, Value], Closure]
 ) -> Receiving | None:
     if "undos" in extras:
-        undos = value(extras["undos"])
+        undos = value(extras.get("undos"))
         run.undos = list(undos) if type(undos) is list else undos
         if type(undos) not in LISTS:
             raise ValueError("its `undo` blocks are not a list")
     if "undoing" in extras:
-        cause, reason, line, column, started, failures = extras["undoing"]
+        cause, reason, line, column, started, failures = extras.get("undoing")
         if cause not in (None, "fail", "act"):
             raise ValueError("it undoes for an unknown cause")
         run.undoing = Undoing(cause, str(reason), int(line), int(column), abs(int(started)), str(failures))
     if "receiving" not in extras:
         return None
-    function, captured, began = extras["receiving"]
+    function, captured, began = extras.get("receiving")
     return Receiving(closure(function, value(captured)), began, captures_function=type(captured) is int)
 
 

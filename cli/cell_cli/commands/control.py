@@ -32,9 +32,10 @@ def resume(reference: str | None, imported: bool) -> None:
 
 @command("cancel", "cell cancel wallet")
 @cell_argument
-def cancel(reference: str) -> None:
-    """End the live invocation, leaving the state as it was. Queued events then run."""
-    act(reference, lambda handle: handle.cancel())
+@click.option("--force", is_flag=True, help="Skip the undo blocks.")
+def cancel(reference: str, force: bool) -> None:
+    """End the live invocation, leaving the state as it was. Its undo blocks run first. Queued events then run."""
+    act(reference, lambda handle: handle.cancel(force=force))
 
 
 @command("retire", "cell retire wallet")

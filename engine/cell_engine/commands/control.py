@@ -64,14 +64,17 @@ class CancelView(View):
 
 
 class Cancel(Transition[CancelView, list[str]], name="cancel"):
-    """End the live invocation, leaving the state as it was."""
+    """End the live invocation, leaving the state as it was. Its `undo` blocks run first."""
 
     role = "operator"
     route = "POST /cells/{cell}/cancel"
     once = True
 
+    _: KW_ONLY
+    force: Annotated[bool, "Skip the undo blocks."] = False
+
     def decide(self, turn: Turn) -> list[str]:
-        return lifecycle.cancel(turn)
+        return lifecycle.cancel(turn, force=self.force)
 
     def runs_on(self, decision: list[str]) -> bool:
         return bool(decision)

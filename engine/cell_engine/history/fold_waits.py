@@ -43,7 +43,7 @@ def fold_reception(turn: Turn, reception: r.Reception) -> tuple[r.Event, int]:
 def fold_cancel_request(turn: Turn, current: Invocation, request: r.CancelRequest) -> None:
     current.cancel = FORCED if request.force else GRACEFUL
     # Whatever held the invocation up must not hold up its `undo` blocks, which get a budget of their own.
-    current.denied, current.steps, current.reservations = None, 0, 0
+    current.stuck, current.denied, current.steps, current.reservations = False, None, 0, 0
     for operation in list(turn.cell.open.values()):
         if not operation.unsettled:
             update_operation(turn, operation, operation._replace(closed=True))

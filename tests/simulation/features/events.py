@@ -74,9 +74,9 @@ def fresh_nonce(turn, event, from_cell, admit=messages.admit):
     return admit(turn, event._replace(nonce=event.nonce if event.call else os.urandom(8).hex()), from_cell)
 
 
-def heedless(turn, event, admit=events.admit):
+def heedless(turn, event, queue_only, admit=events.admit):
     turn.writes[key := keys.nonce(turn.cell.space, event.origin, event.nonce)] = None
-    admitted = admit(turn, event)
+    admitted = admit(turn, event, queue_only=queue_only)
     del turn.expect[key]
     return admitted
 
