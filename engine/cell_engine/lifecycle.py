@@ -1,12 +1,13 @@
 """What an operator does to a cell as a whole: pause, resume, cancel, retire and dismiss."""
 
-from cell_engine import cancelling
+from cell_engine import cancelling, checks
 from cell_engine.history.fold import record
 from cell_engine.leases import is_running
+from cell_engine.lookup import SHORTEST_PREFIX, matching
 from cell_engine.state import PAUSING, Cell
 from cell_engine.turn import Turn
 from cell_model import records as r
-from cell_model.errors import Lifecycle, UnknownOutcome
+from cell_model.errors import Conflict, Invalid, Lifecycle, UnknownOutcome
 
 
 def require_active(cell: Cell, command: str) -> None:
@@ -51,12 +52,24 @@ def resume(turn: Turn) -> None:
         record(turn, r.Lifecycle("active", reason=None, held=False, after=cell.commit))
 
 
-def cancel(turn: Turn, force: bool = False) -> list[str]:
-    """End the live invocation, if there is one, and return the ids of the events that were cancelled."""
+def cancel(turn: Turn, force: bool = False, event: str | None = None) -> list[str]:
+    """End `event`, or without one the live invocation, and return the ids of the events that were cancelled."""
+    if event is not None:
+        _require_current(turn.cell, event)
     _require_settled(turn, "cancel", may_be_running=turn.cell.is_workflow)
     if (live := turn.cell.live) and cancelling.must_wait(turn, live, force):
         return [live.id.hex()] if cancelling.request(turn, live, force) else []
-    return [_cancel_current(turn)] if turn.cell.live else []
+    return [_cancel_current(turn)] if turn.cell.live or event else []
+
+
+def _require_current(cell: Cell, event: str) -> None:
+    if not checks.is_hex(checks.text(event, "an event", checks.LABEL_BYTES)) or not SHORTEST_PREFIX <= len(event) <= 64:
+        raise Invalid(f"{event!r} is not an event's id: give {SHORTEST_PREFIX} to 64 hex digits")
+    if not (cell.current and matching([cell.current.id], event)):
+        raise Conflict(
+            f"event {event} is not the one that the cell is running, so nothing was cancelled. "
+            f"`cell inspect {cell.hex}` shows which is"
+        )
 
 
 def retire(turn: Turn) -> list[str]:

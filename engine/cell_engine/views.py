@@ -37,6 +37,7 @@ class OpenOperation(Row):
 
     operation: str
     attempt: str | None
+    event: str
     act: str
     arguments: Noun
     status: WaitStatus
@@ -85,6 +86,20 @@ class EventView(View):
     duplicate: bool
 
 
+class FaultRow(Row):
+    """An event that faulted."""
+
+    event: str
+    reason: str
+
+
+class ActionView(View):
+    """A cell after an operator's command, with whether that changed anything, and the faults of the events it ran."""
+
+    changed: bool
+    faults: list[FaultRow]
+
+
 class Place(Row):
     """A place in a program's source."""
 
@@ -97,6 +112,8 @@ class Place(Row):
 class Inspection(View):
     """A cell, with all that its latest invocation emitted, and the terms that it runs under."""
 
+    event: str | None  # The event at the front of the inbox.
+    admitted_at: int | None  # The index of the commit that admitted it.
     reason: str | None
     pausing: bool
     cancelling: bool  # A cancel waits for an effect to settle, or for the `undo` blocks.
@@ -122,6 +139,7 @@ def describe_operation(turn: Turn, operation: OperationState) -> OpenOperation:
     return OpenOperation(
         operation=operation.id.hex(),
         attempt=attempt.id.hex() if attempt else None,
+        event=asked.event.hex(),
         act=asked.act,
         arguments=asked.arguments,
         status=operation_status(turn, operation),
@@ -188,6 +206,12 @@ def view_fields(turn: Turn, first: OperationState | None = None) -> dict[str, An
     }
 
 
+def action_fields(turn: Turn, changed: bool) -> dict[str, Any]:
+    """The fields of `ActionView`."""
+    faults = [FaultRow(event=ending.event.hex(), reason=ending.fault or "") for ending in turn.faults]
+    return view_fields(turn) | {"changed": changed, "faults": faults}
+
+
 def inspection(turn: Turn) -> Inspection:
     cell = turn.cell
     live, waiting_at = cell.live, None
@@ -198,6 +222,8 @@ def inspection(turn: Turn) -> Inspection:
     fields["emitted"] = reading.emitted(turn, latest.emits if latest else None)
     return Inspection(
         **fields,
+        event=cell.current.id.hex() if cell.current else None,
+        admitted_at=cell.current.admitted if cell.current else None,
         reason=cell.reason,
         pausing=cell.pausing,
         cancelling=bool(live and live.cancel),

@@ -124,6 +124,14 @@ def test_a_swap_lets_running_work_finish(tmp_path, model):
         assert (overview["notes"], overview["states"][0]["notes"]) == (0, 1)
 
 
+def test_a_state_can_be_named_in_any_script(tmp_path):
+    with cell.open(tmp_path / "store") as node:
+        for name in ("सहेजें", "cafe\u0301", "نسخه\u200cها"):
+            assert States(node).save(name)["name"] == name
+        with pytest.raises(cell.Invalid):
+            States(node).save("\u0301a")
+
+
 def test_over_http_a_key_swaps_saved_states_and_cannot_bring_a_pack(agent):
     agent("agent", "deploy", agent.write("blind.toml", BLIND))
     url = json.loads(agent.start("serve", "--port", 0).stdout.readline())["url"]

@@ -85,6 +85,7 @@ def test_every_answer_has_a_schema_and_keeps_to_it(served, user, waiting):
         check("GET", path)
     check("POST", "/cells/{cell}/operations/{operation}/outcome", attempt=waiting["attempt"], value=1)
     check("GET", "/cells/{cell}/diff?from=0&to=1")
+    check("GET", "/cells/{cell}/changes?path=[]")
     check("POST", "/cells/{cell}/events", event=1)
     check("POST", "/cells/{cell}/batches", events=[1])
     check("POST", "/cells/{cell}/grant", act="emit")

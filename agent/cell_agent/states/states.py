@@ -11,6 +11,7 @@ is born with the grant `SEAL`, which only the owner can give, and no other cell 
 import hashlib
 import re
 import time
+import unicodedata
 from collections.abc import Mapping
 from datetime import UTC, datetime
 from pathlib import Path
@@ -27,6 +28,14 @@ EMPTY = {"pack": {"name": STARTERS[0], "cell": None}, "saved": {}, "backups": 0,
 SEAL = "agent_pack"
 NAME = re.compile(r"(?!backup-\d+$|.*\.toml$)\w[\w .-]{0,63}")
 WAIT_SECONDS = 60
+
+
+def _is_name(name: str) -> bool:
+    """Many scripts spell a word with combining marks and joiners, which a regular expression does not call letters."""
+    letters = (
+        "a" if unicodedata.category(char).startswith("M") or char in "\u200c\u200d" else char for char in name[1:]
+    )
+    return bool(NAME.fullmatch(name[:1] + "".join(letters))) and name not in STARTERS
 
 
 class States:
@@ -56,7 +65,7 @@ class States:
         }
 
     def save(self, name: str, *, code: bool = True, memory: bool = True) -> dict[str, Any]:
-        if not NAME.fullmatch(name) or name in STARTERS:
+        if not _is_name(name):
             raise cell.Invalid(
                 "a state's name is up to 64 letters, digits, spaces, `.`, `_` and `-`. "
                 f"It is not {', '.join(STARTERS)} or backup-N, and does not end in .toml"

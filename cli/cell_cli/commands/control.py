@@ -19,7 +19,7 @@ def pause(reference: str, after_current: bool) -> None:
     "--imported", is_flag=True, help="Every cell that import or repair paused. Its original must have stopped."
 )
 def resume(reference: str | None, imported: bool) -> None:
-    """End a pause, and run on."""
+    """End a pause and run on, or withdraw a pause that has not begun."""
     if imported == (reference is not None):
         raise click.UsageError("Give a CELL or --imported.")
     if reference is not None:
@@ -30,12 +30,13 @@ def resume(reference: str | None, imported: bool) -> None:
     show({"resumed": resumed})
 
 
-@command("cancel", "cell cancel wallet")
+@command("cancel", "cell cancel wallet", "cell cancel wallet --event 3f9a1c")
 @cell_argument
+@click.option("--event", metavar="ID", help="End this event or nothing. `cell inspect` shows the current one.")
 @click.option("--force", is_flag=True, help="Skip the undo blocks.")
-def cancel(reference: str, force: bool) -> None:
+def cancel(reference: str, event: str | None, force: bool) -> None:
     """End the live invocation, leaving the state as it was. Its undo blocks run first. Queued events then run."""
-    act(reference, lambda handle: handle.cancel(force=force))
+    act(reference, lambda handle: handle.cancel(event=event, force=force))
 
 
 @command("retire", "cell retire wallet")

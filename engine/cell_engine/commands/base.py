@@ -12,7 +12,7 @@ from cell_engine.port import Store
 from cell_engine.replies import Follow
 from cell_engine.roles import Caller, Role
 from cell_engine.turn import Turn
-from cell_engine.views import View, view
+from cell_engine.views import ActionView, action_fields
 from cell_model import Noun, limits
 from cell_model.errors import Conflict, Invalid, Lifecycle, Limit, NotFound
 
@@ -204,8 +204,16 @@ class Transition(CellCommand[A_co], Generic[A_co, D]):
         return False
 
 
-class PlainTransition(Transition[View, None]):
-    """A transition that answers with the cell's view."""
+class Action(Transition[ActionView, bool]):
+    """An operator's command that may find its work done already. The answer says whether it changed anything."""
 
-    def report(self, turn: Turn, decision: None) -> View:
-        return view(turn)
+    def act(self, turn: Turn) -> None:
+        """Check the command, and record what happens."""
+        raise NotImplementedError
+
+    def decide(self, turn: Turn) -> bool:
+        self.act(turn)
+        return bool(turn.records)
+
+    def report(self, turn: Turn, decision: bool) -> ActionView:
+        return ActionView(**action_fields(turn, decision))

@@ -3,22 +3,23 @@
 from dataclasses import KW_ONLY
 from typing import Annotated
 
-from cell_engine import grants, lifecycle, upgrading
-from cell_engine.commands.base import PlainTransition, Transition
+from cell_engine import grants, lifecycle, unchanged, upgrading
+from cell_engine.commands.base import Action, Transition
 from cell_engine.turn import Turn
-from cell_engine.views import View, view_fields
+from cell_engine.views import ActionView, View, action_fields, view_fields
 
 Source = Annotated[str, "A rune program."]
 Migration = Annotated[str | None, "A rune expression that makes the new state from ~mem."]
+Seen = Annotated[int | None, "The index of the commit that you looked at. If the matter has moved on, it is refused."]
 
 
-class PauseView(View):
+class PauseView(ActionView):
     """A cell after `pause`. While `pausing`, it is active until its live invocation ends."""
 
     pausing: bool
 
 
-class Pause(Transition[PauseView, None], name="pause"):
+class Pause(Transition[PauseView, bool], name="pause"):
     """Start nothing new. With `after_current`, the live invocation first runs to its end."""
 
     role = "operator"
@@ -27,33 +28,45 @@ class Pause(Transition[PauseView, None], name="pause"):
 
     _: KW_ONLY
     after_current: Annotated[bool, "Let the live invocation run to its end first."] = False
+    seen: Seen = None
 
-    def decide(self, turn: Turn) -> None:
+    def decide(self, turn: Turn) -> bool:
+        if self.after_current:
+            unchanged.require_same_event(turn, self.seen)
         lifecycle.pause(turn, self.after_current)
+        return bool(turn.records)
 
-    def report(self, turn: Turn, decision: None) -> PauseView:
-        return PauseView(**view_fields(turn), pausing=turn.cell.pausing)
+    def report(self, turn: Turn, decision: bool) -> PauseView:
+        return PauseView(**action_fields(turn, decision), pausing=turn.cell.pausing)
 
 
-class Resume(PlainTransition, name="resume"):
-    """Let a paused cell go on."""
+class Resume(Action, name="resume"):
+    """Let a paused cell go on, or withdraw a pause that waits for the live invocation to end."""
 
     role = "operator"
     route = "POST /cells/{cell}/resume"
     advances = once = True
 
-    def decide(self, turn: Turn) -> None:
+    _: KW_ONLY
+    seen: Seen = None
+
+    def act(self, turn: Turn) -> None:
+        unchanged.require_same_pause(turn, self.seen)
         lifecycle.resume(turn)
 
 
-class Dismiss(PlainTransition, name="dismiss"):
+class Dismiss(Action, name="dismiss"):
     """Clear the notes of a bounce and of half-done events, which keep the cell listed as faulted."""
 
     role = "operator"
     route = "POST /cells/{cell}/dismiss"
     once = True
 
-    def decide(self, turn: Turn) -> None:
+    _: KW_ONLY
+    seen: Seen = None
+
+    def act(self, turn: Turn) -> None:
+        unchanged.require_same_faults(turn, self.seen)
         lifecycle.dismiss(turn)
 
 
@@ -72,9 +85,12 @@ class Cancel(Transition[CancelView, list[str]], name="cancel"):
 
     _: KW_ONLY
     force: Annotated[bool, "Skip the undo blocks."] = False
+    event: Annotated[str | None, "End this event or nothing: if it is not the current one, it is refused."] = None
+    seen: Seen = None
 
     def decide(self, turn: Turn) -> list[str]:
-        return lifecycle.cancel(turn, force=self.force)
+        unchanged.require_same_invocation(turn, self.seen)
+        return lifecycle.cancel(turn, force=self.force, event=self.event)
 
     def runs_on(self, decision: list[str]) -> bool:
         return bool(decision)

@@ -3,12 +3,12 @@
 from dataclasses import KW_ONLY, replace
 from typing import Annotated, Any, Self
 
-from cell_engine import effects, views
+from cell_engine import effects, unchanged, views
 from cell_engine.answers import SOMETIMES, Answer, Receipt, Row
 from cell_engine.commands.base import (
     REFUSALS,
+    Action,
     Holder,
-    PlainTransition,
     Progress,
     Request,
     StoreCommand,
@@ -17,10 +17,10 @@ from cell_engine.commands.base import (
     find_target,
 )
 from cell_engine.lookup import find_attempt, find_operation
-from cell_engine.operations import OperationState
+from cell_engine.operations import AttemptState, OperationState
 from cell_engine.roles import Caller
 from cell_engine.turn import Turn
-from cell_engine.views import View
+from cell_engine.views import ActionView, View
 from cell_model import Noun, plain
 from cell_model.errors import Conflict, Denied, Error, Invalid
 
@@ -29,6 +29,7 @@ ROUTE = "POST /cells/{cell}/operations/{operation}/"
 
 Person = Annotated[str | None, "Recorded after the credential's name."]
 OutcomeValue = Annotated[Noun, Stored("the outcome")]
+IfUnsettled = Annotated[bool, "Refuse it if the attempt has been settled or retried meanwhile."]
 
 
 class Take(Transition[View, OperationState | Error], name="take"):
@@ -62,7 +63,15 @@ def _too_late(turn: Turn, operation: OperationState) -> Error:
     return Denied(f"`{operation.record.act}` is no longer granted, so the invocation faults")
 
 
-class Outcome(PlainTransition, name="outcome"):
+def _find(turn: Turn, operation: str, attempt: str, if_unsettled: bool) -> tuple[OperationState, AttemptState]:
+    found = find_operation(turn, operation)
+    taken = find_attempt(found, attempt)
+    if if_unsettled:
+        unchanged.require_unsettled(found, taken)
+    return found, taken
+
+
+class Outcome(Action, name="outcome"):
     """Record that the effect happened, and run on."""
 
     role = "operator"
@@ -72,13 +81,15 @@ class Outcome(PlainTransition, name="outcome"):
     operation: str
     attempt: str
     value: OutcomeValue
+    _: KW_ONLY
+    if_unsettled: IfUnsettled = False
 
-    def decide(self, turn: Turn) -> None:
-        operation = find_operation(turn, self.operation)
-        effects.outcome(turn, operation, find_attempt(operation, self.attempt), self.value)
+    def act(self, turn: Turn) -> None:
+        operation, attempt = _find(turn, self.operation, self.attempt, self.if_unsettled)
+        effects.outcome(turn, operation, attempt, self.value)
 
 
-class Fail(PlainTransition, name="fail"):
+class Fail(Action, name="fail"):
     """Record that the effect definitely did not happen. `run`, or a worker, goes on."""
 
     role = "operator"
@@ -87,13 +98,15 @@ class Fail(PlainTransition, name="fail"):
     operation: str
     attempt: str
     reason: str
+    _: KW_ONLY
+    if_unsettled: IfUnsettled = False
 
-    def decide(self, turn: Turn) -> None:
-        operation = find_operation(turn, self.operation)
-        effects.fail(turn, operation, find_attempt(operation, self.attempt), self.reason)
+    def act(self, turn: Turn) -> None:
+        operation, attempt = _find(turn, self.operation, self.attempt, self.if_unsettled)
+        effects.fail(turn, operation, attempt, self.reason)
 
 
-class Retry(PlainTransition, name="retry"):
+class Retry(Action, name="retry"):
     """Offer the operation again, accepting that its effect may then happen twice."""
 
     role = "operator"
@@ -101,13 +114,15 @@ class Retry(PlainTransition, name="retry"):
 
     operation: str
     attempt: str
+    _: KW_ONLY
+    if_unsettled: IfUnsettled = False
 
-    def decide(self, turn: Turn) -> None:
-        operation = find_operation(turn, self.operation)
-        effects.retry(turn, operation, find_attempt(operation, self.attempt))
+    def act(self, turn: Turn) -> None:
+        operation, attempt = _find(turn, self.operation, self.attempt, self.if_unsettled)
+        effects.retry(turn, operation, attempt)
 
 
-class Approve(Transition[View, Error | None], name="approve"):
+class Approve(Transition[ActionView, bool | Error], name="approve"):
     """Let an operation that waits for approval go ahead."""
 
     role = "operator"
@@ -121,16 +136,17 @@ class Approve(Transition[View, Error | None], name="approve"):
     def on_behalf_of(self, caller: Caller) -> Self:
         return replace(self, by=caller.person(self.by))
 
-    def decide(self, turn: Turn) -> Error | None:
+    def decide(self, turn: Turn) -> bool | Error:
         operation = find_operation(turn, self.operation)
         is_approved = effects.approve(turn, operation, OPERATOR if self.by is None else self.by)
-        return None if is_approved else _too_late(turn, operation)
+        return bool(turn.records) if is_approved else _too_late(turn, operation)
 
-    def report(self, turn: Turn, decision: Error | None) -> View:
-        return views.view(turn).with_refusal(decision)
+    def report(self, turn: Turn, decision: bool | Error) -> ActionView:
+        answer = ActionView(**views.action_fields(turn, changed=decision is not False))
+        return answer.with_refusal(decision if isinstance(decision, Error) else None)
 
 
-class Deny(PlainTransition, name="deny"):
+class Deny(Action, name="deny"):
     """Refuse an operation that waits for approval. The program can catch that."""
 
     role = "operator"
@@ -140,7 +156,7 @@ class Deny(PlainTransition, name="deny"):
     operation: str
     reason: str | None = None
 
-    def decide(self, turn: Turn) -> None:
+    def act(self, turn: Turn) -> None:
         effects.deny(turn, find_operation(turn, self.operation), self.reason)
 
 
@@ -183,7 +199,7 @@ ROW_IDS = ("cell", "operation", "attempt")
 ROW_VERDICTS = ("value", "reason", "retry")
 
 
-def _transition_of(row: Any) -> PlainTransition:
+def _transition_of(row: Any) -> Action:
     if not isinstance(row, dict) or not all(isinstance(row.get(id), str) for id in ROW_IDS):
         raise Invalid(
             'a row needs "cell", "operation" and "attempt", as `cell pending` gives them for a taken operation'

@@ -1,16 +1,17 @@
 """Commands that read one cell, as it is or as it was."""
 
 from dataclasses import KW_ONLY
-from typing import TYPE_CHECKING, Any, Literal
+from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 from cell_engine import checks, keys, views
 from cell_engine.answers import SOMETIMES, Answer, OpenRow, Row
 from cell_engine.commands.base import CommitIndex, Holder, Progress, Query, Request, States, StoreCommand, find_target
-from cell_engine.history import reading
+from cell_engine.history import fields, reading
 from cell_engine.lookup import Unborn, address_for
 from cell_engine.turn import Turn
 from cell_engine.views import Inspection
 from cell_model import Noun
+from cell_model.errors import Invalid
 
 
 class Inspect(Query[Inspection], name="inspect"):
@@ -138,6 +139,53 @@ class Diff(Query[Changes], name="diff"):
 
     def read(self, turn: Turn) -> Changes:
         return Changes(**reading.changes(turn, self.start, self.end))
+
+
+class FieldChange(Row):
+    """A commit that changed a field. It has no `value` if the field was removed there, or if it is large."""
+
+    index: int
+    at: int
+    value: Noun = SOMETIMES
+    large_value: dict[str, Any] = SOMETIMES
+
+
+class FieldChanges(Answer):
+    """Some changes of one field, newest first. A page may be empty and still have a `next`."""
+
+    cell: str
+    changes: list[FieldChange]
+    next: int | None
+
+
+class FindChanges(Query[FieldChanges], name="changes"):
+    """The commits at which one field of the state changed. Pass a page's `next` as `before` for older ones."""
+
+    route = "GET /cells/{cell}/changes"
+
+    path: Annotated[list[Any], 'The keys and positions that lead to the field, as in ["orders", 0, "total"].']
+    before: CommitIndex = None
+    limit: int = 50
+
+    def read(self, turn: Turn) -> FieldChanges:
+        if not isinstance(self.path, list | tuple) or not all(map(_is_step, self.path)):
+            raise Invalid('`path` is a list of keys and positions, as in ["orders", 0, "total"]')
+        end = turn.cell.index + 1
+        before = end if self.before is None else min(end, checks.count(self.before, "`before`"))
+        versions, following = fields.changes(turn, self.path, before, checks.count(self.limit, "`limit`", 1))
+        return FieldChanges(cell=turn.cell.hex, changes=[*map(_describe_version, versions)], next=following)
+
+
+def _is_step(step: object) -> bool:
+    return type(step) is str or (type(step) is int and step >= 0)
+
+
+def _describe_version(version: fields.Version) -> FieldChange:
+    row = FieldChange(index=version.number, at=version.at)
+    if version.value is not fields.ABSENT:
+        row["value"] = version.value
+        reading.name_large_values(row)
+    return row
 
 
 class Chunk(Answer):

@@ -104,9 +104,7 @@ def describe_commit(cell: Cell, data: bytes, states: bool = True) -> dict[str, A
     for fields in described:
         for name in INNER_FIELDS if states else {*INNER_FIELDS, "state"}:
             fields.pop(name, None)
-        for name in NOUN_FIELDS.intersection(fields):
-            if (size := measure(fields[name])[0]) > SHOWN_BYTES:
-                fields[f"large_{name}"] = {"bytes": size, "particle": particle(fields.pop(name)).hex()}
+        name_large_values(fields)
     parent = commit.parent and commit.parent.hex()
     return {
         "index": commit.number,
@@ -115,6 +113,13 @@ def describe_commit(cell: Cell, data: bytes, states: bool = True) -> dict[str, A
         "at": commit.at,
         "records": described,
     }
+
+
+def name_large_values(fields: dict[str, Any]) -> None:
+    """Replace each large noun among the fields by its size and its particle."""
+    for name in NOUN_FIELDS.intersection(fields):
+        if (size := measure(fields[name])[0]) > SHOWN_BYTES:
+            fields[f"large_{name}"] = {"bytes": size, "particle": particle(fields.pop(name)).hex()}
 
 
 def describe(cell: Cell, fact: r.Record) -> dict[str, Any]:
@@ -161,5 +166,10 @@ def _describe_code(data: bytes) -> dict[str, Any]:
 
 def _newest_first(turn: Turn) -> Iterator[bytes]:
     yield from _stored(turn, 0, 1)  # The birth is asked for often, so it does not wait for its turn at the end.
-    for end in range(turn.cell.index + 1, 1, -SCAN_PAGE):
-        yield from reversed(_stored(turn, max(1, end - SCAN_PAGE), end))
+    yield from backwards(turn, 1, turn.cell.index + 1)
+
+
+def backwards(turn: Turn, first: int, before: int) -> Iterator[bytes]:
+    """The stored commits from `first` up to but not including `before`, newest first."""
+    for end in range(before, first, -SCAN_PAGE):
+        yield from reversed(_stored(turn, max(first, end - SCAN_PAGE), end))

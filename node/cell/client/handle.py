@@ -47,6 +47,7 @@ class CellMethods(Driven):
     history = command_method(queries.History)
     show = command_method(queries.Show)
     diff = command_method(queries.Diff)
+    changes = command_method(queries.FindChanges)
 
     # The methods below take more than one request, or an argument that stays in this process.
 
