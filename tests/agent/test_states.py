@@ -126,7 +126,7 @@ def test_a_swap_lets_running_work_finish(tmp_path, model):
 
 def test_a_state_can_be_named_in_any_script(tmp_path):
     with cell.open(tmp_path / "store") as node:
-        for name in ("सहेजें", "cafe\u0301", "نسخه\u200cها"):
+        for name in ("सहेजें", "cafe\u0301", "क्\u200dष"):
             assert States(node).save(name)["name"] == name
         with pytest.raises(cell.Invalid):
             States(node).save("\u0301a")
