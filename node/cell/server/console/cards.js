@@ -1,92 +1,120 @@
-// One card for each thing that may need a person, with the controls that deal with it.
+// One card for each thing that a cell waits for or has gone wrong in it, with the buttons that deal with it.
 
-import { handler, retry } from "./commands.js";
-import { bodyWith, nounBlock } from "./noun.js";
-import { TONES, badge, cellLink, control, count, short, when } from "./parts.js";
-import { h } from "./screen.js";
+import { get } from "./api.js";
+import * as commands from "./commands.js";
+import { announce } from "./notices.js";
+import { fieldBlock } from "./noun.js";
+import { TONES, badge, cellLink, control, count, particle, roleNote, short, when } from "./parts.js";
+import { explain } from "./refusals.js";
+import { h, redraw } from "./screen.js";
 
-const NO_EFFECT = "an operator found that the effect did not happen";
+const URGENCY = ["awaiting-approval", "unknown-outcome"];
 
-function card(status, key, cell, heading, body, controls) {
+let fetched = null; // The last operation whose arguments were left out of an answer, and then asked for.
+
+/** An operation gets a new key when its status or its attempt changes, since it then asks a different question. */
+export const operationKey = (wait) => `${wait.status}.${short(wait.operation)}.${short(wait.attempt ?? "")}`;
+
+/** The cards of a cell's own view, the most urgent first. Each has a `key`, a `status`, `body()` and `buttons()`. */
+export function cardsOf(cell) {
+  const waits = cell.pending.toSorted((a, b) => URGENCY.indexOf(b.status) - URGENCY.indexOf(a.status));
+  return [
+    ...waits.map((wait) => operationCard(cell, wait)),
+    (cell.fault !== null || cell.half_done.length > 0) && faultCard(cell),
+    (cell.lifecycle === "paused" || cell.pausing) && pauseCard(cell),
+  ].filter(Boolean);
+}
+
+export function cardView({ key, cell, status, act, body, buttons }, hasEnded = false) {
+  const controls = hasEnded ? [] : buttons();
   return h(
-    `article.card.${TONES[status]}`,
-    { key: `${status} ${key}` },
-    h("div.about", h("header", badge(status), cellLink(cell), heading), body),
-    controls && h("div.controls", controls),
+    `article.card.${hasEnded ? "plain" : (TONES[status] ?? "plain")}`,
+    { key },
+    h("header", badge(hasEnded ? "no longer waiting" : status), cellLink(cell), act && h("code.act", act)),
+    body(),
+    controls.length > 0 && [h("div.buttons", controls), roleNote("operator", "Dealing with this")],
   );
 }
 
-function answer(onsubmit, name, placeholder, button, required = false) {
-  const field = h("input", { "aria-label": name, placeholder, required, autocomplete: "off", spellcheck: "false" });
-  return h("form", { onsubmit }, field, button);
+function operationCard(cell, listed) {
+  const wait = () => (fetched?.id === listed.operation ? { ...listed, arguments: fetched.arguments } : listed);
+  const button = (words, command, tone) => control(words, () => command(cell, wait()), { tone });
+  const buttons = {
+    "unknown-outcome": () => [
+      button("It happened", commands.recordOutcome),
+      button("It did not happen", commands.recordFailure),
+      button("Retry", commands.retry),
+    ],
+    "awaiting-approval": () => [button("Approve", commands.approve, "primary"), button("Deny", commands.deny)],
+  };
+  return {
+    key: operationKey(listed),
+    cell,
+    status: listed.status,
+    act: listed.act,
+    body: () => operationBody(cell, wait()),
+    buttons: buttons[listed.status] ?? (() => []),
+  };
 }
 
-function settling(wait) {
-  const { attempt } = wait;
-  const happened = handler(wait, "outcome", (typed) => bodyWith({ attempt }, "value", typed));
-  const failed = handler(wait, "fail", (typed) => JSON.stringify({ attempt, reason: typed || NO_EFFECT }));
-  return [
-    answer(happened, "Outcome", "Its result as JSON, or null", control("button.primary", "It happened"), true),
-    answer(failed, "Reason for the failure", "Reason (optional)", control("button", "It did not happen")),
-    h(
-      "div.last",
-      h("span", "A retry may repeat the effect"),
-      control("button", "Retry…", { onclick: () => retry(wait) }),
-    ),
-  ];
-}
-
-function approving(wait) {
-  const denied = handler(wait, "deny", (typed) => JSON.stringify(typed ? { reason: typed } : {}));
-  return [
-    h("div.last", control("button.primary", "Approve", { onclick: handler(wait, "approve") })),
-    answer(denied, "Reason for denying", "Reason (optional)", control("button", "Deny")),
-  ];
-}
-
-const CONTROLS = { "unknown-outcome": settling, "awaiting-approval": approving };
-
-export function operationCard(wait) {
-  const facts = [
+const operationBody = (cell, wait) => [
+  fieldBlock(wait, "arguments", wait.operation),
+  !("arguments" in wait) && h("div", h("button", { onclick: () => fetchArguments(cell, wait) }, "Load the arguments")),
+  wait.doubt && h("p.reason", wait.doubt),
+  h(
+    "p.facts",
     h("span", wait.taker ? `Taken by ${wait.taker} ` : "Opened ", when(wait.at)),
     wait.deadline !== null && h("span", wait.act === "sleep" ? "Wakes " : "Times out ", when(wait.deadline)),
-    h("span", "Operation ", h("code.particle", { title: wait.operation }, wait.operation)),
-  ];
-  const body = [
-    nounBlock(wait.arguments, wait.operation),
-    wait.doubt && h("p.reason", wait.doubt),
-    h("p.facts", facts),
-  ];
-  const heading = [h("code.act", wait.act), wait.lifecycle === "paused" && badge("paused")];
-  return card(wait.status, `${wait.operation} ${wait.attempt}`, wait, heading, body, CONTROLS[wait.status]?.(wait));
+    h("span", "Operation ", particle(wait.operation)),
+    cell.lifecycle === "paused" && h("span", "The cell is paused"),
+  ),
+];
+
+async function fetchArguments(cell, wait) {
+  try {
+    fetched = await get(`cells/${cell.cell}/records/${wait.operation}`);
+    redraw();
+  } catch (error) {
+    announce({ tone: "bad", words: explain(error) });
+  }
 }
 
-/** `cell` is a row of a list, or the cell's own view, which says what there is to dismiss. */
-export function faultCard(cell) {
-  const halfDone = cell.half_done?.length > 0;
-  const controls = !cell.half_done
-    ? h("a.button", { href: `#/cells/${cell.cell}` }, "Look into it")
-    : (halfDone || cell.undelivered !== null) && control("button", "Dismiss", { onclick: handler(cell, "dismiss") });
-  const reasons = [
-    cell.fault !== null && h("p.reason", cell.fault),
-    halfDone && h("p.reason", `Faulted after an effect had happened, at commit ${cell.half_done.join(", ")}`),
-  ];
-  return card("faulted", cell.cell, cell, null, reasons, controls && h("div.last", controls));
-}
-
-export function pausedCard(cell) {
-  const facts = h(
-    "p.facts",
-    h("span", `${count(cell.queued)} queued`),
-    h("span", "Cell ", h("code", short(cell.cell))),
-  );
-  const resume = control("button", "Resume", { onclick: handler(cell, "resume") });
-  return card(
-    "paused",
-    cell.cell,
+function faultCard(cell) {
+  const commits = cell.half_done.join(", ");
+  const notes = [
+    cell.undelivered,
+    commits && `An event faulted or was cancelled after an effect had happened, at commit ${commits}.`,
+  ].filter(Boolean);
+  const lastFault = cell.fault !== cell.undelivered && cell.fault;
+  return {
+    key: "faulted",
     cell,
-    null,
-    [cell.reason && h("p.reason", cell.reason), facts],
-    h("div.last", resume),
-  );
+    status: "faulted",
+    body: () => [
+      [lastFault, ...notes].map((words) => words && h("p.reason", words)),
+      lastFault && h("p.facts", "The last event faulted. The cell is listed until a later one ends without a fault."),
+    ],
+    buttons: () => (notes.length ? [control("Dismiss", () => commands.dismiss(cell, notes))] : []),
+  };
+}
+
+function pauseCard(cell) {
+  const meaning = cell.pausing
+    ? "It will pause when its current event has ended."
+    : "It refuses new events and starts no effect until it is resumed.";
+  return {
+    key: cell.pausing ? "pausing" : "paused",
+    cell,
+    status: cell.pausing ? "pausing" : "paused",
+    body: () => [
+      cell.reason && h("p.reason", cell.reason),
+      h("p", meaning),
+      h("p.facts", `${count(cell.queued)} queued`),
+    ],
+    buttons: () => [
+      cell.pausing
+        ? control("Withdraw the pause", () => commands.withdrawPause(cell))
+        : control("Resume", () => commands.resume(cell)),
+    ],
+  };
 }

@@ -1,78 +1,226 @@
-// What an operator can do. Each command says how it went, and has the page reload.
+// What an operator can do to a cell. Each command names what was on screen, so the server refuses it if that has
+// moved on, and each notice is worded from the server's answer.
+//
+// `cell` is a cell's own view, and `wait` is one of its open operations.
 
 import { post } from "./api.js";
-import { bodyWith, nounLine } from "./noun.js";
-import { confirmThen, label, notify } from "./parts.js";
+import { confirmCommand } from "./dialog.js";
+import { fieldBlock } from "./noun.js";
+import { label } from "./parts.js";
+import { explain } from "./refusals.js";
 import { h } from "./screen.js";
+import { bodyWith, relocate } from "./typed.js";
 
-const DONE = {
-  outcome: "Outcome recorded",
-  fail: "Failure recorded",
-  retry: "Offered again",
-  approve: "Approved",
-  deny: "Denied",
-  run: "Run",
-  pause: "Paused",
-  resume: "Resumed",
-  cancel: "Invocation cancelled",
-  dismiss: "Dismissed",
-  events: "Event submitted",
-};
+const NO_EFFECT = "an operator found that the effect did not happen";
+const MOVED_ON = "Nothing was done, because this has moved on since you opened it. Go back to see how it stands now.";
 
-/** `target` is a cell's view or row, or an operation's row. */
-async function command(target, verb, body, headers) {
-  const path = ["outcome", "fail", "retry", "approve", "deny"].includes(verb) ? `operations/${target.operation}/` : "";
-  const { fault } = await post(`cells/${target.cell}/${path}${verb}?states=false`, body, headers);
-  const faulted = fault && fault !== target.fault;
-  notify(faulted ? "bad" : "good", `${DONE[verb]}: ${label(target)}${faulted ? `. It then faulted: ${fault}` : ""}`);
-  dispatchEvent(new Event("commanded"));
+/** `describe(answer)` gives the notice. `body` is fields, or JSON text. `event` is the one that may then run on. */
+async function send(cell, path, body, describe, event = cell.event) {
+  try {
+    const json = typeof body === "string" ? body : JSON.stringify(body);
+    const answer = await post(`cells/${cell.cell}/${path}?states=false`, json);
+    return { event, faults: answer.faults, ...describe(answer) };
+  } catch (error) {
+    // An error that comes with a view is no refusal: the command was recorded, and this is what came of it.
+    if (error.view && error.fault !== undefined) {
+      return { event, faults: [{ event: error.event, reason: error.fault }], ...describe(error.view) };
+    }
+    if (error.view) return { tone: "bad", words: `It was too late for ${label(cell)}. ${explain(error)}`, event };
+    if (error.code === "conflict") error.message = MOVED_ON;
+    throw relocate(error);
+  }
 }
 
-/** A handler for a button or a form. `body` makes the request's JSON from what the form's field holds. */
-export const handler =
-  (target, verb, body = () => "{}") =>
-  async (event) => {
-    event.preventDefault();
-    const field = event.currentTarget.querySelector("input");
-    try {
-      await command(target, verb, body(field?.value.trim()));
-      if (field) field.value = "";
-    } catch (error) {
-      notify("bad", error.message);
-    }
-  };
+const done = (words) => ({ words });
+const nothingDone = (words) => ({ words: `Nothing was done: ${words}`, tone: "ask", event: null });
 
-export function retry(wait) {
-  confirmThen(() => command(wait, "retry", JSON.stringify({ attempt: wait.attempt })), {
-    title: "The effect may happen twice",
-    body: [
-      h("p.quoted", h("b", wait.act), " ", nounLine(wait.arguments)),
+const jsonField = (words) =>
+  h("label", words, h("textarea", { name: "json", rows: 4, required: true, spellcheck: "false", autocapitalize: "off" }));
+const reasonField = () => h("label", "Reason (optional)", h("input", { name: "reason", autocomplete: "off" }));
+
+const quoted = (wait) => h("div.quoted", h("code.act", wait.act), fieldBlock(wait, "arguments", wait.operation));
+const named = (cell, wait) => `${wait.act} for ${label(cell)}`;
+const sendOn = (cell, wait, verb, body, describe) =>
+  send(cell, `operations/${wait.operation}/${verb}`, body, describe, wait.event);
+const attemptOf = (wait) => ({ attempt: wait.attempt, if_unsettled: true });
+
+export const recordOutcome = (cell, wait) =>
+  confirmCommand({
+    title: `Record that ${named(cell, wait)} happened?`,
+    body: () => [
+      quoted(wait),
+      h("p", "The program goes on with this result. It cannot be changed afterwards."),
+      jsonField("Its result as JSON, or null"),
+    ],
+    verb: "Record the outcome",
+    send: ({ json }) =>
+      sendOn(cell, wait, "outcome", bodyWith(attemptOf(wait), "value", json), () =>
+        done(`Recorded that ${named(cell, wait)} happened.`),
+      ),
+  });
+
+export const recordFailure = (cell, wait) =>
+  confirmCommand({
+    title: `Record that ${named(cell, wait)} did not happen?`,
+    body: () => [
+      quoted(wait),
+      h("p", "The program is told that it failed, and may undo earlier steps. This cannot be changed afterwards."),
+      reasonField(),
+    ],
+    verb: "Record the failure",
+    tone: "danger",
+    send: ({ reason }) =>
+      sendOn(cell, wait, "fail", { ...attemptOf(wait), reason: reason.trim() || NO_EFFECT }, () =>
+        done(`Recorded that ${named(cell, wait)} did not happen.`),
+      ),
+  });
+
+export const retry = (cell, wait) =>
+  confirmCommand({
+    title: `Retry ${named(cell, wait)}? It may happen twice`,
+    body: () => [
+      quoted(wait),
       h("p", "Nobody knows whether the first attempt took effect. If it did, a retry does it a second time."),
       h("p", "Retry only if you know that it did not, or that doing it twice is harmless."),
     ],
     verb: "Retry anyway",
+    tone: "danger",
+    send: () => sendOn(cell, wait, "retry", attemptOf(wait), (answer) => afterRetry(answer, wait)),
+  });
+
+function afterRetry(cell, wait) {
+  const status = cell.pending.find(({ operation }) => operation === wait.operation)?.status;
+  const recorded = `The retry of ${named(cell, wait)} is recorded`;
+  if (!status) return { words: `${recorded}, but its event has given it up, so it is not offered.`, tone: "ask" };
+  if (status === "awaiting-approval") return done(`${recorded}, and waits for approval.`);
+  if (cell.lifecycle === "paused") return done(`${recorded}, and waits until the cell is resumed.`);
+  return done(`Offered ${named(cell, wait)} again.`);
+}
+
+export const approve = (cell, wait) =>
+  confirmCommand({
+    title: `Approve ${named(cell, wait)}?`,
+    body: () => quoted(wait),
+    verb: "Approve",
+    send: () =>
+      sendOn(cell, wait, "approve", {}, ({ changed }) =>
+        changed ? done(`Approved ${named(cell, wait)}.`) : nothingDone(`${named(cell, wait)} was approved already.`),
+      ),
+  });
+
+export const deny = (cell, wait) =>
+  confirmCommand({
+    title: `Deny ${named(cell, wait)}?`,
+    body: () => [quoted(wait), h("p", "It is not carried out, and the program is told so."), reasonField()],
+    verb: "Deny",
+    tone: "danger",
+    send: ({ reason }) =>
+      sendOn(cell, wait, "deny", { reason: reason.trim() || null }, ({ changed }) =>
+        changed ? done(`Denied ${named(cell, wait)}.`) : nothingDone(`${named(cell, wait)} was denied already.`),
+      ),
+  });
+
+/** `event` is the record of the cell's current event. */
+export const cancel = (cell, event) =>
+  confirmCommand({
+    title: `Cancel this event of ${label(cell)}?`,
+    body: () => [
+      h("div.quoted", h("code.act", "event"), fieldBlock(event, "value", event.id)),
+      h("p", "The state stays as it was. Effects that have happened are not undone. The next event then runs."),
+    ],
+    verb: "Cancel the event",
+    tone: "danger",
+    send: () =>
+      send(cell, "cancel", { event: event.id, seen: cell.head.index }, () =>
+        done(`Cancelled the event of ${label(cell)}.`),
+      ),
+  });
+
+export function pause(cell) {
+  const choices = () => [h("option", "Now"), h("option", { value: "later" }, "When the current event has ended")];
+  confirmCommand({
+    title: `Pause ${label(cell)}?`,
+    body: () => [
+      h("p", "A paused cell refuses new events and starts no effect, until it is resumed."),
+      h("p", "An effect that is under way goes on, and its result is kept. Queued events and messages wait."),
+      cell.waiting_at && h("label", "When", h("select", { name: "when" }, choices())),
+    ],
+    verb: "Pause",
+    send: ({ when }) =>
+      send(cell, "pause", { after_current: when === "later", seen: cell.head.index }, afterPause, null),
   });
 }
 
-export function cancel(cell) {
-  confirmThen(() => command(cell, "cancel"), {
-    title: `Cancel the live invocation of ${label(cell)}?`,
-    body: h("p", "The state stays as it was. Effects that have happened are not undone. The next event then runs."),
-    verb: "Cancel the invocation",
-  });
+function afterPause(cell) {
+  if (!cell.changed) return nothingDone(`${label(cell)} was ${cell.pausing ? "about to pause" : "paused"} already.`);
+  return done(cell.pausing ? `${label(cell)} will pause when its current event has ended.` : `Paused ${label(cell)}.`);
 }
+
+function unpause(cell, dialog, words) {
+  const describe = ({ changed }) => (changed ? done(words) : nothingDone(`${label(cell)} was not paused.`));
+  confirmCommand({ ...dialog, send: () => send(cell, "resume", { seen: cell.head.index }, describe) });
+}
+
+export function resume(cell) {
+  const body = () => [
+    cell.reason && h("p.quoted", `The reason for the pause: ${cell.reason}`),
+    h("p", "It takes events again. Its queued events run, and the effects that they ask for are carried out."),
+  ];
+  unpause(cell, { title: `Resume ${label(cell)}?`, body, verb: "Resume" }, `Resumed ${label(cell)}.`);
+}
+
+export function withdrawPause(cell) {
+  const body = () => h("p", "It goes on to its next event when the current one has ended.");
+  const dialog = { title: `Withdraw the pause of ${label(cell)}?`, body, verb: "Withdraw the pause" };
+  unpause(cell, dialog, `Withdrew the pause of ${label(cell)}.`);
+}
+
+/** `notes` are the sentences that dismissing clears. */
+export const dismiss = (cell, notes) =>
+  confirmCommand({
+    title: `Dismiss the notes on ${label(cell)}?`,
+    body: () => [
+      notes.map((note) => h("p.quoted", note)),
+      h("p", "This says that you have dealt with them. Nothing is undone or sent again, and the history keeps them."),
+    ],
+    verb: "Dismiss",
+    send: () => send(cell, "dismiss", { seen: cell.head.index }, afterDismissal, null),
+  });
+
+function afterDismissal(cell) {
+  if (!cell.changed) return nothingDone(`${label(cell)} had no notes.`);
+  if (cell.fault === null) return done(`Dismissed the notes on ${label(cell)}.`);
+  const words = `The notes on ${label(cell)} are cleared, but it stays under Faults, because its last event faulted.`;
+  return { words, tone: "ask" };
+}
+
+// With `wait: 0` the answer comes at once, and the server's worker goes on with any effect.
+
+export const run = (cell) =>
+  confirmCommand({
+    title: `Run ${label(cell)}?`,
+    body: () => h("p", "Its queued events run until one has to wait."),
+    verb: "Run",
+    send: () => send(cell, "run", { wait: 0 }, ({ status }) => done(`${label(cell)} is ${status.replace("-", " ")}.`)),
+  });
 
 export function submit(cell) {
   // One nonce for one text, so that sending it again after a lost answer admits nothing twice.
-  const mint = () => crypto.getRandomValues(new BigUint64Array(2)).join("-");
-  let nonce = mint();
-  const field = h("textarea", { rows: 6, required: true, spellcheck: "false", oninput: () => (nonce = mint()) });
-  const send = async () =>
-    command(cell, "events", bodyWith({}, "event", field.value.trim()), { "Idempotency-Key": nonce });
-  confirmThen(send, {
+  const nonces = new Map();
+  const nonceFor = (json) => {
+    if (!nonces.has(json)) nonces.set(json, crypto.getRandomValues(new BigUint64Array(2)).join("-"));
+    return nonces.get(json);
+  };
+  confirmCommand({
     title: `Submit an event to ${label(cell)}`,
-    body: h("label", "The event, as JSON", field),
+    body: () => jsonField("The event, as JSON"),
     verb: "Submit",
-    tone: "primary",
+    send: ({ json }) => send(cell, "events", bodyWith({ nonce: nonceFor(json), wait: 0 }, "event", json), afterSubmit),
   });
+}
+
+function afterSubmit(cell) {
+  const where = cell.status === "queued" ? ", where it waits behind another" : "";
+  const words = cell.duplicate ? `${label(cell)} had the event already.` : `Submitted the event to ${label(cell)}${where}.`;
+  return { words, event: cell.event };
 }

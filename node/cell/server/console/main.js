@@ -1,19 +1,26 @@
 // Signing in, the tabs, and the page that the address names.
 //
-// A page is made by a function of an AbortSignal, which fires when it is left, and the rest of its address. It has:
+// A page is made by a function of an AbortSignal, which fires when the page is left. It has:
 //   title(), view()   what to show
 //   watches           its data, reloaded on arrival, after a command and after a break in the stream
-//   heard(commit)     called for each new commit of the tenant
-//   tick()            called every few seconds, since a lease lapses without a commit
+//   heard(commit)     optional: called for each new commit of the tenant
+//   tick()            optional: called every few seconds, since a lapsed lease or a purge makes no commit
+//   moved()           optional: called when the address changes within the page
 
-import { listen, session, signIn, signOut } from "./api.js";
-import { attentionPage } from "./attention.js";
-import { cellPage } from "./cell.js";
-import { cellsPage } from "./cells.js";
-import { problem } from "./parts.js";
+import { address, followAddress } from "./address.js";
+import { session, signIn, signOut, takeSignOutReason } from "./api.js";
+import { connect, connection } from "./connection.js";
+import { dialogView, leaveDialog } from "./dialog.js";
+import { hearFaults, noticeView } from "./notices.js";
+import { attentionPage } from "./pages/attention.js";
+import { cellPage } from "./pages/cell/page.js";
+import { cellsPage } from "./pages/cells.js";
+import { statesPage } from "./pages/states.js";
+import { problem, timeOf } from "./parts.js";
+import { withoutShell } from "./refusals.js";
 import { h, redraw, show } from "./screen.js";
-import { statesPage } from "./states.js";
 
+// `page` is at #/PATH, and `itemPage` at #/PATH/ITEM.
 const TABS = [
   { path: "attention", title: "Attention", page: attentionPage },
   { path: "cells", title: "Cells", page: cellsPage, itemPage: cellPage },
@@ -21,78 +28,104 @@ const TABS = [
 ];
 const TICK_MS = 5000;
 
-let tab, page, visit, address;
+let tab, page, visit, place;
 
 const brand = () => h("span.brand", h("img", { src: "icon.svg", alt: "" }), "cell");
 const reload = () => page.watches.forEach((watch) => watch.now());
 
 function navigate() {
-  address = location.hash;
-  const [, path, ...rest] = address.split("/");
+  const [path, item = ""] = address.path;
+  tab = TABS.find((candidate) => candidate.path === path) ?? TABS[0];
+  if (place === `${tab.path}/${item}`) {
+    page.moved?.();
+    return redraw();
+  }
+  place = `${tab.path}/${item}`;
   visit?.abort();
   visit = new AbortController();
-  tab = TABS.find((candidate) => candidate.path === path) ?? TABS[0];
-  page = ((rest[0] && tab.itemPage) || tab.page)(visit.signal, ...rest);
+  page = ((item && tab.itemPage) || tab.page)(visit.signal);
   reload();
-  show(shell);
+  show("app", shell);
+  leaveDialog();
   scrollTo(0, 0);
+  if (document.activeElement === document.body) document.querySelector("main").focus({ preventScroll: true });
+}
+
+/** "Live" is a promise that the page shows how things stand, so every doubt about that comes first. */
+function freshness() {
+  if (!connection.isAnswering) return { tone: "bad", words: "No answer" };
+  if (!connection.isStreaming) return { tone: "ask", words: "Connecting…" };
+  if (page.watches.some(({ error }) => error && error.code !== "not-found")) return { tone: "bad", words: "Out of date" };
+  if (page.watches.some(({ isBehind }) => isBehind)) return { tone: "ask", words: "Updating…" };
+  return { tone: "good", words: "Live" };
 }
 
 function shell() {
   document.title = `${page.title()} · cell`;
   const link = (each) => h("a", { href: `#/${each.path}`, "aria-current": each === tab && "page" }, each.title);
+  const { tone, words } = freshness();
+  const silence = `The server has not answered since ${timeOf(connection.answeredAt)}. This page may be out of date.`;
   return [
     h(
       "header.bar",
       brand(),
       h("nav", TABS.map(link)),
-      h(`span.link-state.${session.live ? "good" : "bad"}`, { role: "status" }, session.live ? "Live" : "Connecting…"),
+      h(`span.freshness.${tone}`, { role: "status" }, words),
       h("span.who", h("b", session.tenant), ` · ${session.role}`),
-      h("button", { onclick: signOut }, "Sign out"),
+      h("button", { onclick: () => signOut() }, "Sign out"),
     ),
-    h("main", { key: address }, page.view()),
+    !connection.isAnswering && h("p.banner.bad", { role: "alert" }, silence),
+    h("main", { key: place, tabindex: -1 }, page.view()),
   ];
 }
 
-function signInForm(error) {
+function showSignIn({ error = null, isBusy = false }) {
   const onsubmit = (event) => {
     event.preventDefault();
-    enter(event.target.querySelector("input").value.trim());
+    enter(event.target.elements.key.value.trim());
   };
-  const field = h("input", {
-    type: "password",
-    required: true,
-    autofocus: true,
-    autocomplete: "off",
-    pattern: "[ -~]+",
-  });
-  return h(
-    "form.sign-in.panel",
-    { onsubmit },
-    h("h1", brand()),
-    h("label", "API key", field),
-    h("button.primary", "Sign in"),
-    problem(error),
-    h("p.quiet", h("code", "cell key create --role operator"), " makes a key. It is kept only until this tab closes."),
+  const field = { type: "password", name: "key", required: true, autocomplete: "off", pattern: "[ -~]+" };
+  show("app", () =>
+    h(
+      "form.sign-in.panel",
+      { onsubmit },
+      h("h1", brand()),
+      h("label", "API key or token", h("input", field)),
+      h("button.primary", { disabled: isBusy }, isBusy ? "Signing in…" : "Sign in"),
+      problem(error),
+      h("p.quiet", h("code", "cell key create --role operator"), " makes a key. It is kept only until this tab closes."),
+    ),
   );
+  document.querySelector("input").focus();
 }
 
 async function enter(key) {
+  showSignIn({ isBusy: true });
   try {
     await signIn(key);
   } catch (error) {
-    return show(() => signInForm(error));
+    return showSignIn({ error });
   }
-  if (page) return; // the form was sent twice
-  navigate();
-  addEventListener("hashchange", navigate);
+  followAddress(navigate);
+  show("dialog", dialogView);
+  show("notices", noticeView);
   addEventListener("commanded", reload);
-  listen(
-    (commit) => page.heard(commit),
-    () => (page.watches.forEach((watch) => watch.soon()), redraw()),
-  );
-  setInterval(() => (page.tick(), redraw()), TICK_MS);
+  connect({
+    onCommit(commit) {
+      hearFaults(commit);
+      page.heard?.(commit);
+    },
+    onChange() {
+      if (connection.isAnswering) page.watches.forEach((watch) => watch.soon());
+      redraw();
+    },
+  });
+  setInterval(() => {
+    page.tick?.();
+    redraw();
+  }, TICK_MS);
 }
 
+const reason = takeSignOutReason();
 if (session.key) enter(session.key);
-else show(signInForm);
+else showSignIn({ error: reason && new Error(`You were signed out. ${withoutShell(reason)}`) });

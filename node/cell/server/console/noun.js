@@ -1,5 +1,4 @@
-// Nouns, kept exact. A number that JavaScript would spell differently (2^200, 1.0) stays as its source text,
-// and what the operator types is sent as typed.
+// Nouns, kept exact. A number that JavaScript would spell differently (2^200, 1.0) stays as its source text.
 
 import { h, redraw } from "./screen.js";
 
@@ -8,22 +7,12 @@ const FIRST_CHARACTERS = 4000;
 const INVISIBLE = /[\u061c\u200b\u200e\u200f\u2028-\u202e\u2066-\u2069\ufeff]/g;
 
 const allowances = new Map();
+const sortedKeys = new WeakMap();
 
 export const parse = (text) =>
   JSON.parse(text, (_, value, { source }) =>
     typeof value === "number" && String(value) !== source ? JSON.rawJSON(source) : value,
   );
-
-/** The JSON of `fields` and one more, whose value is the JSON text `typed`. */
-export function bodyWith(fields, name, typed) {
-  try {
-    JSON.parse(typed); // one whole value, so it cannot reach into the fields around it
-  } catch {
-    throw new Error('That is not JSON. Text needs double quotes, as in "paid" or {"id": 7}.');
-  }
-  const members = Object.entries(fields).map(([key, value]) => `"${key}":${JSON.stringify(value)}`);
-  return `{${[...members, `"${name}":${typed}`].join(",")}}`;
-}
 
 export const quote = (text) =>
   JSON.stringify(text).replace(INVISIBLE, (mark) => `\\u${mark.charCodeAt(0).toString(16).padStart(4, "0")}`);
@@ -35,33 +24,49 @@ function byCodePoint(a, b) {
   return (a.codePointAt(at) ?? -1) - (b.codePointAt(at) ?? -1);
 }
 
+function keysOf(map) {
+  if (!sortedKeys.has(map)) sortedKeys.set(map, Object.keys(map).sort(byCodePoint));
+  return sortedKeys.get(map);
+}
+
+/** Where an answer has no room for a value, it has `large_NAME`, with the size, in place of `NAME`. */
+const isLeftOut = (key, value) => key.startsWith("large_") && Number.isInteger(value?.bytes) && "particle" in value;
+
+export const size = ({ bytes }) => (bytes < 1e6 ? `${Math.round(bytes / 1e3)} kB` : `${Math.round(bytes / 1e6)} MB`);
+
 const isContainer = (value) => typeof value === "object" && value !== null && !JSON.isRawJSON(value);
 
 /** The JSON of a noun as [kind, text] pieces, made only as far as they are read. With no `indent`, on one line. */
 function* pieces(value, indent) {
-  if (typeof value === "string") return yield ["text", quote(value)];
+  if (typeof value === "string") return yield ["text", value];
   if (!isContainer(value)) return yield ["atom", JSON.stringify(value)];
   const list = Array.isArray(value);
   const broken = indent !== undefined && take(pieces(value), Math.max(2, LINE_WIDTH - indent.length)).cut;
   const inner = broken ? `${indent}  ` : undefined;
   let separator = broken ? `\n${inner}` : "";
   yield ["mark", list ? "[" : "{"];
-  for (const key of list ? value.keys() : Object.keys(value).sort(byCodePoint)) {
+  for (const key of list ? value.keys() : keysOf(value)) {
     yield ["mark", separator];
-    if (!list)
-      yield* [
-        ["key", quote(key)],
-        ["mark", ": "],
-      ];
-    yield* pieces(value[key], inner);
+    if (list) yield* pieces(value[key], inner);
+    else yield* entryPieces(key, value[key], inner);
     separator = broken ? `,\n${inner}` : ", ";
   }
   yield ["mark", (broken ? `\n${indent}` : "") + (list ? "]" : "}")];
 }
 
+function* entryPieces(key, value, indent) {
+  const isLarge = isLeftOut(key, value);
+  yield ["key", isLarge ? key.replace("large_", "") : key];
+  yield ["mark", ": "];
+  if (isLarge) yield ["mark", `(${size(value)}, not shown)`];
+  else yield* pieces(value, indent);
+}
+
 function take(all, characters) {
   const taken = [];
-  for (const [kind, text] of all) {
+  for (const [kind, piece] of all) {
+    // A text may be megabytes long, so it is cut before it is quoted.
+    const text = kind === "text" || kind === "key" ? quote(piece.slice(0, characters)) : piece;
     taken.push([kind, text.slice(0, characters)]);
     characters -= text.length;
     if (characters < 0) return { taken, cut: true };
@@ -72,7 +77,13 @@ function take(all, characters) {
 const coloured = ({ taken, cut }) => [taken.map(([kind, text]) => h(`span.json-${kind}`, text)), cut && "…"];
 
 /** The beginning of a noun, on one line. */
-export const nounLine = (value) => h("code.noun", coloured(take(pieces(value), 160)));
+const nounLine = (value) => h("code.noun", coloured(take(pieces(value), 160)));
+
+/** The beginning of a noun, as text to search in. */
+export const nounText = (value) =>
+  take(pieces(value), FIRST_CHARACTERS)
+    .taken.map(([, text]) => text)
+    .join("");
 
 /** A noun laid out in full, a part at a time. `place` names where it is shown, to remember how much was asked for. */
 export function nounBlock(value, place) {
@@ -82,5 +93,16 @@ export function nounBlock(value, place) {
     allowances.set(place, allowance * 4);
     redraw();
   };
-  return h("pre.noun", coloured(part), part.cut && h("button.link", { onclick }, "Show more"));
+  const more = part.cut && h("button.link", { type: "button", onclick }, "This is only the beginning. Show more");
+  return h("pre.noun", coloured(part), more);
 }
+
+// Any field of an answer that holds a noun may have been left out for its size, so pages draw those with these two.
+
+export const fieldLine = (answer, name) =>
+  name in answer ? nounLine(answer[name]) : h("span.quiet", size(answer[`large_${name}`]));
+
+export const fieldBlock = (answer, name, place) =>
+  name in answer
+    ? nounBlock(answer[name], place)
+    : h("p.quiet", `${size(answer[`large_${name}`])}, which is too large to show here.`);

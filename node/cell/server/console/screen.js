@@ -1,16 +1,11 @@
 // Drawing. A view builds fresh elements from its data, and `redraw` brings the page into line with them.
 //
 // Elements that stay are changed in place, so typing, focus and scroll positions outlive an update.
-// In a `.steady` list, nothing is added or removed at or above a control that the pointer is on: a row that
-// has ended stays there, switched off, and a second click can never land on its neighbour.
 // Text only ever becomes text nodes.
 
 const HANDLERS = ["onclick", "oninput", "onchange", "onsubmit", "onkeydown"];
-const CONTROLS = ".card, tr, a, button, input, select";
 
-let view = () => [];
-let pointer = null;
-let holding = false;
+const views = new Map();
 
 export const h = (tag, ...rest) => build((name) => document.createElement(name), tag, ...rest);
 export const svg = (tag, ...rest) =>
@@ -31,24 +26,30 @@ function build(create, tag, ...children) {
 }
 
 const isShown = (value) => value !== null && value !== undefined && value !== false;
-const keyOf = (node) => node.getAttribute?.("key") ?? null;
-const hasDraft = (row) => [...row.querySelectorAll("input")].some((input) => input.value);
 
-export function show(nextView) {
-  view = nextView;
+/** From now on, the element with this id holds what `view` gives. */
+export function show(id, view) {
+  views.set(id, view);
   redraw();
 }
 
 export function redraw() {
-  holding = false;
-  patchChildren(document.getElementById("app"), h("div", view()));
+  const restoreFocus = rememberFocus();
+  for (const [id, view] of views) patchChildren(document.getElementById(id), h("div", view()));
+  restoreFocus();
 }
 
-/** Whether the pointer is inside `selector`. If so, there is another draw once it moves. */
-export function pointerIsOn(selector) {
-  const inside = Boolean(pointer && document.elementFromPoint(pointer.x, pointer.y)?.closest(selector));
-  holding ||= inside;
-  return inside;
+/**
+ * Gives a function that puts the focus back where it is now. If that element has gone or is switched off, the
+ * focus goes to the nearest region around it, which is any element with a tabindex of -1.
+ */
+export function rememberFocus() {
+  const chain = [];
+  for (let each = document.activeElement; each; each = each.parentElement?.closest('[tabindex="-1"]')) chain.push(each);
+  return () => {
+    const target = chain.find((each) => each.isConnected && !each.disabled);
+    if (target !== document.activeElement) target?.focus({ preventScroll: true });
+  };
 }
 
 function patch(live, fresh) {
@@ -56,63 +57,39 @@ function patch(live, fresh) {
     if (live.data !== fresh.data) live.data = fresh.data;
     return;
   }
+  // A field is overwritten only when the view's own value has changed, so that a draft is left alone.
+  const value = fresh.getAttribute("value");
+  const isNewValue = live.localName === "input" && value !== live.getAttribute("value");
+  const chosen = live.localName === "select" ? fresh.querySelector("[selected]")?.value : undefined;
   for (const name of live.getAttributeNames()) if (!fresh.hasAttribute(name)) live.removeAttribute(name);
   for (const { name, value } of fresh.attributes) if (live.getAttribute(name) !== value) live.setAttribute(name, value);
   for (const handler of HANDLERS) live[handler] = fresh[handler];
-  if (live.type === "range") live.value = fresh.getAttribute("value");
   patchChildren(live, fresh);
+  if (isNewValue && live.value !== value) live.value = value;
+  if (chosen !== undefined && live.value !== chosen) live.value = chosen;
 }
 
 function patchChildren(parent, fresh) {
-  const steady = parent.classList.contains("steady");
-  const pinned = new Set(steady ? rowsDownToPointer(parent) : []);
-  const old = new Map(identified(parent));
+  const old = identified(parent);
   const wanted = identified(fresh);
-  const staying = new Set(wanted.map(([identity]) => identity));
-  const ended = new Set();
-  for (const [identity, node] of old) {
-    if (staying.has(identity)) continue;
-    if (pinned.has(node) || (steady && hasDraft(node))) ended.add(switchOff(node));
-    else node.remove();
-  }
-  const lastPinned = wanted.findLastIndex(([identity]) => pinned.has(old.get(identity)));
-  let next = parent.childNodes[pinned.size] ?? null;
-  for (const [position, [identity, node]] of wanted.entries()) {
+  for (const [identity, node] of old) if (!wanted.has(identity)) node.remove();
+  let next = parent.firstChild;
+  for (const [identity, node] of wanted) {
     const live = old.get(identity);
     if (live) patch(live, node);
-    if (position <= lastPinned) continue;
-    while (ended.has(next)) next = next.nextSibling;
     if (live && live === next) next = next.nextSibling;
     else parent.insertBefore(live ?? node, next);
   }
 }
 
-/** Each child with its identity: its key, or else its place among the children of its kind. */
+/** The children by identity: their key or their kind, and their place among those that share it. */
 function identified(parent) {
-  const counts = {};
-  return [...parent.childNodes].map((node) => {
-    const kind = `${node.nodeName}.${node.classList?.[0]}`;
-    return [keyOf(node) ?? `${kind} ${(counts[kind] = (counts[kind] ?? 0) + 1)}`, node];
-  });
+  const counts = new Map();
+  return new Map(
+    [...parent.childNodes].map((node) => {
+      const kind = `${node.nodeName} ${node.getAttribute?.("key") ?? node.classList?.[0]}`;
+      counts.set(kind, (counts.get(kind) ?? 0) + 1);
+      return [`${kind} ${counts.get(kind)}`, node];
+    }),
+  );
 }
-
-function rowsDownToPointer(list) {
-  const { left, right } = list.getBoundingClientRect();
-  if (!pointerIsOn(CONTROLS) || pointer.x < left || pointer.x > right) return [];
-  return [...list.children].filter((row) => row.getBoundingClientRect().top <= pointer.y);
-}
-
-function switchOff(row) {
-  row.classList.add("ended");
-  for (const button of row.querySelectorAll("button")) button.disabled = true;
-  return row;
-}
-
-function track(place) {
-  pointer = place;
-  if (holding) redraw();
-}
-
-document.addEventListener("pointermove", ({ x, y }) => (pointer = { x, y }));
-document.addEventListener("pointerover", ({ x, y }) => track({ x, y }));
-document.documentElement.addEventListener("mouseleave", () => track(null));

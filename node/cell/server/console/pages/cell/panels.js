@@ -1,8 +1,10 @@
 // The panels of a cell's page that only show things: its state, its source and one record.
 
-import { nounBlock, quote } from "./noun.js";
-import { count, short } from "./parts.js";
-import { h } from "./screen.js";
+import { address, amend } from "../../address.js";
+import { fieldBlock, nounBlock, size } from "../../noun.js";
+import { count, particle, problem, short } from "../../parts.js";
+import { h } from "../../screen.js";
+import { spellPath } from "./paths.js";
 import { sourceView } from "./source.js";
 
 const CHANGES_SHOWN = 100;
@@ -10,29 +12,27 @@ const LINKS = ["event", "operation", "attempt", "message"];
 const PLACE_FIELDS = ["kind", "id", "cell", "index", "commit", "at", "links", "frames", "salt", "request", "former"];
 
 export const panel = (name, heading, ...body) =>
-  h(`section.panel.${name}`, { key: name, "aria-label": name }, h("header", heading), body);
+  h(`section.panel.${name}`, { key: name, "aria-label": name, tabindex: -1 }, h("header", heading), body);
 
 export const scroller = (...body) => h("div.scroller", { tabindex: 0 }, body);
 
-const step = (key) => (typeof key === "number" ? `[${key}]` : /^[a-z_]\w*$/i.test(key) ? `.${key}` : `[${quote(key)}]`);
-
-function change({ path, ...sides }) {
-  const place = `~mem${path.map(step).join("")}`;
+function change(sides) {
+  const place = spellPath(sides.path);
+  const side = (tag, name) => h(tag, fieldBlock(sides, name, `${name} ${place}`));
   return h(
     "li",
-    h("code.path", place),
-    "before" in sides && h("del", nounBlock(sides.before, `before ${place}`)),
-    "after" in sides && h("ins", nounBlock(sides.after, `after ${place}`)),
+    h("button.link.path", { title: "Find when this changed", onclick: () => amend({ field: place }) }, place),
+    sides.change !== "added" && side("del", "before"),
+    sides.change !== "removed" && side("ins", "after"),
   );
 }
 
-export function statePanel({ view, from, changes }, onBaseChange) {
+export function statePanel({ view, from, changes, comparisonError }) {
   const base = h("input", {
-    type: "number",
-    min: 0,
+    inputmode: "numeric",
     placeholder: from,
-    "aria-label": "Commit to compare with",
-    oninput: onBaseChange,
+    value: address.query.since ?? "",
+    oninput: ({ target }) => amend({ since: target.value.trim() }),
   });
   const rest = changes.length - CHANGES_SHOWN;
   return panel(
@@ -40,10 +40,10 @@ export function statePanel({ view, from, changes }, onBaseChange) {
     [h("h2", `State at commit ${count(view.head.index)}`), h("label", "Changes since", base)],
     h(
       "div.halves",
-      scroller(nounBlock(view.state, "state")),
+      scroller(fieldBlock(view, "state", "state")),
       scroller(
         h("ul.changes", changes.slice(0, CHANGES_SHOWN).map(change)),
-        !changes.length && h("p.quiet", `The same as at commit ${count(from)}.`),
+        problem(comparisonError) ?? (!changes.length && h("p.quiet", `The same as at commit ${count(from)}.`)),
         rest > 0 && h("p.quiet", `And ${count(rest)} more, which `, h("code", "cell diff"), " lists."),
       ),
     ),
@@ -57,9 +57,9 @@ export function sourcePanel({ source, file, mark }) {
 
 /** `open` takes a particle of this cell, or null to close the record. */
 export function recordView(record, open) {
-  const link = (particle, words) => h("button.link", { onclick: () => open(particle) }, words);
+  const link = (id, words) => h("button.link", { onclick: () => open(id) }, words);
   const shown = (name, value) => {
-    if (name.startsWith("large_")) return link(record.id, `Load ${count(value.bytes)} bytes`);
+    if (name.startsWith("large_")) return link(record.id, `Load ${size(value)}`);
     return LINKS.includes(name) ? link(value, short(value)) : nounBlock(value, `record ${name}`);
   };
   const fields = Object.entries(record).filter(
@@ -69,7 +69,7 @@ export function recordView(record, open) {
   return h(
     "aside.detail",
     { "aria-label": "record" },
-    h("header", h("h2", record.kind), h("code.particle", record.id), link(null, "Close")),
+    h("header", h("h2", record.kind), particle(record.id), link(null, "Close")),
     scroller(
       h(
         "dl",

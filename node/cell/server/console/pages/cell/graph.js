@@ -4,9 +4,9 @@
 // an event's thread runs to its result, and each operation or message branches from it into a thread of its own.
 // A thread takes the leftmost lane that is free for its whole length. A dashed end leads out of the stretch.
 
-import { nounLine } from "./noun.js";
-import { count } from "./parts.js";
-import { h, svg } from "./screen.js";
+import { fieldLine as value } from "../../noun.js";
+import { count, dayOf, timeOf } from "../../parts.js";
+import { h, svg } from "../../screen.js";
 
 const ROW = 28; // the height of `.record` in cell.css
 const LANE = 16;
@@ -15,9 +15,6 @@ const LANES = 7; // further threads share the last
 const RECORDS_SHOWN = 12;
 const BRANCHES = ["operation", "send"];
 const ENDINGS = ["result", "fault", "cancel", "outcome", "failure", "denial", "delivery"];
-
-const value = (record, field) =>
-  field in record ? nounLine(record[field]) : `${count(record[`large_${field}`].bytes)} bytes`;
 
 // For each kind of record, its tone and a line about it.
 const KINDS = {
@@ -50,15 +47,16 @@ const threadOf = (record) => (startsThread(record) ? record.id : (record.operati
 const x = (lane) => 12 + lane * LANE;
 const y = (row) => (row + 0.5) * ROW;
 
-/** Rows, newest first. A long commit shows its two ends, with a row between them that stands for the rest. */
+/** Rows, newest first, under a row for each day. A long commit shows its two ends, and a row for the rest. */
 function rowsOf(commits, unfolded) {
-  return commits.toReversed().flatMap((commit) => {
+  return commits.toReversed().flatMap((commit, place, all) => {
     const rows = commit.records.toReversed().map((record) => ({ commit, record }));
     const shown = unfolded.get(commit.index) ?? RECORDS_SHOWN;
     const hidden = rows.length - shown;
     if (hidden > 1) rows.splice(shown / 2, hidden, { commit, hidden, shown });
     rows[0].first = true;
-    return rows;
+    const day = dayOf(commit.at);
+    return place > 0 && dayOf(all[place - 1].at) === day ? rows : [{ commit, day }, ...rows];
   });
 }
 
@@ -121,25 +119,25 @@ function picture(rows, at) {
 /** `unfolded` maps a commit's index to how many of its records to show. `choose` takes an index and a record. */
 export function graph(commits, { at, chosen, unfolded, choose }) {
   const rows = rowsOf(commits, unfolded);
-  const line = ({ commit, record, first, hidden, shown }) => {
+  const line = ({ commit, record, first, hidden, shown, day }) => {
+    if (day) return h("div.day", { key: day }, day);
     const onclick = () => {
       if (hidden) unfolded.set(commit.index, shown * 4);
       choose(commit.index, record);
     };
-    const time = new Date(commit.at);
     const [tone, describe] = record ? kindOf(record) : ["plain", () => `${count(hidden)} more records`];
     return h(
       `button.record${first ? ".first" : ""}${commit.index === at ? ".current" : ""}`,
       {
         key: `${commit.index} ${record?.id}`,
         onclick,
-        tabindex: commit.index === at ? 0 : -1, // the arrow keys reach the others
+        tabindex: commit.index === at ? 0 : -1, // The arrow keys reach the others.
         "aria-pressed": String(Boolean(record) && record.id === chosen),
       },
       h("span.index", first && count(commit.index)),
       h(`span.kind.${tone}`, record?.kind ?? "…"),
       h("span.summary", describe(record)),
-      first && h("time", { title: time.toString() }, time.toLocaleTimeString("en-GB")),
+      first && h("time", { title: new Date(commit.at).toString() }, timeOf(commit.at)),
     );
   };
   const drawing = picture(rows, at);
@@ -148,8 +146,9 @@ export function graph(commits, { at, chosen, unfolded, choose }) {
 }
 
 function moveFocus(event) {
-  const neighbour = { ArrowUp: event.target.previousSibling, ArrowDown: event.target.nextSibling }[event.key];
-  if (!neighbour?.matches(".record")) return;
+  const records = [...event.currentTarget.querySelectorAll(".record")];
+  const neighbour = records[records.indexOf(event.target) + { ArrowUp: -1, ArrowDown: 1 }[event.key]];
+  if (!neighbour) return;
   event.preventDefault();
   neighbour.focus();
 }

@@ -1,6 +1,6 @@
 // A program's source, with one line marked.
 
-import { h, redraw } from "./screen.js";
+import { h, redraw } from "../../screen.js";
 
 const TOKEN =
   /(\/\/.*)|("(?:[^"\\]|\\.)*")|\b(let|rebind|fn|return|if|else|match|while|for|in|loop|break|continue|try|catch|initial)\b|\b(host(?:::\w+)?|emit|sleep|send|call|fail|reply)(?=[(.])/;

@@ -1,0 +1,85 @@
+// Reading one cell: as it is now, and as one commit left it.
+
+import { get } from "../../api.js";
+import { count } from "../../parts.js";
+
+export const STRETCH = 40; // So many commits are drawn at once.
+
+const sources = new Map();
+
+/** The index that `typed` spells. It throws unless the cell, whose latest commit is `head`, has that commit. */
+export function readIndex(typed, head) {
+  const digits = typed.replaceAll(",", "");
+  if (/^\d+$/.test(digits) && Number(digits) <= head) return Number(digits);
+  throw new Error(`There is no commit ${typed}. This cell's history runs from 0 to ${count(head)}.`);
+}
+
+export class Reader {
+  #path;
+  #signal;
+
+  /** `cell` is an id or a name, quoted as in an address. */
+  constructor(cell, signal) {
+    this.#path = `cells/${cell}`;
+    this.#signal = signal;
+  }
+
+  #get(part, query) {
+    return get(this.#path + part, query, this.#signal);
+  }
+
+  /** The cell without its state, now or at the commit `at`. */
+  inspect(at) {
+    return this.#get("", { at, states: false });
+  }
+
+  record(particle) {
+    return this.#get(`/records/${particle}`);
+  }
+
+  changes(path, before, limit) {
+    return this.#get("/changes", { path: JSON.stringify(path), before, limit });
+  }
+
+  /** The commits up to and including `last`. */
+  async stretch(last, length = STRETCH) {
+    const first = Math.max(0, last - length + 1);
+    const query = { after: first ? first - 1 : null, limit: last - first + 1, states: false };
+    return (await this.#get("/history", query)).history;
+  }
+
+  /** The record of the event that the cell is running. */
+  async currentEvent(cell) {
+    const [commit] = await this.stretch(cell.admitted_at, 1);
+    return commit.records.find(({ id }) => id === cell.event);
+  }
+
+  /** All that is shown of `commit`, with the changes since the commit that `since` spells, or the one before. */
+  async moment(commit, since, head) {
+    const view = await this.#get("", { at: commit.index });
+    const [comparison, code] = await Promise.all([this.#compare(commit, since, head), this.#code(commit, view)]);
+    return { commit, since, view, ...comparison, ...code };
+  }
+
+  async #compare(commit, since, head) {
+    let from = Math.max(0, commit.index - 1);
+    try {
+      if (since) from = readIndex(since, head);
+    } catch (comparisonError) {
+      return { from, changes: [], comparisonError };
+    }
+    return { from, changes: (await this.#get("/diff", { from, to: commit.index })).changes };
+  }
+
+  async #code(commit, view) {
+    const fault = !view.waiting_at && commit.records.findLast(({ kind, line }) => kind === "fault" && line);
+    // An invocation ends on the code that it began with, which an upgrade may since have replaced.
+    const running = fault ? await this.inspect(commit.index - 1) : view;
+    const { code, file } = running.waiting_at ?? running;
+    if (!sources.has(code)) sources.set(code, (await this.record(code)).source);
+    const mark = fault
+      ? { ...fault, tone: "bad", words: "faulted at" }
+      : view.waiting_at && { ...view.waiting_at, tone: "ask", words: "waiting at" };
+    return { source: sources.get(code), file, mark };
+  }
+}
