@@ -1,10 +1,18 @@
+import datetime
+import ipaddress
 import json
 import os
+import threading
 from contextlib import ExitStack, closing
+from http.server import BaseHTTPRequestHandler, HTTPServer
 from itertools import count
 
 import httpx
+import jwt
 import pytest
+from cryptography import x509
+from cryptography.hazmat.primitives import hashes, serialization
+from cryptography.hazmat.primitives.asymmetric import ec
 from websockets.sync.client import connect
 
 from cell.client.connecting import open_session
@@ -128,3 +136,36 @@ def serve(sh):
             return server
 
         yield start
+
+
+@pytest.fixture
+def issuer():
+    """An OpenID issuer on loopback, and its private key."""
+    key = ec.generate_private_key(ec.SECP256R1())
+    public = jwt.algorithms.ECAlgorithm.to_jwk(key.public_key(), as_dict=True) | {"kid": "one"}
+
+    class Handler(BaseHTTPRequestHandler):
+        def do_GET(self):
+            documents = {"/.well-known/openid-configuration": {"jwks_uri": f"{url}/keys"}, "/keys": {"keys": [public]}}
+            self.send_response(200)
+            self.end_headers()
+            self.wfile.write(json.dumps(documents[self.path]).encode())
+
+    with HTTPServer(("127.0.0.1", 0), Handler) as server:
+        url = f"http://127.0.0.1:{server.server_port}"
+        threading.Thread(target=server.serve_forever, args=(0.01,)).start()
+        yield url, key
+        server.shutdown()
+
+
+@pytest.fixture
+def https(sh):
+    """The options that make a server use a self-signed certificate, which is in the file `chain`."""
+    key, now = ec.generate_private_key(ec.SECP256R1()), datetime.datetime.now(datetime.UTC)
+    name, day = x509.Name.from_rfc4514_string("CN=cell"), datetime.timedelta(1)
+    address = x509.SubjectAlternativeName([x509.IPAddress(ipaddress.ip_address("127.0.0.1"))])
+    draft = x509.CertificateBuilder(name, name, key.public_key(), 1, now - day, now + day).add_extension(address, False)
+    pem = serialization.Encoding.PEM
+    sh.write("chain", draft.sign(key, hashes.SHA256()).public_bytes(pem))
+    sh.write("key", key.private_bytes(pem, serialization.PrivateFormat.PKCS8, serialization.NoEncryption()))
+    return "--certificate", "chain", "--private-key", "key"

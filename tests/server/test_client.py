@@ -1,7 +1,5 @@
 """`cell.open` and the command line on a server's address. The embedded node's own tests run here again."""
 
-import datetime
-import ipaddress
 import re
 import runpy
 import threading
@@ -9,9 +7,6 @@ import time
 from inspect import signature
 
 import pytest
-from cryptography import x509
-from cryptography.hazmat.primitives import hashes, serialization
-from cryptography.hazmat.primitives.asymmetric import ec
 
 import cell
 from cell.stores.memory import MemoryStore
@@ -117,15 +112,8 @@ def test_a_remote_worker_survives_a_restart_of_the_server(serve, sh, monkeypatch
     assert worker.poll() is None
 
 
-def test_https_needs_a_certificate_that_is_trusted(serve, sh, monkeypatch):
-    key, now = ec.generate_private_key(ec.SECP256R1()), datetime.datetime.now(datetime.UTC)
-    name, day = x509.Name.from_rfc4514_string("CN=cell"), datetime.timedelta(1)
-    address = x509.SubjectAlternativeName([x509.IPAddress(ipaddress.ip_address("127.0.0.1"))])
-    draft = x509.CertificateBuilder(name, name, key.public_key(), 1, now - day, now + day).add_extension(address, False)
-    pem = serialization.Encoding.PEM
-    sh.write("chain", draft.sign(key, hashes.SHA256()).public_bytes(pem))
-    sh.write("key", key.private_bytes(pem, serialization.PrivateFormat.PKCS8, serialization.NoEncryption()))
-    server = serve("--certificate", "chain", "--private-key", "key")
+def test_https_needs_a_certificate_that_is_trusted(serve, https, sh, monkeypatch):
+    server = serve(*https)
     monkeypatch.setenv("CELL_API_KEY", server.user().key)
     with pytest.raises(cell.Invalid, match="certificate"):
         cell.open(server.url)

@@ -2,9 +2,7 @@
 
 import json
 import re
-import threading
 import time
-from http.server import BaseHTTPRequestHandler, HTTPServer
 from types import SimpleNamespace
 
 import jwt
@@ -108,26 +106,6 @@ def test_a_key_is_shown_once_and_only_its_hash_is_kept(sh):
     files = [path.read_bytes() for path in sh.directory.rglob("*") if path.is_file()]
     assert not any(secret.encode() in data or bytes.fromhex(secret) in data for data in files)
     assert secret not in str(listed)
-
-
-@pytest.fixture
-def issuer():
-    """An OpenID issuer on loopback, and its private key."""
-    key = ec.generate_private_key(ec.SECP256R1())
-    public = jwt.algorithms.ECAlgorithm.to_jwk(key.public_key(), as_dict=True) | {"kid": "one"}
-
-    class Handler(BaseHTTPRequestHandler):
-        def do_GET(self):
-            documents = {"/.well-known/openid-configuration": {"jwks_uri": f"{url}/keys"}, "/keys": {"keys": [public]}}
-            self.send_response(200)
-            self.end_headers()
-            self.wfile.write(json.dumps(documents[self.path]).encode())
-
-    with HTTPServer(("127.0.0.1", 0), Handler) as server:
-        url = f"http://127.0.0.1:{server.server_port}"
-        threading.Thread(target=server.serve_forever, args=(0.01,)).start()
-        yield url, key
-        server.shutdown()
 
 
 def test_a_jwt_needs_the_signature_issuer_audience_and_expiry(serve, issuer):

@@ -11,11 +11,11 @@ const CHANGES_AT_ONCE = 20;
 
 /** A search may read the whole history, so it runs when it is asked for, and does not follow new commits. */
 export class FieldSearch {
-  #reader;
+  #makeReader;
   #search = null;
 
-  constructor(reader) {
-    this.#reader = reader;
+  constructor(makeReader) {
+    this.#makeReader = makeReader;
   }
 
   /** Starts a search if the address names another field than before. */
@@ -33,7 +33,7 @@ export class FieldSearch {
       search.path = readPath(search.typed);
       do {
         redraw();
-        const page = await this.#reader.changes(search.path, search.before, wanted - search.changes.length);
+        const page = await this.#makeReader().changes(search.path, search.before, wanted - search.changes.length);
         search.changes.push(...page.changes);
         search.before = page.next;
       } while (search === this.#search && search.before !== null && search.changes.length < wanted);

@@ -21,9 +21,9 @@ const FIRST_CARDS = 4;
 const askedCommit = () => address.path[2] || null;
 
 export function cellPage(signal) {
-  const reference = address.path[1];
+  let reference = address.path[1]; // Once the cell is found this is its id, since a name can pass to another.
   const watch = new Watch(load, signal);
-  const fieldSearch = new FieldSearch(new Reader(reference, signal));
+  const fieldSearch = new FieldSearch(() => new Reader(reference, signal));
   const unfolded = new Map();
   let cardsShown = FIRST_CARDS;
   let now = null; // The cell as it is, which the buttons act on.
@@ -49,6 +49,7 @@ export function cellPage(signal) {
     const view = await reader.inspect();
     if (view.event !== event?.id) event = view.event && (await reader.currentEvent(view));
     now = view;
+    reference = view.cell;
     redraw();
   }
 
@@ -75,7 +76,7 @@ export function cellPage(signal) {
 
   function travel(index, chosen = null) {
     record = chosen;
-    amend({}, ["cells", reference, ...(index === null ? [] : [index])]);
+    amend({}, ["cells", address.path[1], ...(index === null ? [] : [index])]);
   }
 
   async function openRecord(id) {

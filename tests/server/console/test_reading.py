@@ -1,0 +1,124 @@
+"""Lists and a cell's page show what is so, and can be worked in."""
+
+import re
+
+import pytest
+
+import cell
+
+expect = pytest.importorskip("playwright.sync_api").expect
+
+MARKUP = "<img src=x onerror=alert(1)><b>bold</b>"
+LONG_NAME = "payouts_europe_west_merchant_settlement_batch_2027_01_02_0000000000088120"
+
+
+def test_a_list_has_a_true_order_and_total_and_a_search_that_back_keeps(console, colleague):
+    page = console.page
+    batch = colleague.asking("batch", "host.all(event); ~mem", [f"order-{number}" for number in range(60)])
+    for name in ("İstanbul", "cafe\u0301"):
+        colleague.asking(name)
+    colleague.asking(LONG_NAME, event={"lines": [{"amount": number} for number in range(40)], "total": 780})
+    # The server gives its rows a few at a time here, as it does for a large tenant.
+    page.route(re.compile(r"/operations\?"), lambda route: route.continue_(url=route.request.url + "&limit=3"))
+    items, tally = page.locator(".item"), page.locator(".tally")
+    expect(tally).to_have_text("50 of 63 items")
+    expect(items.first).to_contain_text("batch")
+    batch.deny(batch.inspect().pending[-1].operation)  # It is beyond the rows that are shown.
+    expect(page.locator(".tile", has_text="Approvals").locator("b")).to_have_text("62")
+    console.touch(console.button("Show more"))
+    expect(items).to_have_count(62)
+    expect(items.last.locator(".name")).to_have_text(LONG_NAME)
+    assert items.last.locator(".name").evaluate("name => name.scrollWidth <= name.clientWidth")
+
+    for typed, name in (("istanbul", "İstanbul"), ("CAFÉ", "cafe\u0301"), ("order-17", "batch"), ("88120", LONG_NAME)):
+        page.get_by_label("Search").fill(typed)
+        expect(items.locator(".name")).to_have_text([name])
+    console.select(LONG_NAME)
+    expect(console.selection.locator("pre")).to_contain_text('"total": 780')
+    assert console.selection.locator("pre").evaluate("block => block.scrollHeight <= block.clientHeight")
+    assert not console.scrolls_sideways()
+    console.touch(console.selection.get_by_role("link", name=LONG_NAME))
+    expect(page.locator(".history")).to_be_visible()
+    assert not console.scrolls_sideways()
+    page.go_back()
+    page.go_back()
+    expect(page.get_by_label("Search")).to_have_value("88120")
+    console.touch(page.locator(".tile", has_text="Paused"))
+    expect(tally).to_have_text("0 items")
+
+    console.go("cells")
+    expect(page.locator("tbody a")).to_have_text(["batch", "cafe\u0301", "İstanbul", LONG_NAME])
+    assert not console.scrolls_sideways()
+    page.get_by_label("Status").select_option("paused")
+    batch.pause()
+    expect(page.locator("tbody a")).to_have_text(["batch"])
+    console.touch(page.locator("tbody a"))
+    console.begin("Resume")
+    console.finish("Resume")
+    assert batch.inspect().lifecycle == "active"
+    page.go_back()
+    expect(page.get_by_label("Status")).to_have_value("paused")
+
+
+def test_history_goes_to_the_commit_that_is_asked_for_and_finds_when_a_field_changed(console, colleague):
+    page, source = console.page, "let n = ~mem.n + 1;\nif event { host(n); }\n({n: n, late: n > 41})"
+    tally = colleague.node.create(source, initial={"n": 0}, allow=["host"], name="tally")
+    tally.submit_many([False] * 120)
+    state = page.locator(".state pre").first
+    for absent in ("121", "seven"):
+        console.go(f"cells/tally/{absent}")
+        expect(page.get_by_role("alert")).to_contain_text(f"There is no commit {absent}.")
+        expect(state).to_have_count(0)
+    page.get_by_label("Commit", exact=True).fill("8")
+    page.keyboard.press("Enter")
+    page.get_by_role("slider").press("ArrowLeft")
+    expect(state).to_contain_text('"n": 7')
+    expect(page.locator(".changes :is(.path, del, ins)")).to_have_text(["~mem.n", "6", "7"])
+    for dated in (".day", ".chooser time"):
+        expect(page.locator(dated).first).to_contain_text(re.compile(r"\d+ \w+ 20\d\d"))
+
+    page.get_by_label("Field", exact=True).and_(page.locator("input")).fill("late")
+    page.keyboard.press("Enter")
+    expect(page.locator(".found b")).to_have_text(["Commit 42", "Commit 1"])
+    console.touch(page.locator(".found a").first)
+    expect(state).to_have_text('{"late": true, "n": 42}')
+    console.touch(console.button("Latest"))
+    tally.submit(True)
+    expect(page.locator(".line.marked")).to_have_text("if event { host(n); }")
+    assert not console.scrolls_sideways()
+
+    tally.retire()
+    expect(page.locator(".heading")).to_contain_text("retired")
+    tally.purge()
+    console.skip_until(page.get_by_text("was purged"))
+    expect(page.locator(".state, .history, h1")).to_have_count(0)
+
+
+def test_markup_is_text(open_console, served, user, colleague):
+    handle = colleague.node.create(f"// {MARKUP}\nfail(event)", initial={MARKUP: MARKUP}, name=MARKUP)
+    with pytest.raises(cell.Error):
+        handle.submit(MARKUP)
+    console = open_console(served.url, user.key, "desk")
+    page = console.page
+    console.select(MARKUP)
+    console.selection.get_by_role("link", name=MARKUP).click()
+    page.locator(".record", has_text="fault").click()
+    console.begin("Pause")
+    for place in ("h1", ".reason", ".state", ".source", ".graph", ".detail", "dialog"):
+        expect(page.locator(place)).to_contain_text(MARKUP)
+    expect(page.locator("main img, dialog img, b:text('bold')")).to_have_count(0)
+
+
+def test_a_value_that_is_too_large_for_an_answer_is_named_by_its_size(open_console, served, user, colleague):
+    megabytes = 'let text = "x"; for i in range(20) { rebind text = text + text; } let many = [];'
+    megabytes += "for i in range(event) { rebind many = push(many, text); }"
+    colleague.node.create(f"{megabytes} many", name="hoard").submit(35)
+    colleague.asking("bulky", f"{megabytes} host.all([many, many, many]); 0", 11)
+    console = open_console(served.url, user.key, "desk")
+    page = console.page
+    expect(page.locator(".item").last).to_contain_text("12 MB")
+    page.locator(".item").last.click()
+    console.button("Load the arguments").click()
+    expect(console.selection).to_contain_text("This is only the beginning")
+    console.go("cells/hoard")
+    expect(page.locator(".state")).to_contain_text("37 MB, which is too large to show here")
