@@ -8,7 +8,7 @@ import time
 import pytest
 
 import cell
-from support import COUNTER, EXAMPLES, TOOL, Shell, eventually
+from support import COUNTER, EXAMPLES, TOOL, Shell, eventually, sized
 
 HOLDER = "import cell, sys, time; node = cell.open(sys.argv[1]); print(flush=True); time.sleep(120)"
 
@@ -58,7 +58,7 @@ with cell.open(sys.argv[1]) as node:
 
 @pytest.mark.usefixtures("anywhere")
 def test_no_command_applies_twice_when_the_holder_is_killed(sh):
-    for _ in range(3):
+    for _ in range(sized(1, 3)):
         with cell.open(sh.store) as node:
             counter, tool = node.create(COUNTER, name="total"), node.create(TOOL, allow=["host"], name="tool")
             before = counter.inspect().state
