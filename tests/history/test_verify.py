@@ -1,6 +1,7 @@
 """`verify` catches and locates every change to what is stored."""
 
 import random
+from collections import defaultdict
 
 import pytest
 
@@ -10,7 +11,7 @@ from cell_engine import keys
 from cell_engine.port import Change
 from cell_engine.turn import load
 from cell_model import Chunks, digest, pack, unpack
-from support import COUNTER, populate
+from support import COUNTER, populate, sized
 
 
 @pytest.fixture(scope="module")
@@ -35,11 +36,14 @@ def test_a_sound_store_verifies(stored):
 
 
 def test_one_changed_byte_in_any_row_is_caught(stored):
-    chance = random.Random(1)
+    chance, tables = random.Random(1), defaultdict(list)
     for key, value in stored.items():
         if value and not outside_history(key):
-            changed = bytearray(value)
-            changed[chance.randrange(len(value))] ^= 1 << chance.randrange(8)
+            tables[key[:40] if key[:1] == keys.OWNED else key[:1]].append(key)
+    for table in tables.values():
+        for key in chance.sample(table, min(len(table), sized(5, len(table)))):
+            changed = bytearray(stored[key])
+            changed[chance.randrange(len(changed))] ^= 1 << chance.randrange(8)
             with pytest.raises(cell.Corrupt) as damage:
                 verify(stored | {key: bytes(changed)})
             if key[:1] == keys.OWNED and key[39:40] == keys.COMMITS:

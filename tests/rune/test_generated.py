@@ -11,6 +11,7 @@ from cell_rune import flow, linker
 from cell_rune import run as run_module
 from rune.driver import exact, run
 from rune.oracle import evaluate
+from support import sized
 
 # <n> is a number, <b> a bool, <t> text, <l> a list, <m> a map, <f> a function, <g> a list of lists and <s> statements.
 # <$n> is any variable of that type, and <!n> one that may be rebound. <+n> adds one, which <0> and <1> then name.
@@ -71,6 +72,7 @@ STATEMENTS = [
     "fn <newf>(<+n>) { <fn> <s> <n> }",
 ]  # fmt: skip
 START = {"n": "event", "t": '"t"', "l": "range(600)", "m": "{a: 2}", "g": "[[1], [2]]", "f": "fn(x) { host(x) + 1 }"}
+FEW_SEEDS = range(1, sized(11, 25))
 HOLE = re.compile(r"<([$!+]?[ntlmfgbs?]|new.|0|fn|loop|leave)>")
 
 
@@ -133,7 +135,7 @@ def agree(seed):
     return trip
 
 
-@pytest.mark.parametrize("first", range(0, 150, 50))
+@pytest.mark.parametrize("first", range(0, sized(50, 150), 50))
 def test_programs_agree_with_the_evaluator(first):
     trips = [agree(seed) for seed in range(first, first + 50)]
     assert sum(trip.code is None for trip in trips) > 40
@@ -141,17 +143,17 @@ def test_programs_agree_with_the_evaluator(first):
 
 
 def test_steps_do_not_depend_on_representation_or_on_in_line_cases(monkeypatch):
-    usual = [agree(seed).steps for seed in range(1, 25)]
+    usual = [agree(seed).steps for seed in FEW_SEEDS]
     monkeypatch.setattr(linker, "FAST_PATH_INSTRUCTIONS", {True: 0, False: 0})
     monkeypatch.setattr(run_module, "COPY_BYTES_PER_STEP", 0)
     monkeypatch.setattr(run_module, "FREE_COPY_BYTES", 8)
-    assert [agree(seed).steps for seed in range(1, 25)] == usual
+    assert [agree(seed).steps for seed in FEW_SEEDS] == usual
 
 
 @pytest.mark.parametrize("length", [1, 7, 40])
 def test_a_function_runs_the_same_in_regions(monkeypatch, length):
     def outcomes():
-        return [(trip.steps, [pack(act.checkpoint) for act in trip.acts]) for trip in map(agree, range(1, 25))]
+        return [(trip.steps, [pack(act.checkpoint) for act in trip.acts]) for trip in map(agree, FEW_SEEDS)]
 
     usual = outcomes()
     monkeypatch.setattr(flow, "WHOLE_INSTRUCTIONS", 0)

@@ -11,9 +11,9 @@ from hypothesis import Phase, given, settings
 from hypothesis import strategies as st
 
 from cell.transport.decoding import all_commands
-from support import TOOL, sized
+from support import TOOL
 
-EXAMPLES = int(os.environ.get("SCHEMA_EXAMPLES", sized(3, 5)))
+EXAMPLES = int(os.environ.get("SCHEMA_EXAMPLES", 5))
 WAITS = ("wait", "seconds")
 
 ODD = [None, True, -1, 0, 2**64, 2**255, -(2**255), 0.5, "", "\0", "é" * 300, "host", "f" * 64, [], [None], [[]], {}]
