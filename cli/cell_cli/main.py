@@ -13,8 +13,8 @@ from cell_model.errors import Error, Limit, Storage
 
 # A command's module is imported only when it is used.
 TASKS = {
-    "Write programs": {"programs": "check eval"},
-    "Run cells": {"cells": "create submit run inspect list"},
+    "Write programs": {"programs": "check eval", "deploying": "deploy programs"},
+    "Run cells": {"deploying": "start", "cells": "create submit run inspect list"},
     "Carry out effects": {"serving": "work", "effects": "pending take outcome fail retry settle approve deny"},
     "Control a cell": {"control": "pause resume cancel retire grant revoke dismiss"},
     "Use history": {"history": "history show diff verify fork upgrade"},

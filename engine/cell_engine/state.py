@@ -14,7 +14,7 @@ from cell_engine.operations import OperationIndex, OperationState
 from cell_engine.port import Reader
 from cell_model import Chunks, Noun, pack, unpack
 from cell_model.errors import Corrupt, NotFound
-from cell_model.records import FORMAT, Event, MigrationFault, Particle, written_by_newer_version
+from cell_model.records import FORMAT, Event, Particle, written_by_newer_version
 
 LIFECYCLES = ("active", "paused", "retired")
 PAUSING = "pausing"  # In a lifecycle record, this keeps the cell active until the live invocation ends.
@@ -120,6 +120,17 @@ class Ending(NamedTuple):
         return cls(event, at_index, code, fault, where and Place(*where), reply, emits and Span(*emits), *later)
 
 
+class HeldBack(NamedTuple):
+    """The last `MigrationFault` of a cell that has not got past it, with the index of the commit that listed it."""
+
+    event: Particle
+    version: int
+    latest: int
+    was_latest: bool
+    reason: str
+    commit: int
+
+
 class Invocation:
     """The event at the front of the inbox, and how far it has come."""
 
@@ -190,7 +201,7 @@ class Head:
         self.version: int | None = None
         self.is_workflow = False
         self.ending: WorkflowEnding | None = None
-        self.held_back: MigrationFault | None = None  # A migration faulted, so no invocation can start.
+        self.held_back: HeldBack | None = None  # A migration faulted, so no invocation can start.
         self.taken = 0  # How many of the events behind the current one a `receive` has taken.
         self.bookmarks: list[Bookmark] = []  # The latest is last.
         self.progress: Noun = None  # What the program last published.
@@ -261,7 +272,7 @@ class Cell(Head):
             _set_fields(self, _HEAD_FIELDS, fields)
             self.code = Code(*self.code)
             self.last = self.last and Ending.from_row(self.last)
-            self.held_back = self.held_back and MigrationFault(*self.held_back)
+            self.held_back = self.held_back and HeldBack(*self.held_back)
             immediate, (due, number) = self.outbox_start
             self.outbox_start = OutboxStart(immediate, (due, number))
             self.bookmarks = [Bookmark(*bookmark) for bookmark in self.bookmarks]

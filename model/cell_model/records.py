@@ -241,8 +241,10 @@ class Upgrade(NamedTuple):
 class MigrationFault(NamedTuple):
     """The cell could not take a version of its program. It keeps its state, and its events wait."""
 
+    event: Particle  # The one at the front of the inbox.
     version: int
     latest: int  # The program's latest version at the time. The cell tries again once there is a later one.
+    was_latest: bool  # No later version had been deployed when this migration first faulted on the cell.
     reason: str
     after: Particle
 
@@ -296,7 +298,7 @@ LAYOUTS: dict[type[Record], Layout] = {
     Lifecycle: Layout("lifecycle", 5),
     Grant: Layout("grant", 3),
     Upgrade: Layout("upgrade", 7),
-    MigrationFault: Layout("migration_fault", 4),
+    MigrationFault: Layout("migration_fault", 6),
     Carried: Layout("carried", 2),
 }
 TAGS: dict[type, str] = {kind: layout.tag for kind, layout in LAYOUTS.items()}

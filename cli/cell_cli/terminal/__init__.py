@@ -5,6 +5,7 @@ from collections.abc import Callable
 from cell_cli.terminal.agent import checks, imported, notes, results, run, states
 from cell_cli.terminal.cells import cells, operations, view
 from cell_cli.terminal.history import changes, commit, history, rehearsal
+from cell_cli.terminal.programs import deployment, fleet_rehearsal, programs
 from cell_cli.terminal.text import Fields, fields, rows
 
 LAYOUTS: dict[str, Callable[[Fields], str]] = {
@@ -19,6 +20,9 @@ LAYOUTS: dict[str, Callable[[Fields], str]] = {
         history,
         changes,
         rehearsal,
+        deployment,
+        fleet_rehearsal,
+        programs,
         results,
         notes,
         imported,

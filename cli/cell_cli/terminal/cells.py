@@ -26,6 +26,9 @@ def view(answer: Fields) -> str:
     rows.append(
         ("status", coloured(answer["status"]) + lifecycle + (dim("  a repeat") if answer.get("duplicate") else ""))
     )
+    if answer.get("program"):
+        ending = f"  {coloured(answer['ending'])}" if answer["ending"] else ""
+        rows.append(("program", f"{safe(answer['program'])}  version {answer['version']}{ending}"))
     if "state" in answer:
         rows.append(("state", whole(answer["state"])))
     rows += [("emitted", whole(value)) for value in answer["emitted"][:MOST_LINES]]

@@ -212,10 +212,10 @@ class TenantNames(Answer):
 
 
 class ListTenants(StoreCommand[TenantNames], name="tenants"):
-    """The names of the tenants that have a cell. If a tenant was named, only that one."""
+    """The names of the tenants that have a cell or a program. If a tenant was named, only that one."""
 
     role = "reader"
 
     def run(self, holder: Holder, request: Request, progress: Progress | None) -> TenantNames:
-        names = _first_words(holder.store, keys.HEADS)
+        names = sorted({*_first_words(holder.store, keys.HEADS), *_first_words(holder.store, keys.PROGRAMS)})
         return TenantNames(tenants=[name for name in names if keys.space(name).startswith(request.scope)])

@@ -4,12 +4,13 @@ from typing import Annotated, Any, Literal
 
 from cell_engine import checks, grants, keys
 from cell_engine.acts import act_named
-from cell_engine.answers import Answer, Row
+from cell_engine.answers import Answer, OpenRow, Row
 from cell_engine.code import compile_code
 from cell_engine.commands.base import Holder, Progress, Request, StoreCommand
 from cell_engine.commands.control import Migration, Source
 from cell_engine.programs import deploying, versions
 from cell_engine.programs.versions import Version
+from cell_engine.terms import require_within_terms
 from cell_engine.upgrading import compile_migration
 
 Kind = Literal["actor", "workflow"]
@@ -112,6 +113,56 @@ class Deploy(DeployTerms, StoreCommand[Deployed], name="deploy"):
         version, is_new = deploying.deploy(holder.store, space, self.proposal(), holder.clock(), request.confined)
         fields = {"program": version.program, "version": version.number, "changed": is_new, **describe(version)}
         return Deployed(**fields, ungranted=self.ungranted(version))
+
+
+class CellDifference(OpenRow):
+    """How one past event would have gone otherwise, or with no `event`, how a migration would fault on the state."""
+
+    cell: str
+    name: str
+    index: int
+    event: str | None
+    what: str
+
+
+class FleetRehearsal(Answer):
+    """How the past of a program's cells would have gone on its next version. It lists up to 100 differences."""
+
+    program: str
+    version: int
+    changed: bool
+    dry_run: bool
+    cells: int
+    events: int
+    different: int
+    held_back: int
+    differences: list[CellDifference]
+    ungranted: list[str]
+
+
+class TryDeploy(DeployTerms, StoreCommand[FleetRehearsal], name="try_deploy"):
+    """Replay the past events of a program's cells on new code, and list where they would differ. Nothing changes."""
+
+    def run(self, holder: Holder, request: Request, progress: Progress | None) -> FleetRehearsal:
+        from cell_engine.programs.rehearsing import Candidate, rehearse_fleet  # Most commands never need it.
+
+        space, proposal, now = keys.space(request.tenant), self.proposal(), holder.clock()
+        with holder.store.snapshot() as reader:
+            latest = versions.latest(reader, space, self.name)
+            version = deploying.next_version(reader, space, latest, proposal, now)
+            if request.confined:
+                require_within_terms(deploying.scratch_turn(reader, space, version))
+            mover = None if self.migrate is None else compile_migration(self.migrate)
+            candidate = Candidate(version, version is not latest, compile_code(self.source, self.file), mover)
+            rehearsal = rehearse_fleet(reader, space, candidate, now, progress)
+        return FleetRehearsal(
+            program=version.program,
+            version=version.number,
+            changed=candidate.is_new,
+            dry_run=True,
+            **rehearsal._asdict(),
+            ungranted=self.ungranted(version),
+        )
 
 
 class ProgramList(Answer):

@@ -5,7 +5,9 @@ difference does not spill into the next event, and nothing is carried out.
 """
 
 from collections.abc import Callable, Iterator
+from functools import partial
 from itertools import islice
+from typing import NamedTuple
 
 from cell_engine.acts import EMIT, SEND
 from cell_engine.code import compile_code
@@ -27,17 +29,50 @@ PROGRESS_COMMITS = 1024
 Difference = dict[str, Noun]
 
 
+class Mover(NamedTuple):
+    """A migration, ready to run."""
+
+    machine: Machine
+    source: str
+    steps: int
+
+
+class Findings(NamedTuple):
+    events: int
+    different: int
+    listed: list[Difference]
+
+
 def rehearse(
     turn: Turn, source: str, file: str, migration: str | None, progress: Callable[[int], None]
 ) -> dict[str, Noun]:
     """Replay a cell's events on `source`, and report those that would have gone differently."""
     cell, program = turn.cell, compile_code(source, file).program
-    machine = Machine(program)
-    migration_machine = None if migration is None else Machine(compile_migration(migration).program)
+    movers = [] if migration is None else [Mover(Machine(compile_migration(migration).program), migration, cell.steps)]
+    events, different, listed = differences(turn, Machine(program), movers, cell.steps, progress)
+    return {
+        "cell": cell.hex,
+        "dry_run": True,
+        "blocked": migration is not None and cell.live is not None,
+        "events": events,
+        "different": different,
+        "differences": listed,
+        "ungranted": [act for act in program.acts if not cell.is_granted(act)],
+        "state": plain(migrated(turn, movers, cell.state)),
+    }
 
-    def migrated(state: Noun) -> Noun:
-        return migrate(turn, migration_machine, migration or "", state) if migration_machine else state
 
+def migrated(turn: Turn, movers: list[Mover], state: Noun) -> Noun:
+    for mover in movers:
+        state = migrate(turn, mover.machine, mover.source, state, mover.steps)
+    return state
+
+
+def differences(
+    turn: Turn, machine: Machine, movers: list[Mover], steps: int, progress: Callable[[int], None]
+) -> Findings:
+    """Replay a cell's events on `machine`, each from the state that the migrations make of the one that it had."""
+    cell, reshaped = turn.cell, partial(migrated, turn, movers)
     events, different = 0, 0
     listed: list[Difference] = []
     past = Turn(Cell(cell.address, turn.reader), turn.reader, 0)
@@ -52,24 +87,15 @@ def rehearse(
             continue  # The code had no part in how it ended.
         events += 1
         try:
-            replayed = replay(machine, recording, migrated(recording.runs[0].subject.mem), cell.steps, cell.chunks)
-            difference = _compare(recording, ending, replayed, migrated)
+            replayed = replay(machine, recording, reshaped(recording.runs[0].subject.mem), steps, cell.chunks)
+            difference = _compare(recording, ending, replayed, reshaped)
         except (Faulted, Limit) as error:
             difference = _differs("migration", None, str(error))
         different += difference is not None
         if difference and len(listed) < MOST_LISTED:
             listed.append({"index": recording.admitted, "event": recording.event.hex(), **plain(difference)})
         cell.chunks.fresh.clear()
-    return {
-        "cell": cell.hex,
-        "dry_run": True,
-        "blocked": migration is not None and cell.live is not None,
-        "events": events,
-        "different": different,
-        "differences": listed,
-        "ungranted": [act for act in program.acts if not cell.is_granted(act)],
-        "state": plain(migrated(cell.state)),
-    }
+    return Findings(events, different, listed)
 
 
 def _commits(turn: Turn, progress: Callable[[int], None]) -> Iterator[bytes]:

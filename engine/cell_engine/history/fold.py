@@ -17,7 +17,7 @@ from cell_engine.history.fold_attempts import (
     recorded_operation,
     update_operation,
 )
-from cell_engine.history.fold_faults import UNDELIVERED, UNREAD, cause_of, fold_dismissal, list_ending, list_fault
+from cell_engine.history.fold_faults import BUG, UNDELIVERED, UNREAD, cause_of, fold_dismissal, list_ending, list_fault
 from cell_engine.history.fold_waits import fold_cancel_request, fold_look, fold_reception
 from cell_engine.operations import OperationState
 from cell_engine.state import (
@@ -31,6 +31,7 @@ from cell_engine.state import (
     Code,
     Ending,
     Fate,
+    HeldBack,
     Invocation,
     Message,
     MessageKind,
@@ -79,12 +80,14 @@ def _upgrade(turn: Turn, upgrade: r.Upgrade) -> None:
     if upgrade.version is None:
         _use_code(turn, upgrade.source, upgrade.program, upgrade.migration_source, upgrade.migration_program)
     else:
-        turn.cell.version, turn.cell.steps, turn.cell.held_back = upgrade.version, upgrade.steps or 0, None
+        turn.cell.version, turn.cell.steps = upgrade.version, upgrade.steps or 0
         _set_grants(turn, dict(upgrade.grants or {}))
 
 
 def _migration_fault(turn: Turn, fault: r.MigrationFault) -> None:
-    turn.cell.held_back = fault
+    event, version, latest, was_latest, reason, _ = fault
+    turn.cell.held_back = HeldBack(event, version, latest, was_latest, reason, turn.cell.index + 1)
+    list_fault(turn, BUG, event, reason)
 
 
 def _use_code(turn: Turn, *particles: Particle | None) -> None:

@@ -115,6 +115,8 @@ def fold_dismissal(turn: Turn, dismissal: r.Dismissal) -> None:
     cell = turn.cell
     if cell.last and dismissal.event in (None, cell.last.event):
         cell.last = cell.last._replace(dismissed=True)
+    if cell.held_back and (dismissal.event is None or cell.held_back.commit in (dismissal.commits or ())):
+        cell.held_back = None  # It tries the migration again when it is next run.
     if dismissal.event is None:
         _unlist(turn, list(entries(turn)))
         cell.faults, cell.half_done, cell.bounced = 0, [], None

@@ -1,5 +1,6 @@
 """The rules for a history that `import` or `repair` brings: nothing in it is trusted, and no copy repeats an effect."""
 
+from collections.abc import Iterator
 from types import UnionType
 from typing import Any, get_args, get_origin
 
@@ -10,6 +11,7 @@ from cell_engine.history.chain import blaming
 from cell_engine.history.fold import record
 from cell_engine.history.fold_faults import FAULT_CAUSES, entries_at
 from cell_engine.history.verify import check_field
+from cell_engine.programs import versions
 from cell_engine.state import COPIED, LIFECYCLES, PAUSE_CAUSES, PAUSING, REQUESTED
 from cell_engine.turn import Turn
 from cell_model import limits
@@ -20,7 +22,7 @@ MODES = ("allow", "ask")
 PLAIN = (type(None), bool)
 
 
-def adopt_commit(turn: Turn, data: bytes, proven: set[bytes]) -> None:
+def adopt_commit(turn: Turn, data: bytes, proven: set[bytes]) -> r.Commit:
     """Check the next commit of a foreign history, and fold it. No rune runs: `verify` is there for that."""
     cell = turn.cell
     with blaming(turn):
@@ -33,6 +35,15 @@ def adopt_commit(turn: Turn, data: bytes, proven: set[bytes]) -> None:
                 raise Corrupt("a record is out of its place")
             _check_meaning(turn, fact)
         reading.refold(turn, commit, data)
+    return commit
+
+
+def code_named_in(commit: r.Commit) -> Iterator[r.Particle]:
+    for fact in commit.records:
+        if isinstance(fact, r.Birth | r.Upgrade):
+            yield from filter(None, (fact.source, fact.program))
+        if isinstance(fact, r.Upgrade):
+            yield from filter(None, (fact.migration_source, fact.migration_program))
 
 
 def _check_fields(fact: r.Record, proven: set[bytes]) -> None:
@@ -62,6 +73,14 @@ def _check_meaning(turn: Turn, fact: r.Record) -> None:
         sound = r.cell_id(fact) == cell.id and keys.space(fact.tenant) == cell.space
         sound = sound and all(checks.act(act) and mode in MODES for act, mode in fact.grants.items())
         sound = sound and (fact.name is None or bool(checks.name(fact.name)))
+        if fact.version is not None or fact.workflow:
+            program, _, key = (fact.name or "").partition(versions.SEPARATOR)
+            sound = sound and bool(fact.version) and bool(versions.cell_name(program, key))
+    elif type(fact) is r.Upgrade:
+        sound = fact.version == (cell.version and cell.version + 1) and (fact.version is None or bool(fact.steps))
+        sound = sound and all(checks.act(act) and mode in MODES for act, mode in (fact.grants or {}).items())
+    elif type(fact) is r.MigrationFault:
+        sound = fact.version - 1 == cell.version
     elif type(fact) is r.Grant:
         sound = bool(checks.act(fact.act)) and fact.mode in (*MODES, None)
     elif type(fact) is r.Operation:

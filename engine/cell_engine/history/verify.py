@@ -15,6 +15,7 @@ from cell_engine.history.chain import blaming, damage, sound_commits
 from cell_engine.history.replay import Run, run_again, walk
 from cell_engine.invocation import MOST_INTERRUPTIONS, consequences, denial_fault, interruption_fault
 from cell_engine.port import Reader, get_many, rows
+from cell_engine.programs.checking import check_taken
 from cell_engine.state import Cell
 from cell_engine.turn import Turn
 from cell_engine.upgrading import migrate
@@ -79,6 +80,8 @@ class Audit:
                 raise Corrupt("its birth does not give the cell's id")
             elif type(item) is r.Upgrade:
                 _check_migration(turn, item)
+            if isinstance(item, r.Birth | r.Upgrade) and item.version is not None:
+                check_taken(self.reader, cell, item)
         if len(self._proven) > MOST_PROVEN:
             self._proven.clear()
         cell.chunks.fresh.clear()  # The replay has made these again, which must not hide that the store lacks one.
@@ -111,6 +114,8 @@ class Audit:
                 raise Corrupt(f"cell {cell.hex}: chunk {key[-keys.ID_BYTES :].hex()} is damaged", cell=cell.hex)
         for key, _ in rows(self.reader, cell.prefix + keys.OWN_CODE):
             turn.code(key[-keys.ID_BYTES :])
+        for particle in filter(None, cell.code[:2]) if cell.program else ():
+            turn.code(particle)
         if next(rows(self.reader, cell.prefix + keys.COMMITS, keys.number(cell.index + 1)), None):
             raise damage(cell, cell.index + 1, "it lies beyond the head")
         for table in (keys.INBOX, keys.OUTBOX, keys.OPERATIONS, keys.OWN_CODE, keys.MILESTONES, keys.FAULTS):

@@ -8,6 +8,7 @@ from cell_engine import checks, keys
 from cell_engine.history.verify import Audit, require_count
 from cell_engine.lookup import SHORTEST_PREFIX
 from cell_engine.port import Reader, rows
+from cell_engine.programs.checking import verify_programs
 from cell_engine.state import Cell
 from cell_model import Chunks, digest, unpack
 from cell_model.errors import Corrupt, Invalid
@@ -56,6 +57,7 @@ def verify_cells(reader: Reader, scope: bytes, head: str | None, progress: Calla
         found |= audit.run(head and head.lower(), count)
         tally += audit.tally
         commits, carried = commits + last.index + 1, carried + audit.carried
+    verify_programs(reader, scope)
     if not scope:
         _check_shared_tables(reader, tally)
     if head is not None and not found:

@@ -54,8 +54,18 @@ def withdraw_acts(store: Store, space: bytes, acts: set[str], now: int) -> None:
     def without_acts(latest: Version | None) -> Version:
         assert latest
         grants = {act: mode for act, mode in latest.grants.items() if act not in acts}
-        stripped = latest._replace(number=latest.number + 1, grants=grants, migration=None, replaces=None, at=now)
-        return latest if grants == latest.grants else stripped
+        if grants == latest.grants:
+            return latest
+        return Version(
+            latest.program,
+            latest.number + 1,
+            latest.is_workflow,
+            latest.code,
+            grants,
+            latest.steps,
+            latest.keep,
+            at=now,
+        )
 
     for _, version in versions.all_programs(store, space):
         _add_version(store, space, version.program, without_acts, {}, confined=False)
@@ -100,7 +110,7 @@ def next_version(reader: Reader, space: bytes, latest: Version | None, proposal:
     if latest and latest.is_workflow != proposal.is_workflow:
         raise Conflict(f"the program {program!r} is deployed as {_a(latest)}, and must stay one; choose another name")
     if proposal.replaces is not None:
-        _require_replaceable(reader, space, proposal, proposal.replaces)
+        _require_replaceable(reader, space, latest, proposal, proposal.replaces)
     if latest and migration and _came_with_this_source(reader, space, latest, proposal, migration):
         migration = None
     version = Version(
@@ -138,12 +148,13 @@ def _came_with_this_source(reader: Reader, space: bytes, latest: Version, propos
     return False
 
 
-def _require_replaceable(reader: Reader, space: bytes, proposal: Proposal, number: int) -> None:
+def _require_replaceable(reader: Reader, space: bytes, latest: Version | None, proposal: Proposal, number: int) -> None:
     if proposal.migration is None:
         raise Invalid("`replaces` needs a migration, which takes the place of that version's")
     row = reader.get(keys.version(space, proposal.program, number))
     replaced = None if row is None else versions.decode(row)
-    if replaced is None or replaced.migration is None or replaced.replaces is not None:
+    is_lost = replaced.is_stand_in if replaced else latest is not None and number < latest.number
+    if not (is_lost or (replaced and replaced.migration and replaced.replaces is None)):
         raise Invalid(
             f"the program {proposal.program!r} has no version {number} with a migration of its own. "
             f"`cell programs {proposal.program}` shows its versions"

@@ -1,13 +1,14 @@
 """A cell takes the versions that it has missed, one commit for each, just before its next invocation."""
 
 from collections.abc import Iterator
+from itertools import chain, takewhile
 from typing import NamedTuple
 
 from cell_engine.code import machine
 from cell_engine.history.fold import record
 from cell_engine.programs import versions
 from cell_engine.programs.versions import Version
-from cell_engine.state import Cell, Code
+from cell_engine.state import Cell, Code, HeldBack
 from cell_engine.turn import Turn
 from cell_engine.upgrading import run_migration
 from cell_model import records as r
@@ -22,6 +23,10 @@ class Step(NamedTuple):
     migration: Code | None  # The version's own, or the correction that has been deployed for it since.
     steps: int  # The limit for the migration.
 
+    @property
+    def is_lost(self) -> bool:
+        return self.version.is_stand_in and not self.version.is_workflow and self.migration is None
+
 
 def catch_up(turn: Turn) -> bool:
     """Bring a program's cell to the latest version. Return False if a migration holds it back.
@@ -29,66 +34,80 @@ def catch_up(turn: Turn) -> bool:
     The read of the latest version is no condition of the commit, or all of a program's cells would have to take
     turns. An invocation that starts while a deploy is under way may therefore run on either version.
     """
-    cell = turn.cell
-    if cell.program is None or cell.version is None:
-        return True
-    if turn.version_checked:
-        return cell.held_back is None
-    turn.version_checked = True
+    cell, held = turn.cell, turn.cell.held_back
+    if cell.program is None or cell.version is None or turn.version_checked:
+        return held is None
     latest = versions.latest(turn.reader, cell.space, cell.program)
     if latest is None or latest.number <= cell.version:
+        turn.version_checked = True
         return True
-    if cell.held_back and cell.held_back.latest == latest.number:
+    if held and held.latest == latest.number:
         return False  # A migration gives the same each time, so only a deploy can help.
     steps = list(steps_to_latest(turn))
-    if cell.live and any(step.migration for step in steps):
+    if cell.live and any(step.migration or step.is_lost for step in steps):
         return False  # The invocation would go on with a state of the old shape.
+    turn.version_checked = True
     turn.seal()
-    return all(_take(turn, step, steps[-1].version.number) for step in steps)
+    if held:
+        record(turn, r.Dismissal(cell.commit, held.event, [held.commit]))
+        turn.seal()
+    for step in steps:
+        if problem := _take(turn, step):
+            _hold_back(turn, step.version.number, latest.number, problem, held)
+            return False
+    return True
 
 
 def steps_to_latest(turn: Turn, proposed: Version | None = None) -> Iterator[Step]:
-    """`proposed` is a version to go on to, which is not deployed."""
+    """They end early at a version that is lost. `proposed` is one more to go on to, which is not deployed."""
     cell = turn.cell
     assert cell.program
     assert cell.version
-    known = [
-        *versions.versions_after(turn.reader, cell.space, cell.program, cell.version - 1),
-        *filter(None, [proposed]),
-    ]
-    by_number = {version.number: version for version in known}
-    missed = [version for version in known if version.number > cell.version]
-    corrections = {replaced: version for version in missed if (replaced := _replaced_by(version, cell, by_number))}
-    for version in missed:
-        mover = corrections.get(version.number, version)
-        is_correction = _replaced_by(version, cell, by_number) is not None
-        yield Step(by_number.get(version.number - 1), version, None if is_correction else mover.migration, mover.steps)
+    stored = versions.versions_after(turn.reader, cell.space, cell.program, cell.version - 1)
+    known = {version.number: version for version in chain(stored, [proposed] if proposed else [])}
+    replaced = {number: version.replaces for number, version in known.items() if version.replaces}
+    replaced |= _corrections_in_effect(cell.held_back, known)
+    corrections = {replaced[number]: known[number] for number in sorted(replaced)}  # The latest one wins.
+    for number in range(cell.version + 1, max(known, default=0) + 1):
+        version = known.get(number) or _stand_in(number, known)
+        mover = corrections.get(number, version)
+        step = Step(known.get(number - 1), version, None if number in replaced else mover.migration, mover.steps)
+        yield step
+        if step.is_lost:
+            return
 
 
-def _replaced_by(version: Version, cell: Cell, by_number: dict[int, Version]) -> int | None:
-    """The version whose migration this one's stands in for, if any.
+def _corrections_in_effect(held: HeldBack | None, known: dict[int, Version]) -> dict[int, int]:
+    """The versions that correct the migration which holds a cell back without saying so, each with what it replaces.
 
-    The deploy may say so. Otherwise it does if the cell was already held back, and the source is the same again.
+    They are the ones that came after the fault, and deployed the same source again with another migration.
     """
-    held = cell.held_back
-    if version.replaces is None and version.migration and held and version.number > held.latest:
-        faulty = by_number.get(held.version)
-        return held.version if faulty and faulty.code.source == version.code.source else None
-    return version.replaces
+    if held is None or not held.was_latest or held.version not in known:
+        return {}
+    source = known[held.version].code.source
+    later = (version for number, version in known.items() if number > held.version)
+    repeats = takewhile(lambda version: version.code.source == source, later)
+    return {version.number: held.version for version in repeats if version.migration and not version.replaces}
 
 
-def _take(turn: Turn, step: Step, latest: int) -> bool:
+def _stand_in(number: int, known: dict[int, Version]) -> Version:
+    following = known[min(later for later in known if later > number)]
+    return following._replace(number=number, migration=None, replaces=None, is_stand_in=True)
+
+
+def _take(turn: Turn, step: Step) -> str | None:
+    """Record that the cell takes a version, or else return why it cannot."""
     cell, version, migration = turn.cell, step.version, step.migration
     state = cell.state
-    if step.before is None and version.number - 1 != cell.version:
-        return _hold_back(turn, version.number - 1, latest, "that version was lost to damage", None)
+    if step.is_lost:
+        return "was lost when the store was damaged"
     if migration:
         stop = run_migration(turn, machine(turn, migration.program), state, step.steps)
         turn.spent += stop.steps
         if type(stop) is Fault:
-            return _hold_back(turn, version.number, latest, stop.reason, stop)
+            return f"faulted at line {stop.line}, column {stop.column}: {stop.reason}"
         if type(stop) is not Done:
-            return _hold_back(turn, version.number, latest, f"it spent the limit of {step.steps:,} steps", None)
+            return f"spent the limit of {step.steps:,} steps"
         state = stop.state
     upgrade = r.Upgrade(
         source=version.code.source,
@@ -105,7 +124,7 @@ def _take(turn: Turn, step: Step, latest: int) -> bool:
     )
     record(turn, upgrade)
     turn.seal()
-    return True
+    return None
 
 
 def _grants_after(cell: Cell, step: Step) -> dict[str, str]:
@@ -115,12 +134,13 @@ def _grants_after(cell: Cell, step: Step) -> dict[str, str]:
     return {act: mode for act, mode in sorted(modes.items()) if mode}
 
 
-def _hold_back(turn: Turn, version: int, latest: int, problem: str, fault: Fault | None) -> bool:
-    place = f" (line {fault.line}, column {fault.column})" if fault else ""
+def _hold_back(turn: Turn, version: int, latest: int, problem: str, earlier: HeldBack | None) -> None:
+    cell = turn.cell
     reason = (
-        f"the migration to version {version} faulted{place}: {problem}. The state is kept, and events wait. "
+        f"the migration to version {version} {problem}. The state is kept, and events wait. "
         f"`cell deploy FILE --migrate EXPRESSION --replaces {version}` corrects it, and `cell redrive` then goes on"
     )
-    record(turn, r.MigrationFault(version, latest, reason, turn.cell.commit))
+    was_latest = earlier.was_latest if earlier and earlier.version == version else version == latest
+    event = cell.current.id if cell.current else cell.last.event if cell.last else cell.id
+    record(turn, r.MigrationFault(event, version, latest, was_latest, reason, cell.commit))
     turn.seal()
-    return False

@@ -24,9 +24,10 @@ class Version(NamedTuple):
     grants: dict[str, str]
     steps: int
     keep: int | None  # For how many milliseconds a retired cell is kept. None keeps it for ever.
-    migration: Code | None
-    replaces: int | None  # The migration is not this version's own, and stands in for that earlier version's.
-    at: int
+    migration: Code | None = None
+    replaces: int | None = None  # The migration is not this version's own, and stands in for that earlier version's.
+    at: int = 0
+    is_stand_in: bool = False  # `repair` made it up for one that was lost, whose migration nobody knows.
 
     @property
     def kind(self) -> str:
@@ -77,6 +78,13 @@ def all_programs(reader: Reader, scope: bytes) -> Iterator[tuple[bytes, Version]
     """The space and the latest version of each program, in the spaces that begin with `scope`."""
     for key, row in rows(reader, keys.PROGRAMS + scope):
         yield key[len(keys.PROGRAMS) : key.index(b"\0") + 1], decode(row)
+
+
+def stored_versions(reader: Reader) -> Iterator[tuple[bytes, Version]]:
+    """Every version that a row of either table holds, with its space. A latest one comes twice."""
+    for table in (keys.VERSIONS, keys.PROGRAMS):
+        for key, row in rows(reader, table):
+            yield key[len(table) : key.index(b"\0") + 1], decode(row)
 
 
 def code_of(reader: Reader, space: bytes, program: str) -> list[Particle]:

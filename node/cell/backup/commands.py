@@ -30,6 +30,7 @@ class Imported(Answer):
     cells: int
     commits: int
     unchanged: int
+    programs: int
     imported: list[str]
     paused: list[str]
     receipts: list[Receipt] = SOMETIMES

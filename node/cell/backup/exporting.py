@@ -14,9 +14,11 @@ from cell_engine.history.chain import sound_commits
 from cell_engine.history.verify_store import cells_in, commit_meter, spent_nonces
 from cell_engine.lookup import find_cell
 from cell_engine.port import Reader, Store, rows
+from cell_engine.programs import versions
 from cell_engine.state import Cell
 from cell_engine.turn import Turn
-from cell_model.errors import Conflict, Storage
+from cell_model import digest
+from cell_model.errors import Conflict, Corrupt, Storage
 
 
 def export(store: Store, request: Request, path: str, progress: Progress | None) -> dict[str, Any]:
@@ -24,6 +26,8 @@ def export(store: Store, request: Request, path: str, progress: Progress | None)
     with replacing(path) as file, store.snapshot() as reader:
         scope = request.scope if request.cell is None else find_cell(reader, request.tenant, request.cell)
         bundle, count, written = frames.Writer(file), commit_meter(reader, scope, progress), set[bytes]()
+        for space, program in _programs_in(reader, scope, is_one_cell=request.cell is not None):
+            _write_program(bundle, reader, space, program, written)
         for cell in cells_in(reader, scope):
             _write_cell(bundle, reader, cell, written, count)
             cells, commits = cells + 1, commits + cell.index + 1
@@ -35,6 +39,22 @@ def export(store: Store, request: Request, path: str, progress: Progress | None)
         bundle.write("end")
         size = file.tell()
     return {"file": path, "cells": cells, "commits": commits, "bytes": size}
+
+
+def _programs_in(reader: Reader, scope: bytes, is_one_cell: bool) -> list[tuple[bytes, str]]:
+    if is_one_cell:
+        return [(cell.space, cell.program) for cell in cells_in(reader, scope) if cell.program]
+    return [(space, version.program) for space, version in versions.all_programs(reader, scope)]
+
+
+def _write_program(bundle: frames.Writer, reader: Reader, space: bytes, program: str, written: set[bytes]) -> None:
+    for particle in versions.code_of(reader, space, program):
+        if particle not in written:
+            written.add(particle)
+            if digest(data := reader.get(keys.CODE + space + particle) or b"") != particle:
+                raise Corrupt(f"the code {particle.hex()} of the program {program!r} is missing or damaged")
+            bundle.write("code", data)
+    bundle.write("program", space[:-1].decode(), [row for _, row in rows(reader, keys.versions(space, program))])
 
 
 def _write_cell(

@@ -35,6 +35,8 @@ def _apply(staged: StagedImport, frame: list[Any], scope: bytes) -> None:
             staged.code[digest(data)] = data
         case ["cell", str(tenant), bytes(id), int(index), bytes(commit)] if len(id) == keys.ID_BYTES:
             staged.begin(_within(scope, keys.space(checks.label(tenant, "a tenant")) + id, len(id)), (index, commit))
+        case ["program", str(tenant), list(rows)]:
+            staged.programs.add(_within(scope, keys.space(checks.label(tenant, "a tenant")), 0), rows)
         case ["chunks", list(chunks)]:
             staged.add_chunks(chunks)
         case ["commits", list(commits)]:

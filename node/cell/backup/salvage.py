@@ -13,12 +13,15 @@ from itertools import count, islice
 from typing import Any
 
 from cell.backup.damaged_store import DamagedStore
+from cell.backup.programs import salvageable
 from cell.backup.staging import StagedImport
 from cell.holder.holder import Holder
 from cell_engine import keys
 from cell_engine.commands.base import Progress
+from cell_engine.history.importing import code_named_in
 from cell_engine.history.verify_store import spent_nonces
 from cell_engine.port import Reader, past, rows
+from cell_engine.programs.versions import stored_versions
 from cell_engine.state import Cell
 from cell_model import Chunks, Noun, digest, plain, unpack
 from cell_model import records as r
@@ -27,6 +30,7 @@ from cell_model.errors import Conflict, Corrupt
 SYNC_EVERY_COMMITS = 10_000
 NOT_IN_HISTORY = {
     keys.HEADS: "cells that left no trace",
+    keys.VERSIONS: "versions of programs",
     keys.PURGED: "the ids of purged cells",
     keys.NONCES: "the nonces of purged cells",
 }
@@ -40,6 +44,7 @@ class Salvage:
 
     def run(self, progress: Progress | None) -> dict[str, Any]:
         purged, last_indexes = self._carry_purged(), self._find_cells()
+        all_versions_kept = self._carry_programs()
         kept: list[dict[str, Any]] = []
         lost: list[dict[str, Any]] = []
         done, synced, total = 0, 0, sum(last_indexes.values()) + len(last_indexes)
@@ -54,6 +59,8 @@ class Salvage:
                 progress(done, total)
         damaged = self._damaged
         unknown = [what for table, what in NOT_IN_HISTORY.items() if not damaged.is_whole(table, past(table))]
+        if not all_versions_kept and NOT_IN_HISTORY[keys.VERSIONS] not in unknown:
+            unknown.append(NOT_IN_HISTORY[keys.VERSIONS])
         return {
             "complete": not (lost or unknown) and all(entry["whole"] for entry in kept),
             "cells": len(kept),
@@ -80,6 +87,16 @@ class Salvage:
                 staged.keep_spent(key[len(keys.NONCES) :], unpack(row, Chunks())[0], row)
             staged.finish()
         return len(addresses)
+
+    def _carry_programs(self) -> bool:
+        """Return whether each version that was found still had its code."""
+        kept = salvageable(self._found, self._code)
+        with self._begin_import() as staged:
+            for (space, _), version_rows in kept.items():
+                staged.programs.add(space, version_rows)
+            staged.finish()
+        found = {(space, version.program, version.number) for space, version in stored_versions(self._found)}
+        return len(found) == sum(map(len, kept.values()))
 
     def _find_cells(self) -> dict[bytes, int]:
         """Every cell that existed, with the last commit that it is known to have had."""
@@ -150,11 +167,8 @@ class Salvage:
             commit = next(commits, None)
             if commit is None or commit.number != index:
                 break
-            for fact in commit.records:
-                if isinstance(fact, r.Birth | r.Upgrade):
-                    code = [getattr(fact, field) for field in fact._fields if field.endswith(("source", "program"))]
-                    if any(particle and particle not in self._code for particle in code):
-                        return index, f"the code of commit {index} is lost"
+            if any(particle not in self._code for particle in code_named_in(commit)):
+                return index, f"the code of commit {index} is lost"
         return index, f"commit {index} is lost"
 
     def _ends_at(self, old: Cell, index: int) -> bool:

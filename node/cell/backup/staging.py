@@ -8,10 +8,11 @@ clears it if this one dies.
 
 from typing import Any, Self
 
+from cell.backup.programs import StagedPrograms
 from cell_engine import keys
 from cell_engine.code import store_code
 from cell_engine.commands.base import Holder
-from cell_engine.history.importing import adopt_commit, quarantine
+from cell_engine.history.importing import adopt_commit, code_named_in, quarantine
 from cell_engine.history.verify import MOST_PROVEN
 from cell_engine.port import Change, Stale
 from cell_engine.terms import require_within_terms
@@ -33,6 +34,7 @@ class StagedImport:
         self._holder, self._store, self._request, self._how = holder, holder.store, request, how
         self._confined = confined  # The cells must then be within their tenant's terms.
         self._final = Change({}, {})  # The change that makes all the cells visible at once.
+        self.programs = StagedPrograms(self._store, self._final, self._code, confined)
         self._bulk: dict[bytes, bytes | None] = {}  # Rows of new cells, which can be written ahead of their heads.
         self._bulk_bytes = 0
         self._claimed: set[bytes] = set()  # The addresses whose `IMPORTING` row is ours.
@@ -67,6 +69,7 @@ class StagedImport:
         self._final.expect[keys.PURGED + address] = None
         self._turn, self._head, self._proven = Turn(cell, self._store, 0, self._request), head, set[bytes]()
         self._stored_index, self._index, self._last_commit = cell.index, -1, b""
+        self._used: set[bytes] = set()  # The code that the new commits name.
         if cell.stored is None:
             self._unclaimed.append(address)
             if self._store.get(keys.IMPORTING + address) is not None:
@@ -90,7 +93,7 @@ class StagedImport:
         else:
             if len(self._proven) > MOST_PROVEN:
                 self._proven.clear()
-            adopt_commit(turn, data, self._proven)
+            self._used.update(code_named_in(adopt_commit(turn, data, self._proven)))
             self._counts["commits"] += 1
         self._index, self._last_commit = self._index + 1, data
         self._flush_if_full(len(data) + 300)
@@ -108,6 +111,8 @@ class StagedImport:
             return
         if self._confined:
             require_within_terms(turn)
+        if cell.program:
+            self.programs.adopt(cell, self._used, may_be_lost=self._head is None)
         turn.now = self._holder.clock()
         if quarantine(turn, self._how, lost_commits):
             self._paused.append(cell.hex)
@@ -213,4 +218,4 @@ class StagedImport:
         writes |= self._bulk
         self._commit(Change(expect, writes))
         self._holder.reindex()
-        return self._counts | {"imported": self._imported, "paused": self._paused}
+        return self._counts | {"programs": self.programs.added, "imported": self._imported, "paused": self._paused}

@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Iterator
 from typing import Self
 
+from cell.client import workflows
 from cell.client.connecting import StoreLike, open_session
 from cell.client.handle import CellMethods
 from cell.client.methods import Blocking
@@ -12,6 +13,8 @@ from cell.worker.adapters import Adapter, by_act
 from cell.worker.threads import ThreadDriver
 from cell_engine import checks
 from cell_engine.commands.queries import CommitRow
+from cell_engine.commands.workflows import Execute
+from cell_engine.views import EventView
 
 DEFAULT_CONCURRENCY = 16
 
@@ -68,6 +71,12 @@ class Node(NodeMethods, BlockingNode[Handle]):
 
     def __exit__(self, *_: object) -> None:
         self.close()
+
+
+def start_and_follow(node: Node, command: Execute, wait: float | None) -> EventView:
+    """What `cell start` does: it stays as long as `submit` would, and answers with the workflow's view."""
+    view: EventView = node._drive(workflows.follow(node._session, command, wait))
+    return view
 
 
 def open(

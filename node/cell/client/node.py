@@ -4,7 +4,7 @@ import builtins
 import os
 from collections.abc import Callable, Coroutine, Iterable
 from dataclasses import replace
-from typing import Any, Generic, NamedTuple, ParamSpec, TypeVar, overload
+from typing import TYPE_CHECKING, Any, Generic, NamedTuple, ParamSpec, TypeVar, cast, overload
 
 from cell.backup.commands import Export, Exported, Import, Imported
 from cell.client import batches, workflows
@@ -15,7 +15,7 @@ from cell_engine.commands import listing
 from cell_engine.commands.base import Progress
 from cell_engine.commands.creating import Create, CreatedView
 from cell_engine.commands.effects import Settlement
-from cell_engine.commands.programs import Deploy, Deployed, ListPrograms, ProgramRow
+from cell_engine.commands.programs import Deploy, Deployed, FleetRehearsal, ListPrograms, ProgramRow, TryDeploy
 from cell_engine.commands.queries import Identify
 from cell_engine.commands.verifying import Verification, Verify
 from cell_engine.views import EventView
@@ -26,6 +26,12 @@ H = TypeVar("H")
 P = ParamSpec("P")
 
 FROM_SOURCE: Any = object()  # Null is a state like any other, so it cannot stand for "not given".
+
+
+if TYPE_CHECKING:
+
+    class Deployment(Deployed, FleetRehearsal):
+        """`deploy` answers with the fields of one of these two, depending on `dry_run`."""
 
 
 class Found(NamedTuple):
@@ -107,20 +113,24 @@ class NodeMethods(Driven):
         migrate: str | None = None,
         replaces: int | None = None,
         keep: str | None = None,
+        dry_run: bool = False,
         file: str = "<source>",
-    ) -> Flow[Deployed]:
+        progress: Progress | None = None,
+    ) -> "Flow[Deployment]":
         """Deploy rune source text as the next version of the program `name`, which defaults to the stem of `file`.
 
         The same terms again change nothing. Grants, `steps` and `keep` carry over unless they are given. `migrate`
         is a rune expression that makes each cell's new state from `~mem`; with `replaces`, it corrects the migration
-        of that earlier version.
+        of that earlier version. `dry_run` changes nothing: it replays the cells' past events on the new code, and lists
+        where they would differ.
         """
         _require_text(source, "deploy")
         if name is None and file == "<source>":
             raise Invalid("`deploy` needs a `name` for the program")
         name = os.path.splitext(os.path.basename(file))[0] if name is None else name
         allowed, asked = (None if acts is None else _acts(acts) for acts in (allow, ask))
-        return self._session.ask(Deploy(source, name, file, allowed, asked, steps, migrate, replaces, keep))
+        command = (TryDeploy if dry_run else Deploy)(source, name, file, allowed, asked, steps, migrate, replaces, keep)
+        return cast("Flow[Deployment]", self._session.ask(command, None, progress))
 
     @flow_method
     def programs(self, program: str | None = None) -> Flow[builtins.list[ProgramRow]]:

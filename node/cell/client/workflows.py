@@ -22,9 +22,18 @@ def start(session: Session, program: str, key: Key, value: Noun) -> Flow[EventVi
     return view
 
 
+def follow(
+    session: Session, command: Execute | AwaitEnding, wait: float | None, cell: str | None = None
+) -> Flow[EventView]:
+    """The workflow's view once this node can move it no further, or after `wait` seconds. A fault is not raised."""
+    view: EventView = (yield from session.see_through(command, cell, wait)).last
+    view.read_after_close = session.read_after_close
+    return view
+
+
 def execute(session: Session, program: str, key: Key, value: Noun, timeout: float | None) -> Flow[Any]:
     if _checked(timeout) is None:  # The caller's own thread then runs the effects, which is the quickest way.
-        view = (yield from session.see_through(Execute(program, _as_text(key), value), None, None)).last
+        view = yield from follow(session, Execute(program, _as_text(key), value), None)
         if view.raw["ending"]:
             return _result_in(session, view)
     else:
@@ -34,12 +43,11 @@ def execute(session: Session, program: str, key: Key, value: Noun, timeout: floa
 
 def result(session: Session, cell: str, timeout: float | None) -> Flow[Any]:
     seconds = _checked(timeout)
-    view = (yield from session.see_through(AwaitEnding(), cell, inf if seconds is None else seconds)).last
+    view = yield from follow(session, AwaitEnding(), inf if seconds is None else seconds, cell)
     return _result_in(session, view)
 
 
 def _result_in(session: Session, view: EventView) -> Any:
-    view.read_after_close = session.read_after_close
     ending = view.raw["ending"]
     if ending == "done":
         return view.state

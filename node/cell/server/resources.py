@@ -7,9 +7,9 @@ from typing import Any
 from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
 from starlette.responses import Response
 
-from cell.client import batches
+from cell.client import batches, workflows
 from cell.server.api import Api, Call, Signed
-from cell.server.declared import STATES, add_route, ask, command_from, fields_of, signed
+from cell.server.declared import STATES, add_route, ask, command_from, fields_of, shown, signed
 from cell.server.fields import ABSENT, Field
 from cell_engine.answers import Row
 from cell_engine.commands.base import Command
@@ -17,8 +17,10 @@ from cell_engine.commands.control import Upgrade, UpgradeView
 from cell_engine.commands.creating import Create
 from cell_engine.commands.effects import Settle
 from cell_engine.commands.events import Run, Submit, SubmitBatch
+from cell_engine.commands.programs import Deploy, Deployed, FleetRehearsal, TryDeploy
 from cell_engine.commands.queries import Inspect
 from cell_engine.commands.verifying import DryRun, TryUpgrade, Verify
+from cell_engine.commands.workflows import AwaitEnding, Execute, Start
 from cell_model.errors import Invalid, NotFound
 
 LONGEST_WAIT_SECONDS = 60
@@ -40,6 +42,10 @@ def register(api: Api) -> None:
     post(
         CELL + "/upgrade", Upgrade, upgrade, fields_of(Upgrade) | {"dry_run": Field(bool, False)}, UpgradeView | DryRun
     )
+    post("/programs", Deploy, deploy, fields_of(Deploy) | {"dry_run": Field(bool, False)}, Deployed | FleetRehearsal)
+    starting = {name: field for name, field in fields_of(Start).items() if name != "program"}
+    post("/programs/{program}/start", Start, start, starting | WAIT)
+    api.route("GET", CELL + "/result", role="submitter", query=STATES | WAIT, answer=AwaitEnding.answer_type)(result)
     post("/settle", Settle, settle, fields_of(Settle))
     add_route(api, Verify, "POST /verify")
     api.route("GET", "/me", role="reader", query={}, answer=Me)(me)
@@ -86,6 +92,26 @@ def _wait_of(call: Call) -> float | None:
 async def upgrade(call: Call) -> Signed | dict[str, Any]:
     """Give a cell new code. `dry_run` changes nothing, and replays past events on it."""
     return await ask(call, command_from(call, TryUpgrade if call.body["dry_run"] else Upgrade, call.body))
+
+
+async def deploy(call: Call) -> Signed | dict[str, Any]:
+    """Deploy code as a program's next version. `dry_run` changes nothing, and replays its cells' past events on it."""
+    return await ask(call, command_from(call, TryDeploy if call.body["dry_run"] else Deploy, call.body))
+
+
+async def start(call: Call) -> Signed:
+    """Start a workflow. It answers once that is durable, or with `wait` once the workflow has ended."""
+    session, wait = call.within.session, call.body["wait"]
+    given = call.path["program"], call.body["key"], call.body["value"]
+    flow = workflows.follow(session, Execute(*given), wait) if wait else workflows.start(session, *given)
+    return signed(call, session.accept(await call.within.drive(flow, call.has_large_body, wait)))
+
+
+async def result(call: Call) -> dict[str, Any]:
+    """A workflow's view, once it has ended or `wait` is over. If its `ending` is `done`, its state is its result."""
+    wait = call.query["wait"] or 0
+    flow = workflows.follow(call.within.session, AwaitEnding(), wait, call.path["cell"])
+    return shown(call, await call.within.drive(flow, False, wait))
 
 
 def settle(call: Call) -> dict[str, Any]:

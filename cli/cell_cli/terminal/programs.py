@@ -1,0 +1,60 @@
+"""Layouts of programs and their versions."""
+
+import click
+
+from cell_cli.terminal.text import Fields, brief, dim, labelled, safe, table, when
+
+
+def _grants(version: Fields) -> str:
+    return ", ".join(act + (" (ask)" if mode == "ask" else "") for act, mode in version["grants"].items())
+
+
+def _ungranted(answer: Fields) -> list[tuple[str, str]]:
+    acts = click.style(", ".join(answer["ungranted"]), fg="yellow")
+    return [("ungranted", acts + dim("  `cell deploy --allow` grants one"))] if answer["ungranted"] else []
+
+
+def deployment(answer: Fields) -> str:
+    rows = [
+        ("program", safe(answer["program"]) + dim(f"  {answer['kind']}")),
+        ("version", str(answer["version"]) + ("" if answer["changed"] else dim("  unchanged"))),
+    ]
+    rows += [("grants", _grants(answer))] if answer["grants"] else []
+    rows += [("keep", answer["keep"])] if answer["keep"] else []
+    return labelled(rows + _ungranted(answer))
+
+
+def programs(answer: Fields) -> str:
+    rows = [
+        [
+            safe(f"{row['tenant']}: {row['program']}" if "tenant" in row else row["program"]),
+            str(row["version"]),
+            row["kind"],
+            when(row["at"]),
+            f"corrects {row['replaces']}" if row["replaces"] else "yes" if row["migrates"] else "",
+            _grants(row),
+        ]
+        for row in answer["programs"]
+    ]
+    return table(["PROGRAM", "VERSION", "KIND", "DEPLOYED", "MIGRATION", "GRANTS"], rows, "no programs")
+
+
+def fleet_rehearsal(answer: Fields) -> str:
+    summary = [
+        ("program", safe(answer["program"]) + dim(f"  version {answer['version']}, not deployed")),
+        ("replayed", f"{answer['events']:,} events of {answer['cells']:,} cells"),
+        ("different", f"{answer['different']:,}"),
+    ]
+    if answer["held_back"]:
+        summary.append(("held back", f"{answer['held_back']:,}" + dim("  cells on whose state a migration faults")))
+    rows = [
+        [
+            safe(row["name"]),
+            str(row["index"]),
+            row["what"],
+            brief(row["changes"]) if "changes" in row else f"{brief(row['recorded'])} → {brief(row['replayed'])}",
+        ]
+        for row in answer["differences"]
+    ]
+    listing = "\n\n" + table(["CELL", "COMMIT", "WHAT", "DIFFERENCE"], rows, "") if rows else ""
+    return labelled(summary + _ungranted(answer)) + listing

@@ -1,0 +1,80 @@
+"""`deploy --dry-run`: how the past events of a program's cells would have gone on its next version."""
+
+from collections import Counter
+from collections.abc import Callable
+from typing import NamedTuple
+
+from cell_engine.code import Compiled, machine
+from cell_engine.history.dry_run import MOST_LISTED, Difference, Mover, differences, migrated
+from cell_engine.history.verify_store import cells_in
+from cell_engine.port import Reader
+from cell_engine.programs.migrating import steps_to_latest
+from cell_engine.programs.versions import Version
+from cell_engine.state import Cell
+from cell_engine.turn import Turn
+from cell_model.errors import Faulted, Limit
+from cell_rune import Machine
+
+
+class Candidate(NamedTuple):
+    """The version that a deploy would leave as the latest, with its code, which is not in the store."""
+
+    version: Version
+    is_new: bool
+    compiled: Compiled
+    migration: Compiled | None
+
+
+class Rehearsal(NamedTuple):
+    cells: int
+    events: int
+    different: int
+    held_back: int  # The cells on whose present state a migration would fault.
+    differences: list[Difference]
+
+
+def rehearse_fleet(
+    reader: Reader, space: bytes, candidate: Candidate, now: int, progress: Callable[[int, int], None] | None
+) -> Rehearsal:
+    runner, program = Machine(candidate.compiled.program), candidate.version.program
+    new_mover = candidate.migration and Machine(candidate.migration.program)
+    total = sum(cell.program == program for cell in cells_in(reader, space)) if progress else 0
+    counts: Counter[str] = Counter()
+    listed: list[Difference] = []
+    for cell in cells_in(reader, space):
+        if cell.program != program or (cell.lifecycle == "retired" and not cell.is_workflow):
+            continue
+        turn = Turn(cell, reader, now)
+        movers = _movers(turn, candidate, new_mover)
+        found = differences(turn, runner, movers, candidate.version.steps, lambda commits: None)
+        problem = _migration_problem(turn, movers)
+        counts.update(cells=1, events=found.events, different=found.different, held_back=len(problem))
+        listed += [_placed(cell, each) for each in problem + found.listed][: MOST_LISTED - len(listed)]
+        if progress:
+            progress(counts["cells"], total)
+    return Rehearsal(counts["cells"], counts["events"], counts["different"], counts["held_back"], listed)
+
+
+def _movers(turn: Turn, candidate: Candidate, new_mover: Machine | None) -> list[Mover]:
+    """The migrations that the cell has missed, and then the candidate's."""
+    new, movers = candidate.migration, []
+    for step in steps_to_latest(turn, candidate.version if candidate.is_new else None):
+        if new and new_mover and step.migration == new.code:
+            movers.append(Mover(new_mover, new.source.decode(), step.steps))
+        elif code := step.migration:
+            movers.append(Mover(machine(turn, code.program), turn.code(code.source).decode(), step.steps))
+    return movers
+
+
+def _migration_problem(turn: Turn, movers: list[Mover]) -> list[Difference]:
+    try:
+        migrated(turn, movers, turn.cell.state)
+    except (Faulted, Limit) as error:
+        return [
+            {"index": turn.cell.index, "event": None, "what": "migration", "recorded": None, "replayed": str(error)}
+        ]
+    return []
+
+
+def _placed(cell: Cell, difference: Difference) -> Difference:
+    return {"cell": cell.hex, "name": cell.name, **difference}
