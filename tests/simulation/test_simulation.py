@@ -8,7 +8,19 @@ import cell
 from simulation.registry import BUGS
 from simulation.soak import run
 
-FAULTS = {"cancel", "interrupt", "overrun", "late result", "stop", "kill", "failed report", "answered caller"}
+FAULTS = {
+    "received",
+    "receive timed out",
+    "undone",
+    "cancel",
+    "interrupt",
+    "overrun",
+    "late result",
+    "stop",
+    "kill",
+    "failed report",
+    "answered caller",
+}
 
 
 def test_seeded_runs_keep_every_invariant():

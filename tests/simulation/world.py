@@ -29,7 +29,7 @@ try {
         _ => null,
     };
 } catch reason { }
-if event.deed == "doomed" { fail("doomed") }
+if starts_with(event.deed, "doomed") { fail("doomed") }
 push(~mem, event.id)
 """
 DAY_MS = 86_400_000
@@ -260,6 +260,8 @@ def follow_next(handle):
         assert (view.status, view.queued) == ("idle", 0), "a cell that is not at rest names no way forward"
         return False
     _, command, _, *words = view.next.split()
+    if command == "submit":
+        return True  # Every `receive` here has a deadline, so time will move it on.
     with suppress(cell.Faulted, cell.Denied, cell.Limit, cell.Conflict):
         getattr(handle, command)(*([] if command == "run" else words))
     return True

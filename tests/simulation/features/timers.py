@@ -50,6 +50,6 @@ def run_scheduler(holder):
         pass
 
 
-plant("overlook a new timer", patch.object(Timers, "expect", lambda timers, due: None), "did not fire", [wait_calmly])
+plant("overlook a new timer", patch.object(Timers, "expect", lambda timers, due: None), "not fire|rest", [wait_calmly])
 plant("set no alarm", patch.object(Turn, "set_timer", lambda turn, due, tag: None), "rest|not delivered|answered")
 plant("never end a sleep", patch.object(OperationState, "due", None), "rest|answered")
