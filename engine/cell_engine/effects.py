@@ -6,25 +6,19 @@ without a result is never followed by another unless a person, or an idempotent 
 
 from typing import NamedTuple
 
-from cell_engine import checks, receiving
+from cell_engine import checks, inquiries, receiving, retries
 from cell_engine.history.fold import record
-from cell_engine.leases import Lease, is_overrunning, is_running
+from cell_engine.leases import LAPSED, Lease, is_overrunning, is_running
 from cell_engine.lifecycle import require_active, require_unretired, unknown_outcome
 from cell_engine.operations import AttemptState, OperationState, Settlement
+from cell_engine.retries import RetryPolicy as RetryPolicy
 from cell_engine.turn import Turn
 from cell_engine.values import freeze_given
 from cell_model import Noun, limits
 from cell_model import records as r
 from cell_model.errors import Conflict, Denied, Invalid
 
-LONGEST_BACKOFF_MS = 60_000
-
-
-class RetryPolicy(NamedTuple):
-    """How a worker treats one act."""
-
-    attempts: int  # The most that it makes unasked.
-    first_backoff_ms: int
+BY_HAND = RetryPolicy(attempts=1, first_backoff_ms=0)
 
 
 class Taker(NamedTuple):
@@ -49,7 +43,7 @@ def take(turn: Turn, operation: OperationState, taker: str) -> OperationState | 
         raise Denied(f"the operation waits for approval: `cell approve {cell.hex} {operation.id.hex()}`")
     if operation.act.served_by_runtime:
         raise Invalid(f"the runtime serves `{act}` itself, so it cannot be taken; `cell work` does that")
-    return _start(turn, operation, checks.label(taker, "a taker"), None)
+    return _start(turn, operation, checks.label(taker, "a taker"), BY_HAND)
 
 
 def claim(turn: Turn, taker: Taker) -> list[OperationState]:
@@ -58,29 +52,32 @@ def claim(turn: Turn, taker: Taker) -> list[OperationState]:
     policy = taker.acts.get(cell.waiting_on or "")
     if policy is None or cell.lifecycle != "active":
         return []
-    most_attempts, first_backoff = policy
     taken = cell.operations.taken_by(turn.request)[: taker.room]
-    for operation in cell.operations.offers(taker.room - len(taken), is_idempotent=most_attempts > 1):
+    wants_lookup = cell.operations.to_look_up and policy.settle_after_ms is not None and len(taken) < taker.room
+    if wants_lookup and (asked := inquiries.claim(turn, taker.lease.worker)):
+        taken.append(asked)
+    for operation in cell.operations.offers(taker.room - len(taken), policy.idempotent):
         if operation.id not in cell.open:
             break  # The act turned out to be denied, which closed all that had not been taken.
-        number = len(operation.attempts) + 1
-        backoff = min(first_backoff << min(number - 1, 32), LONGEST_BACKOFF_MS) if number < most_attempts else None
-        if started := _start(turn, operation, taker.lease.worker, backoff):
+        if started := _start(turn, operation, taker.lease.worker, policy):
             taken.append(started)
     if taken:
         turn.writes.update(taker.lease.row(turn.now))
     return taken
 
 
-def may_claim(turn: Turn, operation: OperationState, most_attempts: int) -> bool:
+def may_claim(turn: Turn, operation: OperationState, policy: RetryPolicy) -> bool:
     """An operation that was retried because its adapter was idempotent goes only to an adapter that still is."""
-    return turn.cell.is_offered(operation) and not (operation.retried_automatically and most_attempts == 1)
+    return turn.cell.is_offered(operation) and (policy.idempotent or not operation.needs_idempotent_adapter)
 
 
-def _start(turn: Turn, operation: OperationState, taker: str, backoff: int | None) -> OperationState | None:
+def _start(turn: Turn, operation: OperationState, taker: str, policy: RetryPolicy) -> OperationState | None:
     if _deny_if_revoked(turn, operation) or (operation.record.deadline is not None and _expire_if_due(turn, operation)):
         return None
-    record(turn, r.Attempt(operation.id, len(operation.attempts) + 1, taker, turn.request, backoff))
+    number = operation.tried + 1
+    backoff = retries.pause_after(policy, operation, number, turn.now) if policy.idempotent else None
+    settle_after = policy.settle_after_ms if backoff is None else None  # A retry is quicker, where it is safe.
+    record(turn, r.Attempt(operation.id, number, taker, turn.request, backoff, None, settle_after))
     return turn.cell.open[operation.id]
 
 
@@ -93,11 +90,14 @@ def _deny_if_revoked(turn: Turn, operation: OperationState) -> bool:
 
 
 def _expire_if_due(turn: Turn, operation: OperationState) -> bool:
-    """Settle an operation that nobody has taken by its deadline, and return whether this was one."""
-    deadline = operation.record.deadline
-    if operation.attempts or deadline is None or deadline > turn.now:
+    """Settle an operation whose effect has not happened by its deadline, and return whether this was one."""
+    if operation.deadline is None or operation.deadline > turn.now:
         return False
-    record(turn, operation.act.at_deadline(operation.id))
+    if operation.attempts:
+        reason = f"timeout: the operation did not succeed in time: {operation.attempts[-1].deferral}"
+        record(turn, r.Failure(operation.id, None, reason))
+    else:
+        record(turn, operation.act.at_deadline(operation.id))
     return True
 
 
@@ -127,16 +127,19 @@ def _already_settled(turn: Turn, attempt: AttemptState, what: str) -> Conflict:
 def retry(turn: Turn, operation: OperationState, attempt: AttemptState) -> None:
     if attempt.retried:
         return
-    if attempt.result is not None:
+    if attempt.result is not None and attempt != operation.deferred:
         raise _already_settled(turn, attempt, "a result")
     record(turn, r.Retry(operation.id, attempt.id, automatic=False))
 
 
-def doubt(turn: Turn, operation: OperationState, attempt: AttemptState, reason: str) -> None:
+def doubt(turn: Turn, operation: OperationState, attempt: AttemptState, reason: str, overrunning: bool) -> None:
     """A worker has given up on an attempt without learning what happened."""
-    if attempt == operation.unsettled and attempt.doubt is None:
+    inquiry = attempt.inquiry
+    # The time to a lookup counts from when the adapter really ended, which only its worker can tell.
+    is_news = inquiry and (attempt.doubt == LAPSED or (inquiry.stage == "lingering" and not overrunning))
+    if attempt == operation.unsettled and (attempt.doubt is None or is_news):
         checks.text(reason, "a reason", checks.REASON_BYTES)
-        record(turn, r.Doubt(operation.id, attempt.id, reason, final=False))
+        record(turn, r.Doubt(operation.id, attempt.id, reason, final=False, running=overrunning and bool(inquiry)))
 
 
 def approve(turn: Turn, operation: OperationState, by: str) -> bool:
@@ -182,7 +185,10 @@ def fire_due(turn: Turn) -> bool:
             receiving.settle(turn, operation)
             watching = watching or id in turn.cell.open  # The events that came in time are not all tried yet.
         elif attempt is None:
-            _expire_if_due(turn, operation)
+            if not _expire_if_due(turn, operation) and (deferred := operation.deferred):
+                record(turn, r.Retry(operation.id, deferred.id, automatic=True))
+        elif attempt.inquiry and attempt.doubt is not None:
+            watching |= inquiries.fire(turn, operation, attempt)
         elif is_overrunning(turn, attempt):
             watching = True  # A retry must not run beside the attempt that it replaces.
         elif attempt.doubt is not None:
@@ -190,5 +196,5 @@ def fire_due(turn: Turn) -> bool:
         elif is_running(turn, attempt):
             watching = True
         else:
-            record(turn, r.Doubt(operation.id, attempt.id, "its worker's lease lapsed", final=False))
+            record(turn, r.Doubt(operation.id, attempt.id, LAPSED, final=False))
     return watching

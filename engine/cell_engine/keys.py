@@ -28,6 +28,7 @@ IMPORTING = b"Y"  # The cells whose history an import is writing, and which have
 UNSCRUBBED = b"Z"  # What a purge has deleted and not yet removed from the store's files.
 
 # These follow `OWNED + address`.
+ATTEMPTS = b"a"  # The attempts for which their operation's row has no more room.
 COMMITS = b"c"
 FAULTS = b"f"
 INBOX = b"i"

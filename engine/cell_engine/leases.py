@@ -9,6 +9,7 @@ from cell_engine.turn import Turn
 from cell_model import Chunks, pack, unpack
 
 LEASE_MS = 10_000
+LAPSED = "its worker's lease lapsed"  # The reason for a doubt that the worker did not report itself.
 
 
 class Lease(NamedTuple):
@@ -43,6 +44,10 @@ def _if_live(row: bytes | None, now: int) -> _StoredLease | None:
 
 def _is_live(turn: Turn, name: str) -> bool:
     return _if_live(turn.get(keys.LEASES + name.encode()), turn.now) is not None
+
+
+def is_taker_alive(turn: Turn, attempt: AttemptState) -> bool:
+    return _is_live(turn, attempt.taker)
 
 
 def is_running(turn: Turn, attempt: AttemptState) -> bool:

@@ -4,6 +4,7 @@ from collections.abc import Iterable
 from functools import lru_cache
 
 from cell_engine import checks, keys
+from cell_engine.history.fold_attempts import archived_attempts, attempt_of
 from cell_engine.operations import AttemptState, OperationState
 from cell_engine.port import Reader, past
 from cell_engine.programs.versions import program_named_in
@@ -85,16 +86,20 @@ def find_operation(turn: Turn, reference: str) -> OperationState:
     return operation
 
 
-def find_attempt(operation: OperationState, reference: str) -> AttemptState:
+def find_attempt(turn: Turn, operation: OperationState, reference: str) -> AttemptState:
     for attempt in operation.attempts:
         if attempt.id.hex() == reference:
             return attempt
-    attempts = {attempt.id: attempt for attempt in operation.attempts}
-    found = _one(matching(attempts, checks.text(reference, "an attempt", checks.LABEL_BYTES)), reference, "attempt")
-    if found is None:
-        way = "`cell inspect` shows the open one" if attempts else "It has not been taken; `cell take` comes first"
-        raise NotFound(f"operation {operation.id.hex()} has no attempt {reference!r}{_length_hint(reference)}. {way}")
-    return attempts[found]
+    ids = matching((each.id for each in operation.attempts), checks.text(reference, "an attempt", checks.LABEL_BYTES))
+    if operation.archived and checks.is_hex(reference):
+        ids += _ids_under(turn.reader, archived_attempts(turn, operation), reference)
+    id = _one(ids, reference, "attempt")
+    if id and (found := attempt_of(turn, operation, id)):
+        return found
+    way = (
+        "`cell inspect` shows the open one" if operation.attempts else "It has not been taken; `cell take` comes first"
+    )
+    raise NotFound(f"operation {operation.id.hex()} has no attempt {reference!r}{_length_hint(reference)}. {way}")
 
 
 def matching(ids: Iterable[Particle], prefix: str) -> list[Particle]:

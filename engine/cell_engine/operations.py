@@ -14,6 +14,19 @@ from cell_model.records import Operation, Particle
 LEASE_CHECK_MS = 1000
 
 
+# An attempt with a lookup is `running` at first. Once in doubt, it is `lingering` for as long as a live worker may
+# still be at it, and then `settling`. A lookup is then `wanted`, until a worker has `asked`.
+Stage = Literal["running", "lingering", "settling", "wanted", "asked"]
+
+
+class InquiryState(NamedTuple):
+    """How far an attempt is on the way to being looked up."""
+
+    settle_after: int
+    stage: Stage = "running"
+    asked: int = 0
+
+
 class AttemptState(NamedTuple):
     """An attempt, and what has become of it."""
 
@@ -23,14 +36,28 @@ class AttemptState(NamedTuple):
     backoff: int | None  # Milliseconds from a doubt to the automatic retry, or None if there is to be none.
     at: int
     doubt: str | None = None  # Why its taker gave up without a result.
-    retry_at: int | None = None
+    retry_at: int | None = None  # The time of the automatic retry, or of the next step of the inquiry.
     retried: Literal["asked", "automatic"] | None = None
-    result: Particle | None = None  # The id of its outcome or failure.
+    result: Particle | None = None  # The id of its outcome, failure or deferral.
+    deferral: str | None = None  # Why its effect did not happen, if the operation is tried again for that.
+    inquiry: InquiryState | None = None  # This is set if a lookup can settle it.
+
+    @property
+    def was_repeated_in_doubt(self) -> bool:
+        """Whether it was retried only because its adapter is idempotent."""
+        return self.retried == "automatic" and self.deferral is None
+
+    @classmethod
+    def from_row(cls, row: Noun) -> "AttemptState":
+        stored = cls(*row)
+        return stored._replace(inquiry=InquiryState(*stored.inquiry)) if stored.inquiry else stored
 
     def with_result(self, result: Particle) -> "AttemptState":
+        """A copy with this result. It is much quicker than `_replace`."""
         return AttemptState(
-            self.id, self.taker, self.request, self.backoff, self.at, self.doubt, self.retry_at, self.retried, result
-        )
+            self.id, self.taker, self.request, self.backoff, self.at, self.doubt, self.retry_at, self.retried, result,
+            self.deferral, self.inquiry,
+        )  # fmt: skip
 
 
 class Settlement(NamedTuple):
@@ -50,6 +77,12 @@ class OperationState(NamedTuple):
     approved: bool = False
     closed: bool = False  # No invocation waits for it any more: it was settled, denied or cancelled.
     answer: Settlement | None = None
+    archived: int = 0  # How many attempts, after the first, have moved to rows of their own.
+
+    @property
+    def tried(self) -> int:
+        """How many attempts it has had."""
+        return len(self.attempts) + self.archived
 
     @property
     def act(self) -> Act:
@@ -59,13 +92,25 @@ class OperationState(NamedTuple):
     @property
     def unsettled(self) -> AttemptState | None:
         """The attempt whose effect may be happening, or may have happened."""
-        if self.attempts and not self.closed and not self.attempts[-1].retried:
-            return self.attempts[-1]
+        if self.attempts and not self.closed and not (last := self.attempts[-1]).retried and last.deferral is None:
+            return last
         return None
 
     @property
-    def retried_automatically(self) -> bool:
-        return bool(self.attempts) and self.attempts[-1].retried == "automatic"
+    def deferred(self) -> AttemptState | None:
+        """The attempt whose effect did not happen, while the operation waits to be offered again."""
+        if self.attempts and not self.closed and not (last := self.attempts[-1]).retried and last.deferral is not None:
+            return last
+        return None
+
+    @property
+    def deadline(self) -> int | None:
+        """Its time-out applies only while it is certain that its effect has not happened."""
+        return self.record.deadline if not self.attempts or self.attempts[-1].deferral is not None else None
+
+    @property
+    def needs_idempotent_adapter(self) -> bool:
+        return bool(self.attempts) and self.attempts[-1].was_repeated_in_doubt
 
     @property
     def due(self) -> int | None:
@@ -76,14 +121,19 @@ class OperationState(NamedTuple):
             held_for_approval = self.record.ask and not self.approved and self.act.is_timer
             return None if held_for_approval else self.record.deadline
         attempt = self.attempts[-1]
-        if attempt.retried or attempt.backoff is None:
+        if attempt.deferral is not None:
+            times = (self.record.deadline, None if attempt.retried else attempt.retry_at)
+            return min((time for time in times if time is not None), default=None)
+        if attempt.retried or (attempt.backoff is None and (not attempt.inquiry or attempt.inquiry.stage == "wanted")):
             return None
         return attempt.at + LEASE_CHECK_MS if attempt.retry_at is None else attempt.retry_at
 
     def with_attempts(self, attempts: tuple[AttemptState, ...], answer: Settlement | None = None) -> "OperationState":
         """A copy with these attempts, and closed by `answer` if there is one. It is much quicker than `_replace`."""
         closed = self.closed or answer is not None
-        return OperationState(self.id, self.record, self.at, attempts, self.approved, closed, answer or self.answer)
+        return OperationState(
+            self.id, self.record, self.at, attempts, self.approved, closed, answer or self.answer, self.archived
+        )
 
     @classmethod
     def from_row(cls, row: Noun) -> "OperationState":
@@ -91,7 +141,7 @@ class OperationState(NamedTuple):
         stored = cls(*row)
         return stored._replace(
             record=Operation(*stored.record),
-            attempts=tuple(AttemptState(*attempt) for attempt in stored.attempts),
+            attempts=tuple(map(AttemptState.from_row, stored.attempts)),
             answer=stored.answer and Settlement(*stored.answer),
         )
 
@@ -106,12 +156,13 @@ class OperationIndex:
     dict steps over all that were removed before it.
     """
 
-    __slots__ = ("_deadlines", "_taken_by", "due", "offered", "offered_if_idempotent", "unsettled")
+    __slots__ = ("_deadlines", "_taken_by", "due", "offered", "offered_if_idempotent", "to_look_up", "unsettled")
 
     def __init__(self) -> None:
         self.offered: Queue = OrderedDict()  # Any adapter for the act may take these.
         self.offered_if_idempotent: Queue = OrderedDict()  # These were retried automatically.
         self.unsettled: dict[Particle, OperationState] = {}
+        self.to_look_up: Queue = OrderedDict()  # These are unsettled too, and wait for an adapter with a lookup.
         self._taken_by: defaultdict[str, dict[Particle, None]] = defaultdict(dict)  # The ids that each request took.
         self.due: dict[Particle, int] = {}  # The time of each one's timer, if it has one.
         self._deadlines: list[tuple[int, Particle]] = []  # A heap, in which an entry counts while `due` agrees.
@@ -122,16 +173,20 @@ class OperationIndex:
         if id in self.offered:
             del self.offered[id]
         elif id in self.unsettled:
-            del self.unsettled[id]
+            self._forget_taker(self.unsettled.pop(id))
+            self.to_look_up.pop(id, None)
         elif id in self.offered_if_idempotent:
             del self.offered_if_idempotent[id]
 
         if operation.closed:
             pass
         elif attempts and not attempts[-1].retried:
-            self.unsettled[id] = operation
-            self._taken_by[attempts[-1].request][id] = None
-        elif may_be_offered and attempts and operation.retried_automatically:
+            if (last := attempts[-1]).deferral is None:
+                self.unsettled[id] = operation
+                self._taken_by[last.request][id] = None
+                if last.inquiry and last.inquiry.stage == "wanted":
+                    self.to_look_up[id] = operation
+        elif may_be_offered and attempts and operation.needs_idempotent_adapter:
             self.offered_if_idempotent[id] = operation
         elif may_be_offered:
             self.offered[id] = operation
@@ -143,9 +198,14 @@ class OperationIndex:
             self.due[id] = due
             heappush(self._deadlines, (due, id))
 
+    def _forget_taker(self, operation: OperationState) -> None:
+        request = operation.attempts[-1].request
+        del self._taken_by[request][operation.id]
+        if not self._taken_by[request]:
+            del self._taken_by[request]
+
     def forget_closed(self) -> None:
         """Free what is left of a batch whose operations are all closed."""
-        self._taken_by.clear()
         self._deadlines.clear()
 
     def offers(self, most: int, is_idempotent: bool) -> list[OperationState]:
@@ -157,10 +217,7 @@ class OperationIndex:
 
     def taken_by(self, request: str) -> list[OperationState]:
         """The operations whose unsettled attempt this request made."""
-        if request not in self._taken_by:
-            return []
-        operations = (self.unsettled[id] for id in self._taken_by[request] if id in self.unsettled)
-        return [operation for operation in operations if operation.attempts[-1].request == request]
+        return [self.unsettled[id] for id in self._taken_by[request]] if request in self._taken_by else []
 
     def next_due(self) -> int | None:
         """The earliest time at which an operation must be looked at."""

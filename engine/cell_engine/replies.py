@@ -28,6 +28,7 @@ class Effect(NamedTuple):
     tenant: str
     event: str  # Unlike `operation`, this is the same in a restored store that is given the event again.
     number: int  # The place of this act among the event's.
+    is_lookup: bool = False  # The attempt's outcome is unknown, and is to be looked up. Nothing is carried out.
 
 
 class Finished(NamedTuple):

@@ -324,6 +324,7 @@ class Cell(Head):
         return not (
             operation.closed
             or operation.unsettled
+            or operation.deferred
             or operation.record.act in RUNTIME_ACTS
             or self.needs_approval(operation)
         )
@@ -351,7 +352,7 @@ class Cell(Head):
         """The act that a worker could take now, `READY` if a worker could run the cell, and otherwise None."""
         if not self.open or self.indexed == READY:
             return self.indexed
-        has_offers = self.operations.offered or self.operations.offered_if_idempotent
+        has_offers = self.operations.offered or self.operations.offered_if_idempotent or self.operations.to_look_up
         return self.indexed if has_offers and self.lifecycle == "active" else None
 
     # Events

@@ -45,6 +45,9 @@ class OpenOperation(Row):
     at: int
     deadline: int | None
     doubt: str | None
+    attempts: int  # How many have been made.
+    retry_at: int | None  # When it is next tried or looked up, if that is to happen by itself.
+    retry_reason: str | None  # Why its latest attempt did not happen.
 
 
 class View(Answer):
@@ -128,14 +131,17 @@ class Inspection(View):
 
 def operation_status(turn: Turn, operation: OperationState) -> WaitStatus:
     if attempt := operation.unsettled:
-        return "running" if is_running(turn, attempt) else "unknown-outcome"
+        if is_running(turn, attempt):
+            return "running"
+        return "unknown-outcome" if attempt.backoff is None else "retrying"
     if turn.cell.needs_approval(operation):
         return "awaiting-approval"
-    return operation.act.status
+    return "retrying" if operation.deferred else operation.act.status
 
 
 def describe_operation(turn: Turn, operation: OperationState) -> OpenOperation:
     attempt, asked = operation.unsettled, operation.record
+    waited_on = attempt or operation.deferred
     return OpenOperation(
         operation=operation.id.hex(),
         attempt=attempt.id.hex() if attempt else None,
@@ -145,8 +151,11 @@ def describe_operation(turn: Turn, operation: OperationState) -> OpenOperation:
         status=operation_status(turn, operation),
         taker=attempt.taker if attempt else None,
         at=attempt.at if attempt else operation.at,
-        deadline=None if operation.attempts else asked.deadline,
+        deadline=operation.deadline,
         doubt=attempt.doubt if attempt else None,
+        attempts=operation.tried,
+        retry_at=waited_on.retry_at if waited_on else None,
+        retry_reason=operation.attempts[-1].deferral if operation.attempts else None,
     )
 
 
@@ -162,7 +171,7 @@ def next_command(turn: Turn, wait: OpenOperation | None) -> str | None:
         return f"cell run {cell.hex}" if cell.current else None
     if wait.status == "awaiting-approval":
         return f"cell approve {cell.hex} {wait.operation}"
-    if wait.status == "running":
+    if wait.status in ("running", "retrying"):
         return f"cell run {cell.hex} --wait 60"
     seconds = max(0, (wait.deadline or 0) - turn.now) // 1000 + 5
     return act_named(wait.act).next_command.format(cell=cell.hex, operation=wait.operation, seconds=seconds)

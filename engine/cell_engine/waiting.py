@@ -3,20 +3,24 @@
 from collections.abc import Mapping
 
 from cell_engine import keys, views
-from cell_engine.effects import RetryPolicy, may_claim
+from cell_engine.effects import may_claim
 from cell_engine.history import reading
 from cell_engine.history.fold import nonce_row
 from cell_engine.leases import is_overrunning, is_running
 from cell_engine.messages import call_chain, open_call
-from cell_engine.operations import OperationState
+from cell_engine.operations import AttemptState, OperationState
 from cell_engine.port import rows
 from cell_engine.replies import Follow
+from cell_engine.retries import RetryPolicy
 from cell_engine.state import Ending
 from cell_engine.turn import Turn
 from cell_model.errors import NotFound
 from cell_model.records import Fault, decode_commit
 
 Acts = Mapping[str, RetryPolicy]
+
+# Retries may go on for a day. Past the caller's horizon, only the first few are waited for, if their pauses are short.
+EARLY_TRIES, SHORT_PAUSE_MS = 5, 5000
 
 
 def will_move(turn: Turn, acts: Acts, horizon: int) -> bool:
@@ -39,9 +43,30 @@ def _will_settle(turn: Turn, operation: OperationState, acts: Acts, horizon: int
         return operation.due is not None and operation.due <= horizon
     if act not in acts:
         return False
-    if attempt := operation.unsettled:
-        return is_running(turn, attempt) or (attempt.backoff is not None and not is_overrunning(turn, attempt))
-    return may_claim(turn, operation, acts[act].attempts)
+    if attempt := operation.unsettled or operation.deferred:
+        if operation.unsettled and is_running(turn, attempt):
+            return True
+        return _goes_on_soon(turn, operation, attempt, acts[act], horizon)
+    return may_claim(turn, operation, acts[act])
+
+
+def _goes_on_soon(
+    turn: Turn, operation: OperationState, attempt: AttemptState, policy: RetryPolicy, horizon: int
+) -> bool:
+    """Whether a retry or a lookup follows the attempt soon enough to be waited for."""
+    pause, tries = attempt.backoff, operation.tried
+    if attempt.deferral is None:
+        if inquiry := attempt.inquiry:
+            if policy.settle_after_ms is None or inquiry.stage == "lingering":
+                return False
+            if inquiry.stage in ("wanted", "asked"):
+                return True
+            pause, tries = inquiry.settle_after, tries + inquiry.asked
+        if pause is None or is_overrunning(turn, attempt):
+            return False
+    due = turn.now + (pause or 0) if attempt.retry_at is None else operation.due or 0
+    is_early = tries < ((policy.idempotent and policy.attempts) or EARLY_TRIES)
+    return due <= horizon or (is_early and due <= turn.now + SHORT_PAUSE_MS)
 
 
 def has_work(turn: Turn, acts: Acts) -> bool:

@@ -88,6 +88,7 @@ class Attempt(NamedTuple):
     request: str
     backoff: int | None  # For an idempotent adapter, the milliseconds from a doubt to the automatic retry.
     former: Particle | None = None
+    settle_after: int | None = None  # For an adapter with a lookup, the milliseconds from a doubt to the inquiry.
 
 
 class Doubt(NamedTuple):
@@ -95,6 +96,35 @@ class Doubt(NamedTuple):
     attempt: Particle
     reason: str
     final: bool  # No automatic retry follows, whatever the attempt said.
+    after: int | None = None  # The milliseconds to the retry or the inquiry, in place of what the attempt said.
+    running: bool = False  # The adapter may still be at work, so the time to the inquiry does not count yet.
+
+
+class Deferral(NamedTuple):
+    """The attempt's effect did not happen, and the operation is to be offered again."""
+
+    operation: Particle
+    attempt: Particle
+    reason: str
+    until: int
+
+
+class Inquiry(NamedTuple):
+    """It is time to ask the adapter's lookup about an attempt whose outcome is unknown."""
+
+    operation: Particle
+    attempt: Particle
+    number: int
+
+
+class Lookup(NamedTuple):
+    """A worker has taken an inquiry on."""
+
+    operation: Particle
+    attempt: Particle
+    number: int
+    taker: str
+    until: int  # Without an answer by then, there is another inquiry.
 
 
 class Retry(NamedTuple):
@@ -261,6 +291,7 @@ Record: TypeAlias = (
     | Failure | Denial | Send | Delivery | Bounce | Dismissal | Result | Fault | Cancel | Lifecycle | Grant | Upgrade
     | MigrationFault | Carried
     | Look | Reception | Progress | CancelRequest | Undone
+    | Deferral | Inquiry | Lookup
 )  # fmt: skip
 
 
@@ -279,6 +310,9 @@ LAYOUTS: dict[type[Record], Layout] = {
     Approval: Layout("approval", 2),
     Attempt: Layout("attempt", 6),
     Doubt: Layout("doubt", 4),
+    Deferral: Layout("deferral", 4),
+    Inquiry: Layout("inquiry", 3),
+    Lookup: Layout("lookup", 5),
     Retry: Layout("retry", 3),
     Outcome: Layout("outcome", 3),
     Failure: Layout("failure", 3),

@@ -4,7 +4,7 @@ from typing import TYPE_CHECKING
 
 from cell import supported as supported  # It comes first, since the other modules cannot be imported on Windows.
 from cell.client.blocking import Handle, Node, open
-from cell.worker.adapters import Adapter, Failed, Unsure, adapter
+from cell.worker.adapters import Absent, Adapter, Failed, Retry, Unsure, adapter
 from cell_engine.answers import Answer
 from cell_engine.answers import OpenRow as Row
 from cell_engine.part import Part
@@ -35,6 +35,7 @@ if TYPE_CHECKING:
     from cell.processes import supervised
 
 __all__ = [
+    "Absent",
     "Adapter",
     "Answer",
     "AsyncHandle",
@@ -57,6 +58,7 @@ __all__ = [
     "Node",
     "NotFound",
     "Part",
+    "Retry",
     "Row",
     "Storage",
     "Syntax",

@@ -24,8 +24,10 @@ class Handle(CellMethods):
 
 def adapter_for(act, policy):
     """Its function is never called, since the moves say when and how each call ends."""
-    retries = {"idempotent": True, "attempts": policy.attempts} if policy.attempts > 1 else {}
-    return cell.adapter(act, timeout=1, backoff=policy.first_backoff_ms / 1000, **retries)(lambda effect: None)
+    made = cell.adapter(act, timeout=1, settle_after=(policy.settle_after_ms or 0) / 1000)(lambda effect: None)
+    if policy.settle_after_ms is not None:
+        made.lookup(lambda effect: None)
+    return made._replace(options=policy)
 
 
 class Process(Link):

@@ -36,7 +36,10 @@ class Acts:
     def adapters(self, mark: str) -> list[cell.Adapter]:
         return [
             cell.adapter(
-                f"{act}_{mark}", idempotent=act not in NEVER_REPEATED, backoff=0.2 if act == "model" else 0.02
+                f"{act}_{mark}",
+                idempotent=act not in NEVER_REPEATED,
+                attempts=5,
+                backoff=0.2 if act == "model" else 0.02,
             )(self._scrubbed(getattr(self, act)))
             for act in ACTS
         ]

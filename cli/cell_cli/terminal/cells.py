@@ -38,7 +38,8 @@ def view(answer: Fields) -> str:
     for wait in answer["pending"][:MOST_LINES]:
         attempt = f"  attempt {wait['attempt'][:SHORT_ID]} by {safe(wait['taker'])}" if wait["attempt"] else ""
         until = f"  until {when(wait['deadline'])}" if wait["deadline"] else ""
-        doubt = f"\n{safe(wait['doubt'])}" if wait["doubt"] else ""
+        until += f"  again at {when(wait['retry_at'])}" if wait["retry_at"] else ""
+        doubt = "".join(f"\n{safe(wait[note])}" for note in ("doubt", "retry_reason") if wait[note])
         rows.append(
             (
                 "operation",

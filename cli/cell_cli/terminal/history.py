@@ -17,6 +17,8 @@ STORY: dict[str, Callable[[Fields], str]] = {
     "operation": lambda r: f"{r['act']}({noun(r, 'arguments')})" + ("  asks for approval" if r["ask"] else ""),
     "approval": lambda r: f"by {safe(r['by'])}",
     "attempt": lambda r: f"number {r['number']}, by {safe(r['taker'])}",
+    "deferral": lambda r: f"{safe(r['reason'])}  (again at {when(r['until'])})",
+    "lookup": lambda r: f"number {r['number']}, by {safe(r['taker'])}",
     "retry": lambda r: "automatic" if r["automatic"] else "asked for",
     "outcome": lambda r: noun(r, "value"),
     "look": lambda r: f"wants none of the first {r['before']:,} events",

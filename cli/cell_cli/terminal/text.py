@@ -17,6 +17,7 @@ COLOURS = {
     "awaiting-approval": "yellow", "awaiting-executor": "yellow", "unknown-outcome": "red", "cancelled": "red",
     "result": "green", "outcome": "green", "event": "cyan", "operation": "yellow", "attempt": "yellow",
     "receiving": "blue", "received": "green", "reception": "green", "unread": "red", "cancel_request": "red",
+    "retrying": "yellow", "deferral": "yellow",
     "fault": "red", "failure": "red", "denial": "red", "doubt": "red", "cancel": "red",
 }  # fmt: skip
 SHORT_ID = 12

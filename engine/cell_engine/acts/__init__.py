@@ -13,7 +13,9 @@ from cell_model import records as r
 from cell_rune import RECEIVE
 
 # A cell with several open operations has the first of their statuses in this order, which most needs a person.
-WaitStatus = Literal["unknown-outcome", "awaiting-approval", "awaiting-executor", "running", "receiving", "sleeping"]
+WaitStatus = Literal[
+    "unknown-outcome", "awaiting-approval", "awaiting-executor", "retrying", "running", "receiving", "sleeping"
+]
 
 EMIT, SEND, SLEEP, CALL = "emit", "send", "sleep", "call"
 TIMED_OUT = "timeout: the operation was not taken in time"

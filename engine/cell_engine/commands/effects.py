@@ -65,7 +65,7 @@ def _too_late(turn: Turn, operation: OperationState) -> Error:
 
 def _find(turn: Turn, operation: str, attempt: str, if_unsettled: bool) -> tuple[OperationState, AttemptState]:
     found = find_operation(turn, operation)
-    taken = find_attempt(found, attempt)
+    taken = find_attempt(turn, found, attempt)
     if if_unsettled:
         unchanged.require_unsettled(found, taken)
     return found, taken

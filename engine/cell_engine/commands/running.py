@@ -146,14 +146,15 @@ def _reply_to_follower(
 
 
 def _effect(turn: Turn, taken: OperationState) -> Effect:
-    asked = taken.record
+    asked, attempt = taken.record, taken.attempts[-1]
     return Effect(
         arguments=asked.arguments,
         operation=taken.id.hex(),
-        attempt=taken.attempts[-1].id.hex(),
+        attempt=attempt.id.hex(),
         cell=turn.cell.hex,
         act=asked.act,
         tenant=keys.tenant_of(turn.cell.address),
         event=asked.event.hex(),
         number=asked.number,
+        is_lookup=attempt.inquiry is not None and attempt.inquiry.stage == "asked",
     )

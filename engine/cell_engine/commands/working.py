@@ -2,13 +2,13 @@
 
 from typing import ClassVar
 
-from cell_engine import checks, effects, leases
+from cell_engine import checks, effects, inquiries, leases, retries
 from cell_engine.answers import Answer, Row
 from cell_engine.commands.base import Holder, Progress, Request, StoreCommand, Transition
 from cell_engine.commands.effects import OutcomeValue
-from cell_engine.effects import RetryPolicy
 from cell_engine.lookup import find_attempt, find_operation
 from cell_engine.port import Change
+from cell_engine.retries import RetryPolicy, check_policy
 from cell_engine.roles import Role
 from cell_engine.turn import Turn
 from cell_engine.waiting import will_move
@@ -70,7 +70,7 @@ class ReportOutcome(Report, name="report_outcome"):
 
     def decide(self, turn: Turn) -> None:
         operation = find_operation(turn, self.operation)
-        effects.outcome(turn, operation, find_attempt(operation, self.attempt), self.value)
+        effects.outcome(turn, operation, find_attempt(turn, operation, self.attempt), self.value)
 
 
 class ReportFailure(Report, name="report_failure"):
@@ -80,7 +80,7 @@ class ReportFailure(Report, name="report_failure"):
 
     def decide(self, turn: Turn) -> None:
         operation = find_operation(turn, self.operation)
-        effects.fail(turn, operation, find_attempt(operation, self.attempt), self.reason)
+        effects.fail(turn, operation, find_attempt(turn, operation, self.attempt), self.reason)
 
 
 class ReportDoubt(Report, name="report_doubt"):
@@ -91,10 +91,49 @@ class ReportDoubt(Report, name="report_doubt"):
 
     def decide(self, turn: Turn) -> None:
         operation = find_operation(turn, self.operation)
-        attempt = find_attempt(operation, self.attempt)
+        attempt = find_attempt(turn, operation, self.attempt)
         if self.overrunning:
             turn.writes.update(leases.of_overrun(attempt.taker, attempt.id.hex()).row(turn.now))
-        effects.doubt(turn, operation, attempt, self.reason)
+        effects.doubt(turn, operation, attempt, self.reason, self.overrunning)
+
+
+class ReportRetry(Report, name="report_retry"):
+    """The adapter knows that its effect did not happen, and that it may work later."""
+
+    reason: str
+    after_ms: int | None
+    policy: RetryPolicy
+
+    def decide(self, turn: Turn) -> None:
+        check_policy(self.policy)
+        operation = find_operation(turn, self.operation)
+        attempt = find_attempt(turn, operation, self.attempt)
+        retries.try_later(turn, operation, attempt, self.policy, self.reason, self.after_ms)
+
+
+class ReportFound(Report, name="report_found"):
+    """The lookup found the outcome."""
+
+    value: OutcomeValue
+
+    def decide(self, turn: Turn) -> None:
+        operation = find_operation(turn, self.operation)
+        attempt = find_attempt(turn, operation, self.attempt)
+        if attempt == operation.unsettled:
+            effects.outcome(turn, operation, attempt, self.value)
+
+
+class ReportNotFound(Report, name="report_not_found"):
+    """The lookup gave no outcome: it knows that the effect is `absent`, or it could not tell."""
+
+    absent: bool
+    policy: RetryPolicy
+
+    def decide(self, turn: Turn) -> None:
+        check_policy(self.policy)
+        operation = find_operation(turn, self.operation)
+        conclude = inquiries.absent if self.absent else inquiries.unanswered
+        conclude(turn, operation, find_attempt(turn, operation, self.attempt), self.policy)
 
 
 class Wait(WorkerTransition, name="wait"):

@@ -11,7 +11,9 @@ from cell_engine import inbox, keys
 from cell_engine.acts import RUNTIME_ACTS
 from cell_engine.history.fold_attempts import (
     fold_attempt,
+    fold_deferral,
     fold_doubt,
+    fold_inquiry,
     fold_result,
     fold_retry,
     recorded_operation,
@@ -372,6 +374,9 @@ _FOLDS: dict[type, Callable[[Turn, Any], None]] = {
     r.Approval: _approval,
     r.Attempt: fold_attempt,
     r.Doubt: fold_doubt,
+    r.Deferral: fold_deferral,
+    r.Inquiry: fold_inquiry,
+    r.Lookup: fold_inquiry,
     r.Retry: fold_retry,
     r.Outcome: fold_result,
     r.Failure: fold_result,

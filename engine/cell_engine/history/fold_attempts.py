@@ -2,12 +2,14 @@
 
 from cell_engine import keys
 from cell_engine.history.fold_faults import HALF_DONE, list_fault
-from cell_engine.operations import AttemptState, OperationState, Settlement
+from cell_engine.operations import LEASE_CHECK_MS, AttemptState, InquiryState, OperationState, Settlement
 from cell_engine.turn import Turn
-from cell_model import pack
+from cell_model import pack, unpack
 from cell_model import records as r
 from cell_model.errors import Corrupt
 from cell_model.records import Particle, record_id
+
+ATTEMPTS_IN_ROW = 8  # An operation's row is rewritten at every change, so it must stay short through a day of retries.
 
 
 def update_operation(turn: Turn, old: OperationState | None, new: OperationState) -> None:
@@ -33,41 +35,90 @@ def recorded_operation(turn: Turn, id: Particle) -> OperationState:
     return operation
 
 
-def _find_attempt(operation: OperationState, id: Particle) -> AttemptState:
+def archived_attempts(turn: Turn, operation: OperationState) -> bytes:
+    """What the keys of the operation's archived attempts begin with."""
+    return turn.cell.prefix + keys.ATTEMPTS + operation.id
+
+
+def attempt_of(turn: Turn, operation: OperationState, id: Particle) -> AttemptState | None:
     for attempt in reversed(operation.attempts):
         if attempt.id == id:
             return attempt
+    row = turn.get(archived_attempts(turn, operation) + id)
+    return None if row is None else AttemptState.from_row(unpack(row, turn.cell.chunks))
+
+
+def _find_attempt(turn: Turn, operation: OperationState, id: Particle) -> AttemptState:
+    if attempt := attempt_of(turn, operation, id):
+        return attempt
     raise Corrupt(f"a record speaks of attempt {id.hex()}, which does not exist")
 
 
-def _attempts_with(operation: OperationState, changed: AttemptState) -> tuple[AttemptState, ...]:
+def _attempts_with(turn: Turn, operation: OperationState, changed: AttemptState) -> tuple[AttemptState, ...]:
+    """The attempts for the operation's row. If the changed one is archived, its own row is written."""
     if len(operation.attempts) == 1:
         return (changed,)
+    if operation.archived and all(attempt.id != changed.id for attempt in operation.attempts):
+        turn.writes[archived_attempts(turn, operation) + changed.id] = pack(changed)
     return tuple([changed if attempt.id == changed.id else attempt for attempt in operation.attempts])
+
+
+def _update_attempt(turn: Turn, operation: OperationState, changed: AttemptState, frees: bool = False) -> None:
+    """With `frees`, the attempt no longer holds the operation up."""
+    # A denied invocation waits only for the attempts that are under way, so it makes no new one.
+    denied = frees and turn.cell.current is not None and turn.cell.current.denied is not None
+    attempts = _attempts_with(turn, operation, changed)
+    update_operation(turn, operation, operation._replace(attempts=attempts, closed=operation.closed or denied))
 
 
 def fold_attempt(turn: Turn, fact: r.Attempt) -> None:
     operation = recorded_operation(turn, fact.operation)
     attempt = AttemptState(record_id(turn.cell.id, fact), fact.taker, fact.request, fact.backoff, turn.now)
-    update_operation(turn, operation, operation.with_attempts((*operation.attempts, attempt)))
+    if fact.settle_after is not None:
+        attempt = attempt._replace(inquiry=InquiryState(fact.settle_after))
+    changed = operation.with_attempts((*operation.attempts, attempt))
+    if len(changed.attempts) > ATTEMPTS_IN_ROW:
+        first, second, *later = changed.attempts  # The first stays, since the day of retries is counted from it.
+        turn.writes[archived_attempts(turn, operation) + second.id] = pack(second)
+        changed = changed._replace(attempts=(first, *later), archived=operation.archived + 1)
+    update_operation(turn, operation, changed)
 
 
 def fold_doubt(turn: Turn, doubt: r.Doubt) -> None:
     operation = recorded_operation(turn, doubt.operation)
-    attempt = _find_attempt(operation, doubt.attempt)
-    backoff = None if doubt.final else attempt.backoff
-    retry_at = None if backoff is None else turn.now + backoff
-    attempts = _attempts_with(operation, attempt._replace(doubt=doubt.reason, backoff=backoff, retry_at=retry_at))
-    update_operation(turn, operation, operation.with_attempts(attempts))
+    attempt = _find_attempt(turn, operation, doubt.attempt)
+    pause = backoff = None if doubt.final else attempt.backoff
+    inquiry = None if doubt.final else attempt.inquiry
+    if inquiry:
+        pause = LEASE_CHECK_MS if doubt.running else inquiry.settle_after
+        inquiry = inquiry._replace(stage="lingering" if doubt.running else "settling")
+    retry_at = None if pause is None else turn.now + (pause if doubt.after is None else doubt.after)
+    doubted = attempt._replace(doubt=doubt.reason, backoff=backoff, retry_at=retry_at, inquiry=inquiry)
+    _update_attempt(turn, operation, doubted)
+
+
+def fold_deferral(turn: Turn, deferral: r.Deferral) -> None:
+    operation = recorded_operation(turn, deferral.operation)
+    attempt = _find_attempt(turn, operation, deferral.attempt).with_result(record_id(turn.cell.id, deferral))
+    _update_attempt(turn, operation, attempt._replace(deferral=deferral.reason, retry_at=deferral.until), frees=True)
+
+
+def fold_inquiry(turn: Turn, fact: r.Inquiry | r.Lookup) -> None:
+    operation = recorded_operation(turn, fact.operation)
+    attempt = _find_attempt(turn, operation, fact.attempt)
+    if attempt.inquiry is None:
+        raise Corrupt(f"a record looks up attempt {attempt.id.hex()}, which has no lookup")
+    if isinstance(fact, r.Lookup):
+        inquiry, retry_at = attempt.inquiry._replace(stage="asked", asked=fact.number), fact.until
+    else:
+        inquiry, retry_at = attempt.inquiry._replace(stage="wanted"), turn.now
+    _update_attempt(turn, operation, attempt._replace(inquiry=inquiry, retry_at=retry_at))
 
 
 def fold_retry(turn: Turn, retry: r.Retry) -> None:
     operation = recorded_operation(turn, retry.operation)
-    attempt = _find_attempt(operation, retry.attempt)._replace(retried="automatic" if retry.automatic else "asked")
-    # A denied invocation waits only for the attempts that are under way, so it makes no new one.
-    denied = turn.cell.current is not None and turn.cell.current.denied is not None
-    attempts = _attempts_with(operation, attempt)
-    update_operation(turn, operation, operation._replace(attempts=attempts, closed=operation.closed or denied))
+    attempt = _find_attempt(turn, operation, retry.attempt)
+    _update_attempt(turn, operation, attempt._replace(retried="automatic" if retry.automatic else "asked"), frees=True)
 
 
 def fold_result(turn: Turn, result: r.Outcome | r.Failure) -> None:
@@ -75,8 +126,8 @@ def fold_result(turn: Turn, result: r.Outcome | r.Failure) -> None:
     operation = recorded_operation(turn, result.operation)
     attempts, superseded = operation.attempts, False
     if result.attempt is not None:
-        attempt = _find_attempt(operation, result.attempt)
-        attempts = _attempts_with(operation, attempt.with_result(record_id(turn.cell.id, result)))
+        attempt = _find_attempt(turn, operation, result.attempt)
+        attempts = _attempts_with(turn, operation, attempt.with_result(record_id(turn.cell.id, result)))
         superseded = attempt is not operation.attempts[-1]
     if isinstance(result, r.Outcome):
         settlement = Settlement(True, result.value)

@@ -112,8 +112,8 @@ def quarantine(turn: Turn, how: str, always: bool = False) -> bool:
     for operation in list(cell.open.values()):
         attempt = operation.unsettled
         if attempt is None and not operation.act.served_by_runtime:
-            record(turn, r.Attempt(operation.id, len(operation.attempts) + 1, how, turn.request, None))
-        elif attempt and not cell.held and (attempt.doubt is None or attempt.backoff is not None):
+            record(turn, r.Attempt(operation.id, operation.tried + 1, how, turn.request, None))
+        elif attempt and not cell.held and (attempt.doubt is None or attempt.backoff is not None or attempt.inquiry):
             record(turn, r.Doubt(operation.id, attempt.id, f"it was under way when the cell came by {how}", final=True))
     if not cell.held:
         lifecycle = "retired" if cell.lifecycle == "retired" else "paused"

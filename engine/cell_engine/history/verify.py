@@ -31,7 +31,7 @@ ROW_NAMES = {
     keys.HEADS: "head", keys.NAMES: "name", keys.NONCES: "nonce", keys.CODE_USERS: "code user",
     keys.WAITING: "waiting", keys.TIMERS: "timer", keys.COMMITS: "commit", keys.INBOX: "inbox",
     keys.OUTBOX: "outbox", keys.OPERATIONS: "operation", keys.OWN_CODE: "code", keys.MILESTONES: "milestone",
-    keys.FLAGGED: "flag", keys.FAULTS: "fault", keys.FAULT_INDEX: "fault index",
+    keys.FLAGGED: "flag", keys.ATTEMPTS: "attempt", keys.FAULTS: "fault", keys.FAULT_INDEX: "fault index",
 }  # fmt: skip
 # A row of these tables may be written twice, so it is compared only at the end, or it would be counted twice.
 REWRITTEN = (keys.CODE_USERS, keys.OWN_CODE, keys.TIMERS)
@@ -118,7 +118,15 @@ class Audit:
             turn.code(particle)
         if next(rows(self.reader, cell.prefix + keys.COMMITS, keys.number(cell.index + 1)), None):
             raise damage(cell, cell.index + 1, "it lies beyond the head")
-        for table in (keys.INBOX, keys.OUTBOX, keys.OPERATIONS, keys.OWN_CODE, keys.MILESTONES, keys.FAULTS):
+        for table in (
+            keys.INBOX,
+            keys.OUTBOX,
+            keys.OPERATIONS,
+            keys.ATTEMPTS,
+            keys.OWN_CODE,
+            keys.MILESTONES,
+            keys.FAULTS,
+        ):
             require_count(self.reader, cell.prefix + table, self.tally[table], f"cell {cell.hex}")
 
 

@@ -215,6 +215,8 @@ class Salvage:
                     row = attempts.setdefault(attempt, named | operations.get(operation, {}) | {"result": None})
                     if isinstance(fact, r.Outcome | r.Failure):
                         row["result"] = r.TAGS[type(fact)]
+                    elif isinstance(fact, r.Deferral):  # Its effect did not happen either.
+                        row["result"] = r.TAGS[r.Failure]
         head = {"head": {"index": old.index, **_shown("state", old.state)}} if old.stored else {}
         return {"nonces": nonces, "attempts": list(attempts.values()), **head}
 

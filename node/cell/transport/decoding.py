@@ -13,6 +13,7 @@ from cell_engine import checks
 from cell_engine.commands.base import COMMANDS, Command, Request
 from cell_engine.effects import Taker
 from cell_engine.replies import Follow
+from cell_engine.retries import check_policy
 from cell_model.errors import Invalid
 
 NODE_COMMANDS = ("cell.holder.polling", "cell.backup.commands")
@@ -69,5 +70,4 @@ def _check_taker(taker: Taker) -> None:
         raise Invalid("a request takes one operation, or none")
     for act, policy in taker.acts.items():
         checks.act(act)
-        checks.count(policy.attempts, "`attempts`", 1)
-        checks.count(policy.first_backoff_ms, "a back-off")
+        check_policy(policy)

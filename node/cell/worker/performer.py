@@ -9,13 +9,23 @@ from typing import NamedTuple
 from cell.backoff import delays
 from cell.link import Link
 from cell.log import log
-from cell.worker.adapters import Adapter, Failed, Unsure
+from cell.worker.adapters import Absent, Adapter, Failed, Retry, Unsure
 from cell.worker.calling import overdue, unfinished
 from cell.worker.jobs import Jobs
 from cell.worker.steps import AdapterResult, Flow, Overran, Park, Raised, Returned, RunAdapter, Signal, Spawn
 from cell_engine import checks
 from cell_engine.commands.base import Request
-from cell_engine.commands.working import RenewLease, Report, ReportDoubt, ReportFailure, ReportOutcome, Visit
+from cell_engine.commands.working import (
+    RenewLease,
+    Report,
+    ReportDoubt,
+    ReportFailure,
+    ReportFound,
+    ReportNotFound,
+    ReportOutcome,
+    ReportRetry,
+    Visit,
+)
 from cell_engine.effects import RetryPolicy, Taker
 from cell_engine.leases import Lease
 from cell_engine.replies import Effect, Follow, Perform, Reply
@@ -29,8 +39,15 @@ TURN_SECONDS = 0.1
 STORE_ERRORS = (Busy, Storage, Corrupt)
 STORAGE_PATIENCE_SECONDS = 5.0  # A worker that is stopping keeps a result for this long from a store that has failed.
 REASON_LENGTH = checks.REASON_BYTES // 8
-COUNTED_AS = {ReportOutcome: "outcomes", ReportFailure: "failures", ReportDoubt: "unknown"}
+COUNTED_AS = {
+    ReportOutcome: "outcomes",
+    ReportFailure: "failures",
+    ReportDoubt: "unknown",
+    ReportRetry: "retries",
+    ReportFound: "outcomes",
+}
 UNKNOWN = "the outcome of `%s` (operation %s) is unknown: %s"
+UNANSWERED = "the lookup of `%s` (operation %s) gave no answer, and will be asked again: %s"
 
 
 class Overrun(NamedTuple):
@@ -77,9 +94,11 @@ class Performer:
             self._count_attempt(1)
             try:
                 effect = reply.effect
-                result: AdapterResult = yield RunAdapter(self.adapters[effect.act], effect)
+                adapter = self.adapters[effect.act]
+                result: AdapterResult = yield RunAdapter(adapter.for_lookup() if effect.is_lookup else adapter, effect)
                 may_take = not in_background or self._clock() - started < TURN_SECONDS
-                reply = yield from self._report(effect, result, reply.follow, may_take)
+                report = self._report_lookup if effect.is_lookup else self._report
+                reply = yield from report(effect, result, reply.follow, may_take)
             finally:
                 self._count_attempt(-1)
 
@@ -111,6 +130,9 @@ class Performer:
                     report = ReportDoubt(effect.operation, effect.attempt, reason)
             case Raised(Failed() as failure):
                 report = ReportFailure(effect.operation, effect.attempt, _reason_of(failure))
+            case Raised(Retry() as retry):
+                policy = self.adapters[effect.act].policy
+                report = ReportRetry(effect.operation, effect.attempt, _reason_of(retry), retry.after_ms, policy)
             case Raised(raised):
                 report = _doubt(effect, raised)
             case Overran():
@@ -123,6 +145,23 @@ class Performer:
                     doubted.set()
         return (yield from self._send(effect, report, follow, may_take))
 
+    def _report_lookup(
+        self, effect: Effect, result: AdapterResult, follow: Follow | None, may_take: bool
+    ) -> Flow[Reply]:
+        adapter = self.adapters[effect.act]
+        if type(result) is Returned:
+            try:
+                found = ReportFound(effect.operation, effect.attempt, result.value)
+                return (yield from self._send(effect, found, follow, may_take))
+            except (Invalid, Limit) as refusal:
+                result = Raised(refusal)
+        error = result.error if type(result) is Raised else overdue(adapter)
+        if not isinstance(error, Absent):
+            trace = None if isinstance(error, Unsure | Retry) else error
+            log().warning(UNANSWERED, effect.act, effect.operation, error, exc_info=trace)
+        report = ReportNotFound(effect.operation, effect.attempt, isinstance(error, Absent), adapter.policy)
+        return (yield from self._send(effect, report, follow, may_take))
+
     def _send(self, effect: Effect, report: Report, follow: Follow | None, may_take: bool) -> Flow[Reply]:
         taker = self.taker(may_take)
         request = Request(report, effect.tenant, os.urandom(16).hex(), effect.cell, taker=taker, follow=follow)
@@ -133,8 +172,9 @@ class Performer:
                 yield Spawn(self._jobs.counted(self._keep_in_background(request._replace(follow=None))))
                 raise
             reply = yield from self.send_again(request, error)
-        with self._lock:
-            self.reported[COUNTED_AS[type(report)]] += 1
+        if counted_as := COUNTED_AS.get(type(report)):
+            with self._lock:
+                self.reported[counted_as] += 1
         return reply
 
     def send_again(self, request: Request, error: Error) -> Flow[Reply]:
@@ -171,11 +211,7 @@ class Performer:
     def _served_acts(self) -> dict[str, RetryPolicy]:
         """An act whose adapter hangs on as many threads as the worker has jobs is not taken until one comes back."""
         hanging = Counter(overrun.act for overrun in self._overruns.values())
-        return {
-            act: RetryPolicy(adapter.attempts, round(adapter.backoff * 1000))
-            for act, adapter in self.adapters.items()
-            if hanging[act] < self._jobs.concurrency
-        }
+        return {act: adapter.policy for act, adapter in self.adapters.items() if hanging[act] < self._jobs.concurrency}
 
     def _add_overrun(self, effect: Effect) -> Signal:
         with self._lock:
@@ -200,8 +236,8 @@ class Performer:
     def _end_overrun(self, effect: Effect, late: Returned | Raised) -> Flow[None]:
         """The result is recorded before the lease lets a retry start."""
         try:
-            if isinstance(late.error, Failed) if type(late) is Raised else not unfinished(late):
-                yield from self._report(effect, late, None, may_take=False)
+            ended = Raised(overdue(self.adapters[effect.act])) if unfinished(late) else late
+            yield from self._report(effect, ended, None, may_take=False)
         finally:
             with self._lock:
                 del self._overruns[effect.attempt]

@@ -7,7 +7,7 @@ from cell_engine.effects import RetryPolicy, Taker
 from cell_engine.leases import Lease
 from simulation.registry import ACTS, deed, move, on, plant
 
-ACTS.update(host=RetryPolicy(1, 0), ask=RetryPolicy(1, 0), safe=RetryPolicy(3, 100))
+ACTS.update(host=RetryPolicy(1, 0), ask=RetryPolicy(1, 0), safe=RetryPolicy(3, 100, idempotent=True))
 deed("host", "host(event.id)", ["host"])
 deed("safe", "host::safe(event.id)", ["safe"])
 deed("ask", "host::ask(event.id)")
@@ -48,7 +48,7 @@ def report(world, chance):
 
 @move(1)
 def take(world, chance):
-    id, wait = any_pending(world, chance, "awaiting-executor", "running", "unknown-outcome")
+    id, wait = any_pending(world, chance, "awaiting-executor", "running", "retrying", "unknown-outcome")
     reply = wait and world.ask(chance, "take", id, operation=wait["operation"], taker="operator")
     if reply and not reply.answer.refusal:
         world.hold(id, reply.answer)

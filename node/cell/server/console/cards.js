@@ -61,10 +61,12 @@ const operationBody = (cell, wait) => [
   fieldBlock(wait, "arguments", wait.operation),
   !("arguments" in wait) && h("div", h("button", { onclick: () => fetchArguments(cell, wait) }, "Load the arguments")),
   wait.doubt && h("p.reason", wait.doubt),
+  wait.retry_reason && h("p.reason", wait.retry_reason),
   h(
     "p.facts",
     h("span", wait.taker ? `Taken by ${wait.taker} ` : "Opened ", when(wait.at)),
     wait.deadline !== null && h("span", wait.act === "sleep" ? "Wakes " : "Times out ", when(wait.deadline)),
+    wait.retry_at && h("span", wait.status === "retrying" ? "Next attempt " : "Next lookup ", when(wait.retry_at)),
     h("span", "Operation ", particle(wait.operation)),
     cell.lifecycle === "paused" && h("span", "The cell is paused"),
   ),

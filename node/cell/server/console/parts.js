@@ -18,6 +18,7 @@ export const TONES = {
   "unknown-outcome": "bad",
   "awaiting-approval": "ask",
   "awaiting-executor": "busy",
+  retrying: "busy",
   running: "busy",
   receiving: "busy",
   sleeping: "busy",
