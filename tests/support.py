@@ -181,3 +181,15 @@ def populate(node):
     timer.submit(0)
     tool = node.create(TOOL, allow=["host"], name="tool")
     tool.take(tool.submit(1).operation)
+
+
+def read_feed(node, cursor=None, **options):
+    """All the commits that the feed has after a cursor, and the cursor at its end."""
+    commits = []
+    while (page := node.feed(after=cursor, **options)).commits:
+        commits, cursor = commits + page.commits, page.cursor
+    return commits, page.cursor
+
+
+def histories(node):
+    return {row.cell: node.cell(row.cell).history(limit=4096).history for row in node.list()}

@@ -17,7 +17,7 @@ TASKS = {
     "Run cells": {"deploying": "start", "cells": "create submit run inspect list"},
     "Carry out effects": {"serving": "work", "effects": "pending take outcome fail retry settle approve deny"},
     "Control a cell": {"control": "pause resume cancel retire grant revoke dismiss"},
-    "Use history": {"history": "history show diff verify fork upgrade"},
+    "Use history": {"history": "history show diff verify fork upgrade", "feed": "feed"},
     "Keep a store": {"keeping": "export import purge", "rescue": "repair migrate-redb"},
     "Serve over HTTP": {"serving": "serve", "access": "key tenant"},
     "Run an agent": {"agent": "agent pack doctor", "memory": "memory", "mcp": "mcp"},

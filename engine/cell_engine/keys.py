@@ -27,6 +27,13 @@ PURGED = b"X"
 IMPORTING = b"Y"  # The cells whose history an import is writing, and which have no head yet.
 UNSCRUBBED = b"Z"  # What a purge has deleted and not yet removed from the store's files.
 
+# The store itself writes the feed's rows. PostgreSQL's functions know their layout too.
+FEED_IDENTITY = b"d"
+FEED_END = b"e"
+FEED = b"f"
+FEED_BLOCKS = b"g"
+FEED_BLOCK_BYTES = 7  # A block is a position without its last byte.
+
 # These follow `OWNED + address`.
 ATTEMPTS = b"a"  # The attempts for which their operation's row has no more room.
 COMMITS = b"c"
@@ -105,6 +112,18 @@ def message(address: bytes, due: int, position: int) -> bytes:
 def split_message(key: bytes) -> tuple[int, bytes]:
     """Return a message's time, and the tag of its timer."""
     return int.from_bytes(key[-16:-8]), key[-8:]
+
+
+def commit(address: bytes, index: int) -> bytes:
+    return OWNED + address + COMMITS + index.to_bytes(8)
+
+
+def feed_entry(space: bytes, position: int) -> bytes:
+    return FEED + space + number(position)
+
+
+def feed_position(key: bytes) -> int:
+    return int.from_bytes(key[-8:])
 
 
 def timer(due: int, address: bytes, tag: bytes) -> bytes:

@@ -17,11 +17,20 @@ class Notice(NamedTuple):
     timers: list[int]  # The times for which the change set timers.
 
 
+class FeedEntry(NamedTuple):
+    """What a change adds to its tenant's feed. The store gives it a position, as feed.py describes."""
+
+    address: bytes
+    value: bytes
+    is_permanent: bool  # No purge will look for it, so its block is not noted.
+
+
 class Change(NamedTuple):
     expect: dict[bytes, bytes | None]  # What each key must hold now. None means that it must be absent.
     writes: dict[bytes, bytes | None]  # None deletes the row.
     erase: Sequence[bytes] = ()  # Prefixes whose rows are all deleted. No write may fall under one of them.
     notice: Notice | None = None
+    feed: Sequence[FeedEntry] = ()
 
 
 class Stale(Exception):
@@ -42,6 +51,9 @@ class Store(Reader, Protocol):
     def sync(self) -> None:
         """Return once every commit so far is durable. Concurrent callers share one trip to the disk."""
 
+    def feed_end(self) -> int:
+        """A position such that reads from now on see every entry of the feed up to it that there will ever be."""
+
     def snapshot(self) -> AbstractContextManager[Reader]:
         """A view that later commits do not change."""
 
@@ -53,7 +65,7 @@ class Store(Reader, Protocol):
 
 def get_many(reader: Reader, wanted: list[bytes]) -> dict[bytes, bytes | None]:
     """Read several rows, in one round trip if the reader has a `get_many` of its own."""
-    found = reader.get_many(wanted) if hasattr(reader, "get_many") else reader
+    found = reader.get_many(wanted) if wanted and hasattr(reader, "get_many") else reader
     return {key: found.get(key) for key in wanted}
 
 

@@ -1,6 +1,7 @@
 """One command's work on one cell: the records so far, and the rows that they change."""
 
 from cell_engine import keys
+from cell_engine.feed import commits_entry
 from cell_engine.operations import OperationState
 from cell_engine.port import Change, Notice, Reader, get_many, rows
 from cell_engine.state import Cell, Ending
@@ -22,6 +23,7 @@ class Turn:
         "emitted",
         "expect",
         "faults",
+        "fed",
         "fetched",
         "now",
         "reader",
@@ -47,6 +49,7 @@ class Turn:
         self.records: list[Record] = []  # The records of the commit that is being made.
         self.writes: dict[bytes, bytes | None] = {}
         self.expect: dict[bytes, bytes | None] = {}
+        self.fed = cell.index  # The last commit that an earlier change has put in the feed.
         self.timers: list[int] = []  # The times for which this turn has set timers.
         self.fetched: dict[bytes, bytes | None] = {}  # Rows that were read ahead for a batch, or assumed.
 
@@ -138,7 +141,9 @@ class Turn:
             cell.stored = writes[keys.HEADS + cell.address] = cell.head()
         notice = Notice(cell.address, cell.offered, self.timers)
         self.writes, self.expect, self.fetched, self.timers, self.spent = {}, {}, {}, [], 0
-        return Change(expect, writes, (), notice)
+        feed = (commits_entry(cell.address, self.fed + 1, cell.index),) if cell.index > self.fed else ()
+        self.fed = cell.index
+        return Change(expect, writes, (), notice, feed)
 
 
 def load(address: bytes, reader: Reader, head: bytes | None = None) -> Cell:

@@ -23,6 +23,7 @@ from cell_engine.history import rebuild
 from cell_engine.port import Change, rows
 from cell_model import Chunks, digest, pack
 from cell_model import records as r
+from support import histories, read_feed
 
 HERE = Path(__file__).parent
 
@@ -46,7 +47,7 @@ def reset(request, store):
 
 def all_rows(store):
     with closing(PostgresStore(store) if "://" in store else embedded.EmbeddedStore(store)) as opened:
-        return {key: value for table in b"ACFHNPSUWX" for key, value in rows(opened, bytes([table]))}
+        return {key: value for table in b"ACFHNPSUWXf" for key, value in rows(opened, bytes([table]))}
 
 
 def old_rows(tmp_path, monkeypatch):
@@ -64,8 +65,17 @@ def test_only_derived_rows_change(tmp_path, monkeypatch):
     before = old_rows(tmp_path, monkeypatch)
     after = all_rows(str(tmp_path / "untouched"))
     changed = {table_of(key) for key in before | after if before.get(key) != after.get(key)}
-    assert keys.HEADS in changed and changed <= {keys.HEADS, keys.MILESTONES}
+    assert keys.HEADS in changed and changed <= {keys.FEED, keys.HEADS, keys.MILESTONES}
     assert (tmp_path / "untouched" / "FORMAT").read_text() == "cell store, format 2\n"
+
+
+def test_the_feed_has_the_whole_past(store, reset):
+    with cell.open(store) as node:
+        commits, _ = read_feed(node, limit=20)
+        for id, history in histories(node).items():
+            assert [commit.commit for commit in commits if commit.cell == id] == [commit.commit for commit in history]
+        purged = [commit.cell for commit in commits if commit.get("purged")]
+    assert purged == [key[-keys.ID_BYTES :].hex() for key in all_rows(store) if key[:1] == keys.PURGED] != []
 
 
 def test_a_kill_at_any_step_is_carried_on_from(store, reset, monkeypatch):

@@ -47,6 +47,26 @@ def test_no_gap_or_repeat_across_reconnects(user, way):
     assert seen == {id: history(user, id) for id in cells}
 
 
+@pytest.mark.parametrize("way", ["after", "cursor", "first message"])
+def test_it_takes_the_feeds_cursor(user, way):
+    user.post("/cells", source="event", name="echo")
+    cursor = user.get("/feed")["cursor"]
+    user.post("/cells/echo/batches", events=[1, list(range(1000))])
+    user.post("/cells/echo/retire")
+    expected, seen = user.get("/feed", after=cursor)["commits"], []
+    for step in range(4):
+        if step == 3:
+            expected.append({"cell": user.post("/cells/echo/purge")["cell"], "name": None, "purged": True})
+        with user.stream("from=cursor" if way == "first message" else f"{way}={cursor}") as stream:
+            if way == "first message":
+                stream.send(json.dumps({"cursor": cursor}))
+            seen.append(json.loads(stream.recv(10)))
+            cursor = seen[-1].pop("cursor")
+    assert seen == expected and user.get("/feed", after=cursor) == {"commits": [], "cursor": cursor}
+    with pytest.raises(InvalidStatus, match="409"), user.stream(f"after={'1' * 48}"):
+        pass
+
+
 def test_from_now_gives_only_what_is_new(user):
     old = user.post("/cells", source=COUNTER, name="old")["cell"]
     with user.stream("from=now") as everything, user.stream("from=now&cell=old") as one:

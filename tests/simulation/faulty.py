@@ -1,5 +1,6 @@
 """A store that fails at the worst moments, as a seeded generator chooses."""
 
+from cell.stores.feed import with_feed_rows
 from cell.stores.memory import MemoryStore
 from cell_model.errors import Storage
 
@@ -14,6 +15,7 @@ class FaultyStore(MemoryStore):
 
     def commit(self, change):
         self.mischief("before commit")
+        change = change._replace(writes=with_feed_rows(change, self.get, self._rows.writes), feed=())
         super().commit(change)
         self.unsynced.append(change.writes)
         self.changes += bool(change.writes)

@@ -4,7 +4,7 @@ from collections.abc import Callable
 
 from cell_cli.terminal.agent import checks, imported, notes, results, run, states
 from cell_cli.terminal.cells import cells, operations, view
-from cell_cli.terminal.history import changes, commit, history, rehearsal
+from cell_cli.terminal.history import changes, commit, feed, history, rehearsal
 from cell_cli.terminal.programs import deployment, fleet_rehearsal, programs
 from cell_cli.terminal.text import Fields, fields, rows
 
@@ -18,6 +18,7 @@ LAYOUTS: dict[str, Callable[[Fields], str]] = {
         operations,
         commit,
         history,
+        feed,
         changes,
         rehearsal,
         deployment,

@@ -61,6 +61,14 @@ def history(answer: Fields) -> str:
     return "\n".join([*map(commit, answer["history"]), *more])
 
 
+def feed(answer: Fields) -> str:
+    lines = []
+    for entry in answer["commits"]:
+        cell = safe(entry["name"] or entry["cell"][:SHORT_ID])
+        lines.append(f"{cell}  {'purged' if entry.get('purged') else commit(entry)}")
+    return "\n".join([*lines, dim(f"to go on: --after {answer['cursor']}")])
+
+
 def _change(change: Fields) -> str:
     path = safe(show_path(change["path"]) if change["path"] else "the state")
     sign, colour = {"added": ("+", "green"), "removed": ("-", "red"), "changed": ("~", "yellow")}[change["change"]]

@@ -3,7 +3,7 @@
 from dataclasses import KW_ONLY
 from typing import Annotated
 
-from cell_engine import keys, messages
+from cell_engine import feed, keys, messages
 from cell_engine.answers import SOMETIMES, Answer, Receipt
 from cell_engine.commands.base import Holder, Progress, Request, StoreCommand
 from cell_engine.history.fold_faults import entries, index_keys
@@ -74,7 +74,7 @@ def removal(turn: Turn, drop_messages: bool) -> Change:
         else:
             writes[keys.LAST_CODE_USER + place] = cell.id  # Two purges must not each leave it to the other.
     writes[keys.UNSCRUBBED + cell.address] = pack(content)
-    return Change(expect, writes, [cell.prefix])
+    return Change(expect, writes, [cell.prefix], feed=[feed.removal_entry(cell.address, cell.program)])
 
 
 def _require_unawaited(turn: Turn, message: Message) -> None:
@@ -97,6 +97,7 @@ def scrub(store: Store) -> None:
     unscrubbed = dict(rows(store, keys.UNSCRUBBED))
     if not unscrubbed:
         return
+    feed.drop_entries(store, (key[len(keys.UNSCRUBBED) :] for key in unscrubbed))
     try:
         store.scrub([prefix for content in unscrubbed.values() for prefix in unpack(content, Chunks())])
     except Storage as error:

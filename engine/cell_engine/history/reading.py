@@ -1,6 +1,7 @@
 """Reading the past: commits, single records, and a cell as it stood at any commit."""
 
 from collections.abc import Iterator
+from functools import cache
 from typing import Any
 
 from cell_engine import checks, keys, lookup
@@ -10,10 +11,11 @@ from cell_engine.port import SCAN_PAGE, rows
 from cell_engine.programs import versions
 from cell_engine.state import Cell, Span
 from cell_engine.turn import MILESTONE_COMMITS, Turn
-from cell_model import Difference, Noun, diff, digest, limits, measure, particle, unpack
+from cell_model import Difference, Noun, TreeList, TreeMap, TreeText, diff, digest, limits, measure, particle, unpack
 from cell_model import records as r
 from cell_model.errors import Corrupt, Invalid, Limit, NotFound
 
+TREES = frozenset({TreeList, TreeMap, TreeText})
 SHOWN_BYTES = 64 * 1024  # A page of history names a larger value by its particle, and `show` gives it whole.
 NOUN_FIELDS = frozenset({"state", "value", "arguments", "reply"})
 # A page of history leaves these fields out, since only the runtime has a use for them.
@@ -100,11 +102,10 @@ def _stored(turn: Turn, first: int, end: int) -> list[bytes]:
 
 def describe_commit(cell: Cell, data: bytes, states: bool = True) -> dict[str, Any]:
     commit = r.decode_commit(data, cell.chunks)
-    described = [describe(cell, fact) for fact in commit.records]
+    described = [describe(cell, fact, _shown_fields(r.TAGS[type(fact)], states)) for fact in commit.records]
     for fields in described:
-        for name in INNER_FIELDS if states else {*INNER_FIELDS, "state"}:
-            fields.pop(name, None)
-        name_large_values(fields)
+        if not TREES.isdisjoint(map(type, fields.values())):  # Only a tree can be large.
+            name_large_values(fields)
     parent = commit.parent and commit.parent.hex()
     return {
         "index": commit.number,
@@ -122,10 +123,20 @@ def name_large_values(fields: dict[str, Any]) -> None:
             fields[f"large_{name}"] = {"bytes": size, "particle": particle(fields.pop(name)).hex()}
 
 
-def describe(cell: Cell, fact: r.Record) -> dict[str, Any]:
+@cache
+def _shown_fields(tag: str, states: bool) -> list[tuple[int, str]]:
+    left_out = INNER_FIELDS if states else {*INNER_FIELDS, "state"}
+    return [(position, name) for position, name in enumerate(r.KINDS[tag]._fields) if name not in left_out]
+
+
+def describe(cell: Cell, fact: r.Record, shown: list[tuple[int, str]] | None = None) -> dict[str, Any]:
+    """`shown` has the positions and names of the fields to give, if not all."""
     kind = "failure" if type(fact) is r.Bounce else r.TAGS[type(fact)]
-    fields = {name: value.hex() if type(value) is bytes else value for name, value in fact._asdict().items()}
-    return {"kind": kind, "id": identify(cell, fact).hex(), **fields}
+    fields: dict[str, Any] = {"kind": kind, "id": identify(cell, fact).hex()}
+    for position, name in enumerate(fact._fields) if shown is None else shown:
+        value: Any = fact[position]
+        fields[name] = value.hex() if type(value) is bytes else value
+    return fields
 
 
 def identify(cell: Cell, fact: r.Record) -> r.Particle:

@@ -7,10 +7,10 @@ A cell's head is written last, and carries the format. A rebuild that was killed
 first cell whose head is old. Until it has finished, the store must keep everyone else out.
 """
 
-from cell_engine import keys
+from cell_engine import feed, keys
 from cell_engine.history import reading
 from cell_engine.history.chain import blaming, sound_commits
-from cell_engine.port import Change, Stale, Store, get_many, rows
+from cell_engine.port import Change, FeedEntry, Stale, Store, get_many, past, rows
 from cell_engine.state import Cell
 from cell_engine.turn import Turn, load
 from cell_model.errors import Busy, Corrupt
@@ -27,7 +27,9 @@ def rebuild(store: Store) -> None:
     A damaged cell is left as it is, so that it cannot keep the others shut. It goes on working as far as it did
     before, and `verify` reports it.
     """
+    _feed_purged_cells(store)
     pending = Change(expect={}, writes={})
+    entries: list[FeedEntry] = []
     for key, head in rows(store, keys.HEADS):
         try:
             old = load(key[len(keys.HEADS) :], store, head)
@@ -36,9 +38,19 @@ def rebuild(store: Store) -> None:
         if old.stored_format < FORMAT:
             pending.expect[key] = head
             pending.writes.update(_fold_again(store, old))
+            if key in pending.writes and old.stored_format == 1:  # That format had no feed.
+                entries.append(feed.commits_entry(old.address, 0, old.index))
         if len(pending.writes) >= ROWS_PER_CHANGE:
-            _save(store, pending)
-    _save(store, pending)
+            _save(store, pending._replace(feed=entries))
+            entries = []
+    _save(store, pending._replace(feed=entries))
+
+
+def _feed_purged_cells(store: Store) -> None:
+    """Begin a new feed with the cells that were purged before there was one."""
+    if not store.scan(keys.FEED, past(keys.FEED), 1):
+        entries = [feed.removal_entry(key[len(keys.PURGED) :]) for key, _ in rows(store, keys.PURGED)]
+        _save(store, Change({}, {}, feed=entries))
 
 
 def _fold_again(store: Store, old: Cell) -> Writes:
@@ -72,7 +84,7 @@ def _save(store: Store, change: Change) -> None:
     stored = get_many(store, list(change.writes))
     differing = {key: value for key, value in change.writes.items() if stored[key] != value}
     try:
-        store.commit(Change(change.expect, differing))
+        store.commit(change._replace(writes=differing))
     except Stale:
         raise Busy("another process changed the store while it was being upgraded; try again") from None
     store.sync()

@@ -9,12 +9,12 @@ clears it if this one dies.
 from typing import Any, Self
 
 from cell.backup.programs import StagedPrograms
-from cell_engine import keys
+from cell_engine import feed, keys
 from cell_engine.code import store_code
 from cell_engine.commands.base import Holder
 from cell_engine.history.importing import adopt_commit, code_named_in, quarantine
 from cell_engine.history.verify import MOST_PROVEN
-from cell_engine.port import Change, Stale
+from cell_engine.port import Change, FeedEntry, Stale
 from cell_engine.terms import require_within_terms
 from cell_engine.turn import Turn, load
 from cell_model import digest
@@ -35,6 +35,7 @@ class StagedImport:
         self._confined = confined  # The cells must then be within their tenant's terms.
         self._final = Change({}, {})  # The change that makes all the cells visible at once.
         self.programs = StagedPrograms(self._store, self._final, self._code, confined)
+        self._feed: list[FeedEntry] = []
         self._bulk: dict[bytes, bytes | None] = {}  # Rows of new cells, which can be written ahead of their heads.
         self._bulk_bytes = 0
         self._claimed: set[bytes] = set()  # The addresses whose `IMPORTING` row is ours.
@@ -126,6 +127,7 @@ class StagedImport:
         is_new = cell.stored is None
         change = turn.change()
         turn.writes, turn.expect = change.writes, change.expect
+        self._feed += change.feed
         self._sort_writes(turn, is_new)
 
     def _current(self) -> Turn:
@@ -198,7 +200,10 @@ class StagedImport:
             cell = address[-keys.ID_BYTES :].hex()
             raise Conflict(f"cell {cell} is purged in the bundle and not here; purge it first. {UNCHANGED}")
         self._final.expect[keys.HEADS + address] = None
-        self._final.writes[keys.PURGED + address] = b""
+        if (key := keys.PURGED + address) not in self._final.writes and self._store.get(key) is None:
+            self._final.expect[key] = None
+            self._feed.append(feed.removal_entry(address))
+        self._final.writes[key] = b""
 
     def keep_spent(self, place: bytes, holder: bytes, row: bytes) -> None:
         key, final = keys.NONCES + place, self._final
@@ -216,6 +221,6 @@ class StagedImport:
         for address in self._claimed:
             expect[keys.IMPORTING + address], writes[keys.IMPORTING + address] = self._request.encode(), None
         writes |= self._bulk
-        self._commit(Change(expect, writes))
+        self._commit(Change(expect, writes, feed=self._feed))
         self._holder.reindex()
         return self._counts | {"programs": self.programs.added, "imported": self._imported, "paused": self._paused}

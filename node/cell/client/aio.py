@@ -14,6 +14,7 @@ from cell.client.session import Session
 from cell.worker.adapters import Adapter, by_act
 from cell.worker.aio import AsyncioDriver
 from cell_engine import checks
+from cell_engine.commands.feed import DEFAULT_PAGE, FeedPage
 from cell_engine.commands.queries import CommitRow
 
 
@@ -111,6 +112,16 @@ class AsyncNode(NodeMethods, AwaitedNode[AsyncHandle]):
     def cell(self, reference: str) -> Lookup:
         """The cell with this id, prefix of an id, or name."""
         return Lookup(self, reference)
+
+    async def follow(
+        self, after: str | None = None, limit: int = DEFAULT_PAGE, *, program: str | None = None, states: bool = True
+    ) -> AsyncIterator[FeedPage]:
+        """The pages of `feed`, for ever. It waits for new commits, so no page is empty."""
+        while True:
+            page = await self._drive(self._next_of_feed(after, limit, program, states))
+            after = page.cursor
+            if page.commits:
+                yield page
 
     async def __aexit__(self, *_: object) -> None:
         await self.close()

@@ -12,6 +12,7 @@ from cell.client.session import Session
 from cell.worker.adapters import Adapter, by_act
 from cell.worker.threads import ThreadDriver
 from cell_engine import checks
+from cell_engine.commands.feed import DEFAULT_PAGE, FeedPage
 from cell_engine.commands.queries import CommitRow
 from cell_engine.commands.workflows import Execute
 from cell_engine.views import EventView
@@ -55,6 +56,16 @@ class Node(NodeMethods, BlockingNode[Handle]):
         """The cell with this id, prefix of an id, or name."""
         handle: Handle = self._drive(self._find(reference))
         return handle
+
+    def follow(
+        self, after: str | None = None, limit: int = DEFAULT_PAGE, *, program: str | None = None, states: bool = True
+    ) -> Iterator[FeedPage]:
+        """The pages of `feed`, for ever. It waits for new commits, so no page is empty."""
+        while True:
+            page = self._drive(self._next_of_feed(after, limit, program, states))
+            after = page.cursor
+            if page.commits:
+                yield page
 
     def close(self) -> None:
         """Wait for the effects under way. Another process that uses the store then takes it over."""

@@ -15,6 +15,7 @@ from cell_engine.commands import listing
 from cell_engine.commands.base import Progress
 from cell_engine.commands.creating import Create, CreatedView
 from cell_engine.commands.effects import Settlement
+from cell_engine.commands.feed import Feed, FeedPage
 from cell_engine.commands.programs import Deploy, Deployed, FleetRehearsal, ListPrograms, ProgramRow, TryDeploy
 from cell_engine.commands.queries import Identify
 from cell_engine.commands.verifying import Verification, Verify
@@ -154,6 +155,13 @@ class NodeMethods(Driven):
         return workflows.execute(self._session, program, key, value, timeout)
 
     tenants = command_method(listing.ListTenants)
+    feed = command_method(Feed)
+
+    def _next_of_feed(self, after: str | None, limit: int, program: str | None, states: bool) -> Flow[FeedPage]:
+        """Wait a little for the feed's next page, which may be empty."""
+        from cell.holder.polling import LONGEST_POLL_SECONDS, FollowFeed
+
+        return self._session.ask(FollowFeed(after, limit, program, states, LONGEST_POLL_SECONDS))
 
     @flow_method
     def list(

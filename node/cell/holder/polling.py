@@ -7,6 +7,7 @@ from cell.holder.holder import Holder, HolderCommand
 from cell_engine import checks, keys, waiting
 from cell_engine.answers import Answer, Row
 from cell_engine.commands.base import Request, find_target
+from cell_engine.commands.feed import Feed, FeedPage
 from cell_engine.commands.working import Acknowledgement
 from cell_engine.effects import RetryPolicy
 from cell_engine.port import rows
@@ -161,23 +162,27 @@ class Watch(HolderCommand[Acknowledgement], name="watch"):
         return Acknowledgement()
 
 
-class TenantChanges(Answer):
-    """The tenant's cells that have new commits. With `cells` None, any of them may have."""
+class FollowFeed(HolderCommand[FeedPage], name="follow_feed"):
+    """The next page of the feed. If that is empty, it waits for a commit of the tenant, or for `seconds`."""
 
-    cells: list[str] | None
-    cursor: str
-
-
-class WatchTenant(HolderCommand[TenantChanges], name="watch_tenant"):
-    """Which of the tenant's cells have new commits since `cursor`."""
-
+    role = "reader"
     polls = True
 
-    cursor: str | None
+    after: str | None
+    limit: int
+    program: str | None
+    states: bool
     seconds: float
+    with_cursors: bool = False  # Each commit has the cursor after it.
 
-    def serve(self, holder: Holder, request: Request) -> TenantChanges:
-        addresses, cursor = holder.background.recent.since(self.cursor, _bounded(self.seconds))
-        space = keys.space(request.tenant)
-        cells = None if addresses is None else [_id_of(address) for address in addresses if address.startswith(space)]
-        return TenantChanges(cells=cells, cursor=cursor)
+    def serve(self, holder: Holder, request: Request) -> FeedPage:
+        space, watcher = keys.space(request.tenant), f"{request.tenant} {request.id}"
+        feed = Feed(self.after, self.limit, program=self.program, states=self.states)
+        holder.watchers.watch(space, watcher)
+        try:
+            page = feed.read(holder.store, request.tenant, self.with_cursors)
+            if page.raw["commits"] or not holder.watchers.collect(watcher, _bounded(self.seconds)):
+                return page
+        finally:
+            holder.watchers.forget(space, watcher)
+        return replace(feed, after=page.cursor).read(holder.store, request.tenant, self.with_cursors)

@@ -4,6 +4,8 @@ import threading
 import time
 from collections import OrderedDict
 
+from cell_engine import keys
+
 MOST_WATCHED = 100_000
 FORGOTTEN_SECONDS = 60.0  # A watcher that has not asked for its news for this long is gone.
 
@@ -25,7 +27,7 @@ class Watchers:
         self._closed = False
 
     def watch(self, address: bytes, watcher: str) -> None:
-        """Tell the watcher of the cell's next change, once."""
+        """Tell the watcher of the cell's next change, once. A tenant's space stands for any of its cells."""
         with self._lock:
             if watcher not in self._mailboxes:
                 self._open_mailbox(watcher)
@@ -34,16 +36,21 @@ class Watchers:
                 self._watched.popitem(last=False)
 
     def tell(self, address: bytes) -> None:
-        if address in self._watched:
+        if self._watched:
+            self._tell(address)
+            self._tell(keys.space_of(address))
+
+    def _tell(self, watched: bytes) -> None:
+        if watched in self._watched:
             with self._lock:
-                for watcher in self._watched.pop(address, ()):
+                for watcher in self._watched.pop(watched, ()):
                     if mailbox := self._mailboxes.get(watcher):
-                        mailbox.changed.append(address)
+                        mailbox.changed.append(watched)
                         mailbox.arrived.set()
 
     def tell_all(self) -> None:
         for address in list(self._watched):
-            self.tell(address)
+            self._tell(address)
 
     def collect(self, watcher: str, seconds: float) -> list[bytes]:
         """The watched cells that have changed. It waits for one, but no longer than `seconds`."""

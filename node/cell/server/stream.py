@@ -1,12 +1,11 @@
 """The WebSocket: commits from a cursor, with no gap and no repeat.
 
-Nothing is queued for a reader. The stream keeps only how far it has come in each cell, and reads the next page
-from history when the last has been sent. So a slow reader costs one page, and falling behind loses nothing.
+Nothing is queued for a reader. The stream keeps only how far it has come, and reads the next page from the
+store when the last has been sent. So a slow reader costs one page, and falling behind loses nothing.
 """
 
 import asyncio
 import re
-import time
 from collections.abc import Iterator
 from contextlib import suppress
 from typing import Any
@@ -14,7 +13,7 @@ from typing import Any
 from starlette.responses import JSONResponse
 from starlette.websockets import WebSocket, WebSocketDisconnect, WebSocketState
 
-from cell.holder.polling import Watch, WatchTenant
+from cell.holder.polling import FollowFeed, Watch
 from cell.server import bodies, refusals
 from cell.server.api import PREFIX
 from cell.server.credentials import Credentials, bearer
@@ -23,8 +22,10 @@ from cell.server.fields import Field, read_body, read_query
 from cell.server.host import Host, Tenant
 from cell.server.refusals import TooLarge, TooOften, Unauthenticated
 from cell_engine import checks
+from cell_engine.commands.feed import Feed
 from cell_engine.commands.listing import ListHeads
 from cell_engine.commands.queries import History, Identify
+from cell_engine.history.feed_cursors import NOW, SPELLING, START
 from cell_model.errors import Conflict, Error, Invalid, NotFound
 
 PATH = PREFIX + "/ws"
@@ -33,7 +34,6 @@ STREAMS_AT_ONCE = 128  # of one tenant
 PAGE_COMMITS = 64
 PAGE_BYTES = 128 << 10
 POLL_SECONDS = 0.5  # and so how soon a quiet stream is closed when its key is revoked
-QUIET_SECONDS = 0.01  # or each commit of a busy neighbour would cost this tenant a round
 GREETING_SECONDS = 5
 STRANGERS_BYTES = 1 << 20  # the most that is parsed for one who has shown no credential yet
 REFUSED = 4000  # a stream's close code is this plus the HTTP status
@@ -44,6 +44,7 @@ QUERY = {
     "after": Field(int, -1, least=-1, most=checks.LARGEST_COUNT),
     "from": Field(str, None),
     "cursor": Field(dict, {}),
+    "program": Field(str, None),
     "ready": Field(bool, False),
     **STATES,
 }
@@ -54,39 +55,66 @@ class Stalled(Error):
     code, status = "busy", 408
 
 
-class Commits:
+def _feed_pages(tenant: Tenant, cursor: str, program: str | None, states: bool) -> Iterator[list[dict[str, Any]]]:
+    while True:
+        page = tenant.ask(FollowFeed(cursor, PAGE_COMMITS, program, states, POLL_SECONDS, with_cursors=True))
+        cursor = page.cursor
+        yield page.raw["commits"]
+
+
+def open_pages(tenant: Tenant, query: dict[str, Any]) -> Iterator[list[str]]:
     """The messages of one stream, a page at a time. Each step blocks, but not for long, and may give none."""
+    cursor, program = query["feed"], query["program"]
+    if cursor is None and program is None:
+        return ByIndex(tenant, query).pages
+    if query["cell"] or query["cursor"] or (cursor and query["from"] == "now"):
+        raise Invalid("the feed's cursor, or `program`, cannot go with `cell`, indexes of cells or another start")
+    if NOW in (cursor, query["from"]):
+        cursor = tenant.ask(Feed(NOW)).cursor
+    tenant.ask(Feed(cursor, 1))  # A cursor that is no good refuses the handshake.
+    return ([*map(bodies.encode, page)] for page in _feed_pages(tenant, cursor, program, query["states"]))
+
+
+def _take_feed_cursor(given: dict[str, Any], name: str, query: dict[str, Any]) -> None:
+    """Move the field to `feed`, if it holds the feed's cursor and not an index or a map of them."""
+    if isinstance(text := given.get(name), str) and (text in (START, NOW) or SPELLING.fullmatch(text)):
+        query["feed"] = given.pop(name)
+
+
+class ByIndex:
+    """A stream whose reader knows the last index that it has of each cell."""
 
     def __init__(self, tenant: Tenant, query: dict[str, Any]) -> None:
         self._tenant, self._states = tenant, query["states"]
         self._cell = query["cell"] and tenant.ask(Identify(), query["cell"]).cell
         self._sent: dict[str, int] = {self._cell: query["after"]} if self._cell else {}
         self._page_commits = 1
-        if query["from"] == "now":
-            self._sent |= dict(self._heads([self._cell] if self._cell else None))
+        if self._cell and query["from"] == "now":
+            self._sent |= dict(self._heads([self._cell]))
         self._sent |= {id: checks.count(index, "an index in `cursor`", -1) for id, index in query["cursor"].items()}
         for cell, index in self._heads([id for id in self._sent if re.fullmatch(PARTICLE, id)]):
-            if self._sent[cell] > index:  # as after a restore: waiting would skip the commits in between
+            if self._sent[cell] > index:  # This is so after a restore, and waiting would skip the commits in between.
                 raise Conflict(f"cell {cell} ends at commit {index}, before the cursor; read it again from there")
-        self.pages = self._of_cell(self._cell) if self._cell else self._of_tenant()
+        if self._cell:
+            self.pages = self._of_cell(self._cell)
+        else:
+            behind = [id for id in self._sent if re.fullmatch(PARTICLE, id)] if query["from"] == "now" else None
+            self.pages = self._of_tenant(behind, tenant.ask(Feed(NOW)).cursor)
 
     def _of_cell(self, cell: str) -> Iterator[list[str]]:
         while True:
             self._tenant.ask(Watch(self._sent[cell], POLL_SECONDS), cell)
             yield self._page(cell)
 
-    def _of_tenant(self) -> Iterator[list[str]]:
-        cursor: str | None = None
-        while True:
-            changes = self._tenant.ask(WatchTenant(cursor, POLL_SECONDS if cursor else 0))
-            cursor, cells = changes.cursor, changes.cells
-            if cells == []:
-                time.sleep(QUIET_SECONDS)
-            for cell, index in self._heads(cells):
-                with suppress(NotFound):  # purged
-                    while self._sent.get(cell, -1) < index:  # and no further, so that a busy cell starves no other
-                        yield self._page(cell)
-            yield []
+    def _of_tenant(self, behind: list[str] | None, cursor: str) -> Iterator[list[str]]:
+        """Catch up on the cells that are `behind`, or on all, from their histories. Then follow the feed."""
+        for cell, index in self._heads(behind):
+            with suppress(NotFound):  # It has been purged.
+                while self._sent.get(cell, -1) < index:
+                    yield self._page(cell)
+        for page in _feed_pages(self._tenant, cursor, None, self._states):
+            new = (row for row in page if "purged" not in row and row["index"] > self._sent.get(row["cell"], -1))
+            yield [bodies.encode({key: row[key] for key in row if key not in ("name", "cursor")}) for row in new]
 
     def _heads(self, cells: list[str] | None) -> Iterator[tuple[str, int]]:
         after: str | None = None
@@ -128,11 +156,15 @@ class Stream:
         socket = self._socket
         if socket.scope["path"] != PATH:
             raise NotFound(f"the stream is at {PATH}")
-        query, header = read_query(QUERY, socket.query_params), socket.headers.get("authorization")
+        given, header = dict(socket.query_params), socket.headers.get("authorization")
+        query: dict[str, Any] = {"feed": None}
+        _take_feed_cursor(given, "after", query)
+        _take_feed_cursor(given, "cursor", query)
+        query |= read_query(QUERY, given)
         if query["from"] not in (None, "now", "cursor"):
             raise Invalid("`from` is `now`, or `cursor` if the first message brings one")
         if query["after"] >= 0 and not query["cell"]:
-            raise Invalid("`after` is an index in one cell, so it needs `cell`; for all cells, give a `cursor`")
+            raise Invalid("`after` is an index in one cell, so it needs `cell`; for all cells, give the feed's cursor")
         greeting = await self._greeting(query) if header is None else None
         token = greeting if greeting is not None else bearer(header or "")
         caller = await self._credentials.identify(token)
@@ -144,12 +176,12 @@ class Stream:
         try:
             if greeting is None and query["from"] == "cursor":
                 await self._greeting(query)
-            commits = await self._host.aside(Commits, tenant, query)  # `now` is fixed before a handshake ends
+            pages = await self._host.aside(open_pages, tenant, query)  # `now` is fixed before a handshake ends
             if socket.application_state is WebSocketState.CONNECTING:
                 await socket.accept()
             if query["ready"]:
                 await socket.send_text('{"ready":true}')
-            await self._send(commits, token)
+            await self._send(pages, token)
         finally:
             tenant.streams -= 1
 
@@ -166,15 +198,18 @@ class Stream:
         data = message.get("bytes") or (message.get("text") or "").encode()
         if len(data) > STRANGERS_BYTES and "authorization" not in self._socket.headers:
             raise TooLarge("a first message over 1 MiB needs the credential in the Authorization header")
-        greeting = read_body(GREETING, await self._host.aside(bodies.parse, data))
+        given = await self._host.aside(bodies.parse, data)
+        if type(given) is dict:
+            _take_feed_cursor(given, "cursor", query)
+        greeting = read_body(GREETING, given)
         query["cursor"] = query["cursor"] | greeting["cursor"]
         return greeting["token"]  # type: ignore[no-any-return]
 
-    async def _send(self, commits: Commits, token: str) -> None:
+    async def _send(self, pages: Iterator[list[str]], token: str) -> None:
         gone = asyncio.create_task(self._until_closed())
         try:
             while not gone.done():
-                messages = await self._host.aside(next, commits.pages)
+                messages = await self._host.aside(next, pages)
                 await self._credentials.identify(token)  # after the read, so that nothing later than a revocation goes
                 for message in messages:
                     async with asyncio.timeout(self._host.limits.stall):

@@ -22,6 +22,7 @@ from cell.stores.embedded.pinning import Pin, Watch
 from cell.stores.embedded.rows import Layers, Snapshot
 from cell.stores.embedded.tables import Tables, translate
 from cell.stores.embedded.upgrading import upgrade_if_old
+from cell.stores.feed import feed_end, with_feed_rows
 from cell.stores.group import Group
 from cell.stores.memory import Writes
 from cell_engine.port import Change, Reader, Row, Stale, past
@@ -100,8 +101,12 @@ class EmbeddedStore:
             return self._commit_erasure(change)
         with self._rows_lock:
             self._check_expectations(change)
-            if change.writes:
-                self._apply(change.writes)
+            if writes := with_feed_rows(change, self.get, self._layers.recent.writes):
+                self._apply(writes)
+
+    def feed_end(self) -> int:
+        with self._rows_lock:
+            return feed_end(self.get)
 
     def commit_lazily(self, writes: Writes) -> None:
         """For tidying that the next holder would do again: it waits for another commit's sync, and causes none."""
@@ -130,12 +135,13 @@ class EmbeddedStore:
     def _commit_erasure(self, change: Change) -> None:
         with self._journal_lock, self._rows_lock:
             self._check_expectations(change)
+            writes = with_feed_rows(change, self.get, self._layers.recent.writes)
             found = [self._scan(prefix, past(prefix), MOST_ROWS_ERASED_SINGLY + 1) for prefix in change.erase]
             if all(len(rows) <= MOST_ROWS_ERASED_SINGLY for rows in found):
-                self._apply({key: None for rows in found for key, _ in rows} | change.writes)
+                self._apply({key: None for rows in found for key, _ in rows} | writes)
                 return
             try:
-                self._checkpoint(self._layers.recent.writes | change.writes, change.erase)
+                self._checkpoint(self._layers.recent.writes | writes, change.erase)
             except (Error, OSError) as error:
                 raise self._fail(error) from None
             except BaseException as interruption:  # The tables may have the change, which memory knows nothing of.

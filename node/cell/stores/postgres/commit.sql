@@ -5,7 +5,8 @@ CREATE FUNCTION cell.commit(
     locks integer[],
     expecting integer[], expected_keys bytea[], expected_values bytea[],
     writing integer[], written_keys bytea[], written_values bytea[],
-    erasing integer[], erased_from bytea[], erased_to bytea[]
+    erasing integer[], erased_from bytea[], erased_to bytea[],
+    feeding integer[], feed_entries bytea[], feed_places bytea[], feed_blocks bytea[]
 ) RETURNS integer[] LANGUAGE plpgsql AS $$
 DECLARE
     stale integer[];
@@ -36,6 +37,11 @@ BEGIN
     )
     INSERT INTO cell.rows SELECT key, value FROM latest WHERE value IS NOT NULL
     ON CONFLICT (key) DO UPDATE SET value = excluded.value;
+
+    -- This comes last, since the feed's readers cannot pass these positions until the transaction has ended.
+    IF cardinality(feeding) > 0 THEN
+        PERFORM cell.feed_add(stale, feeding, feed_entries, feed_places, feed_blocks);
+    END IF;
 
     RETURN stale;
 END

@@ -71,6 +71,7 @@ def _create_tables(database: Database, connection: Connection) -> None:
             if not connection.execute("SELECT FROM pg_catalog.pg_namespace WHERE nspname = 'cell'").rowcount:
                 connection.execute("CREATE SCHEMA cell")
             run_script(connection, "schema.sql")
+            run_script(connection, "feed.sql")
             run_script(connection, "commit.sql")
     except InsufficientPrivilege:
         raise Storage(

@@ -31,17 +31,19 @@ SCAN = Statement(
 )
 
 # It gives the numbers of the stale changes, and the time. The cells are still locked when the clock is read, so the
-# time orders each cell's commits. $11 is the key of the reminder that notices.py describes, or null.
+# time orders each cell's commits. $15 is the key of the reminder that notices.py describes, or null.
 COMMIT = Statement(
     b"commit",
     b"""
     WITH reminder AS (
-        INSERT INTO cell.loans SELECT $11::bytea, '', clock_timestamp() WHERE $11::bytea IS NOT NULL
+        INSERT INTO cell.loans SELECT $15::bytea, '', clock_timestamp() WHERE $15::bytea IS NOT NULL
     )
     SELECT array_to_string(stale, ' '), clock_timestamp()
-    FROM cell.commit($1, $2, $3, $4, $5, $6, $7, $8, $9, $10) AS stale
+    FROM cell.commit($1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11, $12, $13, $14) AS stale
     """,
 )
+
+FEED_END = Statement(b"feed_end", b"SELECT cell.feed_end()")
 
 # A transaction waits for the standby only if it wrote to the write-ahead log. This writes there and to no table.
 AWAIT_STANDBY = Statement(b"await_standby", b"SELECT pg_logical_emit_message(true, 'cell', '')")

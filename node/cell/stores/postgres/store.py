@@ -68,6 +68,10 @@ class PostgresStore:
     def scan(self, start: bytes, stop: bytes, limit: int) -> list[Row]:
         return [*self._see(_found(self.database.run(statements.SCAN, start, stop, limit.to_bytes(8)))).items()]
 
+    def feed_end(self) -> int:
+        ((position,),) = self.database.run(statements.FEED_END).rows
+        return int.from_bytes(position)
+
     def _see(self, found: _Found) -> dict[bytes, bytes]:
         if found.doubted_server:
             self._replication.doubt(found.doubted_server)
@@ -85,7 +89,7 @@ class PostgresStore:
     # Writing
 
     def commit(self, change: Change) -> None:
-        if change.writes or change.erase:
+        if change.writes or change.erase or change.feed:
             is_stale, doubted_server = self._commits.ask(change)
             if doubted_server:
                 self._replication.doubt(doubted_server)
@@ -101,7 +105,7 @@ class PostgresStore:
         expected = [(number, key, value) for number, change in numbered for key, value in change.expect.items()]
         written = [(number, key, value) for number, change in numbered for key, value in change.writes.items()]
         erased = [(number, prefix, past(prefix)) for number, change in numbered for prefix in change.erase]
-        columns = (*column_arrays(expected), *column_arrays(written), *column_arrays(erased))
+        columns = (*column_arrays(expected), *column_arrays(written), *column_arrays(erased), *_feed_columns(changes))
         reminder = new_reminder() if any(change.notice for change in changes) else None
 
         mark = self._replication.mark()
@@ -171,6 +175,17 @@ def _found(result: Result) -> _Found:
         return _Found(rows, None)
     del rows[None]  # This row says that the server requires a standby.
     return _Found(rows, result.server)
+
+
+def _feed_columns(changes: list[Change]) -> tuple[bytes, ...]:
+    """For each entry: its change's number, its value, and the keys of its row and its block, short of the position."""
+    entries = [(number, entry) for number, change in enumerate(changes) for entry in change.feed]
+    return (
+        integer_array([number for number, _ in entries]),
+        byte_array([entry.value for _, entry in entries]),
+        byte_array([keys.FEED + keys.space_of(entry.address) for _, entry in entries]),
+        byte_array([None if entry.is_permanent else keys.FEED_BLOCKS + entry.address for _, entry in entries]),
+    )
 
 
 def _lock_id(key: bytes) -> int:

@@ -70,6 +70,7 @@ def _change_schema(database: Database, connection: Connection) -> None:
     try:
         with connection.transaction():
             connection.execute(SHUT_OUT_OLDER_NODES)
+            run_script(connection, "feed.sql")
             run_script(connection, "commit.sql")
     except InsufficientPrivilege:
         raise Storage(
