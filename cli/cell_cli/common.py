@@ -135,7 +135,9 @@ def act(reference: str, do: Callable[[Handle], Mapping[str, Any]], layout: str =
         try:
             answer = fields(do(handle))
         except Error as error:
-            if error.view is None or not (error.view.raw.get("duplicate") or "admitted" in error.view):
+            if error.view is None or not (
+                error.view.raw.get("duplicate") or {"admitted", "redriven"} & error.view.keys()
+            ):
                 raise
             refusal, answer = error, fields(error.view)  # a repeat or a batch has an answer besides its fault
     show(answer, layout)

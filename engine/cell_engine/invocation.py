@@ -12,8 +12,10 @@ from cell_engine import receiving
 from cell_engine.acts import INLINE_ACTS, SEND, act_named
 from cell_engine.code import machine, subject_of
 from cell_engine.history.fold import CANCELLED, record
+from cell_engine.history.playing import Run
 from cell_engine.operations import Settlement
 from cell_engine.programs.migrating import catch_up
+from cell_engine.rerunning import Rerun, run_script, script_of
 from cell_engine.state import FORCED, Cell, Invocation
 from cell_engine.turn import FIRST_SLICE_STEPS, Turn
 from cell_model import records as r
@@ -31,7 +33,7 @@ def advance(turn: Turn, long_runs_until: float = -1) -> None:
     """
     cell = turn.cell
     turn.unfinished = False
-    while (current := cell.current) and cell.lifecycle == "active" and not turn.unfinished:
+    while (current := cell.current) and cell.lifecycle == "active" and not (turn.unfinished or current.stuck):
         if cell.open and _must_wait(turn):
             break
         if turn.spent >= FIRST_SLICE_STEPS:
@@ -68,12 +70,17 @@ def _step(turn: Turn, current: Invocation, may_reserve: bool) -> None:
             return _end(turn, interruption_fault(current))
         return _stop_for_long_run(turn, current, left, may_reserve)
     fuel = left if reserved else min(left, FIRST_SLICE_STEPS)
-    stop = run(turn, current, fuel)
+    stop, rerun = run(turn, current, next_run(turn, current), fuel)
     if type(stop) is OutOfFuel and fuel < left:
         return _stop_for_long_run(turn, current, left, may_reserve)
+    conclude_run(turn, current, stop, rerun)
+
+
+def conclude_run(turn: Turn, current: Invocation, stop: Stop, rerun: Rerun | None) -> None:
     turn.spent += stop.steps + INVOCATION_STEPS
     turn.emitted += stop.emitted
-    for fact in consequences(turn, current, stop, turn.request):
+    facts = consequences(turn, current, stop, turn.request)
+    for fact in rerun.amend(turn.cell.id, facts) if rerun else facts:
         if type(fact) is r.Fault:
             _end(turn, fact)
         else:
@@ -93,14 +100,22 @@ def _end(turn: Turn, fault: r.Fault) -> None:
     turn.faults.append(turn.cell.last)
 
 
-def run(turn: Turn, current: Invocation, fuel: int) -> Stop:
-    """Run the machine from where `current` stands. This changes nothing but the cell's unstored chunks."""
+def next_run(turn: Turn, current: Invocation) -> Run:
+    """What the machine is given when it goes on from where `current` stands."""
+    cell = turn.cell
+    is_from_the_top = current.batch is None or current.redrive is not None
+    answer = None if is_from_the_top else answer_of(cell, current)
+    return Run(subject_of(turn, current), direct_acts(cell), current.frames, answer)
+
+
+def run(turn: Turn, current: Invocation, given: Run, fuel: int) -> tuple[Stop, Rerun | None]:
+    """Run the machine. This changes nothing but the cell's unstored chunks."""
     cell = turn.cell
     runner = machine(turn, (current.code or cell.code).program)
-    subject, direct = subject_of(turn, current), direct_acts(cell)
-    if current.batch is None:
-        return runner.start(subject, fuel, direct, cell.chunks)
-    return runner.resume(current.frames, answer_of(cell, current), subject, fuel, direct, cell.chunks)
+    if current.redrive is None:
+        return given.on(runner, fuel, cell.chunks), None
+    rerun = run_script(turn, runner, *script_of(turn, current), given, fuel)
+    return rerun.stop, rerun
 
 
 def direct_acts(cell: Cell) -> list[str]:
@@ -150,9 +165,13 @@ def consequences(turn: Turn, current: Invocation, stop: Stop, salt: str) -> Iter
     elif type(stop) is Fault:
         yield r.Fault(event, stop.code, stop.reason, stop.line, stop.column, stop.cause)
     elif type(stop) is OutOfFuel:
-        command = "deploy" if cell.program else "create"
-        reason = f"the limit of {cell.steps:,} steps for one invocation is spent; `{command} --steps` sets it"
-        yield r.Fault(event, "limit", reason, stop.line, stop.column)
+        yield limit_fault(cell, current, stop)
+
+
+def limit_fault(cell: Cell, current: Invocation, stop: OutOfFuel) -> r.Fault:
+    command = "deploy" if cell.program else "create"
+    reason = f"the limit of {cell.steps:,} steps for one invocation is spent; `{command} --steps` sets it"
+    return r.Fault(current.id, "limit", reason, stop.line, stop.column)
 
 
 def denial_fault(cell: Cell, current: Invocation, act: str, line: int | None, column: int | None) -> r.Fault:

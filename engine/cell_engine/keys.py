@@ -48,6 +48,7 @@ MILESTONES = b"z"  # Copies of the head, from which a past moment is folded.
 
 ID_BYTES = 32
 NONCE_DIGEST_BYTES = 20
+FAULT_PLACE_BYTES = 2 * (8 + ID_BYTES)
 
 
 def number(value: int) -> bytes:
@@ -103,6 +104,15 @@ def fault(address: bytes, event: bytes, commit: int) -> bytes:
 def faults_of(space: bytes, program: str | None) -> bytes:
     """Where the index lists a program's faults, or all of the tenant's."""
     return FAULT_INDEX + space + (program or "").encode() + b"\0"
+
+
+def fault_place(at: int, cell: bytes, commit: int, event: bytes) -> bytes:
+    return number(at) + cell + number(commit) + event
+
+
+def split_fault_place(place: bytes) -> tuple[bytes, int, bytes]:
+    """Return the cell's id, the commit's index and the event's id."""
+    return place[8 : 8 + ID_BYTES], int.from_bytes(place[8 + ID_BYTES : -ID_BYTES]), place[-ID_BYTES:]
 
 
 def message(address: bytes, due: int, position: int) -> bytes:

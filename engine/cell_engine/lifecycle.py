@@ -1,4 +1,4 @@
-"""What an operator does to a cell as a whole: pause, resume, cancel, retire and dismiss."""
+"""What an operator does to a cell as a whole: pause, resume, cancel and retire."""
 
 from cell_engine import cancelling, checks
 from cell_engine.history.fold import record
@@ -96,9 +96,3 @@ def _cancel_current(turn: Turn) -> str:
     record(turn, r.Cancel(event))
     turn.seal()
     return event.hex()
-
-
-def dismiss(turn: Turn) -> None:
-    """Clear the bounce and the half-done marks, which an operator has now seen."""
-    if turn.cell.faults or turn.cell.fault is not None:
-        record(turn, r.Dismissal(turn.cell.commit))

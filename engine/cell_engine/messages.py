@@ -86,7 +86,7 @@ def receive(turn: Turn, sender: Cell, message: Message) -> str | None:
 def _receive_answer(turn: Turn, message: Message) -> None:
     """A reply is recorded even if the call was cancelled meanwhile, since the other cell has done its part."""
     operation = turn.operation(message.id)
-    if operation is None or operation.answer is not None:
+    if operation is None or (operation.answer and operation.answer.ok):
         return
     if message.kind == REPLY:
         record(turn, r.Outcome(message.id, None, freeze(message.value, turn.cell.chunks)))

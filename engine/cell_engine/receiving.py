@@ -43,7 +43,8 @@ def _search(turn: Turn, operation: OperationState) -> bool:
             break
         turn.spent += EVENT_STEPS
         commit = turn.commit_at(admitted)
-        event = cast(r.Event, commit.records[0])
+        if type(event := commit.records[0]) is not r.Event:
+            continue  # An event that is redriven waits for an invocation of its own.
         if deadline is not None and commit.at > deadline and admitted > (current.batch or 0):
             stop, settlement = position, operation.act.at_deadline(operation.id)
             break

@@ -50,10 +50,11 @@ class Place(NamedTuple):
 
 
 class Span(NamedTuple):
-    """A run of commits, by the indexes of its first and its last."""
+    """Where an event's emits are: a run of commits, by the indexes of its first and its last."""
 
-    first: int
-    last: int
+    first: int = 0
+    last: int = -1
+    redrive: int | None = None  # The commit whose script holds those from before the event was redriven.
 
 
 MessageKind = Literal["send", "call", "reply", "refusal"]
@@ -156,6 +157,7 @@ class Invocation:
         self.looked: dict[str, int] = {}  # The position in the inbox up to which each `receive` has searched.
         self.cancel: str | None = None  # This is `GRACEFUL` or `FORCED` once a cancel waits to end it.
         self.undo_failures: str | None = None  # Why some of its `undo` blocks failed.
+        self.redrive: int | None = None  # The commit whose script its next run must play, from the top.
 
     @classmethod
     def from_row(cls, row: Noun) -> "Invocation":
@@ -345,7 +347,11 @@ class Cell(Head):
         if self.open and not (self.receives and self.must_search):
             for operation in self.batch.values():  # Nothing is removed from `batch`, so its first entry is at hand.
                 return operation.record.act
-        return READY if self.current and self.lifecycle == "active" and not self.held_back else None
+        return (
+            READY
+            if self.current and self.lifecycle == "active" and not (self.held_back or self.current.stuck)
+            else None
+        )
 
     @property
     def offered(self) -> str | None:

@@ -8,17 +8,17 @@ from typing import Any, Literal, cast, get_args
 from cell_engine.acts import WaitStatus, act_named
 from cell_engine.answers import SOMETIMES, Answer, Receipt, Row
 from cell_engine.history import reading
-from cell_engine.history.fold import CANCELLED, nonce_row
+from cell_engine.history.fold import CANCELLED, event_at, nonce_row
 from cell_engine.leases import is_running
 from cell_engine.operations import OperationState
 from cell_engine.part import Part
-from cell_engine.state import Ending, WorkflowEnding
+from cell_engine.state import Cell, Ending, WorkflowEnding
 from cell_engine.turn import Turn
 from cell_model import Noun
 from cell_model.errors import BY_CODE, Error
 from cell_rune import excerpt
 
-CellStatus = Literal["idle", "ready", WaitStatus]
+CellStatus = Literal["idle", "ready", "stuck", WaitStatus]
 Status = Literal[CellStatus, "queued", "received", "unread", "cancelled"]  # The last four are of one event.
 LifecycleName = Literal["active", "paused", "retired"]
 
@@ -167,6 +167,8 @@ def next_command(turn: Turn, wait: OpenOperation | None) -> str | None:
         return f"cell upgrade {cell.hex} FILE"
     if cell.lifecycle == "paused" or cell.held:
         return f"cell resume {cell.hex}"
+    if cell.stuck or cell.held_back:
+        return f"cell redrive {cell.hex}"
     if wait is None or cell.must_search:
         return f"cell run {cell.hex}" if cell.current else None
     if wait.status == "awaiting-approval":
@@ -198,7 +200,7 @@ def view_fields(turn: Turn, first: OperationState | None = None) -> dict[str, An
         "version": cell.version,
         "ending": cell.ending,
         "lifecycle": cell.lifecycle,
-        "status": urgent.status if urgent and not cell.must_search else "ready" if cell.current else "idle",
+        "status": urgent.status if urgent and not cell.must_search else _status_without_waits(cell),
         "state": cell.state,
         "head": Head(index=cell.index, commit=cell.commit.hex()),
         "progress": cell.progress,
@@ -219,6 +221,10 @@ def action_fields(turn: Turn, changed: bool) -> dict[str, Any]:
     """The fields of `ActionView`."""
     faults = [FaultRow(event=ending.event.hex(), reason=ending.fault or "") for ending in turn.faults]
     return view_fields(turn) | {"changed": changed, "faults": faults}
+
+
+def _status_without_waits(cell: Cell) -> CellStatus:
+    return "idle" if cell.current is None else "stuck" if cell.current.stuck else "ready"
 
 
 def inspection(turn: Turn) -> Inspection:
@@ -261,9 +267,11 @@ def event_view(turn: Turn, nonce_key: bytes, nonce: str, duplicate: bool) -> Eve
         error = None if ending.fault is None else refusal(turn, ending)
     elif cell.live and cell.live.admitted == admitted:
         event = cell.live.id
-        fields.update(fault=None, emitted=reading.emitted(turn, cell.live.emits))
+        fields.update(
+            fault=cell.last.fault if cell.last and cell.stuck else None, emitted=reading.emitted(turn, cell.live.emits)
+        )
     else:
-        event = reading.identify(cell, turn.commit_at(admitted).records[0])
+        event = reading.identify(cell, event_at(turn, admitted))
         # The first sender of an event that came just too late is told what any other is: that it was accepted.
         status = fate if fate and (duplicate or fate == "received") else "queued"
         fields.update(status=status, fault=None, reply=None, emitted=[])

@@ -26,7 +26,7 @@ EARLY_TRIES, SHORT_PAUSE_MS = 5, 5000
 def will_move(turn: Turn, acts: Acts, horizon: int) -> bool:
     """Whether adapters for `acts` will move the cell on, counting sleeps that end by the time `horizon`."""
     chain = list(call_chain(turn.reader, turn.cell))
-    if any(cell.lifecycle == "paused" or cell.held_back for cell in chain):
+    if any(cell.lifecycle == "paused" or cell.held_back or cell.stuck for cell in chain):
         return False
     last = Turn(chain[-1], turn.reader, turn.now)
     if open_call(last.cell) or not last.cell.open:

@@ -62,6 +62,7 @@ class Checkpoint(NamedTuple):
     column: int
     many: bool
     frames: Noun
+    keeps_batch: bool = False  # A redrive has come to the operations that were open, and waits for those.
 
 
 class Operation(NamedTuple):
@@ -203,6 +204,18 @@ class Dismissal(NamedTuple):
     commits: list[int] | None = None  # The indexes of the commits that listed this event's.
 
 
+class Redrive(NamedTuple):
+    """An event runs again from the top, on the cell's current code. Its script answers what it has asked before."""
+
+    event: Particle
+    admitted: int  # The index of the commit that holds the event.
+    script: Noun
+    loose: bool
+    counted: int  # The event's emits, operations and sends are numbered on from here.
+    acted: bool  # An effect of the event has happened.
+    after: Particle
+
+
 class Result(NamedTuple):
     event: Particle
     state: Noun
@@ -290,7 +303,7 @@ Record: TypeAlias = (
     Birth | Event | Reservation | Emit | Checkpoint | Operation | Approval | Attempt | Doubt | Retry | Outcome
     | Failure | Denial | Send | Delivery | Bounce | Dismissal | Result | Fault | Cancel | Lifecycle | Grant | Upgrade
     | MigrationFault | Carried
-    | Look | Reception | Progress | CancelRequest | Undone
+    | Look | Reception | Progress | CancelRequest | Undone | Redrive
     | Deferral | Inquiry | Lookup
 )  # fmt: skip
 
@@ -324,6 +337,7 @@ LAYOUTS: dict[type[Record], Layout] = {
     Delivery: Layout("delivery", 3),
     Bounce: Layout("bounce", 4),
     Dismissal: Layout("dismissal", 1),
+    Redrive: Layout("redrive", 7),
     Result: Layout("result", 4),
     Fault: Layout("fault", 5),
     CancelRequest: Layout("cancel_request", 2),

@@ -6,7 +6,8 @@ from cell.stores.memory import MemoryStore
 from cell_engine import keys
 from cell_engine.code import compile_code
 from cell_engine.history import reading
-from cell_engine.history.replay import Question, recordings, replay
+from cell_engine.history.matching import Question
+from cell_engine.history.replay import recordings, replay
 from cell_engine.port import rows
 from cell_engine.turn import Turn, load
 from cell_rune import Machine

@@ -61,10 +61,3 @@ def grant(reference: str, name: str, ask: bool) -> None:
 def revoke(reference: str, name: str) -> None:
     """Take an act away. An operation that is open is denied when it is taken."""
     act(reference, lambda handle: handle.revoke(name))
-
-
-@command("dismiss", "cell dismiss wallet")
-@cell_argument
-def dismiss(reference: str) -> None:
-    """Clear the notes of a bounce and of half-done events. Until then `list --faulted` shows the cell."""
-    act(reference, lambda handle: handle.dismiss())

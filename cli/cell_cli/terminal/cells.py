@@ -67,6 +67,7 @@ def view(answer: Fields) -> str:
             ("ungranted", click.style(", ".join(answer["ungranted"]), fg="yellow") + dim("  `cell grant` allows one"))
         )
     rows += [("cancelled", event[:SHORT_ID]) for event in answer.get("cancelled", [])[:MOST_LINES]]
+    rows += [("redriven", event[:SHORT_ID]) for event in answer.get("redriven", [])[:MOST_LINES]]
     rows.append(("head", f"{answer['head']['index']}  {answer['head']['commit'][:SHORT_ID]}"))
     if answer["next"]:
         rows.append(("next", click.style(safe(short(answer["next"])), bold=True)))
@@ -105,3 +106,18 @@ def operations(answer: Fields) -> str:
         for row in answer["operations"]
     ]
     return table(["CELL", "OPERATION", "ATTEMPT", "STATUS", "SINCE", "ACT"], rows, "no open operations")
+
+
+def faults(answer: Fields) -> str:
+    rows = [
+        [
+            _within(row, row["name"] or row["cell"][:SHORT_ID]),
+            row["event"][:SHORT_ID],
+            row["kind"],
+            when(row["at"]),
+            safe(f"{row['file']}:{row['line']}") if row["file"] else "",
+            safe(row["reason"].partition("\n")[0][:100]),
+        ]
+        for row in answer["faults"]
+    ]
+    return table(["CELL", "EVENT", "KIND", "AT", "WHERE", "REASON"], rows, "no faults")

@@ -55,21 +55,6 @@ class Resume(Action, name="resume"):
         lifecycle.resume(turn)
 
 
-class Dismiss(Action, name="dismiss"):
-    """Clear the notes of a bounce and of half-done events, which keep the cell listed as faulted."""
-
-    role = "operator"
-    route = "POST /cells/{cell}/dismiss"
-    once = True
-
-    _: KW_ONLY
-    seen: Seen = None
-
-    def act(self, turn: Turn) -> None:
-        unchanged.require_same_faults(turn, self.seen)
-        lifecycle.dismiss(turn)
-
-
 class CancelView(View):
     """A cell after `cancel` or `retire`, with the events that were cancelled."""
 

@@ -86,7 +86,7 @@ def _candidates(
     store: Reader, space: bytes, after: str | None, status: str | None, faulted: bool
 ) -> Iterator[tuple[bytes, bytes]]:
     """In order, the id of each cell that could pass the filters, with its head unless an index gave it."""
-    if faulted or status in ("paused", "imported"):
+    if faulted or status in ("paused", "imported", "stuck"):
         tables = [keys.FLAGGED + space]
     elif status == "ready":  # A paused cell can be ready too, and is offered to nobody.
         tables = [keys.FLAGGED + space, keys.waiting(READY, space)]

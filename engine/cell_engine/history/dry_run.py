@@ -12,8 +12,11 @@ from typing import NamedTuple
 from cell_engine.acts import EMIT, SEND
 from cell_engine.code import compile_code
 from cell_engine.history.chain import sound_commits
+from cell_engine.history.matching import describe
+from cell_engine.history.playing import question_of
 from cell_engine.history.reading import describe_change
-from cell_engine.history.replay import Question, Recording, Replayed, question_of, recordings, replay
+from cell_engine.history.recording import Recording
+from cell_engine.history.replay import Replayed, recordings, replay
 from cell_engine.state import Cell
 from cell_engine.turn import Turn
 from cell_engine.upgrading import compile_migration, migrate
@@ -83,11 +86,11 @@ def differences(
                 events, different, listed = 0, 0, []
             continue
         ending = recording.ending
-        if isinstance(ending, r.Cancel) or (isinstance(ending, r.Fault) and ending.line is None):
+        if ending is None or isinstance(ending, r.Cancel) or (isinstance(ending, r.Fault) and ending.line is None):
             continue  # The code had no part in how it ended.
         events += 1
         try:
-            replayed = replay(machine, recording, reshaped(recording.runs[0].subject.mem), steps, cell.chunks)
+            replayed = replay(machine, recording, reshaped(recording.subject.mem), steps, cell.chunks)
             difference = _compare(recording, ending, replayed, reshaped)
         except (Faulted, Limit) as error:
             difference = _differs("migration", None, str(error))
@@ -109,10 +112,10 @@ def _compare(
     recording: Recording, ending: r.Result | r.Fault, replayed: Replayed, migrated: Callable[[Noun], Noun]
 ) -> Difference | None:
     """The first way in which the replay differs from the recording."""
-    stop, unasked = replayed.stop, _describe(replayed.unasked[0]) if replayed.unasked else None
+    stop, unasked = replayed.stop, describe(replayed.unasked[0]) if replayed.unasked else None
     if isinstance(stop, Suspended):
         reached_the_denial = unasked is None and stop.act == recording.denied
-        return None if reached_the_denial else _differs("act", unasked, _describe(question_of(stop)))
+        return None if reached_the_denial else _differs("act", unasked, describe(question_of(stop)))
 
     fault = None if isinstance(stop, Done) else stop.reason if isinstance(stop, Fault) else "the step limit is spent"
     if isinstance(ending, r.Fault):
@@ -126,26 +129,15 @@ def _compare(
     if pack(state := migrated(ending.state)) != pack(stop.state):
         changes = islice(diff(state, stop.state), MOST_CHANGES)
         return {"what": "state", "changes": list(map(describe_change, changes))}
-    emitted = [fact.value for run in recording.runs for fact in run.records if type(fact) is r.Emit]
-    sent = [
-        [fact.target, fact.value, fact.due and fact.due - run.subject.now]
-        for run in recording.runs
-        for fact in run.records
-        if type(fact) is r.Send
-    ]
+    sent = [[*send, delay] for send, delay in zip(recording.script.sent, recording.delays, strict=True)]
     for what, recorded, made in (
-        (EMIT, emitted, replayed.emitted),
-        (SEND, sent, [list(send) for send in replayed.sends]),
+        (EMIT, recording.script.emitted, stop.emitted),
+        (SEND, sent, [list(send) for send in stop.sends]),
         ("reply", ending.reply, stop.reply),
     ):
         if pack(recorded) != pack(made):
             return _differs(what, recorded, made)
     return None
-
-
-def _describe(question: Question) -> dict[str, Noun]:
-    target = {} if question.target is None else {"target": question.target}
-    return {"act": question.act, "arguments": question.arguments, **target}
 
 
 def _differs(what: str, recorded: Noun, replayed: Noun) -> Difference:

@@ -19,7 +19,16 @@ from cell_engine.history.fold_attempts import (
     recorded_operation,
     update_operation,
 )
-from cell_engine.history.fold_faults import BUG, UNDELIVERED, UNREAD, cause_of, fold_dismissal, list_ending, list_fault
+from cell_engine.history.fold_faults import (
+    BUG,
+    ERROR,
+    UNDELIVERED,
+    UNREAD,
+    cause_of,
+    fold_dismissal,
+    list_ending,
+    list_fault,
+)
 from cell_engine.history.fold_waits import fold_cancel_request, fold_look, fold_reception
 from cell_engine.operations import OperationState
 from cell_engine.state import (
@@ -148,11 +157,45 @@ def _event(turn: Turn, event: r.Event) -> None:
 
 
 def event_at(turn: Turn, index: int) -> r.Event:
-    """The event that a commit admitted: it is always that commit's first record."""
+    """The event that a commit admitted: it is always that commit's first record, or the one that this redrives."""
     event = turn.commit_at(index).records[0]
+    if type(event) is r.Redrive:
+        event = turn.commit_at(event.admitted).records[0]
     if type(event) is not r.Event:
         raise Corrupt(f"an index of cell {turn.cell.hex} points at commit {index}, which admits no event")
     return event
+
+
+def _invocation_at(turn: Turn, index: int) -> Invocation:
+    """The invocation of the event that a commit admitted, for the first time or again."""
+    cell, first = turn.cell, turn.commit_at(index).records[0]
+    event = first if type(first) is r.Event else event_at(turn, index)
+    invocation = Invocation(event, record_id(cell.id, event), index)
+    if type(first) is r.Redrive:
+        invocation.redrive, invocation.emits = index, Span(redrive=index)
+        invocation.counted, invocation.acted = first.counted, first.acted
+        if cell.is_workflow:  # It has only the one invocation, which is known by the commit of its start.
+            invocation.admitted = first.admitted
+    return invocation
+
+
+def _redrive(turn: Turn, redrive: r.Redrive) -> None:
+    """An invocation that has not ended is replaced where it stands. Any other event is admitted again."""
+    cell, old, again = turn.cell, turn.cell.current, _invocation_at(turn, turn.cell.index + 1)
+    if again.id != redrive.event or again.redrive is None:
+        raise Corrupt(f"a redrive of event {redrive.event.hex()} does not lead to that event")
+    if old and old.id == again.id:
+        again.admitted, again.batch, again.cancel = old.admitted, old.batch, old.cancel
+        cell.current = again
+        return
+    turn.writes[keys.nonce(cell.space, again.event.origin, again.event.nonce)] = pack((cell.id, again.admitted, None))
+    if old:
+        inbox.add(turn)
+    else:
+        cell.current = again
+    cell.admitted += 1
+    if cell.ending:
+        cell.ending, cell.lifecycle = None, "active"
 
 
 def _running(turn: Turn, event: Particle) -> Invocation:
@@ -172,7 +215,8 @@ def _reservation(turn: Turn, reservation: r.Reservation) -> None:
 def _emit(turn: Turn, emit: r.Emit) -> None:
     current, index = _running(turn, emit.event), turn.cell.index + 1
     current.counted += 1
-    current.emits = Span(current.emits.first if current.emits else index, index)
+    emits = current.emits or Span()
+    current.emits = Span(emits.first or index, index, emits.redrive)
 
 
 def _progress(turn: Turn, progress: r.Progress) -> None:
@@ -205,7 +249,10 @@ def _checkpoint(turn: Turn, checkpoint: r.Checkpoint) -> None:
     cell, current = turn.cell, _running(turn, checkpoint.event)
     current.steps, current.frames, current.many = checkpoint.steps, checkpoint.frames, checkpoint.many
     current.line, current.column = checkpoint.line, checkpoint.column
-    current.reservations, current.batch = 0, cell.index + 1
+    current.reservations, current.redrive = 0, None
+    if checkpoint.keeps_batch:
+        return
+    current.batch = cell.index + 1
     if cell.batch:
         _end_batch(turn)
 
@@ -234,7 +281,15 @@ def _fault(turn: Turn, fault: r.Fault) -> None:
     current = _running(turn, fault.event)
     code = current.code or turn.cell.code
     where = None if fault.line is None else Place(code.source, code.file, fault.line, fault.column or 0)
-    _finish(turn, current, code=fault.code, fault=fault.reason, where=where, cause=cause_of(turn.cell, fault))
+    cell, cause = turn.cell, cause_of(turn.cell, fault)
+    has_undone = current.compensated or current.undo_failures is not None
+    if cell.is_workflow and cause == ERROR and not has_undone:
+        # A bug does not end a workflow. A cancel can still resume it from its checkpoint, to undo what it did.
+        current.stuck, current.reservations = True, 0
+        cell.last = Ending(current.id, cell.index + 1, fault.code, fault.reason, where, None, current.emits)
+        list_ending(turn, current, cell.last, cause)
+    else:
+        _finish(turn, current, code=fault.code, fault=fault.reason, where=where, cause=cause)
 
 
 def _cancel(turn: Turn, cancel: r.Cancel) -> None:
@@ -271,8 +326,7 @@ def _finish(
     if cell.is_workflow:
         _end_workflow(turn, code)
     elif (admitted := inbox.move_on(turn)) is not None:
-        event = event_at(turn, admitted)
-        cell.current = Invocation(event, record_id(cell.id, event), admitted)
+        cell.current = _invocation_at(turn, admitted)
 
 
 def _end_workflow(turn: Turn, code: str | None) -> None:
@@ -384,4 +438,5 @@ _FOLDS: dict[type, Callable[[Turn, Any], None]] = {
     r.Delivery: _delivery,
     r.Bounce: _delivery,
     r.Dismissal: fold_dismissal,
+    r.Redrive: _redrive,
 }

@@ -135,7 +135,9 @@ def fold_result(turn: Turn, result: r.Outcome | r.Failure) -> None:
             _note_effect(turn, operation)
     else:
         settlement = Settlement(False, result.reason)
-    is_the_answer = operation.answer is None and not superseded
+    # A call that failed has a reply after all if its event is redriven in the called cell.
+    is_late_reply = settlement.ok and operation.act.calls_target
+    is_the_answer = is_late_reply or (operation.answer is None and not superseded)
     update_operation(turn, operation, operation.with_attempts(attempts, settlement if is_the_answer else None))
 
 

@@ -48,6 +48,10 @@ class Entry(NamedTuple):
     def is_bounce(self) -> bool:
         return self.kind == UNDELIVERED and self.started is None
 
+    @property
+    def is_migration(self) -> bool:
+        return self.kind == BUG and self.started is None
+
 
 def list_fault(
     turn: Turn,
@@ -93,7 +97,7 @@ def list_ending(turn: Turn, current: Invocation, ending: Ending, cause: str | No
     if current.undo_failures is not None:
         reason = f"{ending.fault or 'it was cancelled'}; then an `undo` block failed: {current.undo_failures}"
         return list_fault(turn, HALF_DONE, current.id, reason, where=ending.where, started=current.started)
-    if cause == ERROR or (cause == ACT and not current.compensated):
+    if cause == ERROR or (cause == ACT and not turn.cell.is_workflow and not current.compensated):
         kind = BUG
     elif half_done:
         kind = HALF_DONE
@@ -137,9 +141,9 @@ def _unlist(turn: Turn, dismissed: list[Entry]) -> None:
 
 
 def index_keys(cell: Cell, entry: Entry) -> list[bytes]:
-    """Its places in the index of faults."""
-    place = keys.number(entry.at) + cell.id + keys.number(entry.commit) + entry.event
-    return [keys.faults_of(cell.space, None) + place]
+    """Its places among the tenant's faults, and among its program's."""
+    place = keys.fault_place(entry.at, cell.id, entry.commit, entry.event)
+    return [keys.faults_of(cell.space, program) + place for program in dict.fromkeys([None, cell.program])]
 
 
 def entries(turn: Turn, event: bytes = b"") -> Iterator[Entry]:

@@ -10,6 +10,7 @@ from cell_engine.history import reading
 from cell_engine.history.chain import blaming
 from cell_engine.history.fold import record
 from cell_engine.history.fold_faults import FAULT_CAUSES, entries_at
+from cell_engine.history.matching import Script
 from cell_engine.history.verify import check_field
 from cell_engine.programs import versions
 from cell_engine.state import COPIED, LIFECYCLES, PAUSE_CAUSES, PAUSING, REQUESTED
@@ -31,7 +32,9 @@ def adopt_commit(turn: Turn, data: bytes, proven: set[bytes]) -> r.Commit:
             raise Corrupt("it is not in canonical form")
         for position, fact in enumerate(commit.records):
             _check_fields(fact, proven)
-            if (type(fact) is r.Birth) != (commit.number == position == 0) or (type(fact) is r.Event and position):
+            if (type(fact) is r.Birth) != (commit.number == position == 0) or (
+                type(fact) in (r.Event, r.Redrive) and position
+            ):
                 raise Corrupt("a record is out of its place")
             _check_meaning(turn, fact)
         reading.refold(turn, commit, data)
@@ -94,6 +97,8 @@ def _check_meaning(turn: Turn, fact: r.Record) -> None:
     elif type(fact) is r.Fault:
         sound = fact.code in ("faulted", "denied", "limit") and (fact.line is None) == (fact.column is None)
         sound = sound and fact.cause in (*FAULT_CAUSES, None)
+    elif type(fact) is r.Redrive:
+        sound = fact.admitted <= cell.index and bool(Script.from_noun(fact.script))
     elif type(fact) is r.Dismissal:
         commits = fact.commits or []
         sound = len(set(commits)) == len(commits) and all(entries_at(turn, fact.event or b"", at) for at in commits)

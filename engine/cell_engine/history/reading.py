@@ -6,6 +6,7 @@ from typing import Any
 
 from cell_engine import checks, keys, lookup
 from cell_engine.history.fold import record
+from cell_engine.history.matching import Script
 from cell_engine.operations import OperationState
 from cell_engine.port import SCAN_PAGE, rows
 from cell_engine.programs import versions
@@ -20,7 +21,7 @@ SHOWN_BYTES = 64 * 1024  # A page of history names a larger value by its particl
 NOUN_FIELDS = frozenset({"state", "value", "arguments", "reply"})
 # A page of history leaves these fields out, since only the runtime has a use for them.
 INNER_FIELDS = frozenset(
-    {"frames", "salt", "request", "after", "former", "oldest", "migration_steps", "guards", "patterns"}
+    {"frames", "salt", "request", "after", "former", "oldest", "migration_steps", "guards", "patterns", "script"}
 )
 
 
@@ -69,7 +70,9 @@ def emitted(turn: Turn, span: Span | None) -> list[Noun]:
     if span is None:
         return []
     commits = (turn.commit_at(index) for index in range(span.first, span.last + 1))
-    return [fact.value for commit in commits for fact in commit.records if type(fact) is r.Emit]
+    found = [fact.value for commit in commits for fact in commit.records if type(fact) is r.Emit]
+    redrive = None if span.redrive is None else turn.commit_at(span.redrive).records[0]
+    return Script.from_noun(redrive.script).emitted + found if type(redrive) is r.Redrive else found
 
 
 def changes(turn: Turn, start: int, end: int) -> dict[str, Any]:

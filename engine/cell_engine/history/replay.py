@@ -1,67 +1,51 @@
 """Running a past event again, on any code, against the answers that it really got. Nothing is carried out.
 
 An invocation is a series of *runs* of the machine: one from the top, and one after each wait. `walk` folds a commit
-and gives each run as it comes to it, with all that the machine was given. `run_again` repeats one run, which is how
-`verify` checks a commit. `replay` repeats all the runs of an event on other code, for as long as that code asks
-for the same acts, which is how `upgrade --dry-run` compares them.
+and gives each run as it comes to it, with all that the machine was given, and `verify` repeats that one run. The runs
+of an invocation together make its *script*. `--dry-run` and `redrive` both play a script on other code.
 """
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator
+from itertools import islice
 from typing import NamedTuple
 
+from cell_engine import keys
 from cell_engine.acts import INLINE_ACTS
-from cell_engine.code import subject_of
 from cell_engine.history import reading
 from cell_engine.history.fold import record
-from cell_engine.invocation import answer_of, direct_acts
+from cell_engine.history.matching import Matching, Question, ScriptReader
+from cell_engine.history.playing import Run, play
+from cell_engine.history.recording import Recorder, Recording
+from cell_engine.invocation import next_run
+from cell_engine.port import rows
 from cell_engine.state import Invocation
 from cell_engine.turn import Turn
-from cell_model import Chunks, Noun, pack
+from cell_model import Chunks, Noun
 from cell_model import records as r
-from cell_rune import Answer, Machine, Send, Stop, Subject, Suspended
+from cell_model.errors import Corrupt
+from cell_rune import Machine, Stop
 
 MADE_BY_A_RUN = (r.Emit, r.Send, r.Result, r.Checkpoint, r.Fault, r.Operation, r.Progress, r.Undone)
 
 
-class Question(NamedTuple):
-    """What a program asked for when it stopped to wait."""
-
-    act: str
-    arguments: list[Noun]  # One for each operation.
-    target: str | None
-
-
-class Run(NamedTuple):
+class PastRun(NamedTuple):
     """One run of the machine, as it went."""
 
-    subject: Subject
-    direct: Sequence[str]  # The acts that it could perform without stopping.
-    question: Question | None  # What it had waited for, unless it ran from the top or the wait ended in a denial.
-    answer: Answer | None
+    given: Run
     records: list[r.Record]  # What it gave rise to.
-
-
-class Recording(NamedTuple):
-    """One invocation that has ended, as it went."""
-
-    event: r.Particle
-    admitted: int  # The index of the commit that admitted its event.
-    runs: list[Run]
-    denied: str | None  # The act whose missing grant ended it.
-    ending: r.Result | r.Fault | r.Cancel
 
 
 class Replayed(NamedTuple):
     """How far code came with a recording's answers."""
 
-    stop: Stop  # This is `Suspended` if the code asked for something that the recording does not answer next.
-    emitted: list[Noun]
+    # This is `Suspended` if the code asked for something that the recording does not answer next.
+    # It has the emits and sends of all the runs.
+    stop: Stop
     unasked: list[Question]  # What the recording answers and the code did not ask for, in order.
-    sends: list[Send]  # Those that left, at a wait or at the end.
 
 
-def walk(turn: Turn, commit: r.Commit) -> Iterator[Run | r.Record]:
-    """Fold a commit's records, giving each one just before it is folded, and a `Run` before the first that a run made.
+def walk(turn: Turn, commit: r.Commit) -> Iterator[PastRun | r.Record]:
+    """Fold a commit's records, giving each one just before it is folded, and a run before the first that it made.
 
     So whoever receives an item sees the cell as it stood when that item came about. The caller seals the commit.
     """
@@ -71,52 +55,62 @@ def walk(turn: Turn, commit: r.Commit) -> Iterator[Run | r.Record]:
         if not has_run and (type(fact) in MADE_BY_A_RUN or (type(fact) is r.Denial and fact.operation is None)):
             has_run = True
             if current := turn.cell.current:  # Without one, folding the record reports the damage.
-                yield _run(turn, current, commit.records[position:])
+                yield PastRun(next_run(turn, current), commit.records[position:])
         yield fact
         record(turn, fact)
 
 
-def _run(turn: Turn, current: Invocation, records: list[r.Record]) -> Run:
-    cell = turn.cell
-    question = answer = None
-    if cell.batch and not cell.open and not current.denied:
-        operations = [operation.record for operation in cell.batch.values()]
-        question = Question(operations[0].act, [operation.arguments for operation in operations], operations[0].target)
-        answer = answer_of(cell, current)
-    return Run(subject_of(turn, current), direct_acts(cell), question, answer, records)
+class _Recorders:
+    """Follows one invocation after another through the commits that a scratch turn folds."""
 
+    def __init__(self, turn: Turn) -> None:
+        self._turn, self._started_earlier = turn, turn.cell.live
+        self.latest: Recorder | None = None
 
-def run_again(machine: Machine, run: Run, checkpoint: Noun, fuel: int, chunks: Chunks) -> Stop:
-    """Give `machine` what the run was given: from the top, or with its answer from `checkpoint`."""
-    if run.answer is None:
-        return machine.start(run.subject, fuel, run.direct, chunks)
-    return machine.resume(checkpoint, run.answer, run.subject, fuel, run.direct, chunks)
+    def fold(self, data: bytes) -> Iterator[Recording | r.Upgrade]:
+        turn, cell = self._turn, self._turn.cell
+        for item in walk(turn, r.decode_commit(data, cell.chunks)):
+            if isinstance(item, r.Upgrade):
+                yield item
+            if cell.current is None or cell.current is self._started_earlier:
+                continue
+            if self.latest is None or self.latest.invocation is not cell.current:
+                self.latest = Recorder(turn, cell.current)
+            if isinstance(item, PastRun):
+                self.latest.note_run(item.given.subject)
+            elif not isinstance(item, r.Result | r.Fault | r.Cancel):
+                self.latest.note(item)
+            elif recording := self.latest.recording(item):
+                yield recording
+        turn.seal(data)
+        turn.writes.clear()  # The rows that folding reads back are in the store too.
 
 
 def recordings(turn: Turn, commits: Iterable[bytes]) -> Iterator[Recording | r.Upgrade]:
     """Fold the stored commits that follow the head of a scratch turn, and give each invocation that ends in them.
 
-    The upgrades between them are given too, since a migration changes the shape of the state. An invocation that
-    had started before the first commit is left out. To get one event's, start from the commit before its admission.
+    So is a workflow given that becomes stuck. The upgrades between them are given too, since a migration changes the
+    shape of the state. An invocation that had started before the first commit is left out.
     """
-    cell = turn.cell
-    started_earlier = cell.live
-    runs: list[Run] = []
-    denied: str | None = None
+    recorders = _Recorders(turn)
     for data in commits:
-        for item in walk(turn, r.decode_commit(data, cell.chunks)):
-            if isinstance(item, Run):
-                runs.append(item)
-            elif isinstance(item, r.Denial):
-                denied = item.act
-            elif isinstance(item, r.Upgrade):
-                yield item
-            elif isinstance(item, r.Result | r.Fault | r.Cancel) and (current := cell.current):
-                if runs and current is not started_earlier:
-                    yield Recording(current.id, current.admitted, runs, denied, item)
-                runs, denied = [], None
-        turn.seal(data)
-        turn.writes.clear()  # The rows that folding reads back are in the store too.
+        yield from recorders.fold(data)
+
+
+def recording_from(turn: Turn, started: int) -> tuple[Invocation, Recording | None]:
+    """The invocation that began at that commit, as it stood at its end or stands now, and how it went until then."""
+    past = reading.at(turn, started - 1)
+    recorders, recording = _Recorders(past), None
+    commits = rows(turn.reader, turn.cell.prefix + keys.COMMITS, keys.number(started))
+    for _, data in islice(commits, turn.cell.index + 1 - started):
+        for item in recorders.fold(data):
+            recording = item if isinstance(item, Recording) else recording
+        if recorders.latest and recorders.latest.invocation is not past.cell.current:
+            return recorders.latest.invocation, recording
+    if recorders.latest is None:
+        raise Corrupt(f"no invocation of cell {turn.cell.hex} began at commit {started}")
+    invocation = recorders.latest.invocation
+    return invocation, recording if invocation.stuck else recorders.latest.recording(None)
 
 
 def replay(machine: Machine, recording: Recording, state: Noun, fuel: int, chunks: Chunks) -> Replayed:
@@ -124,25 +118,9 @@ def replay(machine: Machine, recording: Recording, state: Noun, fuel: int, chunk
 
     Approvals of `emit` and `send` are not part of the comparison: the code performs both without stopping.
     """
-
-    def again(run: Run, checkpoint: Noun) -> Stop:
-        adapted = run._replace(subject=run.subject._replace(mem=state), direct=INLINE_ACTS)
-        return run_again(machine, adapted, checkpoint, fuel, chunks)
-
-    first, *later = recording.runs
-    waits = [(run.question, run) for run in later if run.question and run.question.act not in INLINE_ACTS]
-    stop = again(first, None)
-    emitted, sends, answered = list(stop.emitted), list(stop.sends), 0
-    for question, run in waits:
-        if type(stop) is not Suspended or pack(question_of(stop)) != pack(question):
-            break
-        fuel -= stop.steps
-        stop = again(run, stop.checkpoint)
-        emitted += stop.emitted
-        sends += stop.sends
-        answered += 1
-    return Replayed(stop, emitted, [question for question, _ in waits[answered:]], sends)
-
-
-def question_of(stop: Suspended) -> Question:
-    return Question(stop.act, stop.arguments, stop.options.get("target"))
+    script = recording.script
+    waits = [wait for wait in script.waits if wait.is_answered and wait.question.act not in INLINE_ACTS]
+    reader = ScriptReader(script._replace(waits=waits), Matching.STRICT)
+    first = Run(recording.subject._replace(mem=state, now=script.started_at), INLINE_ACTS)
+    stop = play(machine, reader, first, fuel, chunks).stop
+    return Replayed(stop, [wait.question for wait in reader.unasked])

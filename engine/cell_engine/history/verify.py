@@ -12,8 +12,8 @@ from itertools import zip_longest
 from cell_engine import keys
 from cell_engine.code import machine
 from cell_engine.history.chain import blaming, damage, sound_commits
-from cell_engine.history.replay import Run, run_again, walk
-from cell_engine.invocation import MOST_INTERRUPTIONS, consequences, denial_fault, interruption_fault
+from cell_engine.history.replay import PastRun, walk
+from cell_engine.invocation import MOST_INTERRUPTIONS, consequences, denial_fault, interruption_fault, run
 from cell_engine.port import Reader, get_many, rows
 from cell_engine.programs.checking import check_taken
 from cell_engine.state import Cell
@@ -74,7 +74,7 @@ class Audit:
                 raise Corrupt("it claims to come from another runtime, and the commit before it does not")
             self.carried += 1
         for item in walk(turn, commit):
-            if type(item) is Run and not is_carried:
+            if type(item) is PastRun and not is_carried:
                 _check_run(turn, item)
             elif type(item) is r.Birth and (r.cell_id(item) != cell.id or commit.number):
                 raise Corrupt("its birth does not give the cell's id")
@@ -140,11 +140,11 @@ def check_field(value: Noun, proven: set[bytes]) -> None:
     check_frozen(value, proven, 4 * limits.STATE_BYTES, WRAPPED_NESTING)
 
 
-def _check_run(turn: Turn, run: Run) -> None:
+def _check_run(turn: Turn, past: PastRun) -> None:
     """The rest of a commit, from the first record that a run made, must be what running again makes."""
-    cell, current, recorded = turn.cell, turn.cell.current, run.records
+    cell, current, recorded = turn.cell, turn.cell.current, past.records
     first = recorded[0]
-    if current is None or cell.open:
+    if current is None or current.stuck or (cell.open and current.redrive is None):
         raise Corrupt("it runs an invocation that was not ready")
     expected: list[r.Record]
     if current.denied:
@@ -152,10 +152,10 @@ def _check_run(turn: Turn, run: Run) -> None:
     elif current.reservations >= MOST_INTERRUPTIONS and type(first) is r.Fault and first.line is None:
         expected = [interruption_fault(current)]
     else:
-        salt = recorded[-1].salt if type(recorded[-1]) is r.Operation else ""
-        runner = machine(turn, (current.code or cell.code).program)
-        stop = run_again(runner, run, current.frames, cell.steps - current.steps, cell.chunks)
-        expected = list(consequences(turn, current, stop, salt))
+        salt = next((fact.salt for fact in recorded if type(fact) is r.Operation), "")
+        stop, rerun = run(turn, current, past.given, cell.steps - current.steps)
+        facts = consequences(turn, current, stop, salt)
+        expected = list(rerun.amend(cell.id, facts) if rerun else facts)
     if pack(expected) != pack(recorded):
         for made, stored in zip_longest(expected, recorded):
             if type(made) is r.Fault and type(stored) is r.Fault and stored.cause is None:

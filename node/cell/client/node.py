@@ -15,6 +15,7 @@ from cell_engine.commands import listing
 from cell_engine.commands.base import Progress
 from cell_engine.commands.creating import Create, CreatedView
 from cell_engine.commands.effects import Settlement
+from cell_engine.commands.faults import FaultRow, ListFaults
 from cell_engine.commands.feed import Feed, FeedPage
 from cell_engine.commands.programs import Deploy, Deployed, FleetRehearsal, ListPrograms, ProgramRow, TryDeploy
 from cell_engine.commands.queries import Identify
@@ -179,7 +180,13 @@ class NodeMethods(Driven):
         pages = yield from self._all_pages(listing.ListPending(act, status))
         return [row for page in pages for row in page.operations]
 
-    def _all_pages(self, first: listing.ListCells | listing.ListPending) -> Flow[builtins.list[Any]]:
+    @flow_method
+    def faults(self, *, program: str | None = None) -> Flow[builtins.list[FaultRow]]:
+        """What went wrong in the tenant's cells, oldest first. An entry stays until it is redriven or dismissed."""
+        pages = yield from self._all_pages(ListFaults(program))
+        return [row for page in pages for row in page.faults]
+
+    def _all_pages(self, first: listing.ListCells | listing.ListPending | ListFaults) -> Flow[builtins.list[Any]]:
         pages: builtins.list[Any] = [(yield from self._session.ask(first))]
         while pages[-1].next is not None:
             pages.append((yield from self._session.ask(replace(first, after=pages[-1].next))))
