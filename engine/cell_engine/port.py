@@ -46,7 +46,10 @@ class Reader(Protocol):
 
 class Store(Reader, Protocol):
     def commit(self, change: Change) -> None:
-        """Apply all of `change` or raise `Stale`. Reads see it at once; a crash may undo it until `sync`."""
+        """Apply all of `change` or raise `Stale`. Reads see it at once; a crash may undo it until `sync`.
+
+        The counts of groups change with it, as `groups.count_changes` says.
+        """
 
     def sync(self) -> None:
         """Return once every commit so far is durable. Concurrent callers share one trip to the disk."""
@@ -80,10 +83,10 @@ def rows(reader: Reader, prefix: bytes, start: bytes = b"", stop: bytes | None =
     return rows_between(reader, prefix + start, past(prefix) if stop is None else prefix + stop)
 
 
-def rows_between(reader: Reader, start: bytes, stop: bytes) -> Iterator[Row]:
+def rows_between(reader: Reader, start: bytes, stop: bytes, at_once: int = SCAN_PAGE) -> Iterator[Row]:
     """Every row with `start <= key < stop`, read a page at a time."""
-    while start < stop and (page := reader.scan(start, stop, SCAN_PAGE)):
+    while start < stop and (page := reader.scan(start, stop, at_once)):
         yield from page
-        if len(page) < SCAN_PAGE:
+        if len(page) < at_once:
             return
-        start = page[-1][0] + b"\0"
+        start, at_once = page[-1][0] + b"\0", min(2 * at_once, SCAN_PAGE)

@@ -5,11 +5,12 @@ So a new field goes last, and a row that was written without it leaves it at its
 """
 
 from functools import partial
-from operator import attrgetter
+from operator import attrgetter, itemgetter
 from typing import Literal, NamedTuple
 
 from cell_engine import keys
 from cell_engine.acts import INBOX_ACTS, RUNTIME_ACTS, act_named
+from cell_engine.groups import Filed
 from cell_engine.operations import OperationIndex, OperationState
 from cell_engine.port import Reader
 from cell_model import Chunks, Noun, pack, unpack
@@ -198,6 +199,7 @@ class Head:
         self.faults = 0  # How many rows it has in the list of faults.
         self.created_at = 0  # The times of its first commit and of its last.
         self.changed_at = 0
+        self.unrun_at: int | None = None  # Since when it has had an event to go on with, and no open operation.
         self.program: str | None = None  # This, the key and the version are None for a cell that stands alone.
         self.key: str | None = None
         self.version: int | None = None
@@ -248,7 +250,7 @@ class Cell(Head):
         self.stored: bytes | None = None  # The head row.
         self.stored_format = FORMAT
         self.indexed: str | None = None  # The act under which the index of waiting cells lists it.
-        self.flagged = False  # Whether the index of cells that need attention lists it.
+        self.filed = Filed()  # Its members of groups.
 
         # The operations on which the current invocation is suspended.
         self.batch: dict[Particle, OperationState] = {}  # All of them, in the order in which the program made them.
@@ -299,6 +301,8 @@ class Cell(Head):
     def keep(self, operation: OperationState, row_bytes: int = 0) -> None:
         """Add an operation to the batch, or replace it with its new state."""
         self.batch[operation.id] = operation
+        if self.filed.grants is not None:
+            self.filed.touched[operation.id] = None
         if operation.closed:
             self.open.pop(operation.id, None)
             self.receives.pop(operation.id, None)
@@ -402,6 +406,30 @@ class Cell(Head):
         return self.pause_cause == COPIED
 
     @property
-    def needs_attention(self) -> bool:
-        went_wrong = self.faults or self.half_done or self.stuck or self.fault is not None
-        return self.lifecycle == "paused" or self.held or bool(went_wrong)
+    def is_faulted(self) -> bool:
+        """Whether `list --faulted` shows it."""
+        return bool(self.faults or self.half_done or self.stuck or self.fault is not None)
+
+
+class Glance(NamedTuple):
+    """What a search of many cells reads from each head."""
+
+    name: str | None
+    state: Noun
+    key: str | None
+    progress: Noun
+    chunks: Chunks
+
+
+_glanced_at = itemgetter(*map(_HEAD_FIELDS.index, Glance._fields[:-1]))
+
+
+def glance(address: bytes, reader: Reader, head: bytes) -> Glance:
+    """It takes a fraction of the time that making a `Cell` does."""
+    chunks = Chunks(partial(_read_chunk, reader, address))
+    match unpack(head, chunks):
+        case [int(format), list(fields), _] if format == FORMAT and len(fields) == len(_HEAD_FIELDS):
+            return Glance._make((*_glanced_at(fields), chunks))
+    cell = Cell(address, reader)
+    cell.restore(head)
+    return Glance(cell.name, cell.state, cell.key, cell.progress, cell.chunks)

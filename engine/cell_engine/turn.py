@@ -2,6 +2,7 @@
 
 from cell_engine import keys
 from cell_engine.feed import commits_entry
+from cell_engine.filing import members_of, refile
 from cell_engine.operations import OperationState
 from cell_engine.port import Change, Notice, Reader, get_many, rows
 from cell_engine.state import Cell, Ending
@@ -111,6 +112,7 @@ class Turn:
         index = cell.index = cell.index + 1
         data = data or encode_commit(cell.commit or None, index, self.now, self.records)
         cell.commit, cell.changed_at = digest(data), self.now
+        cell.unrun_at = (cell.unrun_at or self.now) if cell.current and not cell.open else None
         self.writes[cell.prefix + keys.COMMITS + index.to_bytes(8)] = data
         self.records = []
         if index // MILESTONE_COMMITS > cell.milestone and len(cell.batch) <= 1:
@@ -133,9 +135,7 @@ class Turn:
                 if act is not None:
                     writes[keys.waiting(act, cell.address)] = b""
                 cell.indexed = act
-            if cell.needs_attention != cell.flagged:
-                cell.flagged = not cell.flagged
-                writes[keys.FLAGGED + cell.address] = b"" if cell.flagged else None
+            refile(cell, writes)
             for particle, chunk in cell.chunks.fresh.items():
                 writes[cell.prefix + keys.CHUNKS + particle] = chunk
             cell.stored = writes[keys.HEADS + cell.address] = cell.head()
@@ -151,17 +151,35 @@ def load(address: bytes, reader: Reader, head: bytes | None = None) -> Cell:
     cell = Cell(address, reader)
     if head := head or reader.get(keys.HEADS + address):
         cell.restore(head)
-    if cell.current and cell.current.batch is not None:
-        _load_operations(Turn(cell, reader, 0), cell.current.batch)
-    cell.indexed, cell.flagged = cell.waiting_on, cell.needs_attention
+        if cell.current and cell.current.batch is not None:
+            _load_operations(reader, [Turn(cell, reader, 0)])
+        cell.indexed = cell.waiting_on
+        members_of(cell)
     return cell
 
 
-def _load_operations(turn: Turn, index: int) -> None:
-    cell = turn.cell
-    operations = (record for record in turn.commit_at(index).records if type(record) is Operation)
-    wanted = [cell.prefix + keys.OPERATIONS + record_id(cell.id, record) for record in operations]
-    turn.fetched = get_many(turn.reader, wanted)
-    for key in wanted:
+def read_many(reader: Reader, heads: dict[bytes, bytes], now: int, operations: bool = True) -> list[Turn]:
+    """Turns for reading only, on the cells with these addresses and heads. All of them share a few round trips."""
+    turns = [Turn(Cell(address, reader), reader, now) for address in heads]
+    for turn in turns:
+        turn.cell.restore(heads[turn.cell.address])
+    if operations:
+        _load_operations(reader, turns)
+    return turns
+
+
+def _load_operations(reader: Reader, turns: list[Turn]) -> None:
+    suspended = [
+        (turn, current.batch) for turn in turns if (current := turn.cell.current) and current.batch is not None
+    ]
+    fetched = get_many(reader, [turn.cell.prefix + keys.COMMITS + keys.number(index) for turn, index in suspended])
+    wanted: dict[bytes, Turn] = {}
+    for turn, index in suspended:
+        cell, turn.fetched = turn.cell, fetched
+        for record in turn.commit_at(index).records:
+            if type(record) is Operation:
+                wanted[cell.prefix + keys.OPERATIONS + record_id(cell.id, record)] = turn
+    fetched.update(get_many(reader, list(wanted)))
+    for key, turn in wanted.items():
         row = turn.need(key, "an operation")
-        cell.keep(OperationState.from_row(unpack(row, cell.chunks)), len(row))
+        turn.cell.keep(OperationState.from_row(unpack(row, turn.cell.chunks)), len(row))

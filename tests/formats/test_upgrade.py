@@ -65,7 +65,9 @@ def test_only_derived_rows_change(tmp_path, monkeypatch):
     before = old_rows(tmp_path, monkeypatch)
     after = all_rows(str(tmp_path / "untouched"))
     changed = {table_of(key) for key in before | after if before.get(key) != after.get(key)}
-    assert keys.HEADS in changed and changed <= {keys.FEED, keys.HEADS, keys.MILESTONES}
+    lists = {keys.MEMBERS, keys.COUNTS, keys.FORMAT_1_FLAGS, keys.FAULTS, keys.FAULT_INDEX}
+    derived = {keys.FEED, keys.HEADS, keys.MILESTONES, keys.OUTBOX, *lists}
+    assert keys.HEADS in changed and changed <= derived
     assert (tmp_path / "untouched" / "FORMAT").read_text() == "cell store, format 2\n"
 
 

@@ -65,6 +65,17 @@ def test_listings_come_in_pages_and_settle_signs_each_cell(user):
     assert (answer["settled"], len(answer["refused"]), len(answer["receipts"])) == (3, 1, 3)
 
 
+def test_many_cells_take_one_command_and_each_has_a_receipt(user):
+    for number in range(3):
+        user.post("/cells", source=COUNTER, initial=number, name=f"counter {number}")
+    assert user.post("/pause", where="~mem > 0", dry_run=True)["matched"] == 2
+    answer = user.post("/pause", where="~mem > 0")
+    assert (answer["done"], len(answer["receipts"])) == (2, 2)
+    assert [row["name"] for row in user.get("/cells", status="paused", search="R 2")["cells"]] == ["counter 2"]
+    user.post("/cells/counter 2/retire")
+    assert [receipt["commit"] for receipt in user.post("/purge", where="true")["receipts"]] == [None]
+
+
 def test_the_idempotency_key_is_the_nonce_and_a_fault_has_a_receipt(served, user):
     user.post("/cells", source=COUNTER, name="counter")
 

@@ -2,6 +2,7 @@
 
 from cell.stores.feed import with_feed_rows
 from cell.stores.memory import MemoryStore
+from cell_engine.groups import count_changes
 from cell_model.errors import Storage
 
 
@@ -17,7 +18,7 @@ class FaultyStore(MemoryStore):
         self.mischief("before commit")
         change = change._replace(writes=with_feed_rows(change, self.get, self._rows.writes), feed=())
         super().commit(change)
-        self.unsynced.append(change.writes)
+        self.unsynced.append(change.writes | {key: self.get(key) for key in count_changes(change.writes)})
         self.changes += bool(change.writes)
         self.mischief("after commit")
 

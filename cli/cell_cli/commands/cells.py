@@ -8,8 +8,9 @@ import click
 import cell
 from cell.client.node import FROM_SOURCE
 from cell.client.offline import open_scratch
-from cell_cli.common import SETTINGS, act, all_tenants_option, cell_argument, command, fields, gather, open_node, show
+from cell_cli.common import SETTINGS, act, cell_argument, command, fields, open_node, show
 from cell_cli.inputs import checked_lines, read_source, read_value
+from cell_cli.many import page_options, program_and_where, show_list
 from cell_cli.output import progress_bar
 
 wait_option = click.option(
@@ -81,11 +82,14 @@ def inspect(reference: str, at: int | None) -> None:
     act(reference, lambda handle: handle.inspect(at))
 
 
-@command("list", "cell list --status unknown-outcome")
-@click.option("--status", help="Only cells with this status or lifecycle, or `imported` ones that are not resumed.")
+@command(
+    "list", "cell list --status unknown-outcome", "cell list --program order --where '~mem.total > 100' --limit 20"
+)
+@program_and_where
+@click.option("--status", help="Only cells with this status, lifecycle or ending, or `imported` ones not yet resumed.")
 @click.option("--faulted", is_flag=True, help="Only those with a fault, a half-done event or a bounced message.")
-@all_tenants_option
-def list_cells(status: Any, faulted: bool, all_tenants: bool) -> None:
-    """List the cells."""
-    rows = gather(lambda node: node.list(status=status, faulted=faulted, states=not SETTINGS.no_state), all_tenants)
-    show({"cells": rows}, "cells")
+@click.option("--search", metavar="TEXT", help="Only cells whose name has this text, in any case.")
+@page_options
+def list_cells(all_tenants: bool, **asked: Any) -> None:
+    """List the cells, oldest first."""
+    show_list("cells", lambda node: node.list(states=not SETTINGS.no_state, **asked), all_tenants, asked)

@@ -4,8 +4,9 @@ from typing import Any
 
 import click
 
-from cell_cli.common import act, all_tenants_option, cell_argument, command, fields, gather, open_node, show
+from cell_cli.common import act, cell_argument, command, fields, open_node, show
 from cell_cli.inputs import checked_lines, read_value
+from cell_cli.many import page_options, program_and_where, show_list
 from cell_model.errors import BY_CODE
 
 operation_argument = click.argument("operation")
@@ -13,12 +14,13 @@ attempt_argument = click.argument("attempt")
 
 
 @command("pending", "cell pending --status unknown-outcome")
-@click.option("--act", "name", metavar="ACT", help="Only this act.")
+@click.option("--act", metavar="ACT", help="Only this act.")
 @click.option("--status", help="Only this status.")
-@all_tenants_option
-def pending(name: str | None, status: Any, all_tenants: bool) -> None:
-    """List the open operations of all cells."""
-    show({"operations": gather(lambda node: node.pending(act=name, status=status), all_tenants)}, "operations")
+@program_and_where
+@page_options
+def pending(all_tenants: bool, **asked: Any) -> None:
+    """List the open operations of all cells, oldest first."""
+    show_list("operations", lambda node: node.pending(**asked), all_tenants, asked)
 
 
 @command("take", "cell take wallet 3f9a1c")

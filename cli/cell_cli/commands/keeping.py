@@ -5,12 +5,14 @@ import shutil
 import sys
 import tempfile
 from contextlib import suppress
+from typing import Any
 
 import click
 
 from cell import Error
 from cell.backup import frames
-from cell_cli.common import act, cell_argument, command, fields, open_node, show
+from cell_cli.common import act, command, fields, open_node, show
+from cell_cli.many import act_on_many, cell_or_many, is_for_many
 from cell_cli.output import progress_bar
 
 
@@ -49,9 +51,11 @@ def import_bundle(file: str) -> None:
     show(answer)
 
 
-@command("purge", "cell retire wallet && cell purge wallet")
-@cell_argument
+@command("purge", "cell retire wallet && cell purge wallet", "cell purge --program order --status done")
+@cell_or_many
 @click.option("--drop-messages", is_flag=True, help="Even if messages to other cells are undelivered, and so lost.")
-def purge(reference: str, drop_messages: bool) -> None:
+def purge(reference: str, drop_messages: bool, **choice: Any) -> None:
     """Remove a retired cell's content from the store, for good."""
+    if is_for_many(reference, choice):
+        return act_on_many("purge", lambda node: node.purge, destructive=True, drop_messages=drop_messages, **choice)
     act(reference, lambda handle: handle.purge(drop_messages=drop_messages), "fields", long=True)

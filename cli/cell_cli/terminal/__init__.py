@@ -3,7 +3,7 @@
 from collections.abc import Callable
 
 from cell_cli.terminal.agent import checks, imported, notes, results, run, states
-from cell_cli.terminal.cells import cells, faults, operations, view
+from cell_cli.terminal.cells import cells, faults, many, operations, view
 from cell_cli.terminal.history import changes, commit, feed, history, rehearsal
 from cell_cli.terminal.programs import deployment, fleet_rehearsal, programs
 from cell_cli.terminal.text import Fields, fields, rows
@@ -17,6 +17,7 @@ LAYOUTS: dict[str, Callable[[Fields], str]] = {
         cells,
         operations,
         faults,
+        many,
         commit,
         history,
         feed,

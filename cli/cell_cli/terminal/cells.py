@@ -90,7 +90,7 @@ def cells(answer: Fields) -> str:
         ]
         for row in answer["cells"]
     ]
-    return table(["CELL", "NAME", "STATUS", "HEAD", "STATE", "FAULT"], rows, "no cells")
+    return table(["CELL", "NAME", "STATUS", "HEAD", "STATE", "FAULT"], rows, "no cells") + more(answer)
 
 
 def operations(answer: Fields) -> str:
@@ -105,7 +105,18 @@ def operations(answer: Fields) -> str:
         ]
         for row in answer["operations"]
     ]
-    return table(["CELL", "OPERATION", "ATTEMPT", "STATUS", "SINCE", "ACT"], rows, "no open operations")
+    return table(["CELL", "OPERATION", "ATTEMPT", "STATUS", "SINCE", "ACT"], rows, "no open operations") + more(answer)
+
+
+def more(answer: Fields) -> str:
+    return dim(f"\nfor more, add --after {answer['next']}") if answer.get("next") else ""
+
+
+def many(answer: Fields) -> str:
+    rows = [(name, f"{answer[name]:,}") for name in ("matched", "done")]
+    for refusal in answer["refused"][:MOST_LINES]:
+        rows.append(("refused", f"{safe(refusal['name'] or refusal['cell'][:SHORT_ID])}  {refusal['code']}"))
+    return labelled(rows)
 
 
 def faults(answer: Fields) -> str:

@@ -105,6 +105,8 @@ class Request(NamedTuple):
     taker: Taker | None = None  # The caller has adapters, and takes an operation in the same commit.
     follow: Follow | None = None  # The caller is already waiting for this.
     watcher: str | None = None  # If the caller must wait on, this worker is told when the cell next changes.
+    # Within the holder, this may refuse a transition for how it finds the cell, under the cell's lock.
+    precondition: Callable[[Turn], None] | None = None
 
     @property
     def scope(self) -> bytes:

@@ -1,28 +1,43 @@
 """Commands over all of a tenant's cells. They answer a page at a time, so the holder's memory stays flat."""
 
-from collections.abc import Iterable, Iterator
-from heapq import merge
-from itertools import groupby, islice
-from typing import Annotated, Any, Literal, get_args
+from collections.abc import Iterator
+from itertools import islice
+from typing import Annotated, Any, get_args
 
-from cell_engine import checks, keys, views
+from cell_engine import checks, groups, keys, views
 from cell_engine.abridging import abridged
 from cell_engine.acts import WaitStatus
 from cell_engine.answers import SOMETIMES, Answer, Row
-from cell_engine.commands.base import Holder, Progress, Request, States, StoreCommand
+from cell_engine.commands.base import A_co, Holder, Progress, Request, States, StoreCommand
+from cell_engine.groups import Group
 from cell_engine.history.fold_faults import entries
-from cell_engine.port import Reader, past, rows
-from cell_engine.state import READY
-from cell_engine.turn import Turn, load
-from cell_engine.views import CellStatus, Head, LifecycleName, OpenOperation
+from cell_engine.port import Reader, get_many, past, rows
+from cell_engine.selection import Candidate, Selection, position_of, require_known
+from cell_engine.state import WorkflowEnding
+from cell_engine.statuses import CellStatus
+from cell_engine.turn import Turn, load, read_many
+from cell_engine.views import Head, LifecycleName, OpenOperation
 from cell_model import Noun, plain
 from cell_model.errors import Invalid
 
 PAGE = 1000
 
-ListFilter = Literal[CellStatus, LifecycleName, "imported"]
 After = Annotated[str | None, "The `next` of the page before."]
-PageLength = Annotated[int, f"How many cells to look at, up to {PAGE:,}."]
+PageLength = Annotated[int, f"The most rows to give, up to {PAGE:,}."]
+OfProgram = Annotated[str | None, "Only this program's cells."]
+WhereTrue = Annotated[str | None, "A rune expression over ~mem, ~key and progress. Only cells for which it is true."]
+
+
+class Filtered(StoreCommand[A_co]):
+    """A command for the cells that pass its filters."""
+
+    program: OfProgram = None
+    where: WhereTrue = None
+    status: Annotated[str | None, "Only cells with this status, lifecycle or ending, or `imported` ones."] = None
+    faulted: Annotated[bool, "Only cells that show a fault."] = False
+
+    def selection(self, search: str | None = None) -> Selection:
+        return Selection(self.program, self.where, self.status, self.faulted, search)
 
 
 class CellRow(Row):
@@ -30,73 +45,61 @@ class CellRow(Row):
 
     cell: str
     name: str | None
+    program: str | None
+    key: str | None
+    version: int | None
     lifecycle: LifecycleName
     status: CellStatus
+    ending: WorkflowEnding | None
     head: Head
     fault: str | None
     queued: int
     act: str | None
     next: str | None
     reason: str | None
+    created_at: int
+    changed_at: int
+    progress: Noun
     state: Noun = SOMETIMES
 
 
 class CellsPage(Answer):
-    """Some of a tenant's cells. A filtered page may be empty and still have a `next`."""
+    """Some of a tenant's cells. A filtered page may be short or empty and still have a `next`."""
 
     cells: list[CellRow]
     next: str | None
 
 
-class ListCells(StoreCommand[CellsPage], name="cells"):
-    """A page of the tenant's cells."""
+class ListCells(Filtered[CellsPage], name="cells"):
+    """A page of the tenant's cells, oldest first."""
 
     role = "reader"
     route = "GET /cells"
 
-    status: str | None = None
-    faulted: bool = False
+    search: Annotated[str | None, "Only cells whose name has this text, in any case, or whose id begins with it."] = (
+        None
+    )
     states: States = True
     after: After = None
     limit: PageLength = PAGE
 
     def run(self, holder: Holder, request: Request, progress: Progress | None) -> CellsPage:
-        _require_known(self.status, get_args(ListFilter))
-        store, now, space = holder.store, holder.clock(), keys.space(request.tenant)
-        page = list(islice(_candidates(store, space, self.after, self.status, self.faulted), _length(self.limit)))
-        turns = (Turn(load(space + id, store, head), store, now) for id, head in page)
-        found = [row for turn in turns if turn.cell.stored and (row := self._row(turn))]
-        return CellsPage(cells=_built(found, request), next=page[-1][0].hex() if len(page) == self.limit else None)
+        selection, space = self.selection(self.search), keys.space(request.tenant)
+        turns, following = selection.page(holder.store, space, holder.clock(), self.after, page_length(self.limit))
+        nouns = ("progress", "state") if self.states else ("progress",)
+        return CellsPage(cells=_built([*map(self._row, turns)], nouns, request), next=following)
 
-    def _row(self, turn: Turn) -> CellRow | None:
+    def _row(self, turn: Turn) -> dict[str, Any]:
         cell, view = turn.cell, views.view_fields(turn)
         if view["fault"] is None and cell.half_done:
             view["fault"] = f"an earlier event faulted or was cancelled after an effect, at commit {cell.half_done[-1]}"
         elif view["fault"] is None and cell.faults:
             view["fault"] = next((entry.reason for entry in entries(turn)), None)
-        matching = (None, view["status"], cell.lifecycle, "imported" if cell.imported else None)
-        if self.status not in matching or (self.faulted and view["fault"] is None):
-            return None
+        view.update(reason=cell.reason, created_at=cell.created_at, changed_at=cell.changed_at)
+        row = {name: view[name] for name in CellRow.field_types}
         if not self.states:
-            del view["state"]
-        return CellRow(**{name: view[name] for name in CellRow.field_types if name in view}, reason=cell.reason)
-
-
-def _candidates(
-    store: Reader, space: bytes, after: str | None, status: str | None, faulted: bool
-) -> Iterator[tuple[bytes, bytes]]:
-    """In order, the id of each cell that could pass the filters, with its head unless an index gave it."""
-    if faulted or status in ("paused", "imported", "stuck"):
-        tables = [keys.FLAGGED + space]
-    elif status == "ready":  # A paused cell can be ready too, and is offered to nobody.
-        tables = [keys.FLAGGED + space, keys.waiting(READY, space)]
-    elif status in views.WAITS:
-        tables = [keys.waiting(act, space) for act in _first_words(store, keys.WAITING)]
-    else:
-        tables = [keys.HEADS + space]
-    start = checks.particle(after, "`after`") + b"\0" if after else b""
-    listed = (((key[-keys.ID_BYTES :], row) for key, row in rows(store, table, start)) for table in tables)
-    return (found for found, _ in groupby(merge(*listed)))  # A cell that moves on meanwhile may be in two tables.
+            del row["state"]
+        return row
 
 
 class PendingRow(OpenOperation):
@@ -104,75 +107,92 @@ class PendingRow(OpenOperation):
 
     cell: str
     name: str | None
+    program: str | None
+    key: str | None
     lifecycle: LifecycleName
     next: str | None
 
 
 class OperationsPage(Answer):
-    """Some of a tenant's open operations."""
+    """Some of a tenant's open operations. A filtered page may be short or empty and still have a `next`."""
 
     operations: list[PendingRow]
     next: str | None
 
 
 class ListPending(StoreCommand[OperationsPage], name="pending"):
-    """A page of the tenant's open operations."""
+    """A page of the tenant's open operations, oldest first."""
 
     role = "reader"
     route = "GET /operations"
 
     act: str | None = None
     status: str | None = None
+    program: OfProgram = None
+    where: WhereTrue = None
     after: After = None
     limit: PageLength = PAGE
 
     def run(self, holder: Holder, request: Request, progress: Progress | None) -> OperationsPage:
-        _require_known(self.status, get_args(WaitStatus))
-        store, now, space = holder.store, holder.clock(), keys.space(request.tenant)
-        acts = _first_words(store, keys.WAITING) if self.act is None else [checks.act(self.act)]
-        page = list(islice(_waiting(store, acts, space, self.after), _length(self.limit)))
-        found = [row for _, id in page for row in self._rows(Turn(load(space + id, store), store, now))]
-        following = f"{page[-1][0]}:{page[-1][1].hex()}" if len(page) == self.limit else None
-        return OperationsPage(operations=_built(found, request), next=following)
+        require_known(self.status, get_args(WaitStatus))
+        if self.act is not None:
+            checks.act(self.act)
+        store, now, space, limit = holder.store, holder.clock(), keys.space(request.tenant), page_length(self.limit)
+        selection = Selection(self.program, self.where)
+        wanted = filter(self._may_hold_match, selection.groups_of_program(store, space))
+        members = groups.members(store, space, wanted, position_of(self.after), limit + 1)
+        found, following = selection.sift(store, space, now, members, limit)
+        waiting = list(self._rows(store, space, now, found))
+        return OperationsPage(operations=_built(waiting, ("arguments",), request), next=following)
 
-    def _rows(self, turn: Turn) -> Iterator[dict[str, Any]]:
-        cell = turn.cell
-        for operation in cell.open.values():
+    def _may_hold_match(self, group: Group) -> bool:
+        if group.act is None or self.act not in (None, group.act):
+            return False
+        return self.status in (None, group.status) or (self.status == "running" and group.taker is not None)
+
+    def _rows(self, store: Reader, space: bytes, now: int, found: list[Candidate]) -> Iterator[dict[str, Any]]:
+        """Only the page's own operations are read, since one cell may have many pages of them."""
+        heads = {space + member.cell: head for member, head in found}
+        turns = {turn.cell.id: turn for turn in read_many(store, heads, now, operations=False)}
+        wanted = [keys.OWNED + space + member.cell + keys.OPERATIONS + member.operation for member, _ in found]
+        fetched = get_many(store, wanted)
+        for member, _ in found:
+            turn = turns[member.cell]
+            cell, turn.fetched = turn.cell, fetched
+            operation = turn.operation(member.operation)
+            if operation is None or operation.closed:  # It has been settled since the index was read.
+                continue
             wait = views.describe_operation(turn, operation)
-            if self.status in (None, wait.status) and self.act in (None, wait.act):
-                place = {"cell": cell.hex, "name": cell.name, "lifecycle": cell.lifecycle}
-                yield place | wait | {"next": views.next_command(turn, wait)}
+            if self.status in (None, wait["status"]):
+                yield {
+                    "cell": cell.hex,
+                    "name": cell.name,
+                    "program": cell.program,
+                    "key": cell.key,
+                    "lifecycle": cell.lifecycle,
+                    **wait,
+                    "next": views.next_command(turn, wait),
+                }
 
 
-def _waiting(store: Reader, acts: Iterable[str], space: bytes, after: str | None) -> Iterator[tuple[str, bytes]]:
-    last_act, _, last_cell = (after or "").partition(":")
-    start = checks.particle(last_cell, "`after`") + b"\0" if after else b""
-    for act in acts:
-        if act >= last_act:
-            for key, _row in rows(store, keys.waiting(act, space), start if act == last_act else b""):
-                yield act, key[-keys.ID_BYTES :]
-
-
-def _built(found: list[Any], request: Request) -> list[Any]:
+def _built(found: list[Any], nouns: tuple[str, ...], request: Request) -> list[Any]:
     """A page has many cells' values, so they cannot be fetched later. For a tenant, its size is bounded."""
     if request.confined:
         return abridged(found)  # type: ignore[no-any-return]
-    return [{name: plain(value) for name, value in row.items()} for row in found]
+    for row in found:
+        for name in nouns:
+            row[name] = plain(row[name])
+    return found
 
 
-def _length(limit: int) -> int:
+def page_length(limit: int) -> int:
     if checks.count(limit, "`limit`", 1) > PAGE:
         raise Invalid(f"`limit` must be at most {PAGE:,}")
     return limit
 
 
-def _require_known(status: str | None, known: tuple[str, ...]) -> None:
-    if status is not None and status not in known:
-        raise Invalid(f"there is no status {status!r}; choose from {', '.join(known)}")
-
-
 def _first_words(store: Reader, table: bytes) -> Iterator[str]:
-    """The tenants or the acts that a table's keys begin with, at one read for each. `READY` is left out."""
+    """The tenants that a table's keys begin with, at one read for each."""
     word = b""
     while found := store.scan(past(table + word + b"\0"), past(table), 1):
         word = found[0][0][len(table) :].partition(b"\0")[0]
@@ -195,7 +215,8 @@ class ListHeads(StoreCommand[HeadsPage], name="heads"):
     def run(self, holder: Holder, request: Request, progress: Progress | None) -> HeadsPage:
         store, space = holder.store, keys.space(request.tenant)
         if self.cells is None:
-            page = list(islice(_candidates(store, space, self.after, None, False), PAGE))
+            start = checks.particle(self.after, "`after`") + b"\0" if self.after else b""
+            page = [(key[-keys.ID_BYTES :], head) for key, head in islice(rows(store, keys.HEADS + space, start), PAGE)]
         else:
             page = [(checks.particle(id, "a cell's id"), b"") for id in self.cells]
         found = (load(space + id, store, head) for id, head in page)

@@ -1,14 +1,16 @@
 """`purge`: removing a retired cell's content from the store's files."""
 
+from collections.abc import Callable
 from dataclasses import KW_ONLY
 from typing import Annotated
 
 from cell_engine import feed, keys, messages
 from cell_engine.answers import SOMETIMES, Answer, Receipt
 from cell_engine.commands.base import Holder, Progress, Request, StoreCommand
+from cell_engine.filing import members_of
 from cell_engine.history.fold_faults import entries, index_keys
 from cell_engine.lookup import find_cell
-from cell_engine.port import Change, Stale, Store, rows
+from cell_engine.port import Change, Stale, Store, past, rows
 from cell_engine.state import REQUEST, Message
 from cell_engine.turn import Turn, load
 from cell_model import Chunks, pack, unpack
@@ -34,16 +36,26 @@ class Purge(StoreCommand[Purged], name="purge"):
     drop_messages: Annotated[bool, "Even if that loses undelivered messages."] = False
 
     def run(self, holder: Holder, request: Request, progress: Progress | None) -> Purged:
-        store = holder.store
-        address = find_cell(store, request.tenant, request.cell or "", purged_too=True)
-        while (cell := load(address, store)).stored is not None:
-            try:
-                store.commit(removal(Turn(cell, store, holder.clock()), self.drop_messages))
-            except Stale:
-                continue
-        holder.forget(address)
-        scrub(store)
-        return Purged(cell=cell.hex, purged=True)
+        address = find_cell(holder.store, request.tenant, request.cell or "", purged_too=True)
+        remove(holder, address, self.drop_messages)
+        scrub(holder.store)
+        return Purged(cell=address[-keys.ID_BYTES :].hex(), purged=True)
+
+
+def remove(
+    holder: Holder, address: bytes, drop_messages: bool, precondition: Callable[[Turn], None] | None = None
+) -> None:
+    """Delete a cell's rows. Its content stays in the store's files until the next `scrub`."""
+    store = holder.store
+    while (cell := load(address, store)).stored is not None:
+        turn = Turn(cell, store, holder.clock())
+        if precondition:
+            precondition(turn)
+        try:
+            store.commit(removal(turn, drop_messages))
+        except Stale:
+            continue
+    holder.forget(address)
 
 
 def removal(turn: Turn, drop_messages: bool) -> Change:
@@ -53,7 +65,8 @@ def removal(turn: Turn, drop_messages: bool) -> Change:
         raise Lifecycle(f"only a retired cell can be purged, and that cannot be undone. First `cell retire {cell.hex}`")
     head = keys.HEADS + cell.address
     expect: dict[bytes, bytes | None] = {head: cell.stored}
-    writes: dict[bytes, bytes | None] = {head: None, keys.FLAGGED + cell.address: None, keys.PURGED + cell.address: b""}
+    writes: dict[bytes, bytes | None] = {head: None, keys.PURGED + cell.address: b""}
+    writes.update(dict.fromkeys(members_of(cell)))
     content = [cell.prefix, head]
     for message in messages.outbox(turn):
         if not drop_messages:
@@ -68,7 +81,8 @@ def removal(turn: Turn, drop_messages: bool) -> Change:
         expect[keys.LAST_CODE_USER + place] = reader.get(keys.LAST_CODE_USER + place)
         writes[keys.CODE_USERS + place + cell.id] = None
         is_deployed = any(rows(reader, keys.PROGRAM_CODE + place))
-        if not is_deployed and all(user.endswith(cell.id) for user, _ in rows(reader, keys.CODE_USERS + place)):
+        users = reader.scan(keys.CODE_USERS + place, past(keys.CODE_USERS + place), 2)
+        if not is_deployed and all(user.endswith(cell.id) for user, _ in users):
             writes[keys.CODE + place] = writes[keys.LAST_CODE_USER + place] = None
             content.append(keys.CODE + place)
         else:

@@ -85,6 +85,8 @@ def _decide(turn: Turn, request: Request, transition: Transition[Any, Any]) -> A
     key = turn.cell.prefix + keys.REQUESTS + bytes.fromhex(request.id) if transition.once else None
     if key and (kept := turn.get(key)):
         return unpack(kept, turn.cell.chunks)
+    if request.precondition:
+        request.precondition(turn)
     if transition.brings_events and turn.cell.stored is None:
         make_actor(turn, request.cell or "")
     is_held_to_terms = request.confined and transition.grants

@@ -8,6 +8,7 @@ first cell whose head is old. Until it has finished, the store must keep everyon
 """
 
 from cell_engine import feed, keys
+from cell_engine.filing import members_of
 from cell_engine.history import reading
 from cell_engine.history.chain import blaming, sound_commits
 from cell_engine.port import Change, FeedEntry, Stale, Store, get_many, past, rows
@@ -31,9 +32,12 @@ def rebuild(store: Store) -> None:
     pending = Change(expect={}, writes={})
     entries: list[FeedEntry] = []
     for key, head in rows(store, keys.HEADS):
+        address = key[len(keys.HEADS) :]
+        pending.writes[keys.FORMAT_1_FLAGS + address] = None
         try:
-            old = load(key[len(keys.HEADS) :], store, head)
+            old = load(address, store, head)
         except Corrupt:
+            pending.writes.update(members_of(Cell(address, store)))  # A list then reports it, and does not hide it.
             continue
         if old.stored_format < FORMAT:
             pending.expect[key] = head
@@ -70,9 +74,9 @@ def _fold_again(store: Store, old: Cell) -> Writes:
     except Corrupt:
         if has_saved:
             raise  # Some rows are now behind the old head, so the cell must not be used. `repair` folds it anew.
-        return {}
-    # From these the change can tell which index rows of the old head it has to delete.
-    cell.indexed, cell.flagged = old.indexed, old.flagged
+        return members_of(old)
+    # From this the change can tell which index rows of the old head it has to delete.
+    cell.indexed = old.indexed
     return turn.change(rewrite_head=True).writes
 
 

@@ -31,7 +31,7 @@ ROW_NAMES = {
     keys.HEADS: "head", keys.NAMES: "name", keys.NONCES: "nonce", keys.CODE_USERS: "code user",
     keys.WAITING: "waiting", keys.TIMERS: "timer", keys.COMMITS: "commit", keys.INBOX: "inbox",
     keys.OUTBOX: "outbox", keys.OPERATIONS: "operation", keys.OWN_CODE: "code", keys.MILESTONES: "milestone",
-    keys.FLAGGED: "flag", keys.ATTEMPTS: "attempt", keys.FAULTS: "fault", keys.FAULT_INDEX: "fault index",
+    keys.MEMBERS: "list", keys.ATTEMPTS: "attempt", keys.FAULTS: "fault", keys.FAULT_INDEX: "fault index",
 }  # fmt: skip
 # A row of these tables may be written twice, so it is compared only at the end, or it would be counted twice.
 REWRITTEN = (keys.CODE_USERS, keys.OWN_CODE, keys.TIMERS)

@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
-from cell_engine import checks, keys
+from cell_engine import checks, groups, keys
 from cell_engine.history.verify import Audit, require_count
 from cell_engine.lookup import SHORTEST_PREFIX
 from cell_engine.port import Reader, rows
@@ -68,8 +68,11 @@ def verify_cells(reader: Reader, scope: bytes, head: str | None, progress: Calla
 def _check_shared_tables(reader: Reader, tally: Counter[bytes]) -> None:
     """Each row that a history gives is there. What remains to be seen is that there are no others."""
     spent = sum(1 for _ in spent_nonces(reader, b""))
-    for table in (keys.NAMES, keys.NONCES, keys.CODE_USERS, keys.WAITING, keys.FLAGGED, keys.FAULT_INDEX, keys.TIMERS):
+    for table in (keys.NAMES, keys.NONCES, keys.CODE_USERS, keys.WAITING, keys.MEMBERS, keys.FAULT_INDEX, keys.TIMERS):
         require_count(reader, table, tally[table] + spent * (table == keys.NONCES), "the store")
+    members = Counter(key[: -groups.POSITION_BYTES] for key, _ in rows(reader, keys.MEMBERS))
+    if members != groups.stored_counts(reader, b""):
+        raise Corrupt("the store's counts of cells and operations are not what their histories give")
     for key, data in rows(reader, keys.CODE):
         if digest(data) != key[-keys.ID_BYTES :]:
             raise Corrupt(f"the code {key[-keys.ID_BYTES :].hex()} is damaged")

@@ -3,15 +3,16 @@
 import builtins
 import os
 from collections.abc import Callable, Coroutine, Iterable
-from dataclasses import replace
-from typing import TYPE_CHECKING, Any, Generic, NamedTuple, ParamSpec, TypeVar, cast, overload
+from typing import TYPE_CHECKING, Any, Generic, NamedTuple, ParamSpec, TypeVar, Unpack, cast, overload
 
 from cell.backup.commands import Export, Exported, Import, Imported
 from cell.client import batches, workflows
+from cell.client.many import Choice, Filters, on_many
 from cell.client.methods import Awaited, Blocking, Driven, command_method, flow_method
+from cell.client.pages import Page, read_pages
 from cell.worker.steps import Flow
 from cell_engine.acts import WaitStatus
-from cell_engine.commands import listing
+from cell_engine.commands import listing, many
 from cell_engine.commands.base import Progress
 from cell_engine.commands.creating import Create, CreatedView
 from cell_engine.commands.effects import Settlement
@@ -166,31 +167,59 @@ class NodeMethods(Driven):
 
     @flow_method
     def list(
-        self, *, status: listing.ListFilter | None = None, faulted: bool = False, states: bool = True
-    ) -> Flow[builtins.list[listing.CellRow]]:
-        """The tenant's cells. `faulted` keeps those whose last event faulted, or whose message bounced."""
-        pages = yield from self._all_pages(listing.ListCells(status, faulted, states))
-        return [row for page in pages for row in page.cells]
+        self,
+        *,
+        search: str | None = None,
+        states: bool = True,
+        limit: int | None = None,
+        after: str | None = None,
+        **filters: Unpack[Filters],
+    ) -> Flow[Page[listing.CellRow]]:
+        """The tenant's cells that pass the filters, oldest first: all of them, or `limit` at a time."""
+        first = listing.ListCells(search=search, states=states, after=after, **filters)
+        return read_pages(self._session, first, "cells", limit)
 
     @flow_method
     def pending(
-        self, *, act: str | None = None, status: WaitStatus | None = None
-    ) -> Flow[builtins.list[listing.PendingRow]]:
-        """The open operations of all the tenant's cells."""
-        pages = yield from self._all_pages(listing.ListPending(act, status))
-        return [row for page in pages for row in page.operations]
+        self,
+        *,
+        act: str | None = None,
+        status: WaitStatus | None = None,
+        program: str | None = None,
+        where: str | None = None,
+        limit: int | None = None,
+        after: str | None = None,
+    ) -> Flow[Page[listing.PendingRow]]:
+        """The open operations of the tenant's cells, oldest first: all of them, or `limit` at a time."""
+        first = listing.ListPending(act, status, program, where, after)
+        rows = yield from read_pages(self._session, first, "operations", limit)
+        rows[:] = {row["operation"]: row for row in rows}.values()  # One that was taken meanwhile has come again.
+        return rows
 
     @flow_method
-    def faults(self, *, program: str | None = None) -> Flow[builtins.list[FaultRow]]:
+    def faults(self, *, program: str | None = None) -> Flow[Page[FaultRow]]:
         """What went wrong in the tenant's cells, oldest first. An entry stays until it is redriven or dismissed."""
-        pages = yield from self._all_pages(ListFaults(program))
-        return [row for page in pages for row in page.faults]
+        return read_pages(self._session, ListFaults(program), "faults", None)
 
-    def _all_pages(self, first: listing.ListCells | listing.ListPending | ListFaults) -> Flow[builtins.list[Any]]:
-        pages: builtins.list[Any] = [(yield from self._session.ask(first))]
-        while pages[-1].next is not None:
-            pages.append((yield from self._session.ask(replace(first, after=pages[-1].next))))
-        return pages
+    @flow_method
+    def pause(self, *, after_current: bool = False, **choice: Unpack[Choice]) -> Flow[many.ManyResult]:
+        """Pause the active cells that pass the filters."""
+        return on_many(self._session, many.PauseMany, after_current=after_current, **choice)
+
+    @flow_method
+    def resume(self, **choice: Unpack[Choice]) -> Flow[many.ManyResult]:
+        """Resume the paused cells that pass the filters."""
+        return on_many(self._session, many.ResumeMany, **choice)
+
+    @flow_method
+    def cancel(self, *, force: bool = False, **choice: Unpack[Choice]) -> Flow[many.ManyResult]:
+        """Cancel the live invocation of each cell that passes the filters. One that refuses does not stop the rest."""
+        return on_many(self._session, many.CancelMany, force=force, **choice)
+
+    @flow_method
+    def purge(self, *, drop_messages: bool = False, **choice: Unpack[Choice]) -> Flow[many.ManyResult]:
+        """Remove the content of the retired cells that pass the filters, for good."""
+        return on_many(self._session, many.PurgeMany, drop_messages=drop_messages, **choice)
 
     @flow_method
     def verify(self, *, head: str | None = None, progress: Progress | None = None) -> Flow[Verification]:

@@ -3,7 +3,7 @@
 from importlib.metadata import entry_points
 
 from cell.log import log
-from cell.server import bundles, declared, native, resources
+from cell.server import bundles, declared, many, native, resources
 from cell.server.api import Api
 
 ENTRY_POINTS = "cell.server"
@@ -11,7 +11,7 @@ ENTRY_POINTS = "cell.server"
 
 def assemble(store: str) -> Api:
     api = Api(store)
-    for module in (resources, declared, bundles, native):
+    for module in (resources, declared, many, bundles, native):
         module.register(api)
     for entry in entry_points(group=ENTRY_POINTS):
         try:

@@ -7,6 +7,7 @@ from contextlib import contextmanager
 from itertools import islice
 
 from cell.stores.feed import feed_end, with_feed_rows
+from cell_engine.groups import counted
 from cell_engine.port import Change, Reader, Row, Stale, past
 
 Writes = dict[bytes, bytes | None]  # None deletes the key.
@@ -90,7 +91,7 @@ class MemoryStore:
                 raise Stale
             every = len(self._rows.writes)
             erased = {key: None for prefix in change.erase for key, _ in self._rows.scan(prefix, past(prefix), every)}
-            self._rows.update(erased | with_feed_rows(change, self.get, self._rows.writes))
+            self._rows.update(erased | counted(self, with_feed_rows(change, self.get, self._rows.writes)))
 
     def feed_end(self) -> int:
         with self._lock:

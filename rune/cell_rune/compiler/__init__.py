@@ -19,13 +19,16 @@ _DESCRIPTION = re.compile(r"(?:\s*+///(?!/)[^\n]*+)*+")
 _SURROGATE = re.compile("[\ud800-\udfff]")
 
 
-def compile_source(source: str, file: str = "<source>") -> Program:
-    """Raises Syntax or Limit, with the place in the message and in `details`."""
+def compile_source(source: str, file: str = "<source>", prelude: str = "") -> Program:
+    """Raises Syntax or Limit, with the place in the message and in `details`.
+
+    The statements of `prelude` come before the source's, and do not move its lines.
+    """
     source = normalise(source)
     if len(source) > limits.SOURCE_BYTES or len(source.encode(errors="replace")) > limits.SOURCE_BYTES:
         raise Limit(f"{file} is larger than the limit of {limits.SOURCE_BYTES // limits.MIB} MiB for a source")
     try:
-        return _compile(source)
+        return _compile(source, prelude)
     except CompileError as refusal:
         line, column = refusal.line, refusal.column
         place, newline, shown = excerpt(source, file, line, column).partition("\n")
@@ -34,13 +37,15 @@ def compile_source(source: str, file: str = "<source>") -> Program:
         ) from None
 
 
-def _compile(source: str) -> Program:
+def _compile(source: str, prelude: str) -> Program:
     if found := _SURROGATE.search(source):
         at = found.start()
         place = Node("", source.count("\n", 0, at) + 1, at - source.rfind("\n", 0, at), ())
         raise CompileError(place, "this is not valid text; save the file as UTF-8")
     tree = parse(source)
     statements = tree.parts[0]
+    if prelude:
+        statements[:0] = parse(prelude).parts[0]
     declared = next((at for at, statement in enumerate(statements) if statement.kind == "initial"), None)
     initial = 0 if declared is None else _evaluate(statements.pop(declared).parts[0])
     program = _lower(tree, tree.parts[2])

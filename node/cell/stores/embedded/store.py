@@ -25,6 +25,7 @@ from cell.stores.embedded.upgrading import upgrade_if_old
 from cell.stores.feed import feed_end, with_feed_rows
 from cell.stores.group import Group
 from cell.stores.memory import Writes
+from cell_engine.groups import counted
 from cell_engine.port import Change, Reader, Row, Stale, past
 from cell_model.errors import Corrupt, Error, Storage
 
@@ -102,7 +103,7 @@ class EmbeddedStore:
         with self._rows_lock:
             self._check_expectations(change)
             if writes := with_feed_rows(change, self.get, self._layers.recent.writes):
-                self._apply(writes)
+                self._apply(counted(self, writes))
 
     def feed_end(self) -> int:
         with self._rows_lock:
@@ -135,7 +136,7 @@ class EmbeddedStore:
     def _commit_erasure(self, change: Change) -> None:
         with self._journal_lock, self._rows_lock:
             self._check_expectations(change)
-            writes = with_feed_rows(change, self.get, self._layers.recent.writes)
+            writes = counted(self, with_feed_rows(change, self.get, self._layers.recent.writes))
             found = [self._scan(prefix, past(prefix), MOST_ROWS_ERASED_SINGLY + 1) for prefix in change.erase]
             if all(len(rows) <= MOST_ROWS_ERASED_SINGLY for rows in found):
                 self._apply({key: None for rows in found for key, _ in rows} | writes)

@@ -38,6 +38,16 @@ BEGIN
     INSERT INTO cell.rows SELECT key, value FROM latest WHERE value IS NOT NULL
     ON CONFLICT (key) DO UPDATE SET value = excluded.value;
 
+    -- A written member adds one to its group's count, and a deleted one takes one away: see groups.py.
+    -- The count's key is the member's, in another table and without the 52 bytes of its position.
+    PERFORM cell.add_to_count(counts.key, counts.change) FROM (
+        SELECT 'O'::bytea || substr(w.key, 2, length(w.key) - 53) AS key,
+            sum(CASE WHEN w.value IS NULL THEN -1 ELSE 1 END) AS change
+        FROM unnest(writing, written_keys, written_values) AS w (change, key, value)
+        WHERE w.key > 'M'::bytea AND w.key < 'N'::bytea AND w.change <> ALL (stale)
+        GROUP BY 1
+    ) AS counts WHERE counts.change <> 0;
+
     -- This comes last, since the feed's readers cannot pass these positions until the transaction has ended.
     IF cardinality(feeding) > 0 THEN
         PERFORM cell.feed_add(stale, feeding, feed_entries, feed_places, feed_blocks);

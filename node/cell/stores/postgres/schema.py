@@ -72,6 +72,7 @@ def _create_tables(database: Database, connection: Connection) -> None:
                 connection.execute("CREATE SCHEMA cell")
             run_script(connection, "schema.sql")
             run_script(connection, "feed.sql")
+            run_script(connection, "counts.sql")
             run_script(connection, "commit.sql")
     except InsufficientPrivilege:
         raise Storage(

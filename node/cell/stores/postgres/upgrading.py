@@ -71,6 +71,7 @@ def _change_schema(database: Database, connection: Connection) -> None:
         with connection.transaction():
             connection.execute(SHUT_OUT_OLDER_NODES)
             run_script(connection, "feed.sql")
+            run_script(connection, "counts.sql")
             run_script(connection, "commit.sql")
     except InsufficientPrivilege:
         raise Storage(

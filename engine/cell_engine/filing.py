@@ -1,0 +1,105 @@
+"""Which groups a cell and its operations belong to, and the writes that keep them there. groups.py has the rows."""
+
+from collections.abc import Iterable
+from functools import lru_cache
+from typing import Any, cast
+
+from cell_engine.acts import WaitStatus
+from cell_engine.groups import CELLS, MADE, NUMBER_BYTES, SHORT_ID_BYTES, WAITS, Filed, Group, Standing, taker_digest
+from cell_engine.state import Cell
+from cell_engine.statuses import WAITS as BY_URGENCY
+from cell_engine.statuses import cell_status, status_unless_running
+
+NO_OPERATION = bytes(NUMBER_BYTES + SHORT_ID_BYTES)
+
+Writes = dict[bytes, bytes | None]
+
+
+def refile(cell: Cell, writes: Writes) -> None:
+    """Add the writes that bring the cell's members up to date. Most commits need none, or move one."""
+    filed = cell.filed
+    if not filed.is_made:
+        filed.is_made = True
+        writes[_prefix(cell.space, MADE, cell.program) + _position(cell, cell.created_at)] = b""
+    if cell.open or filed.operations:
+        _refile_operations(cell, filed, writes)
+    status, taker = _standing_of(cell, filed)
+    own = unrun = None
+    faulted = cell.is_faulted
+    if status != "idle" or faulted or cell.lifecycle != "active":
+        like = (None, cell.lifecycle, cell.ending, cell.imported, faulted, cell.faults > 0)
+        own = _prefix(cell.space, CELLS, cell.program, status, taker, *like) + _position(cell, cell.created_at)
+        if status not in BY_URGENCY and status not in ("idle", None):  # It waits, and for no operation.
+            unrun = _prefix(cell.space, WAITS, cell.program, status) + _position(cell, cell.unrun_at or cell.changed_at)
+    if own != filed.cell:
+        filed.cell = _move(filed.cell, own, writes)
+    if unrun != filed.unrun:
+        filed.unrun = _move(filed.unrun, unrun, writes)
+
+
+def members_of(cell: Cell) -> Writes:
+    """All of a cell's members. It is from then on taken to have these in the store."""
+    writes: Writes = {}
+    cell.filed = Filed()
+    refile(cell, writes)
+    return writes
+
+
+def _refile_operations(cell: Cell, filed: Filed, writes: Writes) -> None:
+    operations, waits = filed.operations, filed.waits
+    changed: Iterable[bytes] = filed.touched if filed.grants == cell.grants else {**operations, **cell.open}
+    for id in changed:
+        old_key = new_key = None
+        if id in operations:
+            old_key, standing = operations.pop(id)
+            waits[standing] -= 1
+            if not waits[standing]:
+                del waits[standing]
+        if operation := cell.open.get(id):
+            attempt, record = operation.unsettled, operation.record
+            standing = (
+                status_unless_running(cell, operation),
+                attempt.taker if attempt and attempt.doubt is None else None,
+            )
+            number = (record.number % 256**NUMBER_BYTES).to_bytes(NUMBER_BYTES)
+            position = (attempt or operation).at.to_bytes(8) + cell.id + number + id[:SHORT_ID_BYTES]
+            new_key = _prefix(cell.space, WAITS, cell.program, *standing, record.act) + position
+            operations[id] = new_key, standing
+            waits[standing] = waits.get(standing, 0) + 1
+        if old_key != new_key:
+            _move(old_key, new_key, writes, id)
+    filed.touched.clear()
+    filed.grants = dict(cell.grants) if len(operations) > 1 else None
+
+
+def _standing_of(cell: Cell, filed: Filed) -> Standing | tuple[None, None]:
+    if not filed.waits:
+        return cell_status(cell, None), None
+    if len(filed.waits) == 1:
+        ((urgent, taker),) = filed.waits
+    elif any(taker for _, taker in filed.waits):
+        return None, None
+    else:
+        urgent, taker = min((status for status, _ in filed.waits), key=BY_URGENCY.index), None
+    status = cell_status(cell, cast(WaitStatus, urgent))
+    return status, taker if status == urgent else None
+
+
+@lru_cache(maxsize=1024)
+def _prefix(
+    space: bytes, kind: int, program: str | None, status: str | None = None, taker: str | None = None, *rest: Any
+) -> bytes:
+    """The arguments are the fields of `Group`, but with the taker's name. A commit has no time to make one anew."""
+    return Group(kind, program, status, None if taker is None else taker_digest(taker), *rest).prefix(space)
+
+
+def _position(cell: Cell, time: int) -> bytes:
+    return time.to_bytes(8) + cell.id + NO_OPERATION
+
+
+def _move(old: bytes | None, new: bytes | None, writes: Writes, value: bytes = b"") -> bytes | None:
+    if old:
+        writes[old] = None
+    if new:
+        writes[new] = value
+    return new

@@ -1,0 +1,128 @@
+"""Choosing cells by filters, and going through them a page at a time."""
+
+from collections.abc import Iterable, Iterator
+from itertools import islice
+from typing import Literal, NamedTuple, get_args
+
+from cell_engine import checks, groups, keys, views
+from cell_engine.acts import WaitStatus
+from cell_engine.groups import Group, Member
+from cell_engine.port import Reader, get_many
+from cell_engine.state import Glance, WorkflowEnding, glance
+from cell_engine.statuses import CellStatus
+from cell_engine.turn import Turn, read_many
+from cell_engine.views import LifecycleName
+from cell_engine.where import Where
+from cell_model import limits
+from cell_model.errors import Invalid, NotFound
+
+ListFilter = Literal[CellStatus, LifecycleName, WorkflowEnding, "imported"]
+
+# However few of them match, one page looks at no more cells than this, and `where` takes about this many steps.
+MOST_LOOKED_AT = 10_000
+MOST_STEPS = limits.DEFAULT_STEPS
+HEADS_AT_ONCE = 250
+
+
+class Candidate(NamedTuple):
+    member: Member
+    head: bytes
+
+
+class Selection:
+    """The filters of a command. A cell must pass them all."""
+
+    def __init__(
+        self,
+        program: str | None = None,
+        where: str | None = None,
+        status: str | None = None,
+        faulted: bool = False,
+        search: str | None = None,
+    ) -> None:
+        require_known(status, get_args(ListFilter))
+        self.program = None if program is None else checks.label(program, "a program's name")
+        self.where = None if where is None else Where(where)
+        self.status, self.faulted = status, faulted
+        self.search = checks.text(search, "`search`", 4 * checks.LABEL_BYTES).casefold() if search else None
+
+    def matches(self, turn: Turn) -> bool:
+        cell = turn.cell
+        if self.program not in (None, cell.program) or not self._has_standing(turn):
+            return False
+        return self._has_content(cell.id, Glance(cell.name, cell.state, cell.key, cell.progress, cell.chunks), turn.now)
+
+    def page(
+        self, store: Reader, space: bytes, now: int, after: str | None, limit: int
+    ) -> tuple[list[Turn], str | None]:
+        """Up to `limit` of the cells that match, oldest first, and the cursor of the next page if there may be one."""
+        members = groups.members(store, space, self._cell_groups(store, space), position_of(after), limit + 1)
+        found, following = self.sift(store, space, now, members, limit)
+        turns = read_many(store, {space + each.member.cell: each.head for each in found}, now)
+        return [turn for turn in turns if self._has_standing(turn)], following
+
+    def sift(
+        self, store: Reader, space: bytes, now: int, members: Iterator[Member], limit: int
+    ) -> tuple[list[Candidate], str | None]:
+        """The first members whose cells pass `where` and `search`, and the cursor that comes after them."""
+        found: list[Candidate] = []
+        is_sifting, looked_at = bool(self.where or self.search), 0
+        while batch := list(islice(members, HEADS_AT_ONCE if is_sifting else limit - len(found))):
+            heads = get_many(store, list({keys.HEADS + space + member.cell for member in batch}))
+            for member in batch:
+                id, looked_at = member.cell, looked_at + 1
+                head = heads[keys.HEADS + space + id]  # It is None if the cell has just been purged.
+                if head and (not is_sifting or self._has_content(id, glance(space + id, store, head), now)):
+                    found.append(Candidate(member, head))
+                is_spent = looked_at == MOST_LOOKED_AT or (self.where and self.where.steps > MOST_STEPS)
+                if len(found) == limit or is_spent:
+                    has_more = member is not batch[-1] or next(members, None)
+                    return found, member.position.hex() if has_more else None
+        return found, None
+
+    def groups_of_program(self, store: Reader, space: bytes) -> list[Group]:
+        found = [group for group in groups.groups_in(store, space) if self.program in (None, group.program)]
+        if not found and self.program and store.get(keys.program(space, self.program)) is None:
+            raise NotFound(f"there is no program {self.program!r}. `cell programs` shows them all")
+        return found
+
+    def _has_content(self, id: bytes, cell: Glance, now: int) -> bool:
+        if self.search and not (self.search in (cell.name or "").casefold() or id.hex().startswith(self.search)):
+            return False
+        return not self.where or self.where.holds(id.hex(), cell.state, cell.key, cell.progress, now, cell.chunks)
+
+    def _has_standing(self, turn: Turn) -> bool:
+        cell = turn.cell
+        if self.faulted and not cell.is_faulted:
+            return False
+        if self.status in (None, cell.lifecycle, cell.ending) or (self.status == "imported" and cell.imported):
+            return True
+        return self.status == views.status_of(turn)
+
+    def _cell_groups(self, store: Reader, space: bytes) -> Iterable[Group]:
+        """The groups in which a cell that matches can be."""
+        ours = self.groups_of_program(store, space)
+        if self.status in (None, "idle", "active") and not self.faulted:
+            return [group for group in ours if group.kind == groups.MADE]
+        return [group for group in ours if group.kind == groups.CELLS and self._may_hold_match(group)]
+
+    def _may_hold_match(self, group: Group) -> bool:
+        if self.faulted and not group.faulted:
+            return False
+        if self.status in get_args(WaitStatus) and group.status is None:
+            return True
+        named = (None, group.status, group.lifecycle, group.ending, "imported" if group.imported else None)
+        return self.status in named or (self.status == "running" and group.taker is not None)
+
+
+def position_of(cursor: str | None) -> bytes:
+    if not cursor:
+        return b""
+    if len(checks.text(cursor, "`after`")) != 2 * groups.POSITION_BYTES or not checks.is_hex(cursor):
+        raise Invalid("`after` is not one that cell gave; pass the `next` of the page before")
+    return bytes.fromhex(cursor)
+
+
+def require_known(status: str | None, known: tuple[str, ...]) -> None:
+    if status is not None and status not in known:
+        raise Invalid(f"there is no status {status!r}; choose from {', '.join(known)}")
