@@ -3,17 +3,21 @@
 A turn is sealed before it is looked at.
 """
 
-from typing import Any, Literal
+from typing import Any, Literal, cast
 
 from cell_engine.acts import WaitStatus, act_named
 from cell_engine.answers import SOMETIMES, Answer, Receipt, Row
+from cell_engine.history import reading
+from cell_engine.history.fold import CANCELLED, event_at, nonce_row
 from cell_engine.leases import is_running
 from cell_engine.operations import OperationState
 from cell_engine.part import Part
-from cell_engine.state import WorkflowEnding
+from cell_engine.state import Ending, WorkflowEnding
 from cell_engine.statuses import WAITS, CellStatus, cell_status, status_unless_running
 from cell_engine.turn import Turn
 from cell_model import Noun
+from cell_model.errors import BY_CODE, Error
+from cell_rune import excerpt
 
 Status = Literal[CellStatus, "queued", "received", "unread", "cancelled"]  # The last four are of one event.
 LifecycleName = Literal["active", "paused", "retired"]
@@ -215,3 +219,65 @@ def action_fields(turn: Turn, changed: bool) -> dict[str, Any]:
     """The fields of `ActionView`."""
     faults = [FaultRow(event=ending.event.hex(), reason=ending.fault or "") for ending in turn.faults]
     return view_fields(turn) | {"changed": changed, "faults": faults}
+
+
+def inspection(turn: Turn) -> Inspection:
+    cell = turn.cell
+    live, waiting_at = cell.live, None
+    latest = live or cell.last
+    if live and live.code and live.line:
+        waiting_at = Place(code=live.code.source.hex(), file=live.code.file, line=live.line, column=live.column)
+    fields = view_fields(turn)
+    fields["emitted"] = reading.emitted(turn, latest.emits if latest else None)
+    return Inspection(
+        **fields,
+        event=cell.current.id.hex() if cell.current else None,
+        admitted_at=cell.current.admitted if cell.current else None,
+        reason=cell.reason,
+        pausing=cell.pausing,
+        cancelling=bool(live and live.cancel),
+        undelivered=cell.bounced,
+        half_done=cell.half_done,
+        grants=cell.grants,
+        steps=cell.steps,
+        file=cell.code.file,
+        code=cell.code.source.hex(),
+        waiting_at=waiting_at,
+    )
+
+
+def event_view(turn: Turn, nonce_key: bytes, nonce: str, duplicate: bool) -> EventView:
+    cell, fields, error = turn.cell, view_fields(turn), None
+    bound = nonce_row(turn, nonce_key)
+    assert bound
+    _, admitted, finished, fate = bound
+    if finished is not None and not fate:
+        then = cell if finished == cell.index else reading.at(turn, finished).cell
+        ending = cast(Ending, then.last)
+        event = ending.event
+        status = CANCELLED if ending.code == CANCELLED else "idle"
+        fields.update(status=status, state=then.state, reply=ending.reply, fault=ending.fault)
+        fields["emitted"] = reading.emitted(turn, ending.emits)
+        error = None if ending.fault is None else refusal(turn, ending)
+    elif cell.live and cell.live.admitted == admitted:
+        event = cell.live.id
+        fields.update(
+            fault=cell.last.fault if cell.last and cell.stuck else None, emitted=reading.emitted(turn, cell.live.emits)
+        )
+    else:
+        event = reading.identify(cell, event_at(turn, admitted))
+        # The first sender of an event that came just too late is told what any other is: that it was accepted.
+        status = fate if fate and (duplicate or fate == "received") else "queued"
+        fields.update(status=status, fault=None, reply=None, emitted=[])
+    return EventView(**fields, event=event.hex(), nonce=nonce, duplicate=duplicate).with_refusal(error)
+
+
+def refusal(turn: Turn, ending: Ending) -> Error:
+    """A recorded fault as its sender is told of it. It travels in the answer, since the command did take effect."""
+    message = ending.fault or ""
+    details: dict[str, Any] = {"cell": turn.cell.hex, "event": ending.event.hex(), "fault": ending.fault}
+    if ending.where:
+        source, file, line, column = ending.where
+        message += "\n" + excerpt(turn.code(source).decode(), file, line, column)
+        details |= {"file": file, "line": line, "column": column}
+    return BY_CODE[ending.code or ""](message, **details)
