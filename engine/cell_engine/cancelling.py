@@ -6,6 +6,7 @@ the machine is resumed with an answer that says so, and the invocation ends as a
 
 from cell_engine.code import machine
 from cell_engine.history.fold import record
+from cell_engine.history.fold_waits import holds_up_cancel
 from cell_engine.state import FORCED, Invocation
 from cell_engine.turn import Turn
 from cell_model import records as r
@@ -14,7 +15,7 @@ from cell_rune import has_undo_blocks, is_undoing
 
 def must_wait(turn: Turn, live: Invocation, force: bool) -> bool:
     cell = turn.cell
-    if cell.operations.unsettled:
+    if any(holds_up_cancel(cell, operation, force) for operation in cell.open.values()):
         return True
     if force or live.cancel == FORCED or live.code is None:
         return False

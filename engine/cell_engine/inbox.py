@@ -5,7 +5,9 @@ run, and from anywhere when a `receive` takes them. No row is ever deleted, sinc
 today's rows: a taken event's row says which commit took it.
 """
 
+from bisect import bisect_left
 from collections.abc import Iterator
+from itertools import islice
 from struct import pack, unpack
 from typing import NamedTuple
 
@@ -80,6 +82,13 @@ def waiting(turn: Turn, start: int) -> Iterator[tuple[int, int]]:
         if found.taken_at is None:
             yield position, found.admitted
         position = max(position + 1, found.gap_stop)
+
+
+def holds_any(turn: Turn, first: int, last: int) -> bool:
+    """Whether an event waits that was admitted by one of the commits from `first` to `last`."""
+    cell = turn.cell
+    start = bisect_left(range(cell.admitted), first, cell.finished + 1, key=lambda at: entry(turn, at).admitted)
+    return any(admitted <= last for _, admitted in islice(waiting(turn, start), 1))
 
 
 def _read_ahead(turn: Turn, positions: range) -> None:

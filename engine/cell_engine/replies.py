@@ -15,6 +15,7 @@ class Follow(NamedTuple):
     origin: str | None = None
     nonce: str | None = None
     duplicate: bool = False
+    since: int | None = None  # The commit that admitted the first of the caller's own events, if it sent a batch.
 
 
 class Effect(NamedTuple):

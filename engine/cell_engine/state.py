@@ -157,6 +157,7 @@ class Invocation:
         self.stuck = False  # It is a workflow's, and has met a bug. It keeps its checkpoint and its operations.
         self.looked: dict[str, int] = {}  # The position in the inbox up to which each `receive` has searched.
         self.cancel: str | None = None  # This is `GRACEFUL` or `FORCED` once a cancel waits to end it.
+        self.cancelled_batch: int | None = None  # The batch that the cancel found. Later ones are of `undo` blocks.
         self.undo_failures: str | None = None  # Why some of its `undo` blocks failed.
         self.redrive: int | None = None  # The commit whose script its next run must play, from the top.
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 
-from cell_engine import keys, views
+from cell_engine import inbox, keys, views
 from cell_engine.effects import may_claim
 from cell_engine.history import reading
 from cell_engine.history.fold import nonce_row
@@ -82,10 +82,13 @@ def is_answered(turn: Turn, follow: Follow) -> bool:
     cell = turn.cell
     if cell.is_done_with(follow.until):
         return True
-    if not cell.taken or follow.origin is None or follow.nonce is None:
+    if not cell.taken or cell.current is None:
         return False
-    bound = nonce_row(turn, keys.nonce(cell.space, follow.origin, follow.nonce))
-    return bound is not None and bound.finished is not None
+    if follow.origin is not None and follow.nonce is not None:
+        bound = nonce_row(turn, keys.nonce(cell.space, follow.origin, follow.nonce))
+        return bound is not None and bound.finished is not None
+    first = follow.since
+    return first is not None and cell.current.admitted < first and not inbox.holds_any(turn, first, follow.until)
 
 
 def followed_view(turn: Turn, follow: Follow) -> views.View:

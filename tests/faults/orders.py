@@ -20,8 +20,6 @@ import cell
 import cell.testing
 from cell.stores.embedded.store import EmbeddedStore
 from cell.stores.memory import MemoryStore
-from cell_engine.history.fold_faults import entries
-from cell_engine.turn import Turn, load
 
 ACTS = ("reserve", "release", "ship", "refund")
 ORDER = Path(__file__).resolve().parents[2] / "examples" / "order.rune"
@@ -186,10 +184,7 @@ class Telling:
             "effects": " ".join(self.witnessed("effect")),
             "accepted": sorted(set(self.witnessed("accepted"))),
             "received": [record.event for record in records if record.kind == "reception"],
-            "faults": [
-                [entry.kind, entry.event.hex()]
-                for entry in entries(Turn(load(b"local\0" + bytes.fromhex(self.order.id), self.store), self.store, 0))
-            ],
+            "faults": [[row.kind, row.event] for row in self.node.faults()],
             "verified": self.node.verify().ok,
         }
 

@@ -14,7 +14,7 @@ STRIDE = sized(quick=13, soak=1)
 @pytest.mark.parametrize("deployment", orders.DEPLOYMENTS)
 @pytest.mark.parametrize(("number", "name"), list(enumerate(orders.STORIES)), ids=orders.STORIES)
 def test_no_effect_happens_twice_and_no_payment_is_lost(sh, tmp_path, deployment, number, name):
-    arguments = map(str, (tmp_path, deployment, name, (4 + number % 5) % STRIDE, STRIDE))
+    arguments = map(str, (tmp_path, deployment, name, (2 + number % 4) % STRIDE, STRIDE))
     done = sh.complete(
         [sys.executable, "-c", f"import runpy; runpy.run_path({orders.__file__!r}, None, '__main__')", *arguments]
     )

@@ -4,6 +4,11 @@ import pytest
 
 import cell
 from cell.stores.memory import MemoryStore
+from cell_engine import receiving
+from cell_engine.history.fold import record
+from cell_engine.turn import Turn, load
+from cell_model import records as r
+from cell_rune import RECEIVE
 from support import eventually, kinds
 
 PAYMENT = """
@@ -96,9 +101,10 @@ def test_a_paused_cell_queues_only_when_asked_to(node):
 
 
 def test_a_caller_who_waits_is_answered_when_a_receive_takes_its_event(node):
-    worker = node.create("sleep(200); receive { 1 => 1 }; receive { 2 => 2 }", allow=["sleep"])
-    worker.submit(0, wait=0)
-    assert worker.submit(1, wait=100).status == "received"
+    worker = node.create("sleep(200); while true { receive { 1 => 1, 2 => break } } 0", allow=["sleep"])
+    worker.submit_many([0, "this stays in the inbox"], wait=0)
+    assert worker.submit(1, wait=1000).status == "received"
+    assert worker.submit_many([1, 1], wait=1000).queued == 1
     assert worker.inspect().status == "receiving"
 
 
@@ -133,6 +139,23 @@ def test_a_guard_that_acts_through_a_function_is_a_fault():
 def test_an_adapter_may_still_be_called_receive():
     node = cell.testing.Node(adapters=[cell.adapter("receive")(lambda effect: 5)])
     assert node.create("host::receive(1)", allow=["receive"]).submit(0).state == 5
+
+
+def test_several_receives_with_data_for_patterns_each_take_their_own_event():
+    """No rune program asks for this, so the operations are recorded by hand."""
+    store = MemoryStore()
+    waiter = cell.testing.Node(store=store).create('receive { "never" => 0 }')
+    events = ["begin", 5, {"op": "b", "n": True}, {"op": "b", "n": 1}, {"op": "a", "more": 0}, {"op": "c"}]
+    waiter.submit_many(events)
+    turn = Turn(load(b"local\0" + bytes.fromhex(waiter.id), store), store, 0)
+    event = turn.cell.current.id
+    record(turn, r.Checkpoint(event, 0, 1, 1, True, None))
+    for number, patterns in enumerate([[{"op": "c"}, {"op": "a"}], [{"op": "b", "n": 1}], [{"op": "z"}], [{}]]):
+        record(turn, r.Operation(event, number, RECEIVE, patterns, None, None, False, "salt"))
+    for operation in list(turn.cell.receives.values()):
+        receiving.settle(turn, operation)
+    answers = [operation.answer and operation.answer.value for operation in turn.cell.batch.values()]
+    assert (answers, turn.cell.queued, turn.cell.must_search) == ([events[4], events[3], None, 5], 2, False)
 
 
 class CountingStore(MemoryStore):

@@ -7,8 +7,6 @@ import pytest
 
 import cell
 from cell.stores.memory import MemoryStore
-from cell_engine.history.fold_faults import entries
-from cell_engine.turn import Turn, load
 from support import eventually
 
 TWO_STEPS = 'host("a"); undo { host("undo a") } host("b"); undo { host("undo b") }'
@@ -40,8 +38,7 @@ class Bench:
         return self.node.start("job", "1", 0)
 
     def faults(self, handle):
-        turn = Turn(load(b"local\0" + bytes.fromhex(handle.id), self.store), self.store, 0)
-        return [(entry.kind, entry.reason) for entry in entries(turn)]
+        return [(row.kind, row.reason) for row in self.node.faults() if row.cell == handle.id]
 
 
 @pytest.fixture
@@ -103,6 +100,34 @@ def test_force_skips_the_blocks_and_is_listed(bench):
     assert (bench.done, bench.faults(workflow)[0][0]) == (["a", "b"], "half-done")
 
 
+@pytest.mark.parametrize("bug", ["event.typo", "host::not_granted(1)"])
+def test_a_stuck_workflow_undoes_only_when_it_is_cancelled(bench, bug):
+    workflow = bench.workflow(f"{TWO_STEPS} {bug}")
+    assert (workflow.inspect().status, bench.done) == ("stuck", ["a", "b"])
+    workflow.cancel()
+    assert (workflow.inspect().ending, bench.done) == ("cancelled", ["a", "b", "undo b", "undo a"])
+
+
+def test_a_redrive_gets_the_received_event_and_the_blocks_again(bench):
+    source = 'host("a"); undo { host("undo a") } let paid = receive { {paid} => paid }; STEP; fail("no")'
+    workflow = bench.workflow(source.replace("STEP", "paid.typo"))
+    assert workflow.submit({"paid": "p-7"}).status == "received"
+    bench.node.deploy("workflow;" + source.replace("STEP", "host(paid)"), "job")
+    with suppress(cell.Faulted):
+        workflow.redrive()
+    assert (workflow.inspect().ending, bench.done) == ("failed", ["a", "p-7", "undo a"])
+
+
+def test_a_block_that_lacks_its_grant_goes_on_after_a_redrive(bench):
+    source = f'host("a"); undo {{ host("undo a") }} undo {{ emit(1) }} undo {{ host("first") }} {FOR_EVER}'
+    workflow = bench.workflow(source)
+    workflow.cancel()
+    assert (workflow.inspect().status, bench.done) == ("stuck", ["a", "first"])
+    bench.node.deploy(f"workflow; {source}", "job", allow=["host", "emit"])
+    workflow.redrive()
+    assert (workflow.inspect().ending, bench.done) == ("cancelled", ["a", "first", "undo a"])
+
+
 def test_a_second_cancel_leaves_the_blocks_alone_unless_it_is_forced(bench):
     workflow = bench.workflow(f'host("a"); undo {{ host("never") }} undo {{ sleep(9000) }} {FOR_EVER}')
     first = workflow.cancel()
@@ -154,6 +179,48 @@ def test_a_workflow_is_cancelled_once_its_running_effect_is_settled(store, force
         may_end.set()
         assert (eventually(lambda: job.inspect().ending), released) == ("cancelled", undone)
         assert job.verify().ok
+
+
+@pytest.mark.parametrize(
+    ("trouble", "calls"),
+    [
+        (cell.Retry("busy"), ["book", "book", "give_up"]),
+        (OSError("no answer"), ["book", "book", "book", "give_up", "give_up"]),
+    ],
+)
+def test_a_cancelled_workflow_retries_only_an_effect_that_may_have_happened(trouble, calls):
+    called = []
+
+    @cell.adapter("book", idempotent=True)
+    def book(effect):
+        called.append("book")
+        if len(called) == 2:
+            node.cell("job/1").cancel()
+            raise trouble
+
+    give_up = cell.adapter("give_up")(lambda effect: called.append("give_up"))
+    node = cell.testing.Node(adapters=[book, give_up])
+    source = "workflow; for n in [1, 2, 3] { host::book(n); undo { host::give_up(n) } }"
+    node.deploy(source, "job", allow=["book", "give_up"])
+    job = node.start("job", "1")
+    node.advance(minutes=5)
+    assert (job.inspect().ending, called, job.verify().ok) == ("cancelled", calls, True)
+
+
+def test_a_block_is_retried_though_its_workflow_is_cancelled(bench):
+    refusals = [cell.Retry("busy")]
+
+    @cell.adapter("host")
+    def flaky(effect):
+        if refusals:
+            raise refusals.pop()
+        bench.done.append(effect.arguments)
+
+    bench.node = cell.testing.Node(adapters=[flaky], store=bench.store)
+    workflow = bench.workflow(f'undo {{ host("undone") }} {FOR_EVER}')
+    workflow.cancel()
+    bench.node.advance(minutes=5)
+    assert (workflow.inspect().ending, bench.done) == ("cancelled", ["undone"])
 
 
 def test_a_workflow_answers_a_webhook_without_running_its_effect_in_the_caller(store):

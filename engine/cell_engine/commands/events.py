@@ -93,6 +93,7 @@ class Admissions(NamedTuple):
     admitted: int
     duplicates: int
     stopped: Stop | None
+    since: int | None
     until: int
     all_went_well: bool  # Each event was new, and ran to its result as it was admitted.
 
@@ -117,6 +118,7 @@ class SubmitBatch(Transition[BatchView, Admissions], name="submit_batch"):
 
     def decide(self, turn: Turn) -> Admissions:
         origin, admitted, duplicates, stopped, until = checks.origin(self.origin), 0, 0, None, -1
+        since: int | None = None
         turn.fetched = get_many(turn.reader, _nonce_keys(turn, origin, self.prefix, self.first, len(self.values)))
         for number, value in enumerate(self.values, self.first):
             try:
@@ -126,18 +128,19 @@ class SubmitBatch(Transition[BatchView, Admissions], name="submit_batch"):
                 stopped = Stop(code=error.code, error=f"event {number}: {error}", number=number)
                 break
             admitted, duplicates, until = admitted + (not repeated), duplicates + repeated, max(until, index)
+            since = min(index, since or index)
             if not (self.queue_only or turn.unfinished):
                 advance(turn)  # An event that runs at once needs no row in the inbox.
         if not turn.cell.admitted and turn.cell.stored is None:  # Only an event makes an actor.
             raise Error.from_json(stopped) if stopped else NotFound(f"the actor {turn.cell.name} has had no event yet")
         all_went_well = not (duplicates or turn.faults or turn.cell.current)
-        return Admissions(admitted, duplicates, stopped, until, all_went_well)
+        return Admissions(admitted, duplicates, stopped, since, until, all_went_well)
 
     def runs_on(self, decision: Admissions) -> bool:
         return not self.queue_only
 
     def follow(self, turn: Turn, decision: Admissions) -> Follow:
-        return _unless_workflow(turn, Follow(decision.until))
+        return _unless_workflow(turn, Follow(decision.until, since=decision.since))
 
     def report(self, turn: Turn, decision: Admissions) -> BatchView:
         could_have_faulted = not decision.all_went_well and (decision.duplicates or not self.queue_only)

@@ -66,9 +66,13 @@ def _attempts_with(turn: Turn, operation: OperationState, changed: AttemptState)
 def _update_attempt(turn: Turn, operation: OperationState, changed: AttemptState, frees: bool = False) -> None:
     """With `frees`, the attempt no longer holds the operation up."""
     # A denied invocation waits only for the attempts that are under way, so it makes no new one.
-    denied = frees and turn.cell.current is not None and turn.cell.current.denied is not None
+    current = turn.cell.current if frees else None
+    is_last = current is not None and current.denied is not None
+    # Nor does a cancelled one, once it is certain that the effect has not happened.
+    if current and current.cancel and current.cancelled_batch == current.batch and changed.deferral is not None:
+        is_last = True
     attempts = _attempts_with(turn, operation, changed)
-    update_operation(turn, operation, operation._replace(attempts=attempts, closed=operation.closed or denied))
+    update_operation(turn, operation, operation._replace(attempts=attempts, closed=operation.closed or is_last))
 
 
 def fold_attempt(turn: Turn, fact: r.Attempt) -> None:

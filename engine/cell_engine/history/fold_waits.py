@@ -1,9 +1,9 @@
-"""The part of the fold that follows a `receive` through the inbox, and a cancel to its end. Only `fold` calls it."""
+"""The part of the fold that follows a `receive` through the inbox, and a cancel to its end."""
 
 from cell_engine import inbox
 from cell_engine.history.fold_attempts import update_operation
 from cell_engine.operations import OperationState, Settlement
-from cell_engine.state import FORCED, GRACEFUL, Bookmark, Invocation
+from cell_engine.state import FORCED, GRACEFUL, Bookmark, Cell, Invocation
 from cell_engine.turn import Turn
 from cell_model import records as r
 from cell_model.errors import Corrupt
@@ -40,10 +40,16 @@ def fold_reception(turn: Turn, reception: r.Reception) -> tuple[r.Event, int]:
     return event, found.admitted
 
 
+def holds_up_cancel(cell: Cell, operation: OperationState, force: bool) -> bool:
+    """A workflow also waits for the retry of an attempt that may have happened, or nothing would undo that attempt."""
+    return operation.unsettled is not None or (cell.is_workflow and not force and operation.needs_idempotent_adapter)
+
+
 def fold_cancel_request(turn: Turn, current: Invocation, request: r.CancelRequest) -> None:
     current.cancel = FORCED if request.force else GRACEFUL
+    current.cancelled_batch = current.batch
     # Whatever held the invocation up must not hold up its `undo` blocks, which get a budget of their own.
     current.stuck, current.denied, current.steps, current.reservations = False, None, 0, 0
     for operation in list(turn.cell.open.values()):
-        if not operation.unsettled:
+        if not holds_up_cancel(turn.cell, operation, request.force):
             update_operation(turn, operation, operation._replace(closed=True))

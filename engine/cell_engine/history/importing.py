@@ -15,7 +15,7 @@ from cell_engine.history.verify import check_field
 from cell_engine.programs import versions
 from cell_engine.state import COPIED, LIFECYCLES, PAUSE_CAUSES, PAUSING, REQUESTED
 from cell_engine.turn import Turn
-from cell_model import limits
+from cell_model import limits, plain
 from cell_model import records as r
 from cell_model.errors import Corrupt
 
@@ -88,9 +88,10 @@ def _check_meaning(turn: Turn, fact: r.Record) -> None:
         sound = bool(checks.act(fact.act)) and fact.mode in (*MODES, None)
     elif type(fact) is r.Operation:
         act = act_named(fact.act)
-        sound = (act.served_by_runtime or bool(checks.act(fact.act))) and (
-            fact.deadline is not None or not act.is_timer
-        )
+        sound = act.served_by_runtime or bool(checks.act(fact.act))
+        sound = sound and (fact.deadline is not None or not act.is_timer)
+        if act.reads_inbox and (patterns := plain(fact.arguments)) is not None:
+            sound = type(patterns) is list and all(type(pattern) is dict for pattern in patterns)
     elif type(fact) is r.Lifecycle:
         sound = fact.lifecycle in LIFECYCLES or (fact.lifecycle == PAUSING and cell.lifecycle == "active")
         sound = sound and fact.cause in (*PAUSE_CAUSES, None)
