@@ -117,7 +117,7 @@ class World:
                 assert applied in (None, cancelled), "a request that was sent twice cancelled twice"
                 if self.is_rival or chance.random() > 0.08:
                     if type(reply) is Perform:
-                        self.hold(id, reply.effect)
+                        self.hold(reply.effect.cell, reply.effect)
                     return reply
                 applied = cancelled or None  # The reply is lost.
             except cell.Storage:
