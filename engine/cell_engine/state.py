@@ -210,6 +210,7 @@ class Head:
         self.taken = 0  # How many of the events behind the current one a `receive` has taken.
         self.bookmarks: list[Bookmark] = []  # The latest is last.
         self.progress: Noun = None  # What the program last published.
+        self.delayed_messages = 0  # How many of the messages in its outbox wait for a time.
 
 
 _NO_CODE, _WHOLE_OUTBOX = Code(b"", b"", ""), OutboxStart()

@@ -15,6 +15,7 @@ from cell_engine.part import Part
 from cell_engine.state import Ending, WorkflowEnding
 from cell_engine.statuses import WAITS, CellStatus, cell_status, status_unless_running
 from cell_engine.turn import Turn
+from cell_engine.upcoming import Timer, timers
 from cell_model import Noun
 from cell_model.errors import BY_CODE, Error
 from cell_rune import excerpt
@@ -62,6 +63,7 @@ class View(Answer):
     state: Noun
     head: Head
     progress: Noun
+    timers: list[Timer]
     fault: str | None
     queued: int
     emitted: list[Noun]
@@ -202,6 +204,7 @@ def view_fields(turn: Turn, first: OperationState | None = None) -> dict[str, An
         "state": cell.state,
         "head": Head(index=cell.index, commit=cell.commit.hex()),
         "progress": cell.progress,
+        "timers": timers(turn),
         "fault": cell.fault,
         "queued": cell.queued,
         "emitted": turn.emitted,
@@ -268,7 +271,7 @@ def event_view(turn: Turn, nonce_key: bytes, nonce: str, duplicate: bool) -> Eve
         event = reading.identify(cell, event_at(turn, admitted))
         # The first sender of an event that came just too late is told what any other is: that it was accepted.
         status = fate if fate and (duplicate or fate == "received") else "queued"
-        fields.update(status=status, fault=None, reply=None, emitted=[])
+        fields.update(status=status, fault=cell.held_back and cell.held_back.reason, reply=None, emitted=[])
     return EventView(**fields, event=event.hex(), nonce=nonce, duplicate=duplicate).with_refusal(error)
 
 

@@ -5,12 +5,9 @@ import pytest
 import cell
 from cell.stores.memory import MemoryStore
 from cell_engine import keys
+from support import kinds
 
 LOG = "initial []; push(~mem, event)"
-
-
-def kinds(handle):
-    return [record.kind for commit in handle.history().history for record in commit.records]
 
 
 @pytest.fixture
@@ -150,12 +147,13 @@ def held(node):
 
 def test_a_migration_that_faults_loses_nothing_and_is_corrected(node, held):
     assert "the migration to version 2 faulted" in held.inspect().fault
-    assert [row.name for row in node.list(faulted=True)] == ["price/bad"]
+    assert [(row.name, row.kind) for row in node.faults()] == [("price/bad", "bug")]
+    assert [(row.name, row.status) for row in node.list(faulted=True)] == [("price/bad", "stuck")]
     node.deploy("~mem + event // An unrelated change.", name="price", migrate="~mem + 10000")
     assert (held.run().state, kinds(held).count("migration_fault")) == ("7", 2)
 
     node.deploy("~mem + event", name="price", migrate="int(~mem) * 100", replaces=2)
-    assert (held.run().state, held.inspect().fault, node.list(faulted=True)) == (10703, None, [])
+    assert (held.redrive().state, held.inspect().fault, node.faults()) == (10703, None, [])
     assert node.cell("price/good").submit(1).state == 10502
     assert node.cell("price/asleep").submit(1).state == 10901
 
@@ -165,6 +163,35 @@ def test_the_same_source_with_another_migration_frees_a_cell_that_was_held_back(
     assert held.run().state == "7"
     node.deploy("~mem + event", name="price", migrate="int(~mem) * 100")
     assert held.run().state == 703
+
+
+def test_no_cell_is_born_on_a_version_that_was_replaced_meanwhile():
+    class Slow(MemoryStore):
+        meanwhile = None
+
+        def commit(self, change):
+            meanwhile, self.meanwhile = self.meanwhile, None
+            if meanwhile:
+                meanwhile()
+            super().commit(change)
+
+    store = Slow()
+    node, other = cell.testing.Node(store=store), cell.testing.Node(store=store)
+    node.deploy("workflow; host(1)", name="order", allow=["host"])
+    store.meanwhile = lambda: other.deploy("workflow; host(1)", name="order", allow=[])
+    view = node.start("order", "1").inspect()
+    assert (view.version, view.grants) == (2, {})
+
+
+def test_a_view_shows_the_timers(node):
+    source = 'if event == 0 { send(~self, 1, {after: 500}); send("nobody", 1); } if event == 2 { sleep(100); } 0'
+    node.deploy(source, name="clock", allow=["send", "sleep"])
+    clock = node.cell("clock/a")
+    assert [(timer.kind, timer.due - node.now) for timer in clock.submit(0).timers] == [("message", 500)]
+    assert [timer.kind for timer in clock.submit(2, wait=0).timers] == ["sleep", "message"]
+    assert clock.inspect(at=1).timers == []
+    node.advance(500)
+    assert clock.inspect().timers == []
 
 
 def test_a_dry_run_replays_the_fleet_and_changes_nothing(node):

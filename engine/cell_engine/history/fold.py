@@ -370,6 +370,7 @@ def _add_to_outbox(turn: Turn, kind: MessageKind, id: Particle, target: str, val
     if due and (due, cell.messages_sent) < cell.outbox_start.delayed:  # The clock has stepped back.
         cell.outbox_start = cell.outbox_start._replace(delayed=(due, cell.messages_sent))
     cell.messages_sent += 1
+    cell.delayed_messages += bool(due)
     if not cell.held:
         turn.set_timer(due, tag)
 
@@ -393,6 +394,7 @@ def _delivery(turn: Turn, delivery: r.Delivery | r.Bounce) -> None:
         list_fault(turn, UNDELIVERED, event or delivery.message, delivery.reason)
     turn.writes[key] = None
     turn.writes[keys.timer(delivery.due, cell.address, tag)] = None
+    cell.delayed_messages -= bool(delivery.due)
     if delivery.oldest and delivery.due:
         cell.outbox_start = OutboxStart(cell.outbox_start.immediate, (delivery.due, delivery.number + 1))
     elif delivery.oldest:

@@ -63,6 +63,7 @@ def _make_cell(turn: Turn, version: Version, name: str) -> None:
     if (holder := turn.get(name_key)) is not None:
         raise Conflict(f"the name {name!r} belongs to cell {holder.hex()}, which `create` made; choose another key")
     turn.expect[name_key] = None
+    turn.expect |= versions.condition(cell.space, version)
     code = version.code
     initial = machine(turn, code.program).initial if code.program else None
     birth = r.Birth(

@@ -21,14 +21,14 @@ def check_form(row: bytes) -> Version:
             checks.count(number, "a time")
         codes = [version.code] if version.migration is None else [version.code, version.migration]
         is_sound = (
-            type(version.is_workflow) is bool
+            type(version.is_workflow) is type(version.is_stand_in) is bool
             and all(checks.act(act) and mode in ("allow", "ask") for act, mode in version.grants.items())
             and all((type(code.source), type(code.program), type(code.file)) == (bytes, bytes, str) for code in codes)
             and all(len(particle) == keys.ID_BYTES for particle in version.particles)
         )
     except (Invalid, Limit, AttributeError):
         is_sound = False
-    if not is_sound:
+    if not is_sound or pack(version) != row:
         raise Corrupt("a program's version is not one that cell makes")
     return version
 

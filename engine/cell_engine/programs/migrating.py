@@ -31,8 +31,7 @@ class Step(NamedTuple):
 def catch_up(turn: Turn) -> bool:
     """Bring a program's cell to the latest version. Return False if a migration holds it back.
 
-    The read of the latest version is no condition of the commit, or all of a program's cells would have to take
-    turns. An invocation that starts while a deploy is under way may therefore run on either version.
+    An invocation that starts while a deploy is under way may run on either version.
     """
     cell, held = turn.cell, turn.cell.held_back
     if cell.program is None or cell.version is None or turn.version_checked:
@@ -47,6 +46,7 @@ def catch_up(turn: Turn) -> bool:
     if cell.live and any(step.migration or step.is_lost for step in steps):
         return False  # The invocation would go on with a state of the old shape.
     turn.version_checked = True
+    turn.expect |= versions.condition(cell.space, latest)
     turn.seal()
     if held:
         record(turn, r.Dismissal(cell.commit, held.event, [held.commit]))

@@ -58,6 +58,11 @@ def decode(row: bytes) -> Version:
         raise Corrupt("a program's version is malformed") from error
 
 
+def condition(space: bytes, latest: Version) -> dict[bytes, bytes | None]:
+    """What a commit expects if it gives a cell grants, so that it cannot slip in behind the withdrawal of an act."""
+    return {keys.program(space, latest.program): pack(latest)}
+
+
 def latest(reader: Reader, space: bytes, program: str) -> Version | None:
     row = reader.get(keys.program(space, program))
     return None if row is None else decode(row)

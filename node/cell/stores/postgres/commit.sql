@@ -1,5 +1,6 @@
 -- Applies a group of changes in one transaction, and gives the numbers of those whose expectations failed.
 -- Keys that may not exist yet cannot be locked as rows, so `locks` are advisory ones, sorted by the caller.
+-- A lock that may be shared is given as its complement.
 -- A change with too many keys for that passes NULL, and has the store to itself.
 CREATE FUNCTION cell.commit(
     locks integer[],
@@ -15,7 +16,9 @@ BEGIN
         PERFORM pg_advisory_xact_lock(1667591276, -1);
     ELSE
         PERFORM pg_advisory_xact_lock_shared(1667591276, -1);
-        PERFORM pg_advisory_xact_lock(1667591276, lock) FROM unnest(locks) AS lock;
+        PERFORM CASE WHEN lock < 0 THEN pg_advisory_xact_lock_shared(1667591276, ~lock)
+                     ELSE pg_advisory_xact_lock(1667591276, lock) END
+        FROM unnest(locks) AS lock;
     END IF;
 
     SELECT coalesce(array_agg(e.change), '{}') INTO stale

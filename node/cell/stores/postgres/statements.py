@@ -94,7 +94,7 @@ def byte_array(items: Sequence[bytes | None], element_type: int = BYTEA_TYPE) ->
 
 
 def integer_array(items: Sequence[int]) -> bytes:
-    return byte_array([item.to_bytes(4) for item in items], INTEGER_TYPE)
+    return byte_array([item.to_bytes(4, signed=True) for item in items], INTEGER_TYPE)
 
 
 def column_arrays(rows: Sequence[tuple[int, bytes, bytes | None]]) -> tuple[bytes, bytes, bytes]:

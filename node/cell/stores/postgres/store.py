@@ -22,7 +22,7 @@ from cell_engine.port import Change, Reader, Row, Stale, past
 
 MOST_LOCKS = 600  # A batch of 512 events fits, and ten nodes fit the server's default lock table.
 # Some change may expect a row of these tables without writing it, so whoever writes one locks it too.
-EXPECTED_TABLES = (keys.CODE, keys.LAST_CODE_USER, keys.PURGED, keys.IMPORTING)
+EXPECTED_TABLES = (keys.CODE, keys.LAST_CODE_USER, keys.PURGED, keys.IMPORTING, keys.PROGRAMS)
 LONG_RUN_LOCKS = schema.LOCK_SPACE + 1
 
 
@@ -100,7 +100,7 @@ class PostgresStore:
 
     def _commit_batch(self, changes: list[Change]) -> list[_Committed]:
         guarded = set().union(*map(_guarded_keys, changes))
-        locks = integer_array(sorted({*map(_lock_id, guarded)})) if len(guarded) <= MOST_LOCKS else None
+        locks = integer_array(_locks(guarded, changes)) if len(guarded) <= MOST_LOCKS else None
         numbered = [*enumerate(changes)]
         expected = [(number, key, value) for number, change in numbered for key, value in change.expect.items()]
         written = [(number, key, value) for number, change in numbered for key, value in change.writes.items()]
@@ -193,8 +193,17 @@ def _lock_id(key: bytes) -> int:
     return zlib.crc32(key) >> 1
 
 
+def _locks(guarded: set[bytes], changes: list[Change]) -> list[int]:
+    """In the order in which everyone takes them. One that may be shared is given as its complement."""
+    exclusive = set(map(_lock_id, guarded))
+    shared = {_lock_id(key) for change in changes for key in change.expect if key not in guarded}
+    return [lock if lock in exclusive else ~lock for lock in sorted(exclusive | shared)]
+
+
 def _guarded_keys(change: Change) -> set[bytes]:
-    return {*change.expect, *(key for key in change.writes if key.startswith(EXPECTED_TABLES))}
+    """Every birth expects its program's row, so that is locked only against those who write it."""
+    expected = (key for key in change.expect if not key.startswith(keys.PROGRAMS))
+    return {*expected, *(key for key in change.writes if key.startswith(EXPECTED_TABLES))}
 
 
 def _count_compatible(changes: list[Change]) -> int:
@@ -207,7 +216,8 @@ def _count_compatible(changes: list[Change]) -> int:
     guarded: set[bytes] = set()
     for count, change in enumerate(changes):
         wanted = _guarded_keys(change)
-        if count and (wanted & guarded or change.erase or len(wanted) + len(guarded) > MOST_LOCKS):
+        overlaps = not (guarded.isdisjoint(wanted) and guarded.isdisjoint(change.expect))
+        if count and (overlaps or change.erase or len(wanted) + len(guarded) > MOST_LOCKS):
             return count
         guarded |= wanted
     return len(changes)
