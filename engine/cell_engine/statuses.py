@@ -27,4 +27,4 @@ def cell_status(cell: Cell, most_urgent: WaitStatus | None) -> CellStatus:
     """`most_urgent` is the first, in the order of `WAITS`, of the statuses of its open operations."""
     if most_urgent and not (cell.receives and cell.must_search):
         return most_urgent
-    return "stuck" if cell.stuck else "ready" if cell.current else "idle"
+    return "stuck" if cell.stuck or (cell.held_back and cell.current) else "ready" if cell.current else "idle"

@@ -189,12 +189,13 @@ def test_a_view_shows_the_timers(node):
     clock = node.cell("clock/a")
     assert [(timer.kind, timer.due - node.now) for timer in clock.submit(0).timers] == [("message", 500)]
     assert [timer.kind for timer in clock.submit(2, wait=0).timers] == ["sleep", "message"]
-    assert clock.inspect(at=1).timers == []
+    assert clock.inspect(at=0).timers == []
     node.advance(500)
     assert clock.inspect().timers == []
 
 
 def test_a_dry_run_replays_the_fleet_and_changes_nothing(node):
+    assert node.deploy("~mem + event", name="sum", dry_run=True).cells == 0
     node.deploy("~mem + event", name="sum")
     for key, events in {"a": [1, 2], "b": [200], "c": [0]}.items():
         node.cell(f"sum/{key}").submit_many(events)

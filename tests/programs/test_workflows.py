@@ -78,6 +78,18 @@ def test_only_start_makes_a_workflow():
             node.start("order", key)
 
 
+def test_a_dry_run_compares_the_effects_of_past_workflows_and_runs_none():
+    ran = []
+    node = cell.testing.Node(adapters=[cell.adapter("step")(lambda effect: ran.append(effect.arguments))])
+    node.deploy("workflow; host::step(event); ~key", name="order", allow=["step"])
+    assert [node.execute("order", key, key) for key in (1, 500)] == ["1", "500"]
+    trial = node.deploy("workflow; host::step(min(event, 100)); ~key", name="order", dry_run=True)
+    assert [(row.name, row.what, row.replayed["arguments"]) for row in trial.differences] == [
+        ("order/500", "act", [100])
+    ]
+    assert (trial.events, ran) == (2, [1, 500])
+
+
 def test_workflow_is_not_a_reserved_word():
     assert cell.evaluate("let workflow = 3; workflow; workflow + 1").state == 4
     assert cell.evaluate("let n = 2; workflow; n * event", event=4).state == 8

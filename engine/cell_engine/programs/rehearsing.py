@@ -1,15 +1,15 @@
 """`deploy --dry-run`: how the past events of a program's cells would have gone on its next version."""
 
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
 from cell_engine.code import Compiled, machine
 from cell_engine.history.dry_run import MOST_LISTED, Difference, Mover, differences, migrated
-from cell_engine.history.verify_store import cells_in
 from cell_engine.port import Reader
 from cell_engine.programs.migrating import steps_to_latest
-from cell_engine.programs.versions import Version
+from cell_engine.programs.versions import Version, latest
+from cell_engine.selection import HEADS_AT_ONCE, Selection
 from cell_engine.state import Cell
 from cell_engine.turn import Turn
 from cell_model.errors import Faulted, Limit
@@ -38,21 +38,27 @@ def rehearse_fleet(
 ) -> Rehearsal:
     runner, program = Machine(candidate.compiled.program), candidate.version.program
     new_mover = candidate.migration and Machine(candidate.migration.program)
-    total = sum(cell.program == program for cell in cells_in(reader, space)) if progress else 0
+    total = sum(1 for _ in _cells_of(reader, space, program, now)) if progress else 0
     counts: Counter[str] = Counter()
     listed: list[Difference] = []
-    for cell in cells_in(reader, space):
-        if cell.program != program or (cell.lifecycle == "retired" and not cell.is_workflow):
-            continue
-        turn = Turn(cell, reader, now)
+    for turn in _cells_of(reader, space, program, now):
         movers = _movers(turn, candidate, new_mover)
         found = differences(turn, runner, movers, candidate.version.steps, lambda commits: None)
         problem = _migration_problem(turn, movers)
         counts.update(cells=1, events=found.events, different=found.different, held_back=len(problem))
-        listed += [_placed(cell, each) for each in problem + found.listed][: MOST_LISTED - len(listed)]
+        listed += [_placed(turn.cell, each) for each in problem + found.listed][: MOST_LISTED - len(listed)]
         if progress:
             progress(counts["cells"], total)
     return Rehearsal(counts["cells"], counts["events"], counts["different"], counts["held_back"], listed)
+
+
+def _cells_of(reader: Reader, space: bytes, program: str, now: int) -> Iterator[Turn]:
+    """A retired actor is left out, since no version will reach it. An ended workflow shows how the next ones may go."""
+    selection = Selection(program)
+    after: str | None = "" if latest(reader, space, program) else None
+    while after is not None:
+        page, after = selection.page(reader, space, now, after, HEADS_AT_ONCE)
+        yield from (turn for turn in page if turn.cell.is_workflow or turn.cell.lifecycle != "retired")
 
 
 def _movers(turn: Turn, candidate: Candidate, new_mover: Machine | None) -> list[Mover]:

@@ -26,7 +26,7 @@ def end_adapter(world, chance):
             driver.end_call(call, chance.choice([Returned(1)] * 8 + odd))
 
 
-@move(1)
+@move(3)
 def interrupt_adapter(world, chance):
     """Ctrl-C cuts short an adapter that runs on its caller's thread, and then reaches the caller."""
     if calls := [(driver, call) for driver, call in world.calls() if call.task.waiter and not call.overran]:
