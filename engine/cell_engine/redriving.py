@@ -35,19 +35,14 @@ from cell_rune import Fault, OutOfFuel, Suspended
 UNCHANGED = "Nothing has changed"
 
 
-def redrive(
-    turn: Turn, stored: Turn, started: int, listed: list[Entry], loose: bool, must_check: bool, revives: bool
-) -> bool:
+def redrive(turn: Turn, stored: Turn, started: int, listed: list[Entry], loose: bool, must_check: bool) -> None:
     """Redrive the invocation that began at the commit `started`, or refuse and record nothing.
 
     `stored` is the cell as the command found it. An event of an actor that is busy goes to the end of the inbox. With
-    `must_check` it is tried first all the same, on the state of this moment. Without `revives`, an event that was
-    cancelled is left alone unless an `undo` block failed, and this returns False.
+    `must_check` it is tried first all the same, on the state of this moment.
     """
     cell = turn.cell
     past, recording = recording_from(stored, started)
-    if not revives and past.undo_failures is None and (recording is None or type(recording.ending) is r.Cancel):
-        return False
     if past.cancel and cell.current and cell.current.id == past.id and not past.stuck:
         raise Conflict(f"the event {past.id.hex()} is being cancelled, so it stays on its code")
     script = _script_to_go_on_from(stored, recording) if recording else Script(turn.now, [], [], [])
@@ -67,7 +62,6 @@ def redrive(
     if tried and is_in_place and cell.current:
         conclude_run(turn, cell.current, tried.stop, tried)
     turn.seal()
-    return True
 
 
 def _admission_of(turn: Turn, index: int) -> int:

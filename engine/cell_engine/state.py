@@ -410,7 +410,7 @@ class Cell(Head):
     @property
     def is_faulted(self) -> bool:
         """Whether `list --faulted` shows it."""
-        return bool(self.faults or self.half_done or self.stuck or self.fault is not None)
+        return bool(self.faults or self.half_done or self.fault is not None)
 
 
 class Glance(NamedTuple):

@@ -5,7 +5,6 @@ import pytest
 import cell
 import cell.testing
 from cell.stores.memory import MemoryStore
-from cell_engine.commands.faults import ListFaults
 
 works = cell.adapter("works")(lambda effect: "done")
 
@@ -148,13 +147,16 @@ def test_pages_come_oldest_first_and_cost_the_same_among_many_cells():
         node.start("bad", key, 0)
 
     def read_pages():
-        store.rows_read, pages = 0, [node._drive(node._session.ask(ListFaults(limit=2)))]
+        store.rows_read, pages = 0, [node.faults(limit=2)]
         while pages[-1].next:
-            pages.append(node._drive(node._session.ask(ListFaults(after=pages[-1].next, limit=2))))
-        return [[row.name for row in page.faults] for page in pages], store.rows_read
+            pages.append(node.faults(after=pages[-1].next, limit=2))
+        return [[row.name for row in page] for page in pages], store.rows_read
 
     among_few = read_pages()
     assert among_few[0] == [["bad/0", "bad/1"], ["bad/2", "bad/3"], ["bad/4"]]
     for key in range(300):
         node.start("good", key, 1)
     assert read_pages() == among_few and node.faults(program="good") == []
+    assert [row.name for row in node.faults(where='~key == "3"', kind="bug")] == ["bad/3"]
+    with pytest.raises(cell.NotFound):
+        node.faults(program="tpyo")

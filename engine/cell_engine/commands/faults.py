@@ -1,29 +1,22 @@
-"""Commands on what went wrong: listing it, dismissing it, and running it again."""
+"""Commands on what went wrong: listing it, and dismissing it."""
 
 from dataclasses import KW_ONLY
-from itertools import islice
-from typing import Annotated, Any, ClassVar, NamedTuple
+from typing import Annotated, get_args
 
-from cell_engine import checks, faults, keys, redriving, unchanged
+from cell_engine import checks, faults, keys, unchanged
 from cell_engine.answers import Answer, Row
-from cell_engine.commands.base import REFUSALS, Action, Holder, Progress, Request, StoreCommand, Transition
+from cell_engine.commands.base import Action, Holder, Progress, Request
 from cell_engine.commands.control import Seen
-from cell_engine.commands.listing import PAGE, After
+from cell_engine.commands.listing import PAGE, After, Filtered, PageLength
+from cell_engine.commands.many import Many
 from cell_engine.history.fold_faults import Entry, FaultKind, entries_at
-from cell_engine.lifecycle import require_active
-from cell_engine.port import Reader, rows
-from cell_engine.programs.migrating import catch_up
-from cell_engine.replies import Follow
+from cell_engine.port import get_many, past
+from cell_engine.selection import Selection
 from cell_engine.state import Cell
-from cell_engine.turn import Turn, load
-from cell_engine.views import View
-from cell_engine.waiting import followed_view
-from cell_model.errors import Conflict, Denied, Error, Faulted, Invalid, UnknownOutcome
-from cell_model.records import Particle
+from cell_engine.turn import Turn, read_many
+from cell_model.errors import Invalid
 
 EventId = Annotated[str | None, "An event's id, or its first digits. Without it, all that the cell has listed."]
-Loose = Annotated[bool, "Match what happened by the act's name alone, whatever its arguments are now."]
-Live = Annotated[bool, "Move the invocation that waits to the current code."]
 
 
 class FaultRow(Row):
@@ -44,54 +37,64 @@ class FaultRow(Row):
 
 
 class FaultsPage(Answer):
-    """Some of a tenant's faults, oldest first."""
+    """Some of a tenant's faults, oldest first. A filtered page may be short or empty and still have a `next`."""
 
     faults: list[FaultRow]
     next: str | None
 
 
-class ListFaults(StoreCommand[FaultsPage], name="faults"):
+class ListFaults(Filtered[FaultsPage], name="faults"):
     """A page of what went wrong in the tenant's cells, and has been neither redriven nor dismissed."""
 
     role = "reader"
     route = "GET /faults"
 
-    program: Annotated[str | None, "Only this program's cells."] = None
+    kind: Annotated[str | None, "Only faults of this kind."] = None
     after: After = None
-    limit: Annotated[int, f"How many faults to look at, up to {PAGE:,}."] = PAGE
+    limit: PageLength = PAGE
 
     def run(self, holder: Holder, request: Request, progress: Progress | None) -> FaultsPage:
         if checks.count(self.limit, "`limit`", 1) > PAGE:
             raise Invalid(f"`limit` must be at most {PAGE:,}")
-        store, space = holder.store, keys.space(request.tenant)
-        table = keys.faults_of(space, None if self.program is None else checks.label(self.program, "a program"))
-        places = [key[len(table) :] for key, _ in islice(rows(store, table, _start(self.after)), self.limit)]
+        if self.kind not in (None, *get_args(FaultKind)):
+            raise Invalid(f"there is no kind of fault {self.kind!r}; choose from {', '.join(get_args(FaultKind))}")
+        store, space, selection = holder.store, keys.space(request.tenant), self.selection()
+        table = keys.faults_of(space, selection.program)
+        page = [key[len(table) :] for key, _ in store.scan(table + _start(self.after), past(table), self.limit)]
+        if not page and selection.program:
+            selection.groups_of_program(store, space)  # This refuses a name that is no program's.
+
+        places = [(space + id, commit, event) for id, commit, event in map(keys.split_fault_place, page)]
+        head_keys = {address: keys.HEADS + address for address, _, _ in places}
+        fault_keys = [keys.fault(address, event, commit) for address, commit, event in places]
+        fetched = get_many(store, [*head_keys.values(), *fault_keys])
+        heads = {address: head for address, key in head_keys.items() if (head := fetched[key])}  # Or it was purged.
+        turns = {turn.cell.address: turn for turn in read_many(store, heads, holder.clock()) if selection.matches(turn)}
         found = []
-        for cell, commit, event in map(keys.split_fault_place, places):
-            turn = _head_of(store, space + cell)
-            found += [_row(turn.cell, entry) for entry in entries_at(turn, event, commit)]
-        return FaultsPage(faults=found, next=places[-1].hex() if len(places) == self.limit else None)
+        for address, commit, event in places:
+            if turn := turns.get(address):
+                turn.fetched = fetched
+                listed = entries_at(turn, event, commit)
+                found += [_row(turn.cell, entry) for entry in listed if self.kind in (None, entry.kind)]
+        return FaultsPage(faults=found, next=page[-1].hex() if len(page) == self.limit else None)
 
 
 def _start(after: str | None) -> bytes:
     if after is None:
         return b""
     if len(checks.text(after, "`after`")) != 2 * keys.FAULT_PLACE_BYTES or not checks.is_hex(after):
-        raise Invalid("`after` is not one that cell gave")
+        raise Invalid("`after` is not one that cell gave; pass the `next` of the page before")
     return bytes.fromhex(after) + b"\0"
 
 
-def _head_of(store: Reader, address: bytes) -> Turn:
-    """A turn on a cell whose operations are not loaded. If it has just been purged, it has no rows."""
-    cell = Cell(address, store)
-    if head := store.get(keys.HEADS + address):
-        cell.restore(head)
-    return Turn(cell, store, 0)
+def is_to_be_redriven(cell: Cell, entry: Entry) -> bool:
+    """Whether running its event again is the usual way out. Nobody expects what was cancelled to go on."""
+    was_cancelled = entry.cancelled or (cell.ending == "cancelled" and entry.kind != "half-done")
+    return entry.can_run and not was_cancelled and (cell.is_workflow or cell.lifecycle != "retired")
 
 
 def _row(cell: Cell, entry: Entry) -> FaultRow:
-    can_run = (entry.started is not None or entry.is_migration) and (cell.is_workflow or cell.lifecycle != "retired")
-    verb = "redrive" if can_run and cell.ending != "cancelled" else "dismiss"
+    verb = "redrive" if is_to_be_redriven(cell, entry) else "dismiss"
     return FaultRow(
         cell=cell.hex,
         name=cell.name,
@@ -124,102 +127,16 @@ class Dismiss(Action, name="dismiss"):
         faults.dismiss(turn, self.event)
 
 
-class RedriveView(View):
-    """A cell after `redrive`, with the events that are run again."""
+class DismissMany(Many, name="dismiss_many"):
+    """Dismiss all the faults of the cells that pass the filters."""
 
-    redriven: list[str]
+    many_route = "POST /dismiss"
 
+    def selection(self, search: str | None = None) -> Selection:
+        return Selection(self.program, self.where, self.status, self.faulted or self.cells is None)
 
-class Redrives(NamedTuple):
-    events: list[str]
-    until: int  # The index of the last commit that admitted one of them again.
-    refusal: dict[str, Any] | None  # That of the first event which was not redriven.
+    def concerns(self, turn: Turn) -> bool:
+        return turn.cell.is_faulted
 
-
-class Redrive(Transition[RedriveView, Redrives], name="redrive"):
-    """Run listed events again on the cell's current code. Whatever already happened is not done again."""
-
-    role = "operator"
-    route = "POST /cells/{cell}/redrive"
-    advances = waits = once = True
-    quick = False  # It reads the events' history, and runs them from the top.
-    # Whether an event that somebody cancelled may go on after all.
-    revives: ClassVar[bool] = True
-
-    event: EventId = None
-    _: KW_ONLY
-    loose: Loose = False
-    live: Live = False
-
-    def decide(self, turn: Turn) -> Redrives:
-        cell = turn.cell
-        if not (cell.ending and not cell.held):
-            require_active(cell, "redrive")
-        stored = Turn(load(cell.address, turn.reader), turn.reader, turn.now)
-        chosen = self._chosen(turn)
-        if not chosen:
-            return Redrives([], cell.index, None)
-        is_current = catch_up(turn)
-        if cell.held_back:
-            raise Faulted(cell.held_back.reason, cell=cell.hex)
-        if self.live and not is_current:
-            raise Conflict("a newer version has a migration, which must wait until the live invocation has ended")
-
-        redriven = [event.hex() for event, listed in chosen.items() if any(entry.is_migration for entry in listed)]
-        refusals: list[Error] = []
-        for event, listed in chosen.items():
-            if (started := self._start_of(turn, event, listed)) is None:
-                continue
-            try:
-                # Once an event is under way, the state that the next one will find is not known.
-                check = is_current and not redriven
-                if redriving.redrive(turn, stored, started, listed, self.loose, check, self.revives):
-                    redriven.append(event.hex())
-            except (*REFUSALS, Denied, Faulted, UnknownOutcome) as error:
-                refusals.append(error)
-        if refusals and not redriven:
-            raise refusals[0]
-        turn.seal()
-        return Redrives(redriven, cell.index, refusals[0].to_json() if refusals else None)
-
-    def _chosen(self, turn: Turn) -> dict[Particle, list[Entry]]:
-        """The events to run again, each with its entries."""
-        cell = turn.cell
-        waiting = cell.live.id if cell.live and (self.live or cell.stuck) else None
-        if self.event is not None:
-            listed = dict([faults.find_listed(turn, self.event, waiting)])
-        elif self.live:
-            listed = faults.listed_by_event(turn, waiting.hex()) if waiting else {}
-        else:
-            listed = faults.listed_by_event(turn)
-        if waiting and self.event is None:
-            listed.setdefault(waiting, [])
-        chosen = {
-            event: found
-            for event, found in listed.items()
-            if event == waiting or any(entry.started is not None or entry.is_migration for entry in found)
-        }
-        if listed and not chosen and self.revives:
-            entry = next(iter(listed.values()))[0]
-            raise Conflict(
-                f"the event {entry.event.hex()} is listed as {entry.kind} ({entry.reason}), and running it again "
-                f"would not mend that. Once it is dealt with, run `cell dismiss {cell.hex}`"
-            )
-        return chosen
-
-    def _start_of(self, turn: Turn, event: Particle, listed: list[Entry]) -> int | None:
-        """The commit at which the invocation to redrive began, or None if there is nothing to do for it."""
-        cell, live = turn.cell, turn.cell.live
-        if live is None or live.id != event:
-            return max((entry.started for entry in listed if entry.started is not None), default=None)
-        return live.started if live.stuck or live.code != cell.code else None
-
-    def follow(self, turn: Turn, decision: Redrives) -> Follow:
-        return Follow(Redrives(*decision).until)
-
-    def report(self, turn: Turn, decision: Redrives) -> RedriveView:
-        events, until, refusal = decision  # For a request that is sent again, it has been stored as a list.
-        view = followed_view(turn, Follow(until))
-        return RedriveView(**view.raw, redriven=events).with_refusal(
-            Error.from_json(refusal) if refusal else view.refusal
-        )
+    def transition(self) -> Dismiss:
+        return Dismiss()

@@ -15,7 +15,7 @@ from cell_engine.commands.purging import remove, scrub
 from cell_engine.roles import Role
 from cell_engine.state import Cell
 from cell_engine.turn import Turn
-from cell_model.errors import Conflict, Denied, Invalid, UnknownOutcome
+from cell_model.errors import Conflict, Denied, Faulted, Invalid, UnknownOutcome
 
 
 class RefusedCell(Row):
@@ -56,7 +56,7 @@ class Many(Filtered[ManyPage]):
     cells: list[str] | None = None
     is_last: bool = True  # No batch follows this one.
 
-    def concerns(self, cell: Cell) -> bool:
+    def concerns(self, turn: Turn) -> bool:
         """Whether the command has anything to do for a cell that passes the filters."""
         raise NotImplementedError
 
@@ -75,7 +75,7 @@ class Many(Filtered[ManyPage]):
         selection, space = self.selection(), keys.space(request.tenant)
         if self.cells is None:
             turns, following = selection.page(holder.store, space, holder.clock(), self.after, PAGE)
-            return ManyPage(cells=[t.cell.hex for t in turns if self.concerns(t.cell)], refused=[], next=following)
+            return ManyPage(cells=[t.cell.hex for t in turns if self.concerns(t)], refused=[], next=following)
 
         def require_match(turn: Turn) -> None:
             if not selection.matches(turn):
@@ -87,7 +87,7 @@ class Many(Filtered[ManyPage]):
             try:
                 self.apply(holder, request._replace(precondition=require_match), address)
                 done.append(id)
-            except (*REFUSALS, Denied, UnknownOutcome) as error:
+            except (*REFUSALS, Denied, Faulted, UnknownOutcome) as error:
                 refused.append(RefusedCell(cell=id, name=_name(holder, address), code=error.code, error=str(error)))
         if self.is_last:
             self.finish(holder)
@@ -108,8 +108,8 @@ class PauseMany(Many, name="pause_many"):
 
     after_current: Annotated[bool, "Let each live invocation run to its end first."] = False
 
-    def concerns(self, cell: Cell) -> bool:
-        return cell.lifecycle == "active"
+    def concerns(self, turn: Turn) -> bool:
+        return turn.cell.lifecycle == "active"
 
     def transition(self) -> Pause:
         return Pause(after_current=self.after_current)
@@ -120,7 +120,8 @@ class ResumeMany(Many, name="resume_many"):
 
     many_route = "POST /resume"
 
-    def concerns(self, cell: Cell) -> bool:
+    def concerns(self, turn: Turn) -> bool:
+        cell = turn.cell
         return cell.lifecycle == "paused" or cell.pausing or cell.held
 
     def transition(self) -> Resume:
@@ -134,7 +135,8 @@ class CancelMany(Many, name="cancel_many"):
 
     force: Annotated[bool, "Skip the undo blocks."] = False
 
-    def concerns(self, cell: Cell) -> bool:
+    def concerns(self, turn: Turn) -> bool:
+        cell = turn.cell
         return cell.live is not None or (cell.is_workflow and cell.current is not None)
 
     def transition(self) -> Cancel:
@@ -149,8 +151,8 @@ class PurgeMany(Many, name="purge_many"):
 
     drop_messages: Annotated[bool, "Even if that loses undelivered messages."] = False
 
-    def concerns(self, cell: Cell) -> bool:
-        return cell.lifecycle == "retired"
+    def concerns(self, turn: Turn) -> bool:
+        return turn.cell.lifecycle == "retired"
 
     def apply(self, holder: Holder, request: Request, address: bytes) -> None:
         remove(holder, address, self.drop_messages, request.precondition)

@@ -43,6 +43,11 @@ class Entry(NamedTuple):
     where: Place | None
     # The index of the commit that first ran the invocation. Only an entry that has one can be redriven.
     started: int | None
+    cancelled: bool  # Somebody cancelled the invocation, and no `undo` block of it is left to try again.
+
+    @property
+    def can_run(self) -> bool:
+        return self.started is not None or self.is_migration
 
     @property
     def is_bounce(self) -> bool:
@@ -62,12 +67,12 @@ def list_fault(
     half_done: bool = False,
     where: Place | None = None,
     started: int | None = None,
+    cancelled: bool = False,
 ) -> None:
     """List something that went wrong with an event, as of the commit that is being made. Only the fold calls this."""
     cell, commit = turn.cell, turn.cell.index + 1
-    entry = Entry(
-        kind, event, reason[:LONGEST_REASON], turn.now, commit, half_done or kind == HALF_DONE, where, started
-    )
+    half_done = half_done or kind == HALF_DONE
+    entry = Entry(kind, event, reason[:LONGEST_REASON], turn.now, commit, half_done, where, started, cancelled)
     key = keys.fault(cell.address, event, commit)
     earlier = _decode(turn, turn.writes.get(key))
     turn.writes[key] = pack([*earlier, entry])
@@ -106,7 +111,16 @@ def list_ending(turn: Turn, current: Invocation, ending: Ending, cause: str | No
     else:
         return
     reason = "it was cancelled after an effect had happened" if ending.fault is None else ending.fault
-    list_fault(turn, kind, current.id, reason, half_done=half_done, where=ending.where, started=current.started)
+    list_fault(
+        turn,
+        kind,
+        current.id,
+        reason,
+        half_done=half_done,
+        where=ending.where,
+        started=current.started,
+        cancelled=cause is None,
+    )
 
 
 def _is_told(event: r.Event) -> bool:

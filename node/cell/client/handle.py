@@ -9,7 +9,7 @@ from cell.client import batches, workflows
 from cell.client.methods import Driven, command_method, flow_method
 from cell.client.session import check_wait
 from cell.worker.steps import Flow
-from cell_engine.commands import control, effects, faults, purging, queries
+from cell_engine.commands import control, effects, faults, purging, queries, redriving
 from cell_engine.commands.base import Progress
 from cell_engine.commands.creating import CreatedView, Fork
 from cell_engine.commands.events import DEFAULT_ORIGIN, BatchView, Run, Submit
@@ -105,15 +105,15 @@ class CellMethods(Driven):
     @flow_method
     def redrive(
         self, event: str | None = None, *, loose: bool = False, live: bool = False, wait: float | None = None
-    ) -> Flow[faults.RedriveView]:
+    ) -> Flow[redriving.RedriveView]:
         """Run the cell's listed events again on its current code, or one of them. What happened is not done again.
 
         It raises `Conflict` if the code would skip or change an effect that happened; `loose` then matches by the
         act's name alone. `live` moves the invocation that waits to the current code. It returns as `submit` does.
         """
-        command = faults.Redrive(event, loose=loose, live=live)
+        command = redriving.Redrive(event, loose=loose, live=live)
         first, last = yield from self._session.see_through(command, self._cell, check_wait(wait))
-        view = faults.RedriveView(**{**last.raw, "redriven": first.raw["redriven"]})
+        view = redriving.RedriveView(**{**last.raw, "redriven": first.raw["redriven"]})
         return self._session.accept(view.with_refusal(first.refusal or last.refusal))
 
     @flow_method

@@ -16,11 +16,13 @@ from cell_engine.commands import listing, many
 from cell_engine.commands.base import Progress
 from cell_engine.commands.creating import Create, CreatedView
 from cell_engine.commands.effects import Settlement
-from cell_engine.commands.faults import FaultRow, ListFaults
+from cell_engine.commands.faults import DismissMany, FaultRow, ListFaults
 from cell_engine.commands.feed import Feed, FeedPage
 from cell_engine.commands.programs import Deploy, Deployed, FleetRehearsal, ListPrograms, ProgramRow, TryDeploy
 from cell_engine.commands.queries import Identify
+from cell_engine.commands.redriving import RedriveMany
 from cell_engine.commands.verifying import Verification, Verify
+from cell_engine.history.fold_faults import FaultKind
 from cell_engine.views import EventView
 from cell_model import Noun
 from cell_model.errors import Invalid
@@ -197,9 +199,26 @@ class NodeMethods(Driven):
         return rows
 
     @flow_method
-    def faults(self, *, program: str | None = None) -> Flow[Page[FaultRow]]:
+    def faults(
+        self,
+        *,
+        kind: FaultKind | None = None,
+        limit: int | None = None,
+        after: str | None = None,
+        **filters: Unpack[Filters],
+    ) -> Flow[Page[FaultRow]]:
         """What went wrong in the tenant's cells, oldest first. An entry stays until it is redriven or dismissed."""
-        return read_pages(self._session, ListFaults(program), "faults", None)
+        return read_pages(self._session, ListFaults(kind=kind, after=after, **filters), "faults", limit)
+
+    @flow_method
+    def redrive(self, *, loose: bool = False, live: bool = False, **choice: Unpack[Choice]) -> Flow[many.ManyResult]:
+        """Redrive the cells that pass the filters. It does not wait for the effects that they then go on to."""
+        return on_many(self._session, RedriveMany, loose=loose, live=live, **choice)
+
+    @flow_method
+    def dismiss(self, **choice: Unpack[Choice]) -> Flow[many.ManyResult]:
+        """Dismiss all the faults of the cells that pass the filters."""
+        return on_many(self._session, DismissMany, **choice)
 
     @flow_method
     def pause(self, *, after_current: bool = False, **choice: Unpack[Choice]) -> Flow[many.ManyResult]:
