@@ -239,3 +239,18 @@ def test_two_servers_share_a_store_and_its_keys(anywhere, serve):
         assert there.post("/cells/counter/events", event=1)["state"] == json.loads(stream.recv(10))["index"] == 4
     second.shell("key", "revoke", there.get("/me")["credential"].removeprefix("key:"))
     assert there.refused("GET", "/me") == (401, "denied")
+
+
+def test_a_fault_is_listed_redriven_and_dismissed(user):
+    here = f"/cells/{user.post('/cells', source='event.tpyo')['cell']}"
+    for number in (1, 2, 3):
+        assert user.refused("POST", f"{here}/events", event={"typo": number}) == (422, "faulted")
+    page = user.get("/faults", limit=2)
+    first, second = (row["event"] for row in page["faults"])
+    assert len(user.get("/faults", after=page["next"])["faults"]) == 1
+    assert user.refused("POST", f"{here}/redrive") == (422, "faulted")
+    user.post(f"{here}/upgrade", source="event.typo")
+    assert user.post(f"{here}/dismiss", event=first)["changed"]
+    assert user.post(f"{here}/redrive", event=second)["state"] == 2
+    assert user.post("/redrive", where="true")["done"] == 1
+    assert (user.get(here)["state"], user.get("/faults")["faults"]) == (3, [])

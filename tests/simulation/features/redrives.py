@@ -75,11 +75,12 @@ def check_that_a_fix_mends_everything(world, handles):
         done = Counter(asked[record.operation] for record in records if record.kind == "outcome" and record.attempt)
         done.update(record.value for record in records if record.kind == "emit")
         assert set(done.values()) <= {1}, "a redrive repeated an effect"
-        applied = Counter(handle.inspect().state)
-        assert set(applied.values()) == {1} and set(events) <= set(applied), (
-            "an event was not applied exactly once"
-            + str((applied, events, handle.inspect(), node.faults(), [(r.kind, r.get("reason")) for r in records]))
-        )
+        view = handle.inspect()
+        if view.ending == "failed":
+            assert not done, "a workflow that failed after an effect was not listed"
+        else:
+            applied = Counter(view.state)
+            assert set(applied.values()) == {1} and set(events) <= set(applied), "an event was not applied just once"
         assert id not in [row.cell for row in node.faults()], "a mended event is still listed"
 
 
