@@ -7,6 +7,7 @@ import pty
 import subprocess
 import sys
 import time
+from collections import Counter
 from pathlib import Path
 
 import cell
@@ -44,6 +45,26 @@ def eventually(check, seconds=30):
 
 def kinds(handle):
     return [record.kind for commit in handle.history(limit=4096).history for record in commit.records]
+
+
+def assert_counts_agree(node):
+    """`status` and the filters of both lists read an index, and must give what the cells themselves say."""
+    status, cells = node.status(), node.list(states=False)
+    for counts, field in ((status.statuses, "status"), (status.lifecycles, "lifecycle"), (status.endings, "ending")):
+        assert counts == Counter(row[field] for row in cells if row[field]), f"the count by {field} is wrong"
+        for word in counts:
+            assert node.list(status=word, states=False) == [row for row in cells if row[field] == word]
+    assert status.faulted == len(node.list(faulted=True)) == sum(row.fault is not None for row in cells)
+    waits = [(row, wait) for row in cells for wait in node.cell(row.cell).inspect().pending]
+    counted = {(row.program, row.act, row.status): row.count for row in status.waiting if row.act}
+    assert counted == Counter((row.program, wait.act, wait.status) for row, wait in waits), "a count of waits is wrong"
+    for program, act, word in counted:
+        ours = [wait for row, wait in waits if (row.program, wait.act, wait.status) == (program, act, word)]
+        listed = [row for row in node.pending(act=act, status=word) if row.program == program]
+        assert {row.operation for row in listed} == {wait.operation for wait in ours}
+        (row,) = (row for row in status.waiting if (row.program, row.act, row.status) == (program, act, word))
+        assert row.oldest_at == listed[0].at == min(wait.at for wait in ours)
+    return status
 
 
 def nursery_for(line, store):

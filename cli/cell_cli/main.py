@@ -19,7 +19,7 @@ TASKS = {
     "Control a cell": {"control": "pause resume cancel retire grant revoke"},
     "Mend what went wrong": {"faults": "faults redrive dismiss"},
     "Use history": {"history": "history show diff verify fork upgrade", "feed": "feed"},
-    "Keep a store": {"keeping": "export import purge", "rescue": "repair migrate-redb"},
+    "Keep a store": {"status": "status", "keeping": "export import purge", "rescue": "repair migrate-redb"},
     "Serve over HTTP": {"serving": "serve", "access": "key tenant"},
     "Run an agent": {"agent": "agent pack doctor", "memory": "memory", "mcp": "mcp"},
 }

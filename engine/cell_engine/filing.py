@@ -27,7 +27,7 @@ def refile(cell: Cell, writes: Writes) -> None:
     own = unrun = None
     faulted = cell.is_faulted
     if status != "idle" or faulted or cell.lifecycle != "active":
-        like = (None, cell.lifecycle, cell.ending, cell.imported, faulted, cell.faults > 0)
+        like = (None, cell.lifecycle, cell.ending, cell.imported, faulted, cell.faults > 0 or cell.stuck)
         own = _prefix(cell.space, CELLS, cell.program, status, taker, *like) + _position(cell, cell.created_at)
         if status not in BY_URGENCY and status not in ("idle", None):  # It waits, and for no operation.
             unrun = _prefix(cell.space, WAITS, cell.program, status) + _position(cell, cell.unrun_at or cell.changed_at)

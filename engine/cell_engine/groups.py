@@ -41,7 +41,7 @@ class Group(NamedTuple):
     ending: str | None = None
     imported: bool = False
     faulted: bool = False  # `list --faulted` shows the cell.
-    has_faults: bool = False  # `faults` has an entry for it.
+    has_faults: bool = False  # It is stuck, or `faults` has an entry for it.
 
     def prefix(self, space: bytes) -> bytes:
         """What its members' keys begin with. Fields at the end that hold their default are left out."""
@@ -123,6 +123,10 @@ def members(reader: Reader, space: bytes, groups: Iterable[Group], after: bytes,
     for member in merge(*(_members_of(reader, prefix, after, at_once) for prefix in prefixes)):
         if member != last:  # One that has just moved may be seen in both of its groups.
             yield (last := member)
+
+
+def first_member(reader: Reader, space: bytes, group: Group) -> Member | None:
+    return next(_members_of(reader, group.prefix(space), b"", 1), None)
 
 
 def _members_of(reader: Reader, prefix: bytes, after: bytes, at_once: int) -> Iterator[Member]:

@@ -60,6 +60,10 @@ def is_overrunning(turn: Turn, attempt: AttemptState) -> bool:
     return attempt.doubt is not None and _is_live(turn, of_overrun(attempt.taker, attempt.id.hex()).worker)
 
 
+def live_workers(reader: Reader, now: int) -> list[str]:
+    return [key[len(keys.LEASES) :].decode() for key, row in rows(reader, keys.LEASES) if _if_live(row, now)]
+
+
 def lapsed(reader: Reader, now: int, new_holder: bool) -> dict[bytes, bytes | None]:
     """The deletions that clear away dead workers' leases."""
     leases = ((key, _if_live(row, now)) for key, row in rows(reader, keys.LEASES))

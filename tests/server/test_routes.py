@@ -1,6 +1,7 @@
 """The API as a program in another language meets it."""
 
 import json
+import re
 import resource
 import signal
 import socket
@@ -72,6 +73,8 @@ def test_many_cells_take_one_command_and_each_has_a_receipt(user):
     answer = user.post("/pause", where="~mem > 0")
     assert (answer["done"], len(answer["receipts"])) == (2, 2)
     assert [row["name"] for row in user.get("/cells", status="paused", search="R 2")["cells"]] == ["counter 2"]
+    assert user.get("/status")["lifecycles"] == {"active": 1, "paused": 2}
+    assert re.search(r'cell_cells{.*status="idle".*} 3.0', user.send("GET", "/metrics").text)
     user.post("/cells/counter 2/retire")
     assert [receipt["commit"] for receipt in user.post("/purge", where="true")["receipts"]] == [None]
 

@@ -5,8 +5,8 @@ import logging
 import signal
 import sys
 import threading
-from collections.abc import Callable
-from contextlib import redirect_stdout
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, redirect_stdout
 from typing import Any
 
 import click
@@ -17,6 +17,7 @@ from cell.extras import import_extra
 from cell.worker.adapters import by_act
 from cell.worker.threads import ThreadDriver
 from cell_cli.adapters import adapter_options, gather_adapters
+from cell_cli.commands.status import every_status
 from cell_cli.common import SETTINGS, command, require_owner, show
 from cell_model.limits import MIB
 
@@ -39,10 +40,34 @@ def stop_on_signals(hurry: Callable[[], None] = lambda: None) -> threading.Event
     return stop
 
 
+def _host_and_port(ctx: click.Context, option: click.Parameter, given: str | None) -> tuple[str, int] | None:
+    if given is None:
+        return None
+    host, _, port = given.rpartition(":")
+    return host.strip("[]") or "127.0.0.1", click.IntRange(0, 65535).convert(port, option, ctx)
+
+
+@contextmanager
+def _watched(node: Node, address: tuple[str, int] | None) -> Iterator[None]:
+    """Serve a worker's metrics and its health check, if an address is given."""
+    if address is None:
+        yield
+        return
+    host, wanted = address
+    with import_extra("cell.metrics", "metrics").serving(
+        host, wanted, lambda: every_status(node), node.tenants
+    ) as port:
+        click.echo(f"metrics are at http://{f'[{host}]' if ':' in host else host}:{port}/metrics", err=True)
+        yield
+
+
 @command("work", "cell work adapters.py", "cell work --exec 'charge=./charge.sh' --until-idle")
 @adapter_options
 @click.option("--until-idle", is_flag=True, help="Stop when there is nothing to do now. Later timers are left.")
-def work(concurrency: int, until_idle: bool, **given: Any) -> None:
+@click.option(
+    "--metrics", metavar="[HOST:]PORT", callback=_host_and_port, help="Answer /metrics and /health. HOST is 127.0.0.1."
+)
+def work(concurrency: int, until_idle: bool, metrics: tuple[str, int] | None, **given: Any) -> None:
     """Run adapters, fire timers and deliver messages, until stopped.
 
     Its adapters serve every tenant, unless --tenant names one.
@@ -56,7 +81,8 @@ def work(concurrency: int, until_idle: bool, **given: Any) -> None:
     session = open_session(SETTINGS.store, SETTINGS.tenant, create=True, serve=True)
     # Opening may wait long for another process, and until it is over a signal simply ends this one.
     driver, stop = ThreadDriver(session.link), stop_on_signals(session.link.hurry)
-    with redirect_stdout(sys.stderr), Node(session, driver):  # Standard output is for the answer alone.
+    # Standard output is for the answer alone.
+    with redirect_stdout(sys.stderr), Node(session, driver) as node, _watched(node, metrics):
         worker = driver.run(session.start_worker(adapters, concurrency, runs_cells=True))
         if sys.stderr.isatty() and not until_idle:
             click.echo(f"working on {', '.join([*adapters, 'timers and messages'])}; Ctrl-C stops", err=True)

@@ -6,7 +6,7 @@ from typing import Annotated, Any, get_args
 
 from cell_engine import checks, groups, keys, views
 from cell_engine.abridging import abridged
-from cell_engine.acts import WaitStatus
+from cell_engine.acts import RUNTIME_ACTS, WaitStatus
 from cell_engine.answers import SOMETIMES, Answer, Row
 from cell_engine.commands.base import A_co, Holder, Progress, Request, States, StoreCommand
 from cell_engine.groups import Group
@@ -135,7 +135,7 @@ class ListPending(StoreCommand[OperationsPage], name="pending"):
 
     def run(self, holder: Holder, request: Request, progress: Progress | None) -> OperationsPage:
         require_known(self.status, get_args(WaitStatus))
-        if self.act is not None:
+        if self.act is not None and self.act not in RUNTIME_ACTS:
             checks.act(self.act)
         store, now, space, limit = holder.store, holder.clock(), keys.space(request.tenant), page_length(self.limit)
         selection = Selection(self.program, self.where)

@@ -21,6 +21,7 @@ from cell_engine.commands.feed import Feed, FeedPage
 from cell_engine.commands.programs import Deploy, Deployed, FleetRehearsal, ListPrograms, ProgramRow, TryDeploy
 from cell_engine.commands.queries import Identify
 from cell_engine.commands.redriving import RedriveMany
+from cell_engine.commands.status import GetStatus
 from cell_engine.commands.verifying import Verification, Verify
 from cell_engine.history.fold_faults import FaultKind
 from cell_engine.views import EventView
@@ -159,6 +160,7 @@ class NodeMethods(Driven):
         return workflows.execute(self._session, program, key, value, timeout)
 
     tenants = command_method(listing.ListTenants)
+    status = command_method(GetStatus)
     feed = command_method(Feed)
 
     def _next_of_feed(self, after: str | None, limit: int, program: str | None, states: bool) -> Flow[FeedPage]:

@@ -8,6 +8,7 @@ from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
 from starlette.responses import Response
 
 from cell.client import batches, workflows
+from cell.metrics import as_text
 from cell.server.api import Api, Call, Signed
 from cell.server.declared import STATES, add_route, ask, command_from, fields_of, shown, signed
 from cell.server.fields import ABSENT, Field
@@ -153,6 +154,7 @@ async def me(call: Call) -> Me:
     )
 
 
-async def metrics(call: Call) -> Response:
-    """The tenant's requests and streams on this server, for Prometheus."""
-    return Response(generate_latest(call.within.metrics), media_type=CONTENT_TYPE_LATEST)
+def metrics(call: Call) -> Response:
+    """The tenant's status, and its requests and streams on this server, for Prometheus."""
+    text = as_text([call.node.status()]) + generate_latest(call.within.metrics)
+    return Response(text, media_type=CONTENT_TYPE_LATEST)
