@@ -5,7 +5,18 @@ from functools import lru_cache
 from typing import Any, cast
 
 from cell_engine.acts import WaitStatus
-from cell_engine.groups import CELLS, MADE, NUMBER_BYTES, SHORT_ID_BYTES, WAITS, Filed, Group, Standing, taker_digest
+from cell_engine.groups import (
+    CELLS,
+    MADE,
+    NUMBER_BYTES,
+    RETIRED,
+    SHORT_ID_BYTES,
+    WAITS,
+    Filed,
+    Group,
+    Standing,
+    taker_digest,
+)
 from cell_engine.state import Cell
 from cell_engine.statuses import WAITS as BY_URGENCY
 from cell_engine.statuses import cell_status, status_unless_running
@@ -24,17 +35,21 @@ def refile(cell: Cell, writes: Writes) -> None:
     if cell.open or filed.operations:
         _refile_operations(cell, filed, writes)
     status, taker = _standing_of(cell, filed)
-    own = unrun = None
+    own = unrun = retired = None
     faulted = cell.is_faulted
     if status != "idle" or faulted or cell.lifecycle != "active":
         like = (None, cell.lifecycle, cell.ending, cell.imported, faulted, cell.faults > 0 or cell.stuck)
         own = _prefix(cell.space, CELLS, cell.program, status, taker, *like) + _position(cell, cell.created_at)
         if status not in BY_URGENCY and status not in ("idle", None):  # It waits, and for no operation.
             unrun = _prefix(cell.space, WAITS, cell.program, status) + _position(cell, cell.unrun_at or cell.changed_at)
+        if cell.may_expire:
+            retired = _prefix(cell.space, RETIRED, cell.program) + _position(cell, cell.retired_at)
     if own != filed.cell:
         filed.cell = _move(filed.cell, own, writes)
     if unrun != filed.unrun:
         filed.unrun = _move(filed.unrun, unrun, writes)
+    if retired != filed.retired:
+        filed.retired = _move(filed.retired, retired, writes)
 
 
 def members_of(cell: Cell) -> Writes:

@@ -19,6 +19,7 @@ from cell_model import Chunks, digest, pack, unpack
 MADE = 0  # All the cells of one program, by when they were made. A cell never leaves this group.
 CELLS = 1  # The cells that are alike now, by when they were made. An active, idle cell with no fault is in none.
 WAITS = 2  # Open operations, and cells that wait to be run, by when they began to wait.
+RETIRED = 3  # A program's cells that retention may purge, by when they were retired.
 
 # A member's key ends with a time, a cell's id, and an operation's number and the start of its id.
 NUMBER_BYTES, SHORT_ID_BYTES = 4, 8
@@ -138,12 +139,13 @@ def _members_of(reader: Reader, prefix: bytes, after: bytes, at_once: int) -> It
 class Filed:
     """The members that the store holds for one cell. `filing.refile` keeps it up to date."""
 
-    __slots__ = ("cell", "grants", "is_made", "operations", "touched", "unrun", "waits")
+    __slots__ = ("cell", "grants", "is_made", "operations", "retired", "touched", "unrun", "waits")
 
     def __init__(self) -> None:
         self.is_made = False
         self.cell: bytes | None = None  # The key of its member of a `CELLS` group.
         self.unrun: bytes | None = None  # The key that says since when it has waited to be run.
+        self.retired: bytes | None = None  # The key of its member of a `RETIRED` group.
         self.operations: dict[bytes, tuple[bytes, Standing]] = {}  # The key and standing of each, by id.
         self.waits: dict[Standing, int] = {}  # How many of them have each standing.
         # While it has several operations, a turn looks only at those that it has touched, unless a grant has changed.

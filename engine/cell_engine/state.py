@@ -201,6 +201,7 @@ class Head:
         self.created_at = 0  # The times of its first commit and of its last.
         self.changed_at = 0
         self.unrun_at: int | None = None  # Since when it has had an event to go on with, and no open operation.
+        self.retired_at = 0
         self.program: str | None = None  # This, the key and the version are None for a cell that stands alone.
         self.key: str | None = None
         self.version: int | None = None
@@ -401,6 +402,11 @@ class Cell(Head):
         if last and last.fault is not None and not last.dismissed:
             return self.bounced if self.live and self.live.admitted > last.at_index else last.fault
         return self.bounced
+
+    @property
+    def may_expire(self) -> bool:
+        """Whether its program's `keep` applies to it."""
+        return self.lifecycle == "retired" and self.program is not None and not (self.faults or self.held)
 
     @property
     def imported(self) -> bool:

@@ -130,6 +130,8 @@ def _lifecycle(turn: Turn, change: r.Lifecycle) -> None:
                 turn.writes[keys.timer(due, cell.address, tag)] = None
             else:
                 turn.set_timer(due, tag)
+    if change.lifecycle == "retired" and cell.lifecycle != "retired":
+        cell.retired_at = turn.now
     cell.lifecycle, cell.reason, cell.held = change.lifecycle, change.reason, change.held
     cell.stranded = cell.stranded or change.stranded
     cell.pause_cause = _pause_cause(change)
@@ -333,7 +335,7 @@ def _end_workflow(turn: Turn, code: str | None) -> None:
     """A workflow is retired by the end of its one invocation. Events that are left in its inbox are listed."""
     cell = turn.cell
     cell.ending = "done" if code is None else "cancelled" if code == CANCELLED else "failed"
-    cell.lifecycle, cell.bookmarks = "retired", []
+    cell.lifecycle, cell.retired_at, cell.bookmarks = "retired", turn.now, []
     while (admitted := inbox.move_on(turn)) is not None:
         event = event_at(turn, admitted)
         list_fault(turn, UNREAD, record_id(cell.id, event), UNREAD_REASON)

@@ -13,9 +13,9 @@ from cell_engine.history.fold_faults import FAULT_CAUSES, entries_at
 from cell_engine.history.matching import Script
 from cell_engine.history.verify import check_field
 from cell_engine.programs import versions
-from cell_engine.state import COPIED, LIFECYCLES, PAUSE_CAUSES, PAUSING, REQUESTED
+from cell_engine.state import COPIED, LIFECYCLES, PAUSE_CAUSES, PAUSING, REQUEST, REQUESTED, Message
 from cell_engine.turn import Turn
-from cell_model import limits, plain
+from cell_model import limits, plain, unpack
 from cell_model import records as r
 from cell_model.errors import Corrupt
 
@@ -113,7 +113,7 @@ def quarantine(turn: Turn, how: str, always: bool = False) -> bool:
     Each operation that an adapter could take is given an attempt without a result, so a person has to settle it.
     """
     cell = turn.cell
-    if not (always or cell.current or turn.outbox_keys()):
+    if not (always or cell.current or _has_message_for_anyone(turn)):
         return False
     for operation in list(cell.open.values()):
         attempt = operation.unsettled
@@ -129,3 +129,12 @@ def quarantine(turn: Turn, how: str, always: bool = False) -> bool:
         cause = REQUESTED if was_paused else COPIED
         record(turn, r.Lifecycle(lifecycle, reason, held=True, after=cell.commit, cause=cause))
     return True
+
+
+def _has_message_for_anyone(turn: Turn) -> bool:
+    """A retired cell's messages to itself, such as a deadline that it no longer needs, can never run."""
+    cell, outbox = turn.cell, turn.outbox_keys()
+    if cell.lifecycle != "retired":
+        return bool(outbox)
+    waiting = (Message(*unpack(turn.need(key, "a message"), cell.chunks)) for key in outbox)
+    return any(message.kind != REQUEST and message.target not in (cell.hex, cell.name) for message in waiting)

@@ -1,5 +1,7 @@
 """The commands that write and read bundles. Their paths are the holder's, so no server passes them on."""
 
+from typing import Literal
+
 from cell_engine.answers import SOMETIMES, Answer, Receipt
 from cell_engine.commands.base import Holder, Progress, Request, StoreCommand
 
@@ -17,11 +19,12 @@ class Export(StoreCommand[Exported], name="export"):
     """Write the request's cell, or all that it reaches, to a bundle."""
 
     path: str
+    with_keys: bool = False
 
     def run(self, holder: Holder, request: Request, progress: Progress | None) -> Exported:
         from cell.backup.exporting import export  # Most processes never need it.
 
-        return Exported(**export(holder.store, request, self.path, progress))
+        return Exported(**export(holder.store, request, self.path, progress, self.with_keys))
 
 
 class Imported(Answer):
@@ -33,6 +36,7 @@ class Imported(Answer):
     programs: int
     imported: list[str]
     paused: list[str]
+    access: Literal["restored", "left-out"] = SOMETIMES  # What became of the keys, if the bundle has any.
     receipts: list[Receipt] = SOMETIMES
 
 
@@ -42,8 +46,9 @@ class Import(StoreCommand[Imported], name="import"):
     writes = True
 
     path: str
+    with_keys: bool = False
 
     def run(self, holder: Holder, request: Request, progress: Progress | None) -> Imported:
         from cell.backup.importing import import_bundle
 
-        return Imported(**import_bundle(holder, request, self.path, progress))
+        return Imported(**import_bundle(holder, request, self.path, progress, self.with_keys))

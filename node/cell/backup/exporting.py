@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, suppress
 from typing import Any, BinaryIO
 
-from cell.backup import frames
+from cell.backup import access, frames
 from cell.stores.embedded.directory import sync_directory
 from cell_engine import keys
 from cell_engine.commands.base import Progress, Request
@@ -21,7 +21,9 @@ from cell_model import digest
 from cell_model.errors import Conflict, Corrupt, Storage
 
 
-def export(store: Store, request: Request, path: str, progress: Progress | None) -> dict[str, Any]:
+def export(store: Store, request: Request, path: str, progress: Progress | None, with_keys: bool) -> dict[str, Any]:
+    if with_keys:
+        access.require_owner(request)
     cells = commits = 0
     with replacing(path) as file, store.snapshot() as reader:
         scope = request.scope if request.cell is None else find_cell(reader, request.tenant, request.cell)
@@ -36,6 +38,8 @@ def export(store: Store, request: Request, path: str, progress: Progress | None)
                 bundle.write("purged", batch)
             for batch in _batches((key[len(keys.NONCES) :], row) for key, row in spent_nonces(reader, scope)):
                 bundle.write("spent", batch)
+        for frame in access.frames_of(reader, scope) if with_keys else ():
+            bundle.write(*frame)
         bundle.write("end")
         size = file.tell()
     return {"file": path, "cells": cells, "commits": commits, "bytes": size}

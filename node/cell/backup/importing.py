@@ -3,7 +3,9 @@
 import os
 from typing import Any
 
-from cell.backup import frames
+from msgspec import DecodeError
+
+from cell.backup import access, frames
 from cell.backup.staging import StagedImport
 from cell_engine import checks, keys
 from cell_engine.commands.base import Holder, Progress, Request
@@ -11,14 +13,25 @@ from cell_model import Chunks, digest, unpack
 from cell_model.errors import Corrupt, Denied, Invalid, Limit
 
 
-def import_bundle(holder: Holder, request: Request, path: str, progress: Progress | None) -> dict[str, Any]:
+def import_bundle(
+    holder: Holder, request: Request, path: str, progress: Progress | None, with_keys: bool
+) -> dict[str, Any]:
+    """Keys come in only `with_keys`, since a stranger's bundle could otherwise open the store to its author."""
+    if with_keys:
+        access.require_owner(request)
     frames.check(path)  # quick, and it finds all accidental damage before the store is touched
     size, scope = os.path.getsize(path), request.scope
     with StagedImport(holder, request.id, "import", request.confined) as staged:
+        staged_access, told = access.StagedAccess(holder.store, staged.final, scope), {}
         for offset, frame in frames.read(path):
             try:
-                _apply(staged, frame, scope)
-            except (TypeError, ValueError, Invalid, Limit):
+                if frame[0] not in access.FRAMES:
+                    _apply(staged, frame, scope)
+                else:
+                    told = {"access": "restored" if with_keys else "left-out"}
+                    if with_keys:
+                        staged_access.add(frame)
+            except (TypeError, ValueError, DecodeError, Invalid, Limit):
                 raise frames.damaged(path, offset, "the frame that ends there is malformed") from None
             except Corrupt as error:
                 raise Corrupt(
@@ -26,7 +39,7 @@ def import_bundle(holder: Holder, request: Request, path: str, progress: Progres
                 ) from None
             if progress:
                 progress(offset, size)
-        return staged.finish()
+        return staged.finish() | told
 
 
 def _apply(staged: StagedImport, frame: list[Any], scope: bytes) -> None:

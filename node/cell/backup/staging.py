@@ -33,8 +33,8 @@ class StagedImport:
         self.code: dict[bytes, bytes] = {}  # All the code that the histories may use, by particle.
         self._holder, self._store, self._request, self._how = holder, holder.store, request, how
         self._confined = confined  # The cells must then be within their tenant's terms.
-        self._final = Change({}, {})  # The change that makes all the cells visible at once.
-        self.programs = StagedPrograms(self._store, self._final, self._code, confined)
+        self.final = Change({}, {})  # The change that makes all the cells visible at once.
+        self.programs = StagedPrograms(self._store, self.final, self._code, confined)
         self._feed: list[FeedEntry] = []
         self._bulk: dict[bytes, bytes | None] = {}  # Rows of new cells, which can be written ahead of their heads.
         self._bulk_bytes = 0
@@ -67,7 +67,7 @@ class StagedImport:
         if self._store.get(keys.PURGED + address) is not None:
             raise Conflict(f"cell {cell.hex} was purged here, and its id stays spent. {UNCHANGED}")
         self._seen.add(address)
-        self._final.expect[keys.PURGED + address] = None
+        self.final.expect[keys.PURGED + address] = None
         self._turn, self._head, self._proven = Turn(cell, self._store, 0, self._request), head, set[bytes]()
         self._stored_index, self._index, self._last_commit = cell.index, -1, b""
         self._used: set[bytes] = set()  # The code that the new commits name.
@@ -143,7 +143,7 @@ class StagedImport:
     # Sorting rows into those written ahead and those written last
 
     def _sort_writes(self, turn: Turn, is_new: bool) -> None:
-        cell, final, own_code = turn.cell, self._final, turn.cell.prefix + keys.OWN_CODE
+        cell, final, own_code = turn.cell, self.final, turn.cell.prefix + keys.OWN_CODE
         for key in [key for key in turn.writes if key.startswith(own_code)]:
             store_code(turn, key[len(own_code) :], self._code(key[len(own_code) :]))
         final.expect.update(turn.expect)
@@ -199,14 +199,14 @@ class StagedImport:
         if address in self._seen or self._store.get(keys.HEADS + address) is not None:
             cell = address[-keys.ID_BYTES :].hex()
             raise Conflict(f"cell {cell} is purged in the bundle and not here; purge it first. {UNCHANGED}")
-        self._final.expect[keys.HEADS + address] = None
-        if (key := keys.PURGED + address) not in self._final.writes and self._store.get(key) is None:
-            self._final.expect[key] = None
+        self.final.expect[keys.HEADS + address] = None
+        if (key := keys.PURGED + address) not in self.final.writes and self._store.get(key) is None:
+            self.final.expect[key] = None
             self._feed.append(feed.removal_entry(address))
-        self._final.writes[key] = b""
+        self.final.writes[key] = b""
 
     def keep_spent(self, place: bytes, holder: bytes, row: bytes) -> None:
-        key, final = keys.NONCES + place, self._final
+        key, final = keys.NONCES + place, self.final
         if keys.PURGED + place[: -keys.NONCE_DIGEST_BYTES] + holder not in final.writes:
             raise Corrupt("a spent nonce belongs to no purged cell")
         held = final.writes.get(key) or final.expect.setdefault(key, self._store.get(key))
@@ -216,7 +216,7 @@ class StagedImport:
 
     def finish(self) -> dict[str, Any]:
         self.end()
-        expect, writes = self._final.expect, self._final.writes
+        expect, writes = self.final.expect, self.final.writes
         expect |= {keys.IMPORTING + address: None for address in self._unclaimed}
         for address in self._claimed:
             expect[keys.IMPORTING + address], writes[keys.IMPORTING + address] = self._request.encode(), None

@@ -248,14 +248,24 @@ class NodeMethods(Driven):
         return self._session.ask(Verify(head), None, progress)
 
     @flow_method
-    def export(self, path: str | os.PathLike[str], *, progress: Progress | None = None) -> Flow[Exported]:
-        """Write the whole store, as of one moment, to a bundle. If a tenant was named, only its cells."""
-        return self._session.ask(Export(os.path.abspath(path)), None, progress)
+    def export(
+        self, path: str | os.PathLike[str], *, with_keys: bool = False, progress: Progress | None = None
+    ) -> Flow[Exported]:
+        """Write the whole store, as of one moment, to a bundle. If a tenant was named, only its cells.
+
+        `with_keys` adds the API keys, the tenants' terms and the signing key, so the bundle must then be kept secret.
+        """
+        return self._session.ask(Export(os.path.abspath(path), with_keys), None, progress)
 
     @flow_method
-    def import_(self, path: str | os.PathLike[str], *, progress: Progress | None = None) -> Flow[Imported]:
-        """Add a bundle's cells, all or none. Those with work in flight arrive paused, and are listed as `paused`."""
-        return self._session.ask(Import(os.path.abspath(path)), None, progress)
+    def import_(
+        self, path: str | os.PathLike[str], *, with_keys: bool = False, progress: Progress | None = None
+    ) -> Flow[Imported]:
+        """Add a bundle's cells, all or none. Those with work in flight arrive paused, and are listed as `paused`.
+
+        The keys and terms that a bundle may hold are left out, unless it is imported `with_keys`.
+        """
+        return self._session.ask(Import(os.path.abspath(path), with_keys), None, progress)
 
     @flow_method
     def settle(self, rows: Iterable[dict[str, Any]]) -> Flow[Settlement]:

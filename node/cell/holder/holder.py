@@ -160,8 +160,7 @@ class Holder(Link):
         return answer
 
     def forget(self, address: bytes) -> None:
-        self.turns.cache.take(address)
-        self.watchers.tell(address)
+        self.turns.forget(address)
 
     def reindex(self) -> None:
         self.read_indexes_again()

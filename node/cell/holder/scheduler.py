@@ -1,4 +1,4 @@
-"""The one scheduler, which fires timers, delivers messages and runs backlogs.
+"""The one scheduler, which fires timers, delivers messages, runs backlogs and purges what is past its time.
 
 Work goes in *slices*, each of them one bounded turn on one cell. A job does one slice and then goes to the back of
 its queue, so cells take turns. A slice never waits for a cell's lock: its job is set aside, and comes back when the
@@ -14,6 +14,7 @@ from enum import Enum, auto
 from functools import partial
 
 from cell.holder.jobs import Slice, Steps, deliver
+from cell.holder.retention import Retention
 from cell.holder.timers import TIMERS_AT_ONCE, Timers
 from cell.holder.turns import Patience, Turns, WouldWait
 from cell.log import log
@@ -56,6 +57,7 @@ class Scheduler:
         self._store, self._clock, self._turns, self._quick_threads = store, clock, turns, quick_threads
         self._lock = threading.Condition()
         self._timers = Timers(store)
+        self._retention = Retention(store, clock, turns.forget)
         self._jobs: dict[tuple[Kind, bytes], Job] = {}
         self._quick: deque[Job] = deque()
         self._long: deque[Job] = deque()
@@ -106,14 +108,15 @@ class Scheduler:
 
     @property
     def next_due(self) -> int:
-        return self._timers.next_due
+        return min(self._timers.next_due, self._retention.next_due)
 
     def has_work(self, scope: bytes) -> bool:
         """Whether anything is due or under way for the cells whose addresses begin with `scope`."""
         with self._lock:
             self._add_due()
             is_more_due = self._timers.next_due <= self._clock()  # The scope's may be among those not read yet.
-            return is_more_due or any(address.startswith(scope) for _, address in self._jobs)
+            is_sweeping = bool(self._quick_threads) and self._retention.is_busy
+            return is_more_due or is_sweeping or any(address.startswith(scope) for _, address in self._jobs)
 
     # The jobs
 
@@ -172,15 +175,16 @@ class Scheduler:
         """Do one slice on the caller's thread. It returns False if there was none to do."""
         with self._lock:
             self._add_due()
-            if not (queue := self._quick or self._long):
-                return False
-            job = queue.popleft()
+            job = queue.popleft() if (queue := self._quick or self._long) else None
+        if job is None:
+            return self._retention.step()
         self._do_slice(job)
         return True
 
     def _serve_quick(self) -> None:
         while not self._closed:
             try:
+                self._start_sweep()
                 job = self._next_quick()
                 if job:
                     self._do_slice(job)
@@ -192,6 +196,12 @@ class Scheduler:
                     log().error("timers and messages cannot be served: %s", error)
                 with self._lock:
                     self._lock.wait_for(lambda: self._closed, AFTER_ERROR_MS / 1000)
+
+    def _start_sweep(self) -> None:
+        if self._retention.claim():
+            with self._lock:
+                if not self._closed:
+                    self._start_thread(self._retention.sweep)
 
     def _next_quick(self) -> Job | None:
         with self._lock:
@@ -281,6 +291,7 @@ class Scheduler:
         """Wait for the slices under way. What is left stays in the store, for the next holder."""
         with self._lock:
             self._closed = True
+            self._retention.close()
             self._lock.notify_all()
             holding = [job for queue in (self._quick, self._long) for job in queue if job.has_lock]
             self._quick, self._long = deque(), deque()

@@ -90,6 +90,11 @@ class Turns:
             if unlock:
                 unlock()
 
+    def forget(self, address: bytes) -> None:
+        """A cell's rows went without a turn."""
+        self.cache.take(address)
+        self._watchers.tell(address)
+
     def _load(self, address: bytes, transition: Transition[Any, Any]) -> Cell:
         cell = self.cache.take(address) or load(address, self._store)
         if cell.stored is None and not transition.creates:

@@ -84,6 +84,8 @@ LEND = Statement(
     """,
 )
 
+FORGET_LOANS = Statement(b"forget_loans", b"DELETE FROM cell.loans WHERE key = ANY ($1::bytea[])")
+
 LOCK = Statement(b"lock", b"SELECT pg_advisory_lock($1::integer, $2::integer)")
 
 

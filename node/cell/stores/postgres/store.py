@@ -127,6 +127,7 @@ class PostgresStore:
 
     def scrub(self, prefixes: Sequence[bytes]) -> None:
         """The rows are deleted already. What the server's files still hold is its administrator's to clear."""
+        self.database.run(statements.FORGET_LOANS, byte_array(prefixes))
 
     # Sharing work with other nodes
 

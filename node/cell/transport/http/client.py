@@ -30,6 +30,8 @@ class HttpLink(Link):
 
     def call(self, request: Request, progress: Progress | None = None) -> Reply:
         match request.command:
+            case Export(with_keys=True) | Import(with_keys=True):
+                raise Denied("only the store's owner can move keys: give the directory or the database, not a server")
             case Export(path=path):
                 return Finished(self._export(request.cell, path))
             case Import(path=path):
