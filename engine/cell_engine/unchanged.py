@@ -28,7 +28,7 @@ def require_same_pause(turn: Turn, seen: int | None) -> None:
 
 
 def require_same_faults(turn: Turn, seen: int | None) -> None:
-    _require_same(turn, seen, "the cell's faults have changed", lambda cell: pack((cell.faults, cell.fault)))
+    _require_same(turn, seen, "the cell's faults have changed", lambda cell: (cell.faults, cell.fault, cell.half_done))
 
 
 def require_unsettled(operation: OperationState, attempt: AttemptState) -> None:

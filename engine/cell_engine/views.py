@@ -122,6 +122,7 @@ class Inspection(View):
     cancelling: bool  # A cancel waits for an effect to settle, or for the `undo` blocks.
     undelivered: str | None
     half_done: list[int]
+    fault_count: int  # How many of its faults are listed until they are dismissed.
     grants: dict[str, str]
     steps: int
     file: str
@@ -241,6 +242,7 @@ def inspection(turn: Turn) -> Inspection:
         cancelling=bool(live and live.cancel),
         undelivered=cell.bounced,
         half_done=cell.half_done,
+        fault_count=cell.faults,
         grants=cell.grants,
         steps=cell.steps,
         file=cell.code.file,

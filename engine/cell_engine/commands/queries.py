@@ -1,17 +1,21 @@
 """Commands that read one cell, as it is or as it was."""
 
 from dataclasses import KW_ONLY
+from itertools import islice
 from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 from cell_engine import checks, keys, views
 from cell_engine.answers import SOMETIMES, Answer, OpenRow, Row
 from cell_engine.commands.base import CommitIndex, Holder, Progress, Query, Request, States, StoreCommand, find_target
 from cell_engine.history import fields, reading
+from cell_engine.history.fold_faults import FaultKind, entries
 from cell_engine.lookup import Unborn, address_for
 from cell_engine.turn import Turn
 from cell_engine.views import Inspection
 from cell_model import Noun
 from cell_model.errors import Invalid
+
+FAULTS_SHOWN = 20
 
 
 class Inspect(Query[Inspection], name="inspect"):
@@ -186,6 +190,38 @@ def _describe_version(version: fields.Version) -> FieldChange:
         row["value"] = version.value
         reading.name_large_values(row)
     return row
+
+
+class ListedFault(Row):
+    """A fault that is listed until it is dismissed. `index` is that of the commit which listed it."""
+
+    kind: FaultKind
+    event: str
+    reason: str
+    index: int
+    half_done: bool
+
+
+class CellFaults(Answer):
+    """Some of a cell's listed faults."""
+
+    cell: str
+    faults: list[ListedFault]
+
+
+class ReadFaults(Query[CellFaults], name="cell_faults"):
+    """Up to twenty of the faults that `dismiss` would clear."""
+
+    route = "GET /cells/{cell}/faults"
+
+    def read(self, turn: Turn) -> CellFaults:
+        faults = [
+            ListedFault(
+                kind=each.kind, event=each.event.hex(), reason=each.reason, index=each.commit, half_done=each.half_done
+            )
+            for each in islice(entries(turn), FAULTS_SHOWN)
+        ]
+        return CellFaults(cell=turn.cell.hex, faults=faults)
 
 
 class Chunk(Answer):

@@ -96,36 +96,54 @@ class Console:
         return self.page.evaluate("document.documentElement.scrollWidth") > self.page.viewport_size["width"]
 
 
-@pytest.fixture(scope="session")
-def browser():
+@pytest.fixture(scope="package")
+def pages():
+    """One tab for each screen. A new one would take longer to start than most tests take to run."""
     if (chromium := shutil.which("chromium")) is None:
         pytest.skip("the console's tests need chromium on PATH")
     with playwright.sync_playwright() as driver:
         playwright.expect.set_options(timeout=30_000)
-        yield driver.chromium.launch(executable_path=chromium, args=QUIET)
+        browser = driver.chromium.launch(executable_path=chromium, args=QUIET)
+        pages = {name: browser.new_page(**screen, ignore_https_errors=True) for name, screen in SCREENS.items()}
+        for page in pages.values():
+            page.clock.install()
+        yield pages
 
 
 @pytest.fixture
-def open_console(browser):
-    """Open a tab and sign in. Afterwards, no script has failed, and the key has been in no address."""
-
-    def check(page, url, key):
-        asked = [request.url for request in page.requests()]
-        assert page.page_errors() == []
-        assert [line.text for line in page.console_messages() if "Content Security Policy" in line.text] == []
-        assert all(address.startswith(url) and key not in address for address in [page.url, *asked])
+def open_console(pages):
+    """Sign in. Afterwards, no script has failed, no other host was asked, and the key has been in no address."""
 
     def start(url, key, screen):
-        page = tabs.enter_context(browser.new_context(**SCREENS[screen], ignore_https_errors=True)).new_page()
-        tabs.callback(check, page, url, key)
-        page.clock.install()
+        page, asked, errors = pages[screen], [], []
+
+        def note_violation(message):
+            if "Content Security Policy" in message.text:
+                errors.append(message.text)
+
+        def check():
+            assert errors == []
+            assert all(address.startswith(url) and key not in address for address in [page.url, *asked])
+
+        listeners = {"request": lambda request: asked.append(request.url), "console": note_violation}
+        for event, listener in (listeners | {"pageerror": lambda error: errors.append(error)}).items():
+            page.on(event, listener)
+            afterwards.callback(page.remove_listener, event, listener)
+        afterwards.callback(leave, page, url)
+        afterwards.callback(check)
         page.goto(url)
         console = Console(page, url, screen == "phone")
         console.sign_in(key)
         playwright.expect(page.locator(".freshness")).to_have_text("Live")
         return console
 
-    with ExitStack() as tabs:
+    def leave(page, url):
+        page.evaluate("sessionStorage.clear()")
+        page.unroute_all(behavior="ignoreErrors")
+        page.clock.resume()
+        page.goto(f"{url}/health")
+
+    with ExitStack() as afterwards:
         yield start
 
 

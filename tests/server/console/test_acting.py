@@ -47,6 +47,17 @@ def test_cancel_ends_the_event_as_it_was_on_screen_or_nothing(console, colleague
     assert (kinds(orders).count("cancel"), orders.inspect().arguments) == (1, "B-3")
 
 
+def test_a_cancel_that_waits_for_undo_blocks_is_not_called_done(open_console, served, user, colleague):
+    order = colleague.asking("order", "let paid = host(1); undo { host(-1) } host(2); ~mem")
+    colleague.carry_out(order)
+    console = open_console(served.url, user.key, "desk")
+    console.go("cells/order")
+    console.begin("Cancel")
+    console.finish("Cancel the event")
+    expect(console.notice).to_contain_text("The cancel is recorded")
+    expect(console.page.locator(".heading")).to_contain_text("cancelling")
+
+
 def test_a_double_tap_skips_no_warning_and_reaches_no_other_order(console, colleague):
     first, second = colleague.in_doubt("A-1"), colleague.in_doubt("A-2")
     console.select("A-1")
@@ -73,7 +84,12 @@ def test_a_double_tap_skips_no_warning_and_reaches_no_other_order(console, colle
 
     console.skip(500)
     console.touch(console.page.get_by_role("link", name="Next item"))
-    console.begin("It did not happen")
+    expect(console.selection.locator(".name")).to_have_text("A-2")
+    console.stop_clock()
+    console.button("It did not happen…").press("Enter")
+    console.page.keyboard.press("Enter")
+    console.skip(500)
+    console.page.clock.resume()
     waiting = second.inspect()
     second.retry(waiting.operation, waiting.attempt)
     console.expect_refusal("Record the failure", MOVED_ON)
@@ -110,11 +126,19 @@ def test_an_outcome_is_sent_exactly_and_only_its_own_fault_is_reported(console, 
     console.finish("Record the outcome")
     expect(console.notice).to_contain_text("The event then faulted: declined")  # The reason is the same as before.
 
+    ledger.submit(4)
+    expect(console.page.locator(".card", has_text="An effect had happened").locator(".reason")).to_have_count(2)
+    console.begin("Dismiss")
+    taken = ledger.take(ledger.inspect().operation)
+    ledger.outcome(taken.operation, taken.attempt, 0)
+    console.expect_refusal("Dismiss", MOVED_ON)  # There is now a third fault, which was not on screen.
+    expect(console.page.locator(".card .reason")).to_have_count(3)
     console.begin("Dismiss")
     console.finish("Dismiss")
-    stays = ledger.inspect().fault is not None
-    expect(console.notice).to_contain_text("stays under Faults" if stays else "Dismissed")
-    assert ledger.inspect().half_done == []
+    expect(console.notice).to_contain_text("Dismissed the faults of ledger")
+    expect(console.page.locator(".card")).to_have_count(0)
+    expect(console.page.locator("main")).to_be_focused()
+    assert not list(colleague.node.list(faulted=True))
 
 
 def test_a_notice_tells_of_a_later_fault_a_recorded_one_and_work_that_a_colleague_did(console, colleague):

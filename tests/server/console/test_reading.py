@@ -109,16 +109,18 @@ def test_markup_is_text(open_console, served, user, colleague):
     expect(page.locator("main img, dialog img, b:text('bold')")).to_have_count(0)
 
 
-def test_a_value_that_is_too_large_for_an_answer_is_named_by_its_size(open_console, served, user, colleague):
+def test_a_value_that_is_too_large_for_an_answer_is_named_by_its_size(console, colleague):
     megabytes = 'let text = "x"; for i in range(20) { rebind text = text + text; } let many = [];'
     megabytes += "for i in range(event) { rebind many = push(many, text); }"
+    page = console.page
+    console.go("cells")
     colleague.node.create(f"{megabytes} many", name="hoard").submit(35)
     colleague.asking("bulky", f"{megabytes} host.all([many, many, many]); 0", 11)
-    console = open_console(served.url, user.key, "desk")
-    page = console.page
-    expect(page.locator(".item").last).to_contain_text("12 MB")
-    page.locator(".item").last.click()
-    console.button("Load the arguments").click()
-    expect(console.selection).to_contain_text("This is only the beginning")
     console.go("cells/hoard")
     expect(page.locator(".state")).to_contain_text("37 MB, which is too large to show here")
+    console.go("attention")
+    expect(page.locator(".item").last).to_contain_text("12 MB")
+    console.touch(page.locator(".item").last)
+    console.touch(console.button("Load the arguments"))
+    expect(console.selection).to_contain_text("This is only the beginning")
+    assert not console.scrolls_sideways()

@@ -27,7 +27,7 @@ def test_a_reader_and_a_revoked_key_are_told_why(console, colleague, served, use
     expect(console.selection).to_contain_text("needs the operator role. You are signed in with the reader role.")
 
 
-def test_a_jwt_over_https_on_postgresql_and_a_server_that_stalls(open_console, serve, sh, database, https, issuer):
+def test_a_jwt_over_https_on_postgresql_and_a_server_that_stalls(serve, sh, database, https, issuer, open_console):
     (url, key), sh.store = issuer, database
     server = serve("--issuer", url, "--audience", "cell", *https)
     server.own(AllowActs(["host"]), "acme")

@@ -15,12 +15,19 @@ let fetched = null; // The last operation whose arguments were left out of an an
 /** An operation gets a new key when its status or its attempt changes, since it then asks a different question. */
 export const operationKey = (wait) => `${wait.status}.${short(wait.operation)}.${short(wait.attempt ?? "")}`;
 
-/** The cards of a cell's own view, the most urgent first. Each has a `key`, a `status`, `body()` and `buttons()`. */
+/** A cell as it is now, with all that its cards show. `reference` is its id or name, quoted as in an address. */
+export async function readCell(reference, signal) {
+  const view = await get(`cells/${reference}`, { states: false }, signal);
+  const { faults } = view.fault_count ? await get(`cells/${view.cell}/faults`, {}, signal) : { faults: [] };
+  return { ...view, faults };
+}
+
+/** The cards of what `readCell` gave, the most urgent first. Each has a `key`, `body()` and `buttons()`. */
 export function cardsOf(cell) {
   const waits = cell.pending.toSorted((a, b) => URGENCY.indexOf(b.status) - URGENCY.indexOf(a.status));
   return [
     ...waits.map((wait) => operationCard(cell, wait)),
-    (cell.fault !== null || cell.half_done.length > 0) && faultCard(cell),
+    (cell.fault !== null || cell.faults.length > 0) && faultCard(cell),
     (cell.lifecycle === "paused" || cell.pausing) && pauseCard(cell),
   ].filter(Boolean);
 }
@@ -82,22 +89,34 @@ async function fetchArguments(cell, wait) {
 }
 
 function faultCard(cell) {
-  const commits = cell.half_done.join(", ");
-  const notes = [
-    cell.undelivered,
-    commits && `An event faulted or was cancelled after an effect had happened, at commit ${commits}.`,
-  ].filter(Boolean);
-  const lastFault = cell.fault !== cell.undelivered && cell.fault;
   return {
     key: "faulted",
     cell,
     status: "faulted",
-    body: () => [
-      [lastFault, ...notes].map((words) => words && h("p.reason", words)),
-      lastFault && h("p.facts", "The last event faulted. The cell is listed until a later one ends without a fault."),
-    ],
-    buttons: () => (notes.length ? [control("Dismiss", () => commands.dismiss(cell, notes))] : []),
+    body: () => faultList(cell),
+    buttons: () => [control("Dismiss", () => commands.dismiss(cell, () => faultList(cell)))],
   };
+}
+
+/** A last event that was merely refused is not among the listed faults, but it too marks its cell as faulted. */
+function faultList({ cell, fault, faults, fault_count }) {
+  const isListed = faults.some(({ reason }) => fault?.startsWith(reason));
+  const entry = ({ kind, reason, index, half_done }) =>
+    h(
+      "div",
+      h("p.reason", reason),
+      h(
+        "p.facts",
+        h("span", kind),
+        h("a", { href: `#/cells/${cell}/${index}` }, `At commit ${count(index)}`),
+        half_done && h("span", "An effect had happened, and was not undone"),
+      ),
+    );
+  return [
+    fault !== null && !isListed && h("p.reason", fault),
+    faults.toSorted((a, b) => b.index - a.index).map(entry),
+    fault_count > faults.length && h("p.quiet", `And ${count(fault_count - faults.length)} more.`),
+  ];
 }
 
 function pauseCard(cell) {

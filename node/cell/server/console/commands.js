@@ -35,7 +35,11 @@ const done = (words) => ({ words });
 const nothingDone = (words) => ({ words: `Nothing was done: ${words}`, tone: "ask", event: null });
 
 const jsonField = (words) =>
-  h("label", words, h("textarea", { name: "json", rows: 4, required: true, spellcheck: "false", autocapitalize: "off" }));
+  h(
+    "label",
+    words,
+    h("textarea", { name: "json", rows: 4, required: true, spellcheck: "false", autocapitalize: "off" }),
+  );
 const reasonField = () => h("label", "Reason (optional)", h("input", { name: "reason", autocomplete: "off" }));
 
 const quoted = (wait) => h("div.quoted", h("code.act", wait.act), fieldBlock(wait, "arguments", wait.operation));
@@ -126,15 +130,19 @@ export const cancel = (cell, event) =>
     title: `Cancel this event of ${label(cell)}?`,
     body: () => [
       h("div.quoted", h("code.act", "event"), fieldBlock(event, "value", event.id)),
-      h("p", "The state stays as it was. Effects that have happened are not undone. The next event then runs."),
+      h("p", "The state stays as it was. Effects that have happened are undone only by the program's undo blocks."),
     ],
     verb: "Cancel the event",
     tone: "danger",
     send: () =>
-      send(cell, "cancel", { event: event.id, seen: cell.head.index }, () =>
-        done(`Cancelled the event of ${label(cell)}.`),
-      ),
+      send(cell, "cancel", { event: event.id, seen: cell.head.index }, (answer) => afterCancel(answer, event)),
   });
+
+function afterCancel(cell, { id }) {
+  if (!cell.cancelled.includes(id)) return nothingDone(`the event of ${label(cell)} has failed, and is being undone.`);
+  if (!cell.pending.some(({ event }) => event === id)) return done(`Cancelled the event of ${label(cell)}.`);
+  return done(`The cancel is recorded. The event of ${label(cell)} ends once its effects are settled and undone.`);
+}
 
 export function pause(cell) {
   const choices = () => [h("option", "Now"), h("option", { value: "later" }, "When the current event has ended")];
@@ -175,12 +183,12 @@ export function withdrawPause(cell) {
   unpause(cell, dialog, `Withdrew the pause of ${label(cell)}.`);
 }
 
-/** `notes` are the sentences that dismissing clears. */
-export const dismiss = (cell, notes) =>
+/** `faults()` draws what dismissing clears. */
+export const dismiss = (cell, faults) =>
   confirmCommand({
-    title: `Dismiss the notes on ${label(cell)}?`,
+    title: `Dismiss the faults of ${label(cell)}?`,
     body: () => [
-      notes.map((note) => h("p.quoted", note)),
+      h("div.quoted.stack.bad", faults()),
       h("p", "This says that you have dealt with them. Nothing is undone or sent again, and the history keeps them."),
     ],
     verb: "Dismiss",
@@ -188,10 +196,8 @@ export const dismiss = (cell, notes) =>
   });
 
 function afterDismissal(cell) {
-  if (!cell.changed) return nothingDone(`${label(cell)} had no notes.`);
-  if (cell.fault === null) return done(`Dismissed the notes on ${label(cell)}.`);
-  const words = `The notes on ${label(cell)} are cleared, but it stays under Faults, because its last event faulted.`;
-  return { words, tone: "ask" };
+  if (cell.fault !== null) return { words: `${label(cell)} stays under Faults until the cause is fixed.`, tone: "ask" };
+  return cell.changed ? done(`Dismissed the faults of ${label(cell)}.`) : nothingDone(`${label(cell)} had no faults.`);
 }
 
 // With `wait: 0` the answer comes at once, and the server's worker goes on with any effect.
@@ -220,7 +226,9 @@ export function submit(cell) {
 }
 
 function afterSubmit(cell) {
-  const where = cell.status === "queued" ? ", where it waits behind another" : "";
-  const words = cell.duplicate ? `${label(cell)} had the event already.` : `Submitted the event to ${label(cell)}${where}.`;
+  const where = { queued: ", where it is queued", unread: ", which ended without reading it" }[cell.status] ?? "";
+  const words = cell.duplicate
+    ? `${label(cell)} had the event already.`
+    : `Submitted the event to ${label(cell)}${where}.`;
   return { words, event: cell.event };
 }

@@ -20,7 +20,7 @@ const folded = (text) =>
 
 /**
  * Every row of `cells` or `operations`. The server pages by id, so a true order and a true total take all the pages.
- * `keep` chooses rows, `order` compares two, and `words` gives the texts by which one is found besides its cell.
+ * `order` compares two rows, and `words` gives the texts by which one is found besides its cell.
  */
 export class Listing {
   rows = [];
@@ -29,12 +29,12 @@ export class Listing {
   #query;
   #texts = new WeakMap();
 
-  constructor({ resource, order, keep = () => true, words = () => [] }) {
-    this.#options = { resource, order, keep, words };
+  constructor({ resource, order, words = () => [] }) {
+    this.#options = { resource, order, words };
   }
 
   async load(query, signal) {
-    const { resource, order, keep } = this.#options;
+    const { resource, order } = this.#options;
     if (JSON.stringify(query) !== this.#query) {
       this.#query = JSON.stringify(query);
       this.rows = [];
@@ -44,7 +44,7 @@ export class Listing {
     let after = null;
     do {
       const page = await get(resource, { ...query, after }, signal);
-      found = found.concat(page[resource].filter(keep));
+      found = found.concat(page[resource]);
       after = page.next;
       // The first time, rows are shown as they come. Waiting for twice as many keeps the sorting cheap.
       if (!after || (!this.isComplete && found.length >= 2 * this.rows.length)) {

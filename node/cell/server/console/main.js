@@ -55,7 +55,8 @@ function navigate() {
 function freshness() {
   if (!connection.isAnswering) return { tone: "bad", words: "No answer" };
   if (!connection.isStreaming) return { tone: "ask", words: "Connecting…" };
-  if (page.watches.some(({ error }) => error && error.code !== "not-found")) return { tone: "bad", words: "Out of date" };
+  if (page.watches.some(({ error }) => error && error.code !== "not-found"))
+    return { tone: "bad", words: "Out of date" };
   if (page.watches.some(({ isBehind }) => isBehind)) return { tone: "ask", words: "Updating…" };
   return { tone: "good", words: "Live" };
 }
@@ -93,7 +94,11 @@ function showSignIn({ error = null, isBusy = false }) {
       h("label", "API key or token", h("input", field)),
       h("button.primary", { disabled: isBusy }, isBusy ? "Signing in…" : "Sign in"),
       problem(error),
-      h("p.quiet", h("code", "cell key create --role operator"), " makes a key. It is kept only until this tab closes."),
+      h(
+        "p.quiet",
+        h("code", "cell key create --role operator"),
+        " makes a key. It is kept only until this tab closes.",
+      ),
     ),
   );
   document.querySelector("input").focus();

@@ -22,6 +22,7 @@ export const TONES = {
   running: "busy",
   receiving: "busy",
   sleeping: "busy",
+  receiving: "busy",
   ready: "busy",
   idle: "plain",
   faulted: "bad",

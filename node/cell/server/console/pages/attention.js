@@ -3,8 +3,7 @@
 // The list has no buttons, so it may change at any time. Only the operator changes the selection.
 
 import { address, amend, linkWith } from "../address.js";
-import { get } from "../api.js";
-import { cardView, cardsOf, operationKey } from "../cards.js";
+import { cardView, cardsOf, operationKey, readCell } from "../cards.js";
 import { Listing, byName, firstRows, moreButton, searchBox, tally } from "../listing.js";
 import { fieldLine, nounText } from "../noun.js";
 import { TONES, badge, count, empty, label, problem, when } from "../parts.js";
@@ -16,12 +15,7 @@ const OPERATIONS = {
   order: (a, b) => a.at - b.at || byName(a, b),
   words: (wait) => [wait.act, wait.doubt, wait.operation, nounText(wait.arguments ?? null)],
 };
-const CELLS = {
-  resource: "cells",
-  order: byName,
-  keep: (cell) => cell.lifecycle !== "retired",
-  words: (cell) => [cell.fault, cell.reason],
-};
+const CELLS = { resource: "cells", order: byName, words: (cell) => [cell.fault, cell.reason] };
 
 // The most urgent come first. `summary` gives a row's second line.
 const GROUPS = [
@@ -44,7 +38,7 @@ const GROUPS = [
   {
     status: "faulted",
     title: "Faults",
-    advice: "An event failed and left the state as it was, or a message was not delivered.",
+    advice: "Look into it on the cell's page, and dismiss it once it is dealt with.",
     list: CELLS,
     query: { faulted: true, states: false },
     summary: (cell) => cell.fault,
@@ -79,7 +73,7 @@ export function attentionPage(signal) {
   async function loadSelection(signal) {
     const { cell, key } = selected;
     if (!cell) return;
-    const view = await get(`cells/${encodeURIComponent(cell)}`, { states: false }, signal).catch((error) => {
+    const view = await readCell(encodeURIComponent(cell), signal).catch((error) => {
       if (error.code === "not-found") selected.card = null;
       throw error;
     });

@@ -14,7 +14,7 @@ const FEW_LANES = 3;
 const LANES = 7; // further threads share the last
 const RECORDS_SHOWN = 12;
 const BRANCHES = ["operation", "send"];
-const ENDINGS = ["result", "fault", "cancel", "outcome", "failure", "denial", "delivery"];
+const ENDINGS = ["result", "fault", "cancel", "outcome", "failure", "denial", "delivery", "reception"];
 
 // For each kind of record, its tone and a line about it.
 const KINDS = {
@@ -37,6 +37,10 @@ const KINDS = {
   delivery: ["good", () => ""],
   result: ["good", (r) => (r.reply === null ? `${count(r.steps)} steps` : ["reply ", value(r, "reply")])],
   fault: ["bad", (r) => r.reason],
+  progress: ["event", (r) => value(r, "value")],
+  undone: ["held", (r) => r.failures ?? `${count(r.blocks)} undo blocks`],
+  migration_fault: ["bad", (r) => r.reason],
+  cancel_request: ["held", () => ""],
   cancel: ["held", () => ""],
   lifecycle: ["held", (r) => [r.lifecycle, r.reason && `: ${r.reason}`]],
   grant: ["held", (r) => `${r.act}: ${r.mode ?? "revoked"}`],
@@ -137,7 +141,7 @@ export function graph(commits, { at, chosen, unfolded, choose }) {
         "aria-pressed": String(Boolean(record) && record.id === chosen),
       },
       h("span.index", first && count(commit.index)),
-      h(`span.kind.${tone}`, record?.kind ?? "…"),
+      h(`span.kind.${tone}`, record?.kind.replace("_", " ") ?? "…"),
       h("span.summary", describe(record)),
       first && h("time", { title: new Date(commit.at).toString() }, timeOf(commit.at)),
     );

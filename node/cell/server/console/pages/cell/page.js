@@ -3,7 +3,7 @@
 // The address is #/cells/CELL, which follows the latest commit, or #/cells/CELL/INDEX.
 
 import { address, amend } from "../../address.js";
-import { cardView, cardsOf } from "../../cards.js";
+import { cardView, cardsOf, readCell } from "../../cards.js";
 import * as commands from "../../commands.js";
 import { announce } from "../../notices.js";
 import { badge, control, count, dated, label, particle, problem, roleNote } from "../../parts.js";
@@ -36,7 +36,7 @@ export function cellPage(signal) {
   async function load(signal) {
     const reader = new Reader(reference, signal);
     try {
-      await loadPresent(reader);
+      await loadPresent(reader, signal);
     } catch (error) {
       if (error.code === "not-found") now = moment = null; // Nothing of a purged cell may stay on show.
       throw error;
@@ -45,8 +45,8 @@ export function cellPage(signal) {
     await loadMoment(reader);
   }
 
-  async function loadPresent(reader) {
-    const view = await reader.inspect();
+  async function loadPresent(reader, signal) {
+    const view = await readCell(reference, signal);
     if (view.event !== event?.id) event = view.event && (await reader.currentEvent(view));
     now = view;
     reference = view.cell;
@@ -108,7 +108,8 @@ export function cellPage(signal) {
     };
     return [
       shown.map((card) => cardView(card)),
-      shown.length < all.length && h("button.more", { onclick }, `Show more of ${count(now.pending.length)} operations`),
+      shown.length < all.length &&
+        h("button.more", { onclick }, `Show more of ${count(now.pending.length)} operations`),
     ];
   }
 
@@ -141,6 +142,7 @@ export function cellPage(signal) {
 function heading(cell, event) {
   const isActive = cell.lifecycle === "active";
   const grants = Object.entries(cell.grants).map(([act, mode]) => (mode === "ask" ? `${act} (asks)` : act));
+  const badges = [badge(cell.status), !isActive && badge(cell.lifecycle), cell.cancelling && badge("cancelling")];
   const facts = [
     h("span", "Cell ", particle(cell.cell)),
     h("span", `${count(cell.queued)} queued`),
@@ -151,7 +153,7 @@ function heading(cell, event) {
     { tabindex: -1 },
     h(
       "div.about",
-      h("header", h("h1", label(cell)), badge(cell.status), !isActive && badge(cell.lifecycle)),
+      h("header", h("h1", label(cell)), badges),
       h("p.facts", facts),
       roleNote("submitter", "Submitting or running"),
       roleNote("operator", "Pausing or cancelling"),
@@ -177,7 +179,13 @@ function commitChooser(head, commit, travel) {
     event.preventDefault();
     travel(encodeURIComponent(event.target.elements.commit.value.replace(/[\s,]/g, "")) || null);
   };
-  const box = h("input", { name: "commit", inputmode: "numeric", value: asked ?? "", placeholder: head, autocomplete: "off" });
+  const box = h("input", {
+    name: "commit",
+    inputmode: "numeric",
+    value: asked ?? "",
+    placeholder: head,
+    autocomplete: "off",
+  });
   return h(
     "div.chooser",
     stepper("Previous commit", "‹", index - 1),
@@ -185,7 +193,11 @@ function commitChooser(head, commit, travel) {
     h("input", { type: "range", min: 0, max: head, value: index, "aria-label": "Position in history", oninput }),
     h("form", { onsubmit }, h("label", "Commit", box), h("span.quiet", `of ${count(head)}`)),
     h("span.date.quiet", commit && dated(commit.at)),
-    h("button", { "aria-pressed": String(asked === null), onclick: () => travel(asked === null ? head : null) }, "Latest"),
+    h(
+      "button",
+      { "aria-pressed": String(asked === null), onclick: () => travel(asked === null ? head : null) },
+      "Latest",
+    ),
   );
 }
 

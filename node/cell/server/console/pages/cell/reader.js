@@ -28,11 +28,6 @@ export class Reader {
     return get(this.#path + part, query, this.#signal);
   }
 
-  /** The cell without its state, now or at the commit `at`. */
-  inspect(at) {
-    return this.#get("", { at, states: false });
-  }
-
   record(particle) {
     return this.#get(`/records/${particle}`);
   }
@@ -74,7 +69,7 @@ export class Reader {
   async #code(commit, view) {
     const fault = !view.waiting_at && commit.records.findLast(({ kind, line }) => kind === "fault" && line);
     // An invocation ends on the code that it began with, which an upgrade may since have replaced.
-    const running = fault ? await this.inspect(commit.index - 1) : view;
+    const running = fault ? await this.#get("", { at: commit.index - 1, states: false }) : view;
     const { code, file } = running.waiting_at ?? running;
     if (!sources.has(code)) sources.set(code, (await this.record(code)).source);
     const mark = fault
