@@ -64,3 +64,42 @@ def test_the_limiter_answers_its_caller():
     assert limiter.submit(None).reply == {"allowed": False, "retry_in": 1000}
     node.advance(seconds=1)
     assert limiter.submit(None).reply == {"allowed": True}
+
+
+def test_invoices_go_out_three_at_a_time_and_one_that_fails_is_refunded():
+    refunds = []
+
+    @cell.adapter("mail")
+    def mail(effect):
+        if effect.arguments["to"] == "bob":
+            raise cell.Failed("no such address")
+
+    charge = cell.adapter("charge")(lambda effect: f"paid by {effect.arguments}")
+    refund = cell.adapter("refund")(lambda effect: refunds.append(effect.arguments))
+    node = cell.testing.Node(adapters=[charge, refund, mail])
+    node.deploy(source("invoice"), "invoice", allow=["refund", "mail"], ask=["charge"])
+    node.deploy(source("invoices"), "invoices", allow=["child"])
+    run = node.start("invoices", "may", {"customers": ["ann", "bob", "cy", "di", "ed"]})
+    waiting = []
+    while charges := node.pending(act="charge"):
+        waiting.append(len(charges))
+        node.cell(charges[0].cell).approve(charges[0].operation)
+    assert (waiting, run.result(), refunds) == ([3, 3, 3, 2, 1], {"billed": 4, "failed": ["bob"]}, ["paid by bob"])
+
+
+def test_the_nightly_report_goes_on_after_a_bad_night():
+    mailed = []
+
+    @cell.adapter("sales")
+    def sales(effect):
+        if effect.arguments["until"].startswith("2023-11-16"):
+            raise cell.Failed("the till is offline")
+        return effect.arguments["until"]
+
+    mail = cell.adapter("mail")(lambda effect: mailed.append(effect.arguments["sales"]))
+    node = cell.testing.Node(adapters=[sales, mail])
+    node.deploy(source("nightly"), "nightly", allow=["sales", "mail"])
+    node.schedule("berlin", "30 2 * * *", "nightly", {"shop": "berlin"}, zone="Europe/Berlin")
+    node.advance(days=3)
+    assert mailed == ["2023-11-15T01:30:00Z", "2023-11-17T01:30:00Z"]
+    assert [fault.name for fault in node.faults()] == ["nightly/berlin@2023-11-16T01:30:00Z"]

@@ -15,6 +15,7 @@ from cell_model.errors import Error, Limit, Storage
 TASKS = {
     "Write programs": {"programs": "check eval", "deploying": "deploy programs"},
     "Run cells": {"deploying": "start", "cells": "create submit run inspect list"},
+    "Keep time": {"schedules": "timers schedule"},
     "Carry out effects": {"serving": "work", "effects": "pending take outcome fail retry settle approve deny"},
     "Control a cell": {"control": "pause resume cancel retire grant revoke"},
     "Mend what went wrong": {"faults": "faults redrive dismiss"},

@@ -9,7 +9,7 @@ that keeps killing its process ends in a fault while one unlucky crash costs not
 from collections.abc import Iterator
 
 from cell_engine import receiving
-from cell_engine.acts import INLINE_ACTS, SEND, act_named
+from cell_engine.acts import INLINE_ACTS, SEND, SPAWN, act_named, grant_for
 from cell_engine.code import machine, subject_of
 from cell_engine.history.fold import CANCELLED, record
 from cell_engine.history.playing import Run
@@ -120,7 +120,7 @@ def run(turn: Turn, current: Invocation, given: Run, fuel: int) -> tuple[Stop, R
 
 def direct_acts(cell: Cell) -> list[str]:
     """The acts that the machine may perform as it runs, without stopping for approval."""
-    return [act for act in INLINE_ACTS if cell.grants.get(act) == "allow"] if cell.grants else []
+    return [act for act in INLINE_ACTS if cell.grants.get(grant_for(act)) == "allow"] if cell.grants else []
 
 
 def answer_of(cell: Cell, current: Invocation) -> Answer:
@@ -143,12 +143,13 @@ def consequences(turn: Turn, current: Invocation, stop: Stop, salt: str) -> Iter
         yield r.Denial(event, stop.act, None)
         yield denial_fault(cell, current, stop.act, stop.line, stop.column)
         return
-    if stop.sends and not cell.is_granted(SEND):  # It was revoked during a wait.
-        yield r.Denial(event, SEND, None)
-        yield denial_fault(cell, current, SEND, current.line, current.column)
-        return
     for send in stop.sends:
-        yield r.Send(event, number, send.target, send.value, turn.now + send.after if send.after else 0)
+        if not cell.is_granted(act := SPAWN if send.starts else SEND):  # It was revoked during a wait.
+            yield r.Denial(event, act, None)
+            yield denial_fault(cell, current, act, current.line, current.column)
+            return
+    for send in stop.sends:
+        yield r.Send(event, number, send.target, send.value, turn.now + send.after if send.after else 0, send.starts)
         number += 1
     if type(stop) is Fault and stop.undone:
         yield r.Undone(event, stop.undone.started, stop.undone.failures or None)
@@ -157,9 +158,9 @@ def consequences(turn: Turn, current: Invocation, stop: Stop, salt: str) -> Iter
     elif type(stop) is Suspended:
         yield r.Checkpoint(event, steps, stop.line, stop.column, stop.many, stop.checkpoint)
         deadline = act_named(stop.act).deadline(turn.now, stop.arguments, stop.options)
-        target, ask = stop.options.get("target"), cell.grants.get(stop.act) == "ask"
-        for offset, arguments in enumerate(stop.arguments):
-            yield r.Operation(event, number + offset, stop.act, arguments, target, deadline, ask, salt)
+        ask, window = cell.grants.get(grant_for(stop.act)) == "ask", stop.options.get("window")
+        for offset, (arguments, target) in enumerate(zip(stop.arguments, stop.targets, strict=True)):
+            yield r.Operation(event, number + offset, stop.act, arguments, target, deadline, ask, salt, None, window)
     elif type(stop) is Fault and stop.code == CANCELLED:
         yield r.Cancel(event)
     elif type(stop) is Fault:
@@ -175,6 +176,7 @@ def limit_fault(cell: Cell, current: Invocation, stop: OutOfFuel) -> r.Fault:
 
 
 def denial_fault(cell: Cell, current: Invocation, act: str, line: int | None, column: int | None) -> r.Fault:
+    act = grant_for(act)
     way = f"`cell deploy` with `--allow {act}`" if cell.program else f"`cell grant {cell.hex[:12]} {act}`"
     reason = f"denied: the act `{act}` is not granted; {way} allows it"
     return r.Fault(current.id, "denied", reason, line, column)

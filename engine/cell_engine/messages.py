@@ -7,17 +7,37 @@ admission, which the nonce makes harmless.
 
 from collections.abc import Iterator
 
-from cell_engine import keys
+from cell_engine import children, keys, ticking
 from cell_engine.admission import admit
 from cell_engine.history.fold import nonce_row, record
 from cell_engine.lookup import find_recipient
 from cell_engine.operations import OperationState
 from cell_engine.port import Reader, past, rows_between
-from cell_engine.state import ONE_WAY, REFUSAL, REPLY, REQUEST, Cell, Message, OutboxStart
+from cell_engine.programs.births import make_actor
+from cell_engine.state import (
+    CANCEL,
+    ONE_WAY,
+    REFUSAL,
+    REPLY,
+    REQUEST,
+    START_ALONE,
+    START_CHILD,
+    TICK,
+    Cell,
+    Message,
+    OutboxStart,
+)
 from cell_engine.turn import Turn, load
-from cell_model import freeze, unpack
+from cell_model import freeze, limits, unpack
 from cell_model import records as r
 from cell_model.errors import Conflict, Invalid, Lifecycle, Limit, NotFound
+
+STARTS = (START_CHILD, START_ALONE)
+AWAITED = (REQUEST, START_CHILD)  # An operation of the sender waits for the answer to these.
+ENDLESS_CHAIN = (
+    f"limit: {limits.HOPS:,} messages have each caused the next, with no outside cause and no pause, which is the "
+    "limit. If the chain is meant to go on, put a pause in it, such as `{after: 1}` on a `send`"
+)
 
 
 def outbox(turn: Turn, due_by: int | None = None) -> Iterator[Message]:
@@ -57,7 +77,7 @@ def target_of(reader: Reader, sender: Cell, target: str) -> bytes | None:
 
 
 def is_wanted(sender: Cell, message: Message) -> bool:
-    """A call that was cancelled before it left is dropped."""
+    """A call that was cancelled before it left is dropped. A child is not, since its cancel follows it."""
     return message.kind != REQUEST or message.id in sender.open
 
 
@@ -70,10 +90,26 @@ def receive(turn: Turn, sender: Cell, message: Message) -> str | None:
     if message.kind in (REPLY, REFUSAL):
         _receive_answer(turn, message)
         return None
-    event = r.Event(sender.hex, message.id.hex(), freeze(message.value, cell.chunks), None, message.kind == REQUEST)
+    if message.kind == CANCEL:
+        children.cancel(turn, sender)
+        return None
+    if message.kind == TICK:
+        ticking.tick(turn, message.due)
+        return None
+    if message.hops > limits.HOPS:
+        return ENDLESS_CHAIN
+    value = freeze(message.value, cell.chunks)
+    event = r.Event(sender.hex, message.id.hex(), value, None, message.kind in AWAITED, None, message.hops)
+    if message.kind in STARTS:
+        return _receive_start(turn, sender, message, event)
+    if cell.index < 0:
+        try:
+            make_actor(turn, message.target)
+        except NotFound:
+            return missing(message)
     fresh = nonce_row(turn, keys.nonce(cell.space, event.origin, event.nonce)) is None
-    if event.call and fresh and any(waiter.id == sender.id for waiter in call_chain(turn.reader, cell)):
-        return f"error: calling {message.target} would close a cycle of calls, in which each waits for the next"
+    if event.call and fresh and _waits_for(turn, sender):
+        return _cycle(message)
     try:
         admit(turn, event, from_cell=True)
     except Lifecycle:
@@ -81,6 +117,25 @@ def receive(turn: Turn, sender: Cell, message: Message) -> str | None:
     except Conflict as error:
         return f"error: {error}"
     return None
+
+
+def _receive_start(turn: Turn, sender: Cell, message: Message, event: r.Event) -> str | None:
+    try:
+        if children.start(turn, message.target, event):
+            if _waits_for(turn, sender):
+                return _cycle(message)
+            children.join(turn, event)
+    except (Conflict, Invalid, Limit, NotFound) as error:
+        return f"error: {error}"
+    return None
+
+
+def _waits_for(turn: Turn, sender: Cell) -> bool:
+    return any(waiter.id == sender.id for waiter in call_chain(turn.reader, turn.cell))
+
+
+def _cycle(message: Message) -> str:
+    return f"error: calling {message.target} would close a cycle of calls, in which each waits for the next"
 
 
 def _receive_answer(turn: Turn, message: Message) -> None:
@@ -128,12 +183,13 @@ def conclude(turn: Turn, message: Message, failure: str | None) -> None:
         return  # Another node has recorded it already.
     oldest = _is_oldest(turn, message)
     # A retired cell's message to itself was only a timer, so nobody needs to be told that it was not delivered.
-    own_timer = cell.lifecycle == "retired" and target_of(turn.reader, cell, message.target) == cell.address
-    if failure is not None and message.kind == ONE_WAY and not own_timer:
+    may_be_timer = message.kind == ONE_WAY and cell.lifecycle == "retired"
+    own_timer = may_be_timer and target_of(turn.reader, cell, message.target) == cell.address
+    if failure is not None and message.kind in (ONE_WAY, START_ALONE) and not own_timer:
         record(turn, r.Bounce(message.id, message.due, message.number, failure, oldest))
         return
     record(turn, r.Delivery(message.id, message.due, message.number, oldest))
-    if failure is not None and message.kind == REQUEST and message.id in cell.open:
+    if failure is not None and message.kind in AWAITED and message.id in cell.open:
         record(turn, r.Failure(message.id, None, failure))
 
 

@@ -168,7 +168,10 @@ def _require_known(turn: Turn, operation: OperationState) -> None:
 def _require_not_done_by_target(turn: Turn, wait: Wait) -> None:
     """A call is not made afresh while its first event can still do, or has done, the work in the called cell."""
     cell, target = turn.cell, wait.question.target
-    if not act_named(wait.question.act).calls_target or not (address := target_of(turn.reader, cell, target or "")):
+    act = act_named(wait.question.act)
+    if not act.calls_target or act.starts_target:  # A child that is asked for again is joined, and does not run twice.
+        return
+    if not (address := target_of(turn.reader, cell, str(target))):
         return
     called = Turn(load(address, turn.reader), turn.reader, turn.now)
     for id in wait.operations:

@@ -5,17 +5,18 @@ So a new field goes last, and a row that was written without it leaves it at its
 """
 
 from functools import partial
+from itertools import islice, takewhile
 from operator import attrgetter, itemgetter
 from typing import Literal, NamedTuple
 
 from cell_engine import keys
-from cell_engine.acts import INBOX_ACTS, RUNTIME_ACTS, act_named
+from cell_engine.acts import INBOX_ACTS, RUNTIME_ACTS, act_named, grant_for
 from cell_engine.groups import Filed
 from cell_engine.operations import OperationIndex, OperationState
 from cell_engine.port import Reader
 from cell_model import Chunks, Noun, pack, unpack
 from cell_model.errors import Corrupt, NotFound
-from cell_model.records import FORMAT, Event, Particle, written_by_newer_version
+from cell_model.records import FORMAT, Event, Join, Particle, Schedule, written_by_newer_version
 
 LIFECYCLES = ("active", "paused", "retired")
 PAUSING = "pausing"  # In a lifecycle record, this keeps the cell active until the live invocation ends.
@@ -58,11 +59,15 @@ class Span(NamedTuple):
     redrive: int | None = None  # The commit whose script holds those from before the event was redriven.
 
 
-MessageKind = Literal["send", "call", "reply", "refusal"]
+MessageKind = Literal["send", "call", "reply", "refusal", "child", "spawn", "cancel", "tick"]
 ONE_WAY: MessageKind = "send"
 REQUEST: MessageKind = "call"
 REPLY: MessageKind = "reply"
 REFUSAL: MessageKind = "refusal"
+START_CHILD: MessageKind = "child"  # It starts a workflow, and is answered as a request is.
+START_ALONE: MessageKind = "spawn"
+CANCEL: MessageKind = "cancel"  # Its sender no longer waits for the child.
+TICK: MessageKind = "tick"  # A schedule sends it to itself, for the time of its next occurrence.
 
 
 class Message(NamedTuple):
@@ -75,6 +80,7 @@ class Message(NamedTuple):
     due: int  # This is 0 for a message that leaves at once.
     number: int
     event: Particle | None = None  # The event whose invocation sent it.
+    hops: int = 0  # How many messages led to it, itself included, since the last outside cause or pause.
 
 
 class OutboxStart(NamedTuple):
@@ -133,6 +139,17 @@ class HeldBack(NamedTuple):
     commit: int
 
 
+class Timetable(NamedTuple):
+    """A schedule's terms, and how far it has come. One that has been removed has no `next`."""
+
+    terms: Schedule
+    next: int | None = None  # The time of its next occurrence.
+    last: int | None = None  # The time of the last one that fired.
+    fired: int = 0
+    skipped: int = 0
+    resumed_at: int = 0  # An occurrence up to this time fell in a pause, though no node may have seen it yet.
+
+
 class Invocation:
     """The event at the front of the inbox, and how far it has come."""
 
@@ -160,11 +177,14 @@ class Invocation:
         self.cancelled_batch: int | None = None  # The batch that the cancel found. Later ones are of `undo` blocks.
         self.undo_failures: str | None = None  # Why some of its `undo` blocks failed.
         self.redrive: int | None = None  # The commit whose script its next run must play, from the top.
+        self.hops = event.hops  # The messages that have led to this point, since the last outside cause or pause.
+        self.window_next = 0  # The number of the first operation of a `child.all` whose turn has not come.
+        self.window_room = 0  # How many more of those may start now.
 
     @classmethod
     def from_row(cls, row: Noun) -> "Invocation":
         event, id, admitted, *_ = row
-        self = cls(event, id, admitted)
+        self = cls(Event(*event), id, admitted)
         _set_fields(self, _INVOCATION_FIELDS, row)
         self.event = Event(*self.event)
         self.code = self.code and Code(*self.code)
@@ -212,6 +232,8 @@ class Head:
         self.bookmarks: list[Bookmark] = []  # The latest is last.
         self.progress: Noun = None  # What the program last published.
         self.delayed_messages = 0  # How many of the messages in its outbox wait for a time.
+        self.joins: list[Join] = []  # Those who wait for this workflow, and did not start it.
+        self.timetable: Timetable | None = None  # Only the cell of a schedule has one.
 
 
 _NO_CODE, _WHOLE_OUTBOX = Code(b"", b"", ""), OutboxStart()
@@ -259,6 +281,7 @@ class Cell(Head):
         self.batch: dict[Particle, OperationState] = {}  # All of them, in the order in which the program made them.
         self.open: dict[Particle, OperationState] = {}  # Those that are not closed.
         self.receives: dict[Particle, OperationState] = {}  # Those of them that wait for an event.
+        self.windowed: dict[int, Particle] = {}  # The ids of those that a window lets through, by their numbers.
         self.operations = OperationIndex()
         self._longest_operation_row = 0
 
@@ -283,6 +306,10 @@ class Cell(Head):
             immediate, (due, number) = self.outbox_start
             self.outbox_start = OutboxStart(immediate, (due, number))
             self.bookmarks = [Bookmark(*bookmark) for bookmark in self.bookmarks]
+            self.joins = [Join(*join) for join in self.joins]
+            if self.timetable:
+                terms, *progress = list[Noun](self.timetable)
+                self.timetable = Timetable(Schedule(*terms), *progress)
             self.current = current and Invocation.from_row(current)
         except (TypeError, ValueError, LookupError) as error:
             raise Corrupt(f"the head of cell {self.hex} is malformed") from error
@@ -299,11 +326,14 @@ class Cell(Head):
     def end_batch(self) -> None:
         """Forget the operations, which must all be closed."""
         self.batch, self._longest_operation_row = {}, 0
+        self.windowed.clear()
         self.operations.forget_closed()
 
     def keep(self, operation: OperationState, row_bytes: int = 0) -> None:
         """Add an operation to the batch, or replace it with its new state."""
         self.batch[operation.id] = operation
+        if operation.record.window is not None:
+            self.windowed[operation.record.number] = operation.id
         if self.filed.grants is not None:
             self.filed.touched[operation.id] = None
         if operation.closed:
@@ -320,7 +350,17 @@ class Cell(Head):
             self._longest_operation_row = row_bytes
 
     def is_granted(self, act: str) -> bool:
-        return act in self.grants or not act_named(act).needs_grant
+        return grant_for(act) in self.grants or not act_named(act).needs_grant
+
+    def waits_for_window(self, operation: OperationState) -> bool:
+        """Whether it is a child that will start only when others have ended."""
+        asked = operation.record
+        return asked.window is not None and self.current is not None and asked.number >= self.current.window_next
+
+    def under_way(self) -> list[OperationState]:
+        """The open operations, less the children whose turn has not come. If none has, the next stands for them."""
+        started = takewhile(lambda operation: not self.waits_for_window(operation), self.open.values())
+        return list(started) or list(islice(self.open.values(), 1))
 
     def needs_approval(self, operation: OperationState) -> bool:
         """An adapter's act also needs it if the grant was tightened after the operation was made."""

@@ -4,6 +4,7 @@ from typing import NamedTuple
 
 from cell_engine import keys
 from cell_engine.acts import RUNTIME_ACTS
+from cell_engine.code import machine
 from cell_engine.turn import Turn
 from cell_model import Chunks, limits, unpack
 from cell_model.errors import Denied
@@ -20,6 +21,14 @@ class Terms(NamedTuple):
         return cls(*unpack(row, Chunks())) if row else cls(sorted(RUNTIME_ACTS), limits.DEFAULT_STEPS)
 
 
+def _is_only_for_runtime(turn: Turn, grant: str) -> bool:
+    """An adapter may be named `child` or `spawn` too, and a tenant's right to start workflows must not reach it."""
+    cell = turn.cell
+    programs = [code.program for code in (cell.code, cell.live and cell.live.code) if code]
+    is_the_runtimes = any(act.grant == grant for act in RUNTIME_ACTS.values())
+    return is_the_runtimes and all(program and grant not in machine(turn, program).adapter_acts for program in programs)
+
+
 def require_within_terms(turn: Turn) -> None:
     """Refuse a cell that has more than its tenant may give.
 
@@ -30,7 +39,7 @@ def require_within_terms(turn: Turn) -> None:
     tenant = keys.tenant_of(cell.address)
     row = turn.expect[TERMS + cell.space] = turn.get(TERMS + cell.space)
     terms = Terms.of(row)
-    if beyond := cell.grants.keys() - terms.acts:
+    if beyond := {act for act in cell.grants.keys() - terms.acts if not _is_only_for_runtime(turn, act)}:
         raise Denied(
             f"the tenant {tenant!r} may not give a cell the act `{min(beyond)}`. "
             f"The store's owner allows that with `cell tenant allow {tenant} {min(beyond)}`"

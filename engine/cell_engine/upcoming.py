@@ -7,43 +7,49 @@ from typing import Literal
 
 from cell_engine import keys
 from cell_engine.answers import Row
+from cell_engine.operations import OperationState
 from cell_engine.port import past
-from cell_engine.state import Message
+from cell_engine.state import TICK, Message
 from cell_engine.turn import Turn
 from cell_model import unpack
 
 MOST_SHOWN = 100
 
+Kind = Literal["sleep", "deadline", "retry", "message", "schedule"]
+
 
 class Timer(Row):
     """Something that is to happen at a time. `id` is that of the operation or of the send."""
 
-    kind: Literal["sleep", "deadline", "message"]
+    kind: Kind
     due: int
     id: str
     act: str
     target: str | None
 
 
+def of_operation(operation: OperationState, due: int) -> Timer:
+    kind: Kind = "retry" if due != operation.deadline else "sleep" if operation.act.status == "sleeping" else "deadline"
+    return Timer(kind=kind, due=due, id=operation.id.hex(), act=operation.record.act, target=operation.record.target)
+
+
+def of_message(message: Message) -> Timer:
+    if message.kind == TICK:
+        return Timer(kind="schedule", due=message.due, id=message.id.hex(), act="send", target=None)
+    return Timer(kind="message", due=message.due, id=message.id.hex(), act="send", target=message.target)
+
+
+def has_overdue_message(turn: Turn) -> bool:
+    cell = turn.cell
+    return bool(cell.delayed_messages) and any(message.due <= turn.now for message in _delayed_messages(turn))
+
+
 def timers(turn: Turn) -> list[Timer]:
     """The soonest ones, in order."""
     cell = turn.cell
-    found = [
-        Timer(
-            kind="sleep" if operation.act.status == "sleeping" else "deadline",
-            due=operation.deadline,
-            id=operation.id.hex(),
-            act=operation.record.act,
-            target=operation.record.target,
-        )
-        for operation in cell.open.values()
-        if operation.deadline is not None
-    ]
+    found = [of_operation(each, due) for each in cell.open.values() if (due := each.deadline) is not None]
     if cell.delayed_messages:
-        found += [
-            Timer(kind="message", due=message.due, id=message.id.hex(), act="send", target=message.target)
-            for message in _delayed_messages(turn)
-        ]
+        found += map(of_message, _delayed_messages(turn))
     return nsmallest(MOST_SHOWN, found, key=itemgetter("due")) if found else found
 
 

@@ -190,7 +190,7 @@ def view_fields(turn: Turn, first: OperationState | None = None) -> dict[str, An
     pending: list[OpenOperation] = []
     urgent = front = None
     if cell.open:
-        pending = [describe_operation(turn, operation) for operation in cell.open.values()]
+        pending = [describe_operation(turn, operation) for operation in cell.under_way()]
         urgent = min(pending, key=lambda wait: WAITS.index(wait["status"]))
         front = describe_operation(turn, first) if first else pending[0]
     return {

@@ -10,5 +10,7 @@ NESTING = 200
 CALL_DEPTH = 256
 DEFAULT_STEPS = 10_000_000
 INBOX_EVENTS = 100_000
+JOINS = 1000  # the parents that wait for one workflow, besides the one that started it
+HOPS = 10_000  # the messages in a chain that has neither an outside cause nor a pause
 HISTORY_PAGE = 4096
 NONCE_BYTES = 256

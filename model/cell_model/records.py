@@ -41,6 +41,7 @@ class Event(NamedTuple):
     context: str | None
     call: bool  # The origin is a cell that waits for the reply.
     former: Particle | None = None
+    hops: int = 0  # How many messages led to it, itself included, since the last outside cause or pause.
 
 
 class Reservation(NamedTuple):
@@ -75,6 +76,7 @@ class Operation(NamedTuple):
     ask: bool
     salt: str  # This is random, so that no copy of the cell ever makes the same id.
     former: Particle | None = None
+    window: int | None = None  # At most this many children of its batch run at once.
 
 
 class Approval(NamedTuple):
@@ -181,6 +183,14 @@ class Send(NamedTuple):
     target: str
     value: Noun
     due: int  # This is 0 for a message that leaves at once.
+    starts: bool = False  # It is a spawn: the target is a workflow, which it starts.
+
+
+class Join(NamedTuple):
+    """A cell waits for the result of this workflow, which something else has started."""
+
+    origin: str
+    operation: Particle
 
 
 class Delivery(NamedTuple):
@@ -292,6 +302,31 @@ class MigrationFault(NamedTuple):
     after: Particle
 
 
+class Schedule(NamedTuple):
+    """The cell is a schedule with these terms, in place of any that it had."""
+
+    cron: str
+    zone: str
+    target: str
+    starts: bool  # The target is a workflow program, and not a cell.
+    value: Noun
+    next: int  # The time of its first occurrence.
+    after: Particle
+
+
+class Occurrence(NamedTuple):
+    """A schedule's time has come."""
+
+    time: int
+    target: str | None  # The cell to which its value is sent, or None if this occurrence is skipped too.
+    skipped: int
+    next: int | None
+
+
+class Unschedule(NamedTuple):
+    after: Particle
+
+
 class Carried(NamedTuple):
     """Another runtime decided what this commit records, so there is no run to replay."""
 
@@ -303,7 +338,8 @@ Record: TypeAlias = (
     Birth | Event | Reservation | Emit | Checkpoint | Operation | Approval | Attempt | Doubt | Retry | Outcome
     | Failure | Denial | Send | Delivery | Bounce | Dismissal | Result | Fault | Cancel | Lifecycle | Grant | Upgrade
     | MigrationFault | Carried
-    | Look | Reception | Progress | CancelRequest | Undone | Redrive
+    | Schedule | Occurrence | Unschedule
+    | Join | Look | Reception | Progress | CancelRequest | Undone | Redrive
     | Deferral | Inquiry | Lookup
 )  # fmt: skip
 
@@ -334,6 +370,7 @@ LAYOUTS: dict[type[Record], Layout] = {
     Progress: Layout("progress", 2),
     Denial: Layout("denial", 3),
     Send: Layout("send", 5),
+    Join: Layout("join", 2),
     Delivery: Layout("delivery", 3),
     Bounce: Layout("bounce", 4),
     Dismissal: Layout("dismissal", 1),
@@ -347,6 +384,9 @@ LAYOUTS: dict[type[Record], Layout] = {
     Grant: Layout("grant", 3),
     Upgrade: Layout("upgrade", 7),
     MigrationFault: Layout("migration_fault", 6),
+    Schedule: Layout("schedule", 7),
+    Occurrence: Layout("occurrence", 4),
+    Unschedule: Layout("unschedule", 1),
     Carried: Layout("carried", 2),
 }
 TAGS: dict[type, str] = {kind: layout.tag for kind, layout in LAYOUTS.items()}

@@ -4,6 +4,7 @@
 """
 
 from cell_rune.checkpoint import has_undo_blocks, is_undoing
+from cell_rune.library.children import CHILD, SPAWN
 from cell_rune.library.waits import RECEIVE
 from cell_rune.machine import Machine
 from cell_rune.program import Program
@@ -11,7 +12,9 @@ from cell_rune.source import excerpt, normalise
 from cell_rune.stops import Answer, Done, Fault, OutOfFuel, Send, Stop, Subject, Suspended
 
 __all__ = [
+    "CHILD",
     "RECEIVE",
+    "SPAWN",
     "Answer",
     "Done",
     "Fault",

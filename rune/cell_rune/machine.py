@@ -14,7 +14,7 @@ from cell_rune import checkpoint as checkpoints
 from cell_rune import undoing
 from cell_rune.checkpoint import Frame, Loaded, Receiving
 from cell_rune.flow import Piece
-from cell_rune.library.acts import EFFECTS, LONGEST_WAIT, Suspension, perform
+from cell_rune.library.acts import BATCH_ACTS, EFFECTS, LONGEST_WAIT, Suspension, perform
 from cell_rune.library.waits import RECEIVE
 from cell_rune.linker import Linker
 from cell_rune.matcher import Matcher
@@ -32,6 +32,7 @@ class Machine:
 
     def __init__(self, program: Program) -> None:
         self.acts = program.acts
+        self.adapter_acts = program.adapter_acts
         self.initial = program.initial
         self._program = program
         self._linker = Linker(program)
@@ -139,7 +140,7 @@ class Machine:
     def _flag_effect(self, frames: list[Frame], outcome: Noun) -> None:
         """If an act's outcome is that of an effect, tell each `try` that is under way, in whichever frame."""
         op = self._piece(frames[-1]).instructions[-1].op
-        if op not in EFFECTS or (op == "host_all" and not _any_succeeded(outcome)):
+        if op not in EFFECTS or (op in BATCH_ACTS and not _any_succeeded(outcome)):
             return
         for frame in frames:
             for register in frame.registers.keys() & self._linker.flow(frame.function).effect_flags:
@@ -233,7 +234,7 @@ def _done(run: Run, state: Noun) -> Done:
 
 def _send(fields: Noun) -> Send:
     """A send may have come through a checkpoint, which is not read whole when it is loaded."""
-    target, value, after = fields if type(fields) in LISTS and len(fields) == 3 else [None] * 3
+    target, value, after, *starts = fields if type(fields) in LISTS and len(fields) in (3, 4) else [None] * 3
     if type(target) not in TEXTS or type(after) is not int or not 0 <= after <= LONGEST_WAIT:
         raise Corrupt("a checkpoint does not fit its program: a send is malformed")
-    return Send(str(target), value, after)
+    return Send(str(target), value, after, bool(starts))

@@ -89,9 +89,14 @@ class Program:
 
     @property
     def acts(self) -> list[str]:
-        """The names of the acts that the code uses."""
-        used = [each for function in self.functions for each in instructions(function) if each.op in ACTS]
-        return sorted({self.constants[~each.operands[0]] if each.op in HOST_ACTS else each.op for each in used})
+        """The acts that the code uses, by the names of their grants."""
+        ops = {each.op for function in self.functions for each in instructions(function)}
+        return sorted({op.removesuffix("_all") for op in ops & ACTS if op not in HOST_ACTS} | self.adapter_acts)
+
+    @property
+    def adapter_acts(self) -> set[str]:
+        used = (each for function in self.functions for each in instructions(function) if each.op in HOST_ACTS)
+        return {self.constants[~each.operands[0]] for each in used}
 
     def encode(self) -> bytes:
         mark = [True] if self.is_workflow else []  # Other programs keep the bytes that they always had.

@@ -35,6 +35,7 @@ class Send(NamedTuple):
     target: str
     value: Noun
     after: int  # milliseconds
+    starts: bool = False  # It is a `spawn`: the target is a workflow, which it starts.
 
 
 class Undoing(NamedTuple):
@@ -69,6 +70,11 @@ class Suspended(NamedTuple):
     column: int
     sends: Sequence[Send] = ()
     published: Sequence[Noun] = ()
+
+    @property
+    def targets(self) -> list[str | None]:
+        """The cell that each operation is for, if the act has one."""
+        return self.options.get("targets") or [self.options.get("target")] * len(self.arguments)
 
 
 class Fault(NamedTuple):

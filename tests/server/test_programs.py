@@ -55,3 +55,20 @@ def test_a_bundle_brings_no_program_beyond_the_terms(served, user, tmp_path):
         with pytest.raises(cell.Denied, match="owners"):
             node.import_(tmp_path / "bundle")
         assert node.programs() == []
+
+
+def test_a_tenant_keeps_schedules_and_starts_children_but_reaches_no_adapter_of_that_name(served, user):
+    user.post("/programs", name="item", source="workflow; event")
+    user.post("/programs", name="batch", source='workflow; child("item/1", 7)', allow=["child"])
+    assert user.post("/programs/batch/start", key="1", value=None, wait=30)["state"] == 7
+    assert user.refused("POST", "/programs", name="other", source="host::child(1)", allow=["child"]) == (403, "denied")
+
+    operator = served.user(user.tenant, "operator")
+    terms = {"name": "new year", "cron": "@yearly", "target": "item", "value": [1]}
+    assert operator.refused("POST", "/schedules", **terms) == (403, "denied")
+    added = user.post("/schedules", **terms)
+    assert operator.post("/schedules/new%20year/pause")["paused"]
+    assert [row["value"] for row in user.get("/schedules")["schedules"]] == [[1]]
+    assert [row["due"] for row in user.get("/timers")["timers"]] == [added["next_at"]]
+    assert served.user().get("/timers")["timers"] == []
+    assert user.post("/schedules/new%20year/remove")["next_at"] is None

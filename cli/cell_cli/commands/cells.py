@@ -70,7 +70,7 @@ def submit(reference: str, value: str | None, lines: str | None, **options: Any)
 @cell_argument
 @wait_option
 def run(reference: str, wait: float | None) -> None:
-    """Advance a cell until it has to wait."""
+    """Fire a cell's overdue timers, and advance it until it has to wait."""
     act(reference, lambda handle: handle.run(wait=wait), long=True, waits=bool(wait))
 
 

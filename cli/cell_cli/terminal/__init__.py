@@ -6,6 +6,7 @@ from cell_cli.terminal.agent import checks, imported, notes, results, run, state
 from cell_cli.terminal.cells import cells, faults, many, operations, view
 from cell_cli.terminal.history import changes, commit, feed, history, rehearsal
 from cell_cli.terminal.programs import deployment, fleet_rehearsal, programs
+from cell_cli.terminal.schedules import schedule, schedules, timers
 from cell_cli.terminal.status import status
 from cell_cli.terminal.text import Fields, fields, rows
 
@@ -28,6 +29,9 @@ LAYOUTS: dict[str, Callable[[Fields], str]] = {
         deployment,
         fleet_rehearsal,
         programs,
+        timers,
+        schedule,
+        schedules,
         results,
         notes,
         imported,

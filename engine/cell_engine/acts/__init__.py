@@ -10,7 +10,9 @@ from typing import Literal, NamedTuple
 
 from cell_model import Noun
 from cell_model import records as r
+from cell_rune import CHILD as CHILD
 from cell_rune import RECEIVE
+from cell_rune import SPAWN as SPAWN
 
 # A cell with several open operations has the first of their statuses in this order, which most needs a person.
 WaitStatus = Literal[
@@ -19,6 +21,7 @@ WaitStatus = Literal[
 
 EMIT, SEND, SLEEP, CALL = "emit", "send", "sleep", "call"
 TIMED_OUT = "timeout: the operation was not taken in time"
+CHILD_TIMED_OUT = "timeout: the child did not end in time"
 
 
 def _timeout_option(now: int, arguments: list[Noun], options: dict[str, Noun]) -> int | None:
@@ -39,6 +42,14 @@ def _nothing_came(operation: r.Particle) -> r.Outcome | r.Failure:
     return r.Failure(operation, None, "timeout: no event that it waits for came in time")
 
 
+def _no_reply(operation: r.Particle) -> r.Outcome | r.Failure:
+    return r.Failure(operation, None, "timeout: the reply did not come in time")
+
+
+def _no_result(operation: r.Particle) -> r.Outcome | r.Failure:
+    return r.Failure(operation, None, CHILD_TIMED_OUT)
+
+
 def _wake(operation: r.Particle) -> r.Outcome | r.Failure:
     return r.Outcome(operation, None, None)
 
@@ -50,12 +61,16 @@ class Act(NamedTuple):
     served_by_runtime: bool = True
     # A program that lacks the grant for the act faults when it comes to it.
     needs_grant: bool = True
+    # The name of its grant, if that is not the act's own.
+    grant: str | None = None
     # The machine performs the act as it runs. An operation is made only to ask for approval, which settles it.
     inline: bool = False
     # The deadline is what the operation waits for, rather than a limit on the wait. It never cuts an approval short.
     is_timer: bool = False
     # The operation sends its arguments to its target, and that cell's reply settles it.
     calls_target: bool = False
+    # The target is a workflow, which the operation starts. Closing the operation unanswered cancels that workflow.
+    starts_target: bool = False
     # An event from the cell's own inbox settles the operation. One that came by the deadline wins over it.
     reads_inbox: bool = False
     # The operation's deadline, from the time, and from the arguments and options that the program gave.
@@ -73,7 +88,9 @@ ADAPTER_ACT = Act(served_by_runtime=False, next_command="cell take {cell} {opera
 RUNTIME_ACTS = {
     EMIT: Act(inline=True),
     SEND: Act(inline=True),
-    CALL: Act(calls_target=True),
+    SPAWN: Act(inline=True, grant="spawn"),
+    CALL: Act(calls_target=True, at_deadline=_no_reply),
+    CHILD: Act(calls_target=True, starts_target=True, grant="child", at_deadline=_no_result),
     RECEIVE: Act(
         needs_grant=False,
         reads_inbox=True,
@@ -92,6 +109,10 @@ RUNTIME_ACTS = {
 
 INLINE_ACTS = tuple(name for name, act in RUNTIME_ACTS.items() if act.inline)
 INBOX_ACTS = frozenset(name for name, act in RUNTIME_ACTS.items() if act.reads_inbox)
+
+
+def grant_for(name: str) -> str:
+    return act_named(name).grant or name
 
 
 def act_named(name: str) -> Act:

@@ -183,6 +183,8 @@ class Transition(CellCommand[A_co], Generic[A_co, D]):
     creates: ClassVar[bool] = False
     # Whether it brings events, so that an actor which does not exist yet is made for them.
     brings_events: ClassVar[bool] = False
+    # Whether the cell's overdue messages are delivered first, which takes turns on other cells.
+    delivers: ClassVar[bool] = False
 
     def prepare(self, holder: Holder, request: Request) -> "tuple[bytes, Transition[A_co, Any]]":
         return find_target(holder.store, request, self.brings_events), self

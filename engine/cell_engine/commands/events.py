@@ -3,7 +3,7 @@
 from dataclasses import KW_ONLY
 from typing import Annotated, NamedTuple, Self
 
-from cell_engine import checks, keys, views
+from cell_engine import checks, effects, keys, views
 from cell_engine.admission import admit, make_event
 from cell_engine.answers import SOMETIMES, Answer, Row
 from cell_engine.commands.base import REFUSALS, EventValue, Nonce, Query, Stored, Transition
@@ -192,13 +192,14 @@ def _nonce_keys(turn: Turn, origin: str, prefix: str, first: int, count: int) ->
 
 
 class Run(Transition[View, Follow], name="run"):
-    """Advance a cell until it has to wait."""
+    """Fire a cell's overdue timers, and advance it until it has to wait."""
 
     role = "submitter"
-    advances = waits = True
+    advances = waits = delivers = True
 
     def decide(self, turn: Turn) -> Follow:
         require_active(turn.cell, "run")
+        effects.fire_due(turn)
         return Follow(turn.cell.index)
 
     def report(self, turn: Turn, decision: Follow) -> View:

@@ -151,7 +151,7 @@ class TryDeploy(DeployTerms, StoreCommand[FleetRehearsal], name="try_deploy"):
             latest = versions.latest(reader, space, self.name)
             version = deploying.next_version(reader, space, latest, proposal, now)
             if request.confined:
-                require_within_terms(deploying.scratch_turn(reader, space, version))
+                require_within_terms(deploying.scratch_turn(reader, space, version, proposal.contents))
             mover = None if self.migrate is None else compile_migration(self.migrate)
             candidate = Candidate(version, version is not latest, compile_code(self.source, self.file), mover)
             rehearsal = rehearse_fleet(reader, space, candidate, now, progress)

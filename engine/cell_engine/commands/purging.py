@@ -93,7 +93,8 @@ def removal(turn: Turn, drop_messages: bool) -> Change:
 
 def _require_unawaited(turn: Turn, message: Message) -> None:
     cell = turn.cell
-    if message.kind == REQUEST or messages.target_of(turn.reader, cell, message.target) in (None, cell.address):
+    target = messages.target_of(turn.reader, cell, message.target)
+    if message.kind == REQUEST or (message.kind not in messages.STARTS and target in (None, cell.address)):
         return
     way = "`cell resume` and then `cell work` deliver" if cell.held else "`cell work` delivers"
     when = f" in {(message.due - turn.now) // 1000:,} seconds" if message.due > turn.now else ""

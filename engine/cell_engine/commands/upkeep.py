@@ -5,9 +5,8 @@ from functools import cache, partial
 from itertools import islice
 from typing import NamedTuple
 
-from cell_engine import effects, messages
+from cell_engine import children, effects, messages
 from cell_engine.commands.base import Transition
-from cell_engine.programs.births import make_actor
 from cell_engine.state import Cell, Message
 from cell_engine.turn import Turn
 from cell_model.errors import Limit
@@ -36,9 +35,16 @@ class Delivered(NamedTuple):
 def _due_messages(turn: Turn, full: Collection[bytes] = ()) -> Outbox:
     """Messages to the `full` cells are passed over, all of them, which keeps their order."""
     cell = turn.cell
-    target_of = cache(partial(messages.target_of, turn.reader, cell))
+    find = cache(partial(messages.target_of, turn.reader, cell))
+    started: dict[str, bytes] = {}  # A message to a workflow may be on the same page as the one that starts it.
+
+    def target_of(message: Message) -> bytes | None:
+        if message.kind in messages.STARTS:
+            started[message.target] = children.address_of_child(cell, message.target)
+        return started.get(message.target) or find(message.target)
+
     due = () if cell.held else messages.outbox(turn, turn.now)
-    outgoing = (Outgoing(message, target_of(message.target), messages.is_wanted(cell, message)) for message in due)
+    outgoing = (Outgoing(message, target_of(message), messages.is_wanted(cell, message)) for message in due)
     return Outbox(cell, list(islice((each for each in outgoing if each.target not in full), MESSAGES_AT_ONCE)))
 
 
@@ -77,8 +83,6 @@ class Receive(Transition[list[Delivered], list[Delivered]]):
     incoming: list[Message]
 
     def decide(self, turn: Turn) -> list[Delivered]:
-        if turn.cell.stored is None:
-            make_actor(turn, self.incoming[0].target)
         delivered = []
         for message in self.incoming:
             try:

@@ -29,6 +29,16 @@ from cell_engine.history.fold_faults import (
     list_ending,
     list_fault,
 )
+from cell_engine.history.fold_outbox import (
+    add_to_outbox,
+    answer_joins,
+    answer_parent,
+    fill_window,
+    fold_join,
+    open_operation,
+    place_request,
+)
+from cell_engine.history.fold_schedules import fold_occurrence, fold_schedule, fold_unschedule
 from cell_engine.history.fold_waits import fold_cancel_request, fold_look, fold_reception
 from cell_engine.operations import OperationState
 from cell_engine.state import (
@@ -37,15 +47,14 @@ from cell_engine.state import (
     PAUSING,
     REFUSAL,
     REPLY,
-    REQUEST,
     REQUESTED,
+    START_ALONE,
     Code,
     Ending,
     Fate,
     HeldBack,
     Invocation,
     Message,
-    MessageKind,
     NonceUse,
     OutboxStart,
     Place,
@@ -132,9 +141,12 @@ def _lifecycle(turn: Turn, change: r.Lifecycle) -> None:
                 turn.set_timer(due, tag)
     if change.lifecycle == "retired" and cell.lifecycle != "retired":
         cell.retired_at = turn.now
+    if cell.timetable and cell.pause_cause == REQUESTED:  # An import's pause is only downtime.
+        cell.timetable = cell.timetable._replace(resumed_at=turn.now)
     cell.lifecycle, cell.reason, cell.held = change.lifecycle, change.reason, change.held
     cell.stranded = cell.stranded or change.stranded
     cell.pause_cause = _pause_cause(change)
+    fill_window(turn)
 
 
 def _pause_cause(change: r.Lifecycle) -> str | None:
@@ -236,9 +248,9 @@ def _settle_unrun(turn: Turn, event: r.Event, admitted: int, fate: Fate) -> None
     spent = NonceUse(cell.id, admitted, cell.index + 1, fate)
     turn.writes[keys.nonce(cell.space, event.origin, event.nonce)] = pack(spent)
     if event.call and fate == "received":
-        _add_to_outbox(turn, REPLY, bytes.fromhex(event.nonce), event.origin, None, 0)
+        add_to_outbox(turn, REPLY, bytes.fromhex(event.nonce), event.origin, None, 0)
     elif event.call:
-        _add_to_outbox(turn, REFUSAL, bytes.fromhex(event.nonce), event.origin, f"refused: {UNREAD_REASON}", 0)
+        add_to_outbox(turn, REFUSAL, bytes.fromhex(event.nonce), event.origin, f"refused: {UNREAD_REASON}", 0)
 
 
 def _undone(turn: Turn, undone: r.Undone) -> None:
@@ -314,12 +326,14 @@ def _finish(
     if cell.batch:
         _end_batch(turn)
     turn.writes[keys.nonce(cell.space, event.origin, event.nonce)] = pack((cell.id, current.admitted, index))
-    if event.call and code is None:
-        _add_to_outbox(turn, REPLY, bytes.fromhex(event.nonce), event.origin, reply, 0)
+    cell.last = Ending(current.id, index, code, fault, where, reply, current.emits)
+    if event.call and cell.is_workflow:
+        answer_parent(turn, bytes.fromhex(event.nonce), event.origin)
+    elif event.call and code is None:
+        add_to_outbox(turn, REPLY, bytes.fromhex(event.nonce), event.origin, reply, 0)
     elif event.call:
         reason = "refused: the called cell cancelled the event" if fault is None else fault
-        _add_to_outbox(turn, REFUSAL, bytes.fromhex(event.nonce), event.origin, reason, 0)
-    cell.last = Ending(current.id, index, code, fault, where, reply, current.emits)
+        add_to_outbox(turn, REFUSAL, bytes.fromhex(event.nonce), event.origin, reason, 0)
     if code is not None:
         list_ending(turn, current, cell.last, cause)
     cell.current = None
@@ -336,6 +350,7 @@ def _end_workflow(turn: Turn, code: str | None) -> None:
     cell = turn.cell
     cell.ending = "done" if code is None else "cancelled" if code == CANCELLED else "failed"
     cell.lifecycle, cell.retired_at, cell.bookmarks = "retired", turn.now, []
+    answer_joins(turn)
     while (admitted := inbox.move_on(turn)) is not None:
         event = event_at(turn, admitted)
         list_fault(turn, UNREAD, record_id(cell.id, event), UNREAD_REASON)
@@ -351,40 +366,24 @@ def _operation(turn: Turn, fact: r.Operation) -> None:
     _running(turn, fact.event).counted += 1
     operation = OperationState(record_id(turn.cell.id, fact), fact, turn.now)
     update_operation(turn, None, operation)
-    if not fact.ask and fact.act in RUNTIME_ACTS:
-        _place_call(turn, operation)
+    if fact.act in RUNTIME_ACTS:
+        open_operation(turn, operation)
 
 
 def _approval(turn: Turn, approval: r.Approval) -> None:
     operation = recorded_operation(turn, approval.operation)
-    update_operation(turn, operation, operation._replace(approved=True))
-    _place_call(turn, operation)
+    approved = operation._replace(approved=True)
+    update_operation(turn, operation, approved)
+    place_request(turn, approved)
 
 
 # Messages
 
 
-def _add_to_outbox(turn: Turn, kind: MessageKind, id: Particle, target: str, value: Noun, due: int) -> None:
-    cell = turn.cell
-    tag = keys.number(cell.messages_sent)
-    message = Message(kind, id, target, value, due, cell.messages_sent, cell.current.id if cell.current else None)
-    turn.writes[keys.message(cell.address, due, cell.messages_sent)] = pack(message)
-    if due and (due, cell.messages_sent) < cell.outbox_start.delayed:  # The clock has stepped back.
-        cell.outbox_start = cell.outbox_start._replace(delayed=(due, cell.messages_sent))
-    cell.messages_sent += 1
-    cell.delayed_messages += bool(due)
-    if not cell.held:
-        turn.set_timer(due, tag)
-
-
-def _place_call(turn: Turn, operation: OperationState) -> None:
-    if operation.act.calls_target:
-        _add_to_outbox(turn, REQUEST, operation.id, operation.record.target or "", operation.record.arguments, 0)
-
-
 def _send(turn: Turn, send: r.Send) -> None:
     _running(turn, send.event).counted += 1
-    _add_to_outbox(turn, ONE_WAY, record_id(turn.cell.id, send), send.target, send.value, send.due)
+    kind = START_ALONE if send.starts else ONE_WAY
+    add_to_outbox(turn, kind, record_id(turn.cell.id, send), send.target, send.value, send.due)
 
 
 def _delivery(turn: Turn, delivery: r.Delivery | r.Bounce) -> None:
@@ -439,6 +438,10 @@ _FOLDS: dict[type, Callable[[Turn, Any], None]] = {
     r.Outcome: fold_result,
     r.Failure: fold_result,
     r.Send: _send,
+    r.Join: fold_join,
+    r.Schedule: fold_schedule,
+    r.Occurrence: fold_occurrence,
+    r.Unschedule: fold_unschedule,
     r.Delivery: _delivery,
     r.Bounce: _delivery,
     r.Dismissal: fold_dismissal,

@@ -2,6 +2,7 @@
 
 from cell_engine import keys
 from cell_engine.history.fold_faults import HALF_DONE, list_fault
+from cell_engine.history.fold_outbox import close_operation
 from cell_engine.operations import LEASE_CHECK_MS, AttemptState, InquiryState, OperationState, Settlement
 from cell_engine.turn import Turn
 from cell_model import pack, unpack
@@ -26,6 +27,8 @@ def update_operation(turn: Turn, old: OperationState | None, new: OperationState
             turn.writes[keys.timer(was_due, cell.address, new.id)] = None
         if due is not None:
             turn.set_timer(due, new.id)
+    if new.closed and old and not old.closed:
+        close_operation(turn, new)
 
 
 def recorded_operation(turn: Turn, id: Particle) -> OperationState:

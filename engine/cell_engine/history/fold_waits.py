@@ -30,12 +30,13 @@ def fold_look(turn: Turn, look: r.Look) -> None:
 
 def fold_reception(turn: Turn, reception: r.Reception) -> tuple[r.Event, int]:
     """Return the event that was taken, and the index of the commit that admitted it."""
-    cell, (_, operation) = turn.cell, _open_receive(turn, reception.operation)
+    cell, (current, operation) = turn.cell, _open_receive(turn, reception.operation)
     found = inbox.entry(turn, reception.position) if cell.finished < reception.position < cell.admitted else None
     event = found and turn.commit_at(found.admitted).records[0]
     if found is None or type(event) is not r.Event or (found.taken_at or cell.index + 1) <= cell.index:
         raise Corrupt(f"a `receive` takes event {reception.event.hex()}, which is not in the inbox")
     inbox.take(turn, reception.position)
+    current.hops = event.hops and max(event.hops, current.hops)  # An event from outside begins a new chain.
     update_operation(turn, operation, operation.with_attempts((), Settlement(True, event.value)))
     return event, found.admitted
 

@@ -92,6 +92,9 @@ def _check_meaning(turn: Turn, fact: r.Record) -> None:
         sound = sound and (fact.deadline is not None or not act.is_timer)
         if act.reads_inbox and (patterns := plain(fact.arguments)) is not None:
             sound = type(patterns) is list and all(type(pattern) is dict for pattern in patterns)
+        sound = sound and (fact.window is None or (act.starts_target and fact.window > 0))
+    elif type(fact) is r.Join:
+        sound = cell.is_workflow
     elif type(fact) is r.Lifecycle:
         sound = fact.lifecycle in LIFECYCLES or (fact.lifecycle == PAUSING and cell.lifecycle == "active")
         sound = sound and fact.cause in (*PAUSE_CAUSES, None)

@@ -30,7 +30,11 @@ class Question(NamedTuple):
 
     act: str
     arguments: list[Noun]  # One for each operation.
-    target: str | None
+    target: str | list[str | None] | None  # It is a list if the operations are for different cells.
+
+    @classmethod
+    def of(cls, act: str, arguments: list[Noun], targets: list[str | None]) -> "Question":
+        return cls(act, arguments, targets[0] if len(set(targets)) == 1 else targets)
 
 
 class Wait(NamedTuple):

@@ -57,7 +57,7 @@ def play(machine: Machine, reader: ScriptReader, first: Run, fuel: int, chunks: 
 
 
 def question_of(stop: Suspended) -> Question:
-    return Question(stop.act, stop.arguments, stop.options.get("target"))
+    return Question.of(stop.act, stop.arguments, stop.targets)
 
 
 def _answer(wait: Wait, many: bool) -> Answer:

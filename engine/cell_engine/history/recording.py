@@ -94,9 +94,10 @@ class Recorder:
         if not cell.batch or self.invocation.redrive is not None:
             return None
         operations = list(cell.batch.values())
-        first, cancelled = operations[0].record, has_resumed and self.invocation.cancel is not None
+        asked = [operation.record for operation in operations]
+        cancelled = has_resumed and self.invocation.cancel is not None
         return Wait(
-            question=Question(first.act, [operation.record.arguments for operation in operations], first.target),
+            question=Question.of(asked[0].act, [each.arguments for each in asked], [each.target for each in asked]),
             operations=[operation.id.hex() for operation in operations],
             answers=[operation.answer or (WITHDRAWN if cancelled else None) for operation in operations],
             happened=any(_has_happened(cell, operation) for operation in operations),

@@ -85,9 +85,10 @@ def _add_version(
         version = propose(latest)
         if version is latest:
             return Deployment(version, is_new=False)
-        turn = scratch_turn(store, space, version)
+        turn = scratch_turn(store, space, version, contents)
         if confined:
             require_within_terms(turn)
+        turn.fetched = {}  # What matters from here on is which of the code the store has.
         for particle in contents.keys() & version.particles:
             store_code(turn, particle, contents[particle])
         with suppress(Stale):
@@ -95,11 +96,13 @@ def _add_version(
             return Deployment(version, is_new=True)
 
 
-def scratch_turn(reader: Reader, space: bytes, version: Version) -> Turn:
+def scratch_turn(reader: Reader, space: bytes, version: Version, contents: dict[bytes, bytes]) -> Turn:
     """A turn on a cell that has the version's terms and is never stored, so that the rules for cells serve here too."""
     cell = Cell(space + digest(version.program.encode()), reader)
-    cell.grants, cell.steps = version.grants, version.steps
-    return Turn(cell, reader, 0)
+    cell.code, cell.grants, cell.steps = version.code, version.grants, version.steps
+    turn = Turn(cell, reader, 0)
+    turn.fetched = {keys.CODE + space + particle: data for particle, data in contents.items()}
+    return turn
 
 
 def next_version(reader: Reader, space: bytes, latest: Version | None, proposal: Proposal, now: int) -> Version:

@@ -46,14 +46,16 @@ class StagedPrograms:
             self.keep_code(space, version, version.particles)
             self._final.writes.update(version.rows(space))
         if self._confined:  # A cell never runs on the grants of a version that it passes, but it does on the steps.
-            turn = scratch_turn(self._store, space, new[-1]._replace(steps=max(version.steps for version in new)))
+            terms = new[-1]._replace(steps=max(version.steps for version in new))
+            turn = scratch_turn(self._store, space, terms, {})
+            turn.fetched = self._final.writes  # Its code may be among these.
             require_within_terms(turn)
             self._final.expect.update(turn.expect)
         self.added += 1
 
     def keep_code(self, space: bytes, version: Version, particles: Iterable[bytes]) -> None:
         """Store code as the program's, unless that is done already."""
-        turn = scratch_turn(self._store, space, version)
+        turn = scratch_turn(self._store, space, version, {})
         for particle in particles:
             key = keys.program_code(space, particle, version.program)
             if key not in self._final.writes and self._store.get(key) is None:

@@ -21,7 +21,16 @@ from cell_engine.commands.feed import Feed, FeedPage
 from cell_engine.commands.programs import Deploy, Deployed, FleetRehearsal, ListPrograms, ProgramRow, TryDeploy
 from cell_engine.commands.queries import Identify
 from cell_engine.commands.redriving import RedriveMany
+from cell_engine.commands.schedules import (
+    AddSchedule,
+    ListSchedules,
+    PauseSchedule,
+    RemoveSchedule,
+    ResumeSchedule,
+    ScheduleRow,
+)
 from cell_engine.commands.status import GetStatus
+from cell_engine.commands.timers import ListTimers, TimerRow
 from cell_engine.commands.verifying import Verification, Verify
 from cell_engine.history.fold_faults import FaultKind
 from cell_engine.views import EventView
@@ -158,6 +167,23 @@ class NodeMethods(Driven):
     ) -> Flow[Any]:
         """Start a workflow and return its result, as `start` and then `result` do."""
         return workflows.execute(self._session, program, key, value, timeout)
+
+    schedule = command_method(AddSchedule)
+    pause_schedule = command_method(PauseSchedule)
+    resume_schedule = command_method(ResumeSchedule)
+    remove_schedule = command_method(RemoveSchedule)
+
+    @flow_method
+    def schedules(self) -> Flow[builtins.list[ScheduleRow]]:
+        """The tenant's schedules, by name."""
+        return (yield from self._session.ask(ListSchedules())).schedules
+
+    @flow_method
+    def timers(
+        self, *, overdue: bool = False, limit: int | None = None, after: str | None = None
+    ) -> Flow[Page[TimerRow]]:
+        """The tenant's timers, soonest first, or only those whose time has come."""
+        return read_pages(self._session, ListTimers(overdue, after), "timers", limit)
 
     tenants = command_method(listing.ListTenants)
     status = command_method(GetStatus)

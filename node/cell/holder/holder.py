@@ -5,8 +5,10 @@ sync, so the commands that arrive meanwhile share the next one. No reply leaves 
 refusal, since either may show what an earlier command has not yet made durable.
 """
 
+import os
 import time
 from collections.abc import Callable
+from contextlib import suppress
 from typing import TYPE_CHECKING, Any, TypeVar
 
 from cell.holder.turns import Patience, Turns, WouldWait
@@ -27,6 +29,7 @@ from cell_engine.lookup import missing
 from cell_engine.port import Notice, Store
 from cell_engine.replies import Finished, Reply
 from cell_engine.turn import Turn, load
+from cell_engine.upcoming import has_overdue_message
 from cell_model.errors import Error, Storage
 
 if TYPE_CHECKING:
@@ -108,6 +111,8 @@ class Holder(Link):
         match command := request.command:
             case CellCommand():
                 address, transition = command.prepare(self, request)
+                if transition.delivers and not request.follow:
+                    self._deliver_overdue(request, address, patience)
                 return self._take_turns(request, address, transition, patience)
             case Query():
                 return Finished(command.read(self.read(find_target(self.store, request))))
@@ -117,15 +122,37 @@ class Holder(Link):
                 return Finished(command.serve(self, request))
         raise TypeError(f"{type(command).__name__} is no kind of command that a holder knows")
 
+    def _deliver_overdue(self, request: Request, address: bytes, patience: Patience) -> None:
+        """Do the scheduler's job for one cell, on the caller's thread. The request itself then runs that cell."""
+        from cell.holder.jobs import deliver
+
+        turn = self.read(address)
+        if turn.cell.lifecycle != "active" or not has_overdue_message(turn):
+            return
+        if patience is not Patience.ANYTHING:
+            raise WouldWait
+        part, steps = request._replace(taker=None, watcher=None), deliver(address, None)
+        with suppress(StopIteration):
+            target, transition, _ = next(steps)
+            while True:
+                pace = Pace.NONE if target == address else Pace.SHORT
+                answer = self._take_turns(part._replace(id=os.urandom(16).hex()), target, transition, patience, pace)
+                target, transition, _ = steps.send(answer.answer)
+
     def _take_turns(
-        self, request: Request, address: bytes, transition: Transition[Any, Any], patience: Patience
+        self,
+        request: Request,
+        address: bytes,
+        transition: Transition[Any, Any],
+        patience: Patience,
+        pace: Pace | None = None,
     ) -> Reply:
         """The lock is let go between two turns, so that other commands get in."""
         background = self._background.get(None)
         scheduler = background.scheduler if background and background.scheduler.started else None
         # What a worker's own visit leaves undone is offered to workers again, behind the other cells.
         is_visit = request.taker is not None and not (request.follow or transition.waits)
-        pace = Pace.ONE_RUN if is_visit else Pace.OWN_EVENTS if scheduler else Pace.ALL_EVENTS
+        pace = pace or (Pace.ONE_RUN if is_visit else Pace.OWN_EVENTS if scheduler else Pace.ALL_EVENTS)
         locks, begun = self.turns.locks, None
         while True:
             if patience is Patience.ANYTHING:

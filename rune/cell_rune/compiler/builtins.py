@@ -36,7 +36,7 @@ class Builtin(NamedTuple):
     @property
     def name(self) -> str:
         if self.op not in HOST_ACTS:
-            return self.op
+            return "child.all" if self.op == "child_all" else self.op
         return ("host" if self.act == "host" else f"host::{self.act}") + ".all" * (self.op == "host_all")
 
 
@@ -54,6 +54,8 @@ def builtin_of(context: Context, node: Node) -> Builtin | None:
         single = builtin_of(context, node.parts[0])
         if single and single.op == "host" and node.parts[1].parts[0] == "all":
             return single._replace(op="host_all")
+        if single and single.op == "child" and node.parts[1].parts[0] == "all":
+            return Builtin("child_all", _ONE_OR_TWO)
     return None
 
 

@@ -6,11 +6,11 @@ from cell_rune.compiler.context import SUBJECTS, Context, Lowering, rule
 from cell_rune.compiler.destinations import Destination
 from cell_rune.compiler.names import unknown_name
 from cell_rune.compiler.syntax import CompileError, Node, show
-from cell_rune.library.acts import OPTIONS
+from cell_rune.library.acts import HOST_ACTS, OPTIONS
 from cell_rune.library.registry import ANY_NUMBER
 from cell_rune.values import counted
 
-_GIVE_NULL = frozenset({"reply", "emit", "send", "sleep", "sleep_until", "publish"})
+_GIVE_NULL = frozenset({"reply", "emit", "send", "spawn", "sleep", "sleep_until", "publish"})
 
 
 @rule("call")
@@ -77,7 +77,7 @@ def _check_options(builtin: Builtin, arguments: list[Node]) -> None:
         keys = [(key, options) for key in options.parts[0]]
     for key, at in keys:
         if key != allowed:
-            advice = ". Retries are set on the adapter, and data goes in the first argument" * (builtin.op != "send")
+            advice = ". Retries are set on the adapter, and data goes in the first argument" * (builtin.op in HOST_ACTS)
             raise CompileError(at, f"{show(builtin.name)} has only the option `{allowed}`, not {show(key)}{advice}")
 
 

@@ -13,9 +13,12 @@ from cell_rune.values import TEXTS, Value, fault, quote, wrong_type
 
 NAMED_ACTS = ("emit", "sleep", "send", "call")
 HOST_ACTS = ("host", "host_all")  # The first operand of these is the act's name.
-ACTS = frozenset(NAMED_ACTS + HOST_ACTS)
-EFFECTS = frozenset({*HOST_ACTS, "call"})  # The acts that change something which a fault does not take back.
-OPTIONS = {"host": "timeout", "host_all": "timeout", "send": "after"}  # The one option of each act that has any.
+ACTS = frozenset({*NAMED_ACTS, *HOST_ACTS, "child", "child_all", "spawn"})
+BATCH_ACTS = ("host_all", "child_all")  # These give a list of answers. Each is granted as its single form is.
+# The acts that change something which a fault does not take back.
+EFFECTS = frozenset({*HOST_ACTS, "call", "child", "child_all"})
+# The one option of each act that has any.
+OPTIONS = {**dict.fromkeys((*HOST_ACTS, "call", "child"), "timeout"), "send": "after", "child_all": "window"}
 
 RECORD_STEPS = 50  # The price of each emit, send or operation, since the engine must store it.
 LONGEST_WAIT = (1 << 53) - 1
@@ -51,23 +54,30 @@ def _milliseconds(who: str, value: Value) -> int:
     return value
 
 
-def _options(who: str, options: Value, allowed: str) -> dict[str, Noun]:
+def _count(who: str, value: Value) -> int:
+    if type(value) is not int or not 1 <= value <= LONGEST_WAIT:
+        raise wrong_type(who, "a whole number, from 1 to below 2^53", value)
+    return value
+
+
+def read_options(who: str, options: Value, allowed: str) -> dict[str, Noun]:
     if options is ...:
         return {}
     if len(as_map(f"the last argument of {who}", options)) > (allowed in options):
         unknown = min(key for key in options if key != allowed) if len(options) <= 8 else ""
         raise fault(f"{who} has only the option `{allowed}`{f', not {quote(unknown)}' * bool(unknown)}")
-    return {allowed: _milliseconds(f"`{allowed}`", options.get(allowed))} if len(options) else {}
+    read = _count if allowed == "window" else _milliseconds
+    return {allowed: read(f"`{allowed}`", options.get(allowed))} if len(options) else {}
 
 
-def _target(run: Run, who: str, target: Value) -> str:
+def read_target(run: Run, who: str, target: Value) -> str:
     if type(target) not in TEXTS or not 0 < len(target) <= LONGEST_TARGET:
         raise wrong_type(who, "a cell's id or name", target)
     return read_text(run, who, target)
 
 
 def perform(run: Run, deferred: Noun) -> None:
-    """Carry out `[value]`, an emit, or `[target, value, after]`, a send."""
+    """Carry out `[value]`, an emit, or `[target, value, after]`, a send. A spawn has `true` after those."""
     if len(deferred) == 1:
         run.emitted.append(deferred[0])
     else:
@@ -84,8 +94,8 @@ def emit(run: Run, value: Value) -> None:
 
 @builtin("send", steps=2 * RECORD_STEPS)
 def send(run: Run, target: Value, value: Value, options: Value = ...) -> None:
-    target = _target(run, "`send`", target)
-    after = _options("`send`", options, OPTIONS["send"]).get("after", 0)
+    target = read_target(run, "`send`", target)
+    after = read_options("`send`", options, OPTIONS["send"]).get("after", 0)
     frozen = freeze_argument(run, value, "the message of `send`")
     if "send" not in run.direct:
         raise Suspension("send", [frozen], {"target": target, "after": after}, deferred=[target, frozen, after])
@@ -93,9 +103,9 @@ def send(run: Run, target: Value, value: Value, options: Value = ...) -> None:
 
 
 @builtin("call", steps=RECORD_STEPS)
-def call(run: Run, target: Value, value: Value) -> NoReturn:
-    options = {"target": _target(run, "`call`", target)}
-    raise Suspension("call", [freeze_argument(run, value, "the message of `call`")], options)
+def call(run: Run, target: Value, value: Value, options: Value = ...) -> NoReturn:
+    settings = {"target": read_target(run, "`call`", target), **read_options("`call`", options, OPTIONS["call"])}
+    raise Suspension("call", [freeze_argument(run, value, "the message of `call`")], settings)
 
 
 @builtin("sleep", steps=RECORD_STEPS)
@@ -105,14 +115,14 @@ def sleep(run: Run, milliseconds: Value) -> NoReturn:
 
 @operation("host", steps=RECORD_STEPS)
 def host(run: Run, act: str, value: Value, options: Value = ...) -> NoReturn:
-    settings = _options(f"`{act}`", options, OPTIONS["host"])
+    settings = read_options(f"`{act}`", options, OPTIONS["host"])
     raise Suspension(act, [freeze_argument(run, value, f"the argument of `{act}`")], settings)
 
 
 @operation("host_all", steps=4)
 def host_all(run: Run, act: str, values: Value, options: Value = ...) -> list[Value]:
     who = f"`{act}.all`"
-    settings = _options(who, options, OPTIONS["host_all"])
+    settings = read_options(who, options, OPTIONS["host_all"])
     run.spend(RECORD_STEPS * len(as_list(who, values)))
     if not len(values):
         return []
