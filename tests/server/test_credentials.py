@@ -66,6 +66,8 @@ def test_a_reader_has_no_route_that_writes(routes):
         "watch",
         "tenants",
         "count_faults",
+        "changes",
+        "cell_faults",
     }
     posts = {path for method, path, role in routes if role == "reader" and method != "get"}
     assert {path for path in posts if path.startswith(("/cells", "/commands"))} == {f"/commands/{r}" for r in reads}

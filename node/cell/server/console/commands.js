@@ -196,6 +196,8 @@ export const dismiss = (cell, faults) =>
   });
 
 function afterDismissal(cell) {
+  if (cell.status === "stuck")
+    return { words: `${label(cell)} stays stuck until it is redriven or cancelled.`, tone: "ask" };
   if (cell.fault !== null) return { words: `${label(cell)} stays under Faults until the cause is fixed.`, tone: "ask" };
   return cell.changed ? done(`Dismissed the faults of ${label(cell)}.`) : nothingDone(`${label(cell)} had no faults.`);
 }

@@ -19,7 +19,7 @@ const folded = (text) =>
     .toUpperCase();
 
 /**
- * Every row of `cells` or `operations`. The server pages by id, so a true order and a true total take all the pages.
+ * Every row of `cells` or `operations`. The order, the total and the search are made here, so they take all the pages.
  * `order` compares two rows, and `words` gives the texts by which one is found besides its cell.
  */
 export class Listing {

@@ -25,6 +25,7 @@ export const TONES = {
   receiving: "busy",
   ready: "busy",
   idle: "plain",
+  stuck: "bad",
   faulted: "bad",
   active: "good",
   paused: "held",
