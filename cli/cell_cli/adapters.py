@@ -1,21 +1,45 @@
-"""The adapters that `work` and `serve` are given: a Python file, and programs."""
+"""The adapters that `work` and `serve` are given: Python code, and programs."""
 
-import os
-import runpy
-import sys
-import traceback
-from contextlib import redirect_stdout
+from collections.abc import Callable
+from types import ModuleType
+from typing import Any, NamedTuple
 
 import click
 
-from cell import Adapter, Error, Invalid, NotFound
+from cell import Adapter, Invalid
 from cell.worker.programs import program_adapter
 from cell_cli.common import options
+from cell_cli.loading import load
+
+
+class ActOption(NamedTuple):
+    """An option of the form `--flag ACT=VALUE`, which gives an --exec program one of an adapter's options."""
+
+    flag: str
+    keyword: str
+    parse: Callable[[str], object]
+    metavar: str
+    help: str
+
+    @property
+    def parameter(self) -> str:
+        return self.flag.removeprefix("--").replace("-", "_")
+
+
+ACT_OPTIONS = (
+    ActOption("--attempts", "attempts", int, "ACT=N", "The most attempts at an operation.  [default: a day's]"),
+    ActOption("--backoff", "backoff", float, "ACT=SECONDS", "The pause before the first retry.  [default: 0.2]"),
+    ActOption("--lookup", "lookup", str, "ACT=COMMAND", "A program that finds out an unknown outcome."),
+    ActOption("--settle-after", "settle_after", float, "ACT=SECONDS", "How long before it is asked.  [default: 30]"),
+    ActOption("--act-concurrency", "concurrency", int, "ACT=N", "The most at once, across all workers."),
+    ActOption("--act-rate", "rate", str, "ACT=RATE", "The most starts across all workers, such as 100/minute."),
+)
 
 adapter_options = options(
-    click.argument("file", metavar="[ADAPTERS.py]", required=False),
+    click.argument("file", metavar="[ADAPTERS.py|MODULE[:NAME]]", required=False),
     click.option("--exec", "commands", multiple=True, metavar="ACT=COMMAND", help="Let a program be an act's adapter."),
     click.option("--idempotent", multiple=True, metavar="ACT", help="This --exec program is safe to run again."),
+    *(click.option(each.flag, multiple=True, metavar=each.metavar, help=each.help) for each in ACT_OPTIONS),
     click.option(
         "--timeout", type=click.FloatRange(0, min_open=True), metavar="SECONDS", help="For adapters that set none."
     ),
@@ -25,32 +49,45 @@ adapter_options = options(
 )
 
 
-def gather_adapters(
-    file: str | None, commands: tuple[str, ...], idempotent: tuple[str, ...], timeout: float | None
-) -> list[Adapter]:
-    programs = [command.partition("=") for command in commands]
-    if not all(act and command.strip() for act, _, command in programs):
-        raise click.UsageError("--exec takes ACT=COMMAND, such as --exec 'charge=./charge.sh'.")
-    if unknown := set(idempotent) - {act for act, _, _ in programs}:
-        raise click.UsageError(f"--idempotent {min(unknown)} needs an --exec for that act.")
-    loaded = [given._replace(timeout=given.timeout or timeout) for given in (_load(file) if file else [])]
-    return loaded + [program_adapter(act, command, act in idempotent, timeout) for act, _, command in programs]
+def gather_adapters(given: dict[str, Any]) -> list[Adapter]:
+    """Make the adapters that a command's options describe, and remove those options from `given`."""
+    file, timeout = given.pop("file"), given.pop("timeout")
+    programs = [_split("--exec", "ACT=COMMAND", command) for command in given.pop("commands")]
+    settings: dict[str, dict[str, Any]] = {act: {} for act, _ in programs}
+
+    def settings_of(flag: str, act: str) -> dict[str, Any]:
+        if act not in settings:
+            raise click.UsageError(f"{flag} {act} needs an --exec for that act.")
+        return settings[act]
+
+    for act in given.pop("idempotent"):
+        settings_of("--idempotent", act)["idempotent"] = True
+    for option in ACT_OPTIONS:
+        for text in given.pop(option.parameter):
+            act, value = _split(option.flag, option.metavar, text)
+            try:
+                settings_of(option.flag, act)[option.keyword] = option.parse(value)
+            except ValueError:
+                raise click.UsageError(f"{option.flag} takes {option.metavar}, and {value!r} is not that.") from None
+    loaded = [each._replace(timeout=each.timeout or timeout) for each in (_adapters_in(file) if file else [])]
+    return loaded + [program_adapter(act, command, timeout, **settings[act]) for act, command in programs]
 
 
-def _load(file: str) -> list[Adapter]:
-    if not os.path.isfile(file):
-        raise NotFound(f"there is no file {file}")
-    sys.path.insert(0, os.path.dirname(os.path.abspath(file)))  # it may import its neighbours, as a script can
-    try:
-        with redirect_stdout(sys.stderr):
-            names = runpy.run_path(file, run_name="cell_adapters")
-    except Error:
-        raise
-    except Exception as error:
-        lines = [frame.lineno for frame in traceback.extract_tb(error.__traceback__) if frame.filename == file]
-        place = f"{file}:{lines[-1]}" if lines else file
-        raise Invalid(f"{place} could not be loaded: {type(error).__name__}: {error}") from None
-    adapters = list({id(value): value for value in names.values() if isinstance(value, Adapter)}.values())
+def _split(flag: str, form: str, text: str) -> tuple[str, str]:
+    act, _, value = text.partition("=")
+    if not (act and value.strip()):
+        example = ", such as --exec 'charge=./charge.sh'" if flag == "--exec" else ""
+        raise click.UsageError(f"{flag} takes {form}{example}.")
+    return act, value
+
+
+def _adapters_in(target: str) -> list[Adapter]:
+    """Those of a module, or an attribute that is one adapter or a list of them."""
+    found = load(target)
+    values = [*vars(found).values()] if isinstance(found, ModuleType) else found
+    if isinstance(values, Adapter) or not isinstance(values, list | tuple):
+        values = [values]
+    adapters = list({id(value): value for value in values if isinstance(value, Adapter)}.values())
     if not adapters:
-        raise Invalid(f'{file} defines no adapter; decorate a function with @cell.adapter("NAME")')
+        raise Invalid(f'{target} defines no adapter; decorate a function with @cell.adapter("NAME")')
     return adapters

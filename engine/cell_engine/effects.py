@@ -12,6 +12,7 @@ from cell_engine.leases import LAPSED, Lease, is_overrunning, is_running
 from cell_engine.lifecycle import require_active, require_unretired, unknown_outcome
 from cell_engine.operations import AttemptState, OperationState, Settlement
 from cell_engine.retries import RetryPolicy as RetryPolicy
+from cell_engine.throttles import OWNERS_POOL, Throttle
 from cell_engine.turn import Turn
 from cell_engine.values import freeze_given
 from cell_model import Noun, limits
@@ -27,6 +28,8 @@ class Taker(NamedTuple):
     lease: Lease
     acts: dict[str, RetryPolicy]
     room: int  # How many operations it can start now.
+    invited: bool = False  # The queue of work has offered it this cell. Only then may it take a limited act.
+    pool: str = OWNERS_POOL  # Whose limits it counts against.
 
 
 def take(turn: Turn, operation: OperationState, taker: str) -> OperationState | None:
@@ -59,7 +62,11 @@ def claim(turn: Turn, taker: Taker) -> list[OperationState]:
     for operation in cell.operations.offers(taker.room - len(taken), policy.idempotent):
         if operation.id not in cell.open:
             break  # The act turned out to be denied, which closed all that had not been taken.
-        if started := _start(turn, operation, taker.lease.worker, policy):
+        if policy.is_limited:
+            started = None if taken else _start_limited(turn, operation, taker, policy)
+        else:
+            started = _start(turn, operation, taker.lease.worker, policy)
+        if started:
             taken.append(started)
     if taken:
         turn.writes.update(taker.lease.row(turn.now))
@@ -69,6 +76,23 @@ def claim(turn: Turn, taker: Taker) -> list[OperationState]:
 def may_claim(turn: Turn, operation: OperationState, policy: RetryPolicy) -> bool:
     """An operation that was retried because its adapter was idempotent goes only to an adapter that still is."""
     return turn.cell.is_offered(operation) and (policy.idempotent or not operation.needs_idempotent_adapter)
+
+
+def _start_limited(turn: Turn, operation: OperationState, taker: Taker, policy: RetryPolicy) -> OperationState | None:
+    """A cell that has just run joins the queue like any other, so that cells take turns.
+
+    That also keeps the act's row, which others may change at any time, out of a commit that holds a long run.
+    """
+    if not taker.invited or turn.writes:
+        return None
+    throttle = Throttle(turn.reader, taker.pool, operation.record.act, turn.now)
+    if not throttle.room(policy).places:
+        turn.throttled = True
+        return None
+    if started := _start(turn, operation, taker.lease.worker, policy):
+        throttle.start(started.attempts[-1].id.hex(), policy)
+        throttle.write_in(turn)
+    return started
 
 
 def _start(turn: Turn, operation: OperationState, taker: str, policy: RetryPolicy) -> OperationState | None:

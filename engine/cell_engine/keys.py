@@ -21,6 +21,7 @@ FORMAT_1_FLAGS = b"F"  # The upgrade deletes these rows.
 FAULT_INDEX = b"E"  # What went wrong, by time.
 TIMERS = b"W"
 LEASES = b"L"
+THROTTLES = b"J"  # What counts against an act's `concurrency` and `rate`.
 PROGRAMS = b"G"  # A copy of each program's latest version.
 VERSIONS = b"R"
 PROGRAM_CODE = b"Q"  # The code that programs use. Their cells have no rows of `CODE_USERS` or `OWN_CODE`.
@@ -48,6 +49,7 @@ REQUESTS = b"q"  # The requests that were applied and must not be applied again.
 OWN_CODE = b"s"
 MILESTONES = b"z"  # Copies of the head, from which a past moment is folded.
 
+DEFAULT_TENANT = "local"
 ID_BYTES = 32
 NONCE_DIGEST_BYTES = 20
 FAULT_PLACE_BYTES = 2 * (8 + ID_BYTES)
@@ -93,6 +95,10 @@ def version(space: bytes, program: str, position: int) -> bytes:
 
 def program_code(space: bytes, particle: bytes, program: str = "") -> bytes:
     return PROGRAM_CODE + space + particle + program.encode()
+
+
+def throttle(pool: str, act: str) -> bytes:
+    return THROTTLES + space(pool) + act.encode()
 
 
 def waiting(act: str, address: bytes = b"") -> bytes:

@@ -1,5 +1,6 @@
 """Leases say which workers are alive. They live outside history, and never make an effect safe to repeat."""
 
+from collections.abc import Iterator
 from typing import NamedTuple
 
 from cell_engine import keys
@@ -9,6 +10,7 @@ from cell_engine.turn import Turn
 from cell_model import Chunks, pack, unpack
 
 LEASE_MS = 10_000
+PRESENCE = "/acts"
 LAPSED = "its worker's lease lapsed"  # The reason for a doubt that the worker did not report itself.
 
 
@@ -17,7 +19,16 @@ class Lease(NamedTuple):
     holds_store: bool  # It runs in the process that holds the store, so the next holder knows that it is gone.
 
     def row(self, now: int) -> dict[bytes, bytes | None]:
-        return {keys.LEASES + self.worker.encode(): pack(_StoredLease(now + LEASE_MS, self.holds_store))}
+        return {keys.LEASES + self.worker.encode(): pack((now + LEASE_MS, self.holds_store))}
+
+    def presence(self, now: int, acts: list[str], tenant: str | None) -> dict[bytes, bytes | None]:
+        """The row that says what the worker serves.
+
+        It is apart from the other, which every attempt writes, and which must lapse once the worker has none under
+        way: an attempt whose reply never reached the worker would otherwise count as running for ever.
+        """
+        stored = _StoredLease(now + LEASE_MS, self.holds_store, acts, tenant)
+        return {keys.LEASES + (self.worker + PRESENCE).encode(): pack(stored)}
 
 
 def of_overrun(worker: str, attempt: str) -> Lease:
@@ -32,6 +43,8 @@ def of_overrun(worker: str, attempt: str) -> Lease:
 class _StoredLease(NamedTuple):
     expiry: int
     holds_store: bool
+    acts: list[str] | None = None
+    tenant: str | None = None
 
 
 def _if_live(row: bytes | None, now: int) -> _StoredLease | None:
@@ -62,6 +75,13 @@ def is_overrunning(turn: Turn, attempt: AttemptState) -> bool:
 
 def live_workers(reader: Reader, now: int) -> list[str]:
     return [key[len(keys.LEASES) :].decode() for key, row in rows(reader, keys.LEASES) if _if_live(row, now)]
+
+
+def live(reader: Reader, now: int) -> Iterator[tuple[str, _StoredLease]]:
+    """Each live lease, with its name."""
+    for key, row in rows(reader, keys.LEASES):
+        if lease := _if_live(row, now):
+            yield key.removeprefix(keys.LEASES).decode(), lease
 
 
 def lapsed(reader: Reader, now: int, new_holder: bool) -> dict[bytes, bytes | None]:

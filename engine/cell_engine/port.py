@@ -15,6 +15,7 @@ class Notice(NamedTuple):
     address: bytes
     offered: str | None  # The act that a worker could take now, or "" if the cell is ready to run.
     timers: list[int]  # The times for which the change set timers.
+    throttled: bool = False  # The turn freed a place under an act's limits, or was turned away for the lack of one.
 
 
 class FeedEntry(NamedTuple):

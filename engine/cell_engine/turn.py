@@ -32,6 +32,7 @@ class Turn:
         "request",
         "reserved",
         "spent",
+        "throttled",
         "timers",
         "unfinished",
         "version_checked",
@@ -52,6 +53,7 @@ class Turn:
         self.expect: dict[bytes, bytes | None] = {}
         self.fed = cell.index  # The last commit that an earlier change has put in the feed.
         self.timers: list[int] = []  # The times for which this turn has set timers.
+        self.throttled = False  # As in `Notice`.
         self.fetched: dict[bytes, bytes | None] = {}  # Rows that were read ahead for a batch, or assumed.
 
         # How far the machine has run.
@@ -139,7 +141,7 @@ class Turn:
             for particle, chunk in cell.chunks.fresh.items():
                 writes[cell.prefix + keys.CHUNKS + particle] = chunk
             cell.stored = writes[keys.HEADS + cell.address] = cell.head()
-        notice = Notice(cell.address, cell.offered, self.timers)
+        notice = Notice(cell.address, cell.offered, self.timers, self.throttled)
         self.writes, self.expect, self.fetched, self.timers, self.spent = {}, {}, {}, [], 0
         feed = (commits_entry(cell.address, self.fed + 1, cell.index),) if cell.index > self.fed else ()
         self.fed = cell.index

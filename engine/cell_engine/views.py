@@ -16,6 +16,7 @@ from cell_engine.state import Ending, WorkflowEnding
 from cell_engine.statuses import WAITS, CellStatus, cell_status, status_unless_running
 from cell_engine.turn import Turn
 from cell_engine.upcoming import Timer, timers
+from cell_engine.workers import unserved
 from cell_model import Noun
 from cell_model.errors import BY_CODE, Error
 from cell_rune import excerpt
@@ -128,6 +129,7 @@ class Inspection(View):
     file: str
     code: str
     waiting_at: Place | None
+    unserved: str | None  # It says so if no live worker serves the act that the cell waits for.
 
 
 def operation_status(turn: Turn, operation: OperationState) -> WaitStatus:
@@ -248,6 +250,7 @@ def inspection(turn: Turn) -> Inspection:
         file=cell.code.file,
         code=cell.code.source.hex(),
         waiting_at=waiting_at,
+        unserved=unserved(turn),
     )
 
 

@@ -13,6 +13,7 @@ from cell_engine.port import rows
 from cell_engine.replies import Follow
 from cell_engine.retries import RetryPolicy
 from cell_engine.state import Ending
+from cell_engine.throttles import Throttle, pools_of
 from cell_engine.turn import Turn
 from cell_model.errors import NotFound
 from cell_model.records import Fault, decode_commit
@@ -47,7 +48,15 @@ def _will_settle(turn: Turn, operation: OperationState, acts: Acts, horizon: int
         if operation.unsettled and is_running(turn, attempt):
             return True
         return _goes_on_soon(turn, operation, attempt, acts[act], horizon)
-    return may_claim(turn, operation, acts[act])
+    return may_claim(turn, operation, acts[act]) and not _is_rate_spent(turn, act, acts[act])
+
+
+def _is_rate_spent(turn: Turn, act: str, policy: RetryPolicy) -> bool:
+    """Whether the act's rate allows no attempt for longer than is worth waiting."""
+    if policy.rate is None:
+        return False
+    rooms = (Throttle(turn.reader, pool, act, turn.now).room(policy) for pool in pools_of(turn))
+    return any(room.opens_at is not None and room.opens_at > turn.now + SHORT_PAUSE_MS for room in rooms)
 
 
 def _goes_on_soon(

@@ -52,6 +52,10 @@ class _SteppedDriver(ThreadDriver):
     def start_loop(self, flow: Flow[None]) -> None:
         """The worker's loops are not run, since `come_to_rest` does their work."""
 
+    def announce(self) -> None:
+        if self._worker.adapters:
+            super().run(self._worker.announce())
+
     def come_to_rest(self) -> None:
         run: Callable[[Flow[object]], object] = super().run
         for _ in range(MOST_JOBS):
@@ -75,6 +79,7 @@ class Node(blocking.Node):
         session.worker.poll_seconds = 0
         self._stepped = _SteppedDriver(self._holder, session.worker)
         super().__init__(session, self._stepped)
+        self._stepped.announce()
 
     def advance(self, ms: int = 0, **span: float) -> None:
         """Move the clock on, by milliseconds or by `seconds=`, `days=` and so on. Each timer fires at its own time."""
@@ -83,5 +88,8 @@ class Node(blocking.Node):
             raise Invalid("the clock only goes forward")
         while self.now < end:
             self._stepped.come_to_rest()
-            self.now = max(self.now + 1, min(end, self._holder.background.scheduler.next_due))
+            background = self._holder.background
+            rate_opens_at = self.now + background.work_queue.rate_opens_in * 1000
+            self.now = max(self.now + 1, round(min(end, background.scheduler.next_due, rate_opens_at)))
         self._stepped.come_to_rest()
+        self._stepped.announce()

@@ -61,7 +61,9 @@ def _watched(node: Node, address: tuple[str, int] | None) -> Iterator[None]:
         yield
 
 
-@command("work", "cell work adapters.py", "cell work --exec 'charge=./charge.sh' --until-idle")
+@command(
+    "work", "cell work adapters.py", "cell work shop.adapters", "cell work --exec 'charge=./charge.sh' --until-idle"
+)
 @adapter_options
 @click.option("--until-idle", is_flag=True, help="Stop when there is nothing to do now. Later timers are left.")
 @click.option(
@@ -73,11 +75,12 @@ def work(concurrency: int, until_idle: bool, metrics: tuple[str, int] | None, **
     Its adapters serve every tenant, unless --tenant names one.
 
     An --exec program gets the argument as JSON on standard input, and $CELL_OPERATION, $CELL_ATTEMPT, $CELL_ID and
-    $CELL_ACT. It exits with 0 and prints the outcome as JSON, or exits with 10 for a definite failure and gives the
-    reason on standard error. Anything else leaves the outcome unknown.
+    $CELL_ACT. It exits with 0 and prints the outcome as JSON. Or it gives a reason on standard error, and exits with
+    10 for a definite failure or with 75 to be tried again. Anything else leaves the outcome unknown. A --lookup
+    program prints the outcome, or exits with 10 if the effect has not happened.
     """
     logging.basicConfig(format="%(asctime)s %(levelname)s %(message)s")
-    adapters = by_act(gather_adapters(**given))
+    adapters = by_act(gather_adapters(given))
     session = open_session(SETTINGS.store, SETTINGS.tenant, create=True, serve=True)
     # Opening may wait long for another process, and until it is over a signal simply ends this one.
     driver, stop = ThreadDriver(session.link), stop_on_signals(session.link.hurry)
@@ -130,7 +133,7 @@ def serve(issuer: str | None, audience: str | None, **given: Any) -> None:
     limits = given.pop("rate"), given.pop("max_body") * MIB, given.pop("max_bundle") * MIB, given.pop("max_stall")
     settings = running.Settings(
         store=SETTINGS.store,
-        adapters=gather_adapters(*(given.pop(name) for name in ("file", "commands", "idempotent", "timeout"))),
+        adapters=gather_adapters(given),
         limits=running.Limits(*limits),
         issuer=running.Issuer(issuer, audience, *tokens) if issuer else None,
         **given,

@@ -46,6 +46,8 @@ def view(answer: Fields) -> str:
                 f"{wait['operation'][:SHORT_ID]}  {wait['act']}({brief(wait['arguments'])}){attempt}{until}{doubt}",
             )
         )
+    if answer.get("unserved"):
+        rows.append(("unserved", safe(answer["unserved"])))
     if place := answer.get("waiting_at"):
         rows.append(("waiting at", f"{safe(place['file'])}:{place['line']}:{place['column']}"))
     rows += [

@@ -20,7 +20,7 @@ A_co = TypeVar("A_co", covariant=True)  # A command's answer.
 A = TypeVar("A")
 D = TypeVar("D")  # What a transition decided.
 
-DEFAULT_TENANT = "local"
+DEFAULT_TENANT = keys.DEFAULT_TENANT
 REFUSALS = (Conflict, Invalid, Lifecycle, Limit, NotFound)  # These are raised before anything is recorded.
 
 Progress = Callable[[int, int], None]  # It is told how much is done, and of how much.

@@ -4,12 +4,14 @@ The holder's part is a loop: lock the cell, call `take_turn`, commit the change,
 does a bounded amount of work, so a request that has more to do takes several, and others get in between them.
 """
 
+from collections.abc import Sequence
 from enum import Enum, auto
 from math import inf
 from typing import Any, NamedTuple
 
 from cell_engine import effects, keys
 from cell_engine.commands.base import Request, Transition
+from cell_engine.commands.working import FaultPlace, fault_places
 from cell_engine.invocation import advance
 from cell_engine.operations import OperationState
 from cell_engine.port import Change
@@ -55,6 +57,7 @@ class Ready(NamedTuple):
     begun: Begun
     reply: Reply | None = None
     unfinished: bool = False  # The reply leaves events that could run now.
+    faults: Sequence[FaultPlace] = ()
 
 
 def take_turn(turn: Turn, request: Request, transition: Transition[Any, Any], pace: Pace, begun: Begun | None) -> Ready:
@@ -78,7 +81,7 @@ def take_turn(turn: Turn, request: Request, transition: Transition[Any, Any], pa
         reply = _reply_to_follower(turn, transition, request.follow, taken)
     else:
         reply = _reply(turn, transition, begun.decision, awaited, taken)
-    return Ready(turn.change(), Then.REPLY, begun, reply, turn.unfinished)
+    return Ready(turn.change(), Then.REPLY, begun, reply, turn.unfinished, fault_places(turn) if turn.faults else ())
 
 
 def _decide(turn: Turn, request: Request, transition: Transition[Any, Any]) -> Any:

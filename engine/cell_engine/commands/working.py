@@ -1,12 +1,14 @@
 """What a worker asks of one cell: to take its operations, to report on them, and to wait for its events."""
 
+from dataclasses import KW_ONLY
 from typing import ClassVar
 
-from cell_engine import checks, effects, inquiries, leases, retries
+from cell_engine import checks, effects, inquiries, leases, retries, throttles
 from cell_engine.answers import Answer, Row
 from cell_engine.commands.base import Holder, Progress, Request, StoreCommand, Transition
 from cell_engine.commands.effects import OutcomeValue
 from cell_engine.lookup import find_attempt, find_operation
+from cell_engine.operations import AttemptState, OperationState
 from cell_engine.port import Change
 from cell_engine.retries import RetryPolicy, check_policy
 from cell_engine.roles import Role
@@ -18,9 +20,24 @@ from cell_model.errors import Invalid
 class FaultPlace(Row):
     """Where an event faulted. The reason is left out, since it may quote the event and this goes to a log."""
 
+    cell: str
+    name: str | None
     event: str
     file: str | None
     line: int | None
+
+
+def fault_places(turn: Turn) -> list[FaultPlace]:
+    return [
+        FaultPlace(
+            cell=turn.cell.hex,
+            name=turn.cell.name,
+            event=ending.event.hex(),
+            file=ending.where.file if ending.where else None,
+            line=ending.where.line if ending.where else None,
+        )
+        for ending in turn.faults
+    ]
 
 
 class Visit(Answer):
@@ -41,15 +58,7 @@ class WorkerTransition(Transition[Visit, None]):
         pass
 
     def report(self, turn: Turn, decision: None) -> Visit:
-        faults = [
-            FaultPlace(
-                event=ending.event.hex(),
-                file=ending.where.file if ending.where else None,
-                line=ending.where.line if ending.where else None,
-            )
-            for ending in turn.faults
-        ]
-        return Visit(cell=turn.cell.hex, name=turn.cell.name, faults=faults)
+        return Visit(cell=turn.cell.hex, name=turn.cell.name, faults=fault_places(turn))
 
 
 class Claim(WorkerTransition, name="claim"):
@@ -61,6 +70,18 @@ class Report(WorkerTransition):
 
     operation: str
     attempt: str
+    _: KW_ONLY
+    releases: bool = False  # The attempt had a place under its act's `concurrency`, and its adapter has ended.
+
+    def decide(self, turn: Turn) -> None:
+        operation = find_operation(turn, self.operation)
+        attempt = find_attempt(turn, operation, self.attempt)
+        self.conclude(turn, operation, attempt)
+        if self.releases:
+            throttles.release(turn, operation.record.act, attempt.id.hex())
+
+    def conclude(self, turn: Turn, operation: OperationState, attempt: AttemptState) -> None:
+        raise NotImplementedError
 
 
 class ReportOutcome(Report, name="report_outcome"):
@@ -68,9 +89,8 @@ class ReportOutcome(Report, name="report_outcome"):
 
     value: OutcomeValue
 
-    def decide(self, turn: Turn) -> None:
-        operation = find_operation(turn, self.operation)
-        effects.outcome(turn, operation, find_attempt(turn, operation, self.attempt), self.value)
+    def conclude(self, turn: Turn, operation: OperationState, attempt: AttemptState) -> None:
+        effects.outcome(turn, operation, attempt, self.value)
 
 
 class ReportFailure(Report, name="report_failure"):
@@ -78,9 +98,8 @@ class ReportFailure(Report, name="report_failure"):
 
     reason: str
 
-    def decide(self, turn: Turn) -> None:
-        operation = find_operation(turn, self.operation)
-        effects.fail(turn, operation, find_attempt(turn, operation, self.attempt), self.reason)
+    def conclude(self, turn: Turn, operation: OperationState, attempt: AttemptState) -> None:
+        effects.fail(turn, operation, attempt, self.reason)
 
 
 class ReportDoubt(Report, name="report_doubt"):
@@ -89,9 +108,7 @@ class ReportDoubt(Report, name="report_doubt"):
     reason: str
     overrunning: bool = False  # The adapter is still at work, so no retry may start yet.
 
-    def decide(self, turn: Turn) -> None:
-        operation = find_operation(turn, self.operation)
-        attempt = find_attempt(turn, operation, self.attempt)
+    def conclude(self, turn: Turn, operation: OperationState, attempt: AttemptState) -> None:
         if self.overrunning:
             turn.writes.update(leases.of_overrun(attempt.taker, attempt.id.hex()).row(turn.now))
         effects.doubt(turn, operation, attempt, self.reason, self.overrunning)
@@ -104,10 +121,8 @@ class ReportRetry(Report, name="report_retry"):
     after_ms: int | None
     policy: RetryPolicy
 
-    def decide(self, turn: Turn) -> None:
+    def conclude(self, turn: Turn, operation: OperationState, attempt: AttemptState) -> None:
         check_policy(self.policy)
-        operation = find_operation(turn, self.operation)
-        attempt = find_attempt(turn, operation, self.attempt)
         retries.try_later(turn, operation, attempt, self.policy, self.reason, self.after_ms)
 
 
@@ -116,9 +131,7 @@ class ReportFound(Report, name="report_found"):
 
     value: OutcomeValue
 
-    def decide(self, turn: Turn) -> None:
-        operation = find_operation(turn, self.operation)
-        attempt = find_attempt(turn, operation, self.attempt)
+    def conclude(self, turn: Turn, operation: OperationState, attempt: AttemptState) -> None:
         if attempt == operation.unsettled:
             effects.outcome(turn, operation, attempt, self.value)
 
@@ -129,11 +142,10 @@ class ReportNotFound(Report, name="report_not_found"):
     absent: bool
     policy: RetryPolicy
 
-    def decide(self, turn: Turn) -> None:
+    def conclude(self, turn: Turn, operation: OperationState, attempt: AttemptState) -> None:
         check_policy(self.policy)
-        operation = find_operation(turn, self.operation)
-        conclude = inquiries.absent if self.absent else inquiries.unanswered
-        conclude(turn, operation, find_attempt(turn, operation, self.attempt), self.policy)
+        handle = inquiries.absent if self.absent else inquiries.unanswered
+        handle(turn, operation, attempt, self.policy)
 
 
 class Wait(WorkerTransition, name="wait"):
@@ -161,16 +173,38 @@ class RenewLease(StoreCommand[Acknowledgement], name="renew"):
 
     alive: bool
     overrun: str | None = None
+    places: dict[str, list[str]] | None = None  # By act, the attempts that keep their places under its `concurrency`.
 
     def run(self, holder: Holder, request: Request, progress: Progress | None) -> Acknowledgement:
-        if request.taker is None:
-            raise Invalid("`renew` needs a taker, whose lease it is")
-        lease = request.taker.lease
-        checks.label(lease.worker, "a worker's name")
+        taker, now = _taker_of(request), holder.clock()
+        lease = taker.lease
         if self.overrun is not None:
             lease = leases.of_overrun(lease.worker, checks.label(self.overrun, "an attempt"))
-        writes = lease.row(holder.clock())
+        writes = lease.row(now)
         if not self.alive:
-            writes = dict.fromkeys(writes) | leases.lapsed(holder.store, holder.clock(), new_holder=False)
+            writes = dict.fromkeys(writes | lease.presence(now, [], None))
+            writes |= leases.lapsed(holder.store, now, new_holder=False)
         holder.store.commit(Change({}, writes))
+        for act, attempts in (self.places or {}).items():
+            throttles.renew(holder.store, taker.pool, checks.act(act), attempts, now)
         return Acknowledgement()
+
+
+class Announce(StoreCommand[Acknowledgement], name="announce"):
+    """Say that the request's taker is alive, and which acts it serves."""
+
+    role = "operator"
+
+    acts: list[str]
+
+    def run(self, holder: Holder, request: Request, progress: Progress | None) -> Acknowledgement:
+        acts, tenant = [*map(checks.act, self.acts)], None if request.everyone else request.tenant
+        holder.store.commit(Change({}, _taker_of(request).lease.presence(holder.clock(), acts, tenant)))
+        return Acknowledgement()
+
+
+def _taker_of(request: Request) -> effects.Taker:
+    if request.taker is None:
+        raise Invalid(f"`{request.command.command_name}` needs a taker, whose lease it is")
+    checks.label(request.taker.lease.worker, "a worker's name")
+    return request.taker

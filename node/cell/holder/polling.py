@@ -1,18 +1,21 @@
 """What workers and streams ask of the holder. Most of these it sits on until there is news."""
 
 from dataclasses import replace
+from functools import partial
 from typing import Self
 
 from cell.holder.holder import Holder, HolderCommand
+from cell.holder.work_queue import Allowance
 from cell_engine import checks, keys, waiting
 from cell_engine.answers import Answer, Row
 from cell_engine.commands.base import Request, find_target
 from cell_engine.commands.feed import Feed, FeedPage
-from cell_engine.commands.working import Acknowledgement
-from cell_engine.effects import RetryPolicy
+from cell_engine.commands.working import Acknowledgement, FaultPlace
 from cell_engine.port import rows
+from cell_engine.retries import RetryPolicy, check_policy
 from cell_engine.roles import Caller
 from cell_engine.state import READY
+from cell_engine.throttles import OWNERS_POOL, Throttle, pool_of
 from cell_engine.turn import Turn, load
 from cell_model.errors import Limit
 
@@ -54,6 +57,7 @@ class Offers(Answer):
     """The cells that are lent to a worker."""
 
     offers: list[Offer]
+    faults: list[FaultPlace]  # These are for its log. They are of events that the scheduler ran.
 
 
 class AskForWork(OfWorker, HolderCommand[Offers], name="offers"):
@@ -66,13 +70,30 @@ class AskForWork(OfWorker, HolderCommand[Offers], name="offers"):
     acts: list[str]
     most: int
     seconds: float
+    limited: dict[str, RetryPolicy] | None = None  # Those of the acts that have a `concurrency` or a `rate`.
 
     def serve(self, holder: Holder, request: Request) -> Offers:
         queue, acts = holder.background.work_queue, _checked_acts(self.acts)
-        found = queue.ask(self.worker, acts, request.scope, self.most, _bounded(self.seconds))
+        allowances = partial(self._allowances, holder, request) if self.limited else None
+        found = queue.ask(self.worker, acts, request.scope, self.most, _bounded(self.seconds), allowances)
         found = [each for each in found if not (queue.is_ready(each) and holder.background.scheduler.adopt(each))]
-        lent = holder.lend(found) if found else []
-        return Offers(offers=[Offer(tenant=keys.tenant_of(address), cell=_id_of(address)) for address in lent])
+        # All nodes go for the first cell in a limited act's line, which keeps its order. The act's row picks one.
+        lent = [each for each in found if queue.act_of(each) in self.limited] if self.limited else []
+        if others := [each for each in found if each not in lent]:
+            lent += holder.lend(others)
+        offers = [Offer(tenant=keys.tenant_of(address), cell=_id_of(address)) for address in lent]
+        return Offers(offers=offers, faults=holder.background.scheduler.faults.take(request.scope))
+
+    def _allowances(self, holder: Holder, request: Request) -> dict[str, Allowance]:
+        pool, now = pool_of(request.tenant) if request.confined else OWNERS_POOL, holder.clock()
+        found = {}
+        for act, policy in (self.limited or {}).items():
+            check_policy(policy)
+            if not policy.is_limited:
+                continue
+            places, opens_at = Throttle(holder.store, pool, checks.act(act), now).room(policy)
+            found[act] = Allowance(places, None if opens_at is None else (opens_at - now) / 1000)
+        return found
 
 
 class News(Answer):
@@ -112,6 +133,7 @@ class Idleness(Answer):
     """Whether there is nothing to do now."""
 
     idle: bool
+    faults: list[FaultPlace]  # These are as in `Offers`.
 
 
 class IsIdle(HolderCommand[Idleness], name="idle"):
@@ -124,7 +146,8 @@ class IsIdle(HolderCommand[Idleness], name="idle"):
     def serve(self, holder: Holder, request: Request) -> Idleness:
         # Running a cell can make an operation, and settling one can make a cell ready, so it looks before and after.
         is_busy = self._has_runs(holder, request) or self._has_effects(holder, request)
-        return Idleness(idle=not (is_busy or self._has_runs(holder, request)))
+        is_idle = not (is_busy or self._has_runs(holder, request))
+        return Idleness(idle=is_idle, faults=holder.background.scheduler.faults.take(request.scope))
 
     def _has_runs(self, holder: Holder, request: Request) -> bool:
         background = holder.background

@@ -13,6 +13,7 @@ from dataclasses import dataclass
 from enum import Enum, auto
 from functools import partial
 
+from cell.holder.fault_log import FaultLog
 from cell.holder.jobs import Slice, Steps, deliver
 from cell.holder.retention import Retention
 from cell.holder.timers import TIMERS_AT_ONCE, Timers
@@ -58,6 +59,7 @@ class Scheduler:
         self._lock = threading.Condition()
         self._timers = Timers(store)
         self._retention = Retention(store, clock, turns.forget)
+        self.faults = FaultLog()
         self._jobs: dict[tuple[Kind, bytes], Job] = {}
         self._quick: deque[Job] = deque()
         self._long: deque[Job] = deque()
@@ -251,6 +253,8 @@ class Scheduler:
         patience = Patience.ANYTHING if job.is_long else Patience.THE_STORE
         ready = self._turns.take(request, address, transition, pace, None, patience)
         self._unsynced += 1
+        if ready.faults:
+            self.faults.add(address, ready.faults)
         if ready.unfinished:
             self.run_backlog(address)
         assert ready.reply

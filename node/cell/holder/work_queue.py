@@ -8,7 +8,8 @@ that dies between the two loses nothing.
 import threading
 import time
 from collections import OrderedDict, deque
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from math import inf
 from typing import NamedTuple
 
 from cell_engine import keys
@@ -19,11 +20,19 @@ EVERYONE = b""  # This stands in place of a tenant's space.
 LENT_SECONDS = 2.0
 UNASKED_SECONDS = 60.0  # A line is then dropped, since each run of an agent has acts of its own.
 RECALLS_KEPT = 256
+RECOUNT_SECONDS = 0.1  # No notice comes when another node frees a place under a limit, or when a place lapses.
 
 
 class Topic(NamedTuple):
     act: str
     scope: bytes  # Each scope lends apart, so a tenant's worker hides nothing from the owner's. A claim has one winner.
+
+
+class Allowance(NamedTuple):
+    """What an act's limits leave."""
+
+    places: int
+    opens_in: float | None  # If its rate is spent, the seconds until that next allows an attempt.
 
 
 class _Line:
@@ -45,10 +54,17 @@ class _Line:
         self.offered.pop(address, None)
         self.lent.pop(address, None)
 
-    def lend(self, now: float) -> bytes | None:
+    def take_back(self, address: bytes) -> None:
+        """A cell that was lent found no place under the act's limits. It keeps its turn."""
+        if self.lent.pop(address, None) is not None:
+            self.offered[address] = None
+            self.offered.move_to_end(address, last=False)
+
+    def lend(self, now: float, places: float) -> bytes | None:
+        """The cells that are lent already are about to take some of the `places`."""
         while self.lent and next(iter(self.lent.values())) <= now:
             self.offered[self.lent.popitem(last=False)[0]] = None
-        if not self.offered:
+        if not self.offered or len(self.lent) >= places:
             return None
         address, _ = self.offered.popitem(last=False)
         self.lent[address], self.served_at = now + LENT_SECONDS, now
@@ -64,10 +80,12 @@ class WorkQueue:
         self._sleeping: dict[threading.Event, str] = {}  # The workers that wait for an offer.
         self._recalled: deque[str] = deque(maxlen=RECALLS_KEPT)
         self._closed = False
+        self._throttle_changes = 0
+        self.rate_opens_in = inf  # The seconds for which a rate held up the latest ask. A test's clock steps by this.
 
     def hear(self, notice: Notice, changed: bool) -> None:
         """Learn how a turn left a cell. Call it while that cell is still locked."""
-        if notice.offered is None and notice.address not in self._acts:
+        if notice.offered is None and notice.address not in self._acts and not notice.throttled:
             return  # Most turns leave nothing to offer. At worst this misses a line being read, and a claim mends that.
         with self._lock:
             if notice.address in self._acts and self._acts[notice.address] != notice.offered:
@@ -75,6 +93,16 @@ class WorkQueue:
             if changed and notice.offered is not None:
                 for scope in (EVERYONE, keys.space_of(notice.address)):
                     self._offer(Topic(notice.offered, scope), notice.address)
+            if notice.throttled:
+                self._hear_of_throttle(notice)
+
+    def _hear_of_throttle(self, notice: Notice) -> None:
+        if notice.offered is not None:
+            for scope in (EVERYONE, keys.space_of(notice.address)):
+                if line := self._lines.get(Topic(notice.offered, scope)):
+                    line.take_back(notice.address)
+        self._throttle_changes += 1
+        self._wake_all()
 
     def forget(self) -> None:
         """Rows came or went without a turn, so the index must be read again."""
@@ -82,21 +110,37 @@ class WorkQueue:
             self._lines, self._acts = OrderedDict(), {}
             self._wake_all()
 
-    def ask(self, worker: str, acts: Sequence[str], scope: bytes, most: int, seconds: float) -> list[bytes]:
+    def ask(
+        self,
+        worker: str,
+        acts: Sequence[str],
+        scope: bytes,
+        most: int,
+        seconds: float,
+        allowances: Callable[[], dict[str, Allowance]] | None = None,
+    ) -> list[bytes]:
         """Up to `most` cells with work for these acts. It waits for one, but no longer than `seconds`."""
         deadline, woken = time.monotonic() + seconds, threading.Event()
         while True:
+            changes = self._throttle_changes
+            allowed = allowances() if allowances else {}  # This reads the store, so the lock is not held.
             with self._lock:
                 if self._closed or worker in self._recalled:
                     return []
-                lines = [self._line(Topic(act, scope)) for act in acts]
-                if (found := _lend(lines, most)) or time.monotonic() >= deadline:
+                lines = {self._line(Topic(act, scope)): allowed.get(act) for act in acts}
+                found = _lend(lines, most)
+                held_up = [allowance for line, allowance in lines.items() if allowance and line.offered]
+                self.rate_opens_in = min((allowance.opens_in or inf for allowance in held_up), default=inf)
+                if found or time.monotonic() >= deadline:
                     return found
+                if held_up and changes != self._throttle_changes:
+                    continue
+                pause = min(self.rate_opens_in, RECOUNT_SECONDS) if held_up else inf
                 woken.clear()
                 self._sleeping[woken] = worker
                 for line in lines:
                     line.sleepers.add(woken)
-            woken.wait(deadline - time.monotonic())
+            woken.wait(min(pause, deadline - time.monotonic()))
             with self._lock:
                 del self._sleeping[woken]
                 for line in lines:
@@ -110,6 +154,9 @@ class WorkQueue:
     def is_ready(self, address: bytes) -> bool:
         """Whether the cell is on offer for its events, and not for an effect."""
         return self._acts.get(address) == READY
+
+    def act_of(self, address: bytes) -> str | None:
+        return self._acts.get(address)
 
     def recall(self, worker: str) -> None:
         """The worker is stopping, so it is lent nothing more."""
@@ -156,13 +203,14 @@ class WorkQueue:
         return self._lines[topic]
 
 
-def _lend(lines: list[_Line], most: int) -> list[bytes]:
+def _lend(lines: dict[_Line, Allowance | None], most: int) -> list[bytes]:
     """Take one from each line in turn, beginning with the line that has waited longest, so no act starves another."""
     now, found = time.monotonic(), list[bytes]()
     turns = deque(sorted(lines, key=lambda line: line.served_at))
     while turns and len(found) < most:
         line = turns.popleft()
-        if address := line.lend(now):
+        allowance = lines[line]
+        if address := line.lend(now, allowance.places if allowance else inf):
             found.append(address)
             turns.append(line)
     return found

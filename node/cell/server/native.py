@@ -18,6 +18,7 @@ from cell_engine.commands.base import Command, Request
 from cell_engine.effects import Taker
 from cell_engine.replies import Reply
 from cell_engine.roles import Caller
+from cell_engine.throttles import pool_of
 from cell_model.errors import Invalid
 
 MSGPACK = "application/msgpack"
@@ -62,4 +63,5 @@ def _taker(taker: Taker, caller: Caller) -> Taker:
     caller.require("operator")
     if served := RUNTIME_ACTS.keys() & taker.acts:
         raise Invalid(f"the runtime serves `{min(served)}` itself, so it cannot be taken")
-    return taker._replace(lease=taker.lease._replace(worker=caller.worker(taker.lease.worker), holds_store=False))
+    lease = taker.lease._replace(worker=caller.worker(taker.lease.worker), holds_store=False)
+    return taker._replace(lease=lease, pool=pool_of(caller.tenant))

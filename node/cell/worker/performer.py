@@ -16,6 +16,7 @@ from cell.worker.steps import AdapterResult, Flow, Overran, Park, Raised, Return
 from cell_engine import checks
 from cell_engine.commands.base import Request
 from cell_engine.commands.working import (
+    FaultPlace,
     RenewLease,
     Report,
     ReportDoubt,
@@ -63,19 +64,26 @@ class Performer:
         self._link, self._jobs, self._clock = link, jobs, clock
         self._lock = threading.Lock()
         self._overruns: dict[str, Overrun] = {}  # These are by attempt.
+        self._places: dict[str, str] = {}  # The act of each attempt that has a place under a `concurrency`.
         self.acts = self._served_acts()
+        self.limited = {act: policy for act, policy in self.acts.items() if policy.is_limited}
         self.reported = dict.fromkeys([*COUNTED_AS.values(), "faults"], 0)
         self.under_way = 0  # This counts the attempts that the lease must be kept alive for.
-        self.has_leased = False
 
-    def taker(self, may_take: bool = True) -> Taker:
+    def taker(self, may_take: bool = True, invited: bool = False) -> Taker:
         lease = Lease(self.name, self._link.holds_store)
-        return Taker(lease, self.acts, int(may_take and not self._jobs.stopping))
+        return Taker(lease, self.acts, int(may_take and not self._jobs.stopping), invited)
 
     def renew(self, alive: bool, overrun: str | None = None) -> Flow[None]:
         """Renew or end the worker's lease, or that of one of its attempts whose adapter is past its time-out."""
+        places: dict[str, list[str]] = {}
+        if alive and overrun is None:
+            for attempt, act in self._places.copy().items():
+                places.setdefault(act, []).append(attempt)
         try:
-            yield Request(RenewLease(alive, overrun), self._tenant, os.urandom(16).hex(), taker=self.taker(False))
+            yield Request(
+                RenewLease(alive, overrun, places), self._tenant, os.urandom(16).hex(), taker=self.taker(False)
+            )
         except Error as error:
             log().warning("cannot renew the lease: %s", error)
 
@@ -88,32 +96,36 @@ class Performer:
         """Carry out the effect that a reply has taken, and each that its report takes in turn."""
         started = self._clock()
         while True:
-            self._log_faults(reply.answer)
+            if type(reply.answer) is Visit and reply.answer.raw["faults"]:
+                self.log_faults(reply.answer.faults)
             if type(reply) is not Perform:
                 return reply
+            effect = reply.effect
+            adapter = self.adapters[effect.act]
+            has_place = adapter.options.concurrency is not None and not effect.is_lookup
+            if has_place:
+                self._places[effect.attempt] = effect.act
             self._count_attempt(1)
             try:
-                effect = reply.effect
-                adapter = self.adapters[effect.act]
                 result: AdapterResult = yield RunAdapter(adapter.for_lookup() if effect.is_lookup else adapter, effect)
                 may_take = not in_background or self._clock() - started < TURN_SECONDS
                 report = self._report_lookup if effect.is_lookup else self._report
                 reply = yield from report(effect, result, reply.follow, may_take)
             finally:
+                if has_place and effect.attempt not in self._overruns:
+                    self._places.pop(effect.attempt, None)
                 self._count_attempt(-1)
 
     def _count_attempt(self, change: int) -> None:
         with self._lock:
             self.under_way += change
-            self.has_leased = True
 
-    def _log_faults(self, answer: object) -> None:
-        if type(answer) is Visit and answer.raw["faults"]:
-            for fault in answer.faults:
-                place = f" at {fault.file}:{fault.line}" if fault.line else ""
-                log().warning("cell %s faulted%s; `cell history` says why", answer.name or answer.cell, place)
-            with self._lock:
-                self.reported["faults"] += len(answer.faults)
+    def log_faults(self, faults: list[FaultPlace]) -> None:
+        for fault in faults:
+            place = f" at {fault.file}:{fault.line}" if fault.line else ""
+            log().warning("cell %s faulted%s; `cell history` says why", fault.name or fault.cell, place)
+        with self._lock:
+            self.reported["faults"] += len(faults)
 
     # Reporting
 
@@ -164,6 +176,8 @@ class Performer:
 
     def _send(self, effect: Effect, report: Report, follow: Follow | None, may_take: bool) -> Flow[Reply]:
         taker = self.taker(may_take)
+        if self._places and effect.attempt in self._places and not effect.is_lookup:
+            report.releases = not (isinstance(report, ReportDoubt) and report.overrunning)
         request = Request(report, effect.tenant, os.urandom(16).hex(), effect.cell, taker=taker, follow=follow)
         try:
             reply: Reply = yield request
@@ -241,6 +255,7 @@ class Performer:
         finally:
             with self._lock:
                 del self._overruns[effect.attempt]
+                self._places.pop(effect.attempt, None)
                 self.acts = self._served_acts()
         yield from self.renew(alive=False, overrun=effect.attempt)
 

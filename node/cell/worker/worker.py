@@ -20,7 +20,7 @@ from cell.worker.performer import Performer
 from cell.worker.steps import Flow, Park, Protect, Signal, Spawn, StartLoop
 from cell.worker.waiters import Waiter, Waiters
 from cell_engine.commands.base import DEFAULT_TENANT, Command, Request
-from cell_engine.commands.working import Claim, Wait
+from cell_engine.commands.working import Announce, Claim, Wait
 from cell_engine.leases import LEASE_MS
 from cell_engine.replies import Finished, Perform, Reply, Waiting
 from cell_engine.state import READY
@@ -141,7 +141,9 @@ class Worker:
         started = self._jobs.started
         if self._jobs.room < self._jobs.concurrency:
             return False
-        return (yield from self._ask(IsIdle(self.performer.acts))).idle and started == self._jobs.started
+        answer = yield from self._ask(IsIdle(self.performer.acts))
+        self.performer.log_faults(answer.faults)
+        return answer.idle and started == self._jobs.started
 
     # In the background
 
@@ -149,7 +151,6 @@ class Worker:
         yield StartLoop(self._repeat(self._await_news))
         if self._runs_cells:
             yield StartLoop(self._repeat(self._await_offers))
-        if self.adapters:
             yield StartLoop(self._keep_lease())
 
     def _repeat(self, poll: Callable[[], Flow[object]]) -> Flow[None]:
@@ -192,8 +193,11 @@ class Worker:
         if not self._runs_cells:
             return False
         most = min(self._jobs.room, OFFERS_AT_ONCE)
-        poll = AskForWork(self.name, [*self.performer.acts, READY], most, self.poll_seconds)
-        offers = (yield from self._ask(poll)).offers
+        poll = AskForWork(self.name, [*self.performer.acts, READY], most, self.poll_seconds, self.performer.limited)
+        answer = yield from self._ask(poll)
+        if answer.raw["faults"]:
+            self.performer.log_faults(answer.faults)
+        offers = answer.offers
         for offer in offers:
             if (yield from self._reserve_room()):
                 visit = self._jobs.counted(self._visit(offer), takes_room=True)
@@ -211,7 +215,8 @@ class Worker:
                 return False
 
     def _visit(self, offer: Offer) -> Flow[None]:
-        request = Request(Claim(), offer.tenant, os.urandom(16).hex(), offer.cell, taker=self.performer.taker())
+        taker = self.performer.taker(invited=True)
+        request = Request(Claim(), offer.tenant, os.urandom(16).hex(), offer.cell, taker=taker)
         try:
             try:
                 reply = yield request
@@ -223,14 +228,20 @@ class Worker:
         except Exception as error:
             log().error("work on cell %s stopped: %s", offer.cell, error, exc_info=not isinstance(error, Error))
 
+    def announce(self) -> Flow[None]:
+        """Tell the store that this worker is alive, and what it serves. That only changes what people are shown."""
+        with suppress(Error):
+            yield from self._ask(Announce([*self.adapters]), taker=self.performer.taker(may_take=False))
+
     def _keep_lease(self) -> Flow[None]:
         while True:
+            yield from self.announce()
             yield Park(self._stopped, RENEWAL_SECONDS)
             if self._stopped.is_set:
                 break
             if self.performer.under_way:
                 yield from self.performer.renew_all()
-        if self.performer.has_leased and not self.failure:
+        if not self.failure:
             yield from self.performer.renew(alive=False)
 
     # Stopping

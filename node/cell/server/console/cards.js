@@ -68,6 +68,7 @@ const operationBody = (cell, wait) => [
   fieldBlock(wait, "arguments", wait.operation),
   !("arguments" in wait) && h("div", h("button", { onclick: () => fetchArguments(cell, wait) }, "Load the arguments")),
   wait.doubt && h("p.reason", wait.doubt),
+  wait.status === "awaiting-executor" && cell.unserved && h("p.reason", cell.unserved),
   wait.retry_reason && h("p.reason", wait.retry_reason),
   h(
     "p.facts",
