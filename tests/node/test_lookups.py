@@ -42,7 +42,9 @@ def test_a_value_is_the_outcome_and_is_asked_for_only_after_thirty_seconds():
     assert node.verify().ok
 
 
-@pytest.mark.parametrize(("attempts", "state"), [(None, "charged"), (1, "the lookup found that the effect had not happened")])
+@pytest.mark.parametrize(
+    ("attempts", "state"), [(None, "charged"), (1, "the lookup found that the effect had not happened")]
+)
 def test_absent_offers_the_operation_again_while_it_has_attempts(attempts, state):
     node, tool, charged, _ = lost_charge(cell.Absent(), attempts=attempts, settle_after=10)
     node.advance(seconds=10)

@@ -5,6 +5,13 @@ import threading
 import pytest
 
 import cell
+from cell.holder.holder import Holder
+from cell.stores.memory import MemoryStore
+from cell_engine.commands.base import Request
+from cell_engine.commands.working import Claim
+from cell_engine.effects import Taker
+from cell_engine.leases import Lease
+from cell_engine.retries import RetryPolicy
 from support import TOOL, eventually
 
 
@@ -50,7 +57,12 @@ def test_submit_does_not_wait_an_hour_for_the_rate(store):
 
 def test_an_adapter_past_its_time_out_keeps_its_place(tmp_path):
     release, started = threading.Event(), []
-    hang = cell.adapter("host", concurrency=1, timeout=0.05)(lambda effect: started.append(1) or release.wait(30) and 1)
+
+    @cell.adapter("host", concurrency=1, timeout=0.05)
+    def hang(effect):
+        started.append(1)
+        return int(release.wait(30))
+
     with cell.open(tmp_path / "store", adapters=[hang]) as node:
         first, second = (node.create(TOOL, allow=["host"]) for _ in range(2))
         assert first.submit(0).status == "unknown-outcome"
@@ -68,3 +80,16 @@ def test_inspect_names_the_nearest_act_that_a_live_worker_serves(store):
         with cell.open(store, adapters=adapters):
             eventually(lambda: typo.inspect().unserved.endswith("The nearest act that one serves is `charge`"))
         eventually(lambda: "nearest" not in typo.inspect().unserved)
+
+
+def test_the_place_of_a_worker_that_never_reports_comes_back():
+    store, policy = MemoryStore(), RetryPolicy(1, 0, concurrency=1)
+    lost = cell.testing.Node(store=store).create(TOOL, allow=["host"])
+    lost.submit(0)
+    dead = Taker(Lease("dead", holds_store=False), {"host": policy}, room=1, invited=True)
+    Holder(store, lambda: cell.testing.START).call(Request(Claim(), "local", "0" * 32, lost.id, taker=dead))
+    node = cell.testing.Node(store=store, adapters=[cell.adapter("host", concurrency=1)(lambda effect: 1)])
+    tool = node.create(TOOL, allow=["host"])
+    assert tool.submit(0).status == "awaiting-executor"
+    node.advance(seconds=10)
+    assert tool.inspect().state == 1

@@ -16,6 +16,7 @@ FAULTS = {
     "interrupt",
     "overrun",
     "late result",
+    "put off",
     "stop",
     "kill",
     "failed report",

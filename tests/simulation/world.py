@@ -12,7 +12,7 @@ from cell.transport.decoding import all_commands
 from cell.worker.steps import Returned
 from cell_engine import keys
 from cell_engine.commands.base import Request
-from cell_engine.operations import OperationState
+from cell_engine.operations import AttemptState, OperationState
 from cell_engine.replies import Perform
 from cell_model import Chunks, digest, unpack
 from simulation.faulty import FaultyStore, fail
@@ -170,9 +170,13 @@ class World:
         """The effect's operation and attempt, as they would be found after a crash."""
         row = self.durable_row(effect.cell, keys.OPERATIONS, bytes.fromhex(effect.operation))
         operation = OperationState.from_row(unpack(row, Chunks()))
+        if archived := self.durable_row(effect.cell, keys.ATTEMPTS, operation.id + bytes.fromhex(effect.attempt)):
+            return operation, AttemptState.from_row(unpack(archived, Chunks()))
         return operation, next(attempt for attempt in operation.attempts if attempt.id.hex() == effect.attempt)
 
     def execute(self, id, effect):
+        if getattr(effect, "is_lookup", False):
+            return
         row = self.durable_row(id, keys.OPERATIONS, bytes.fromhex(effect.operation))
         assert row and bytes.fromhex(effect.attempt) in row, "an effect was offered without a durable attempt"
         self.executions[effect.operation] += 1

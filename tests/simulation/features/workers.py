@@ -62,12 +62,13 @@ def debts_of(world, process):
 
 @on("effect taken")
 def note_attempt(world, process, effect):
-    debts_of(world, process)[effect.attempt] = effect, False
+    debts_of(world, process).setdefault(effect.attempt, (effect, False))
 
 
 @on("adapter ended")
 def note_result(world, process, call):
     is_sure = call.result == Returned(1) or isinstance(call.result[0], cell.Failed)
+    is_sure = is_sure and not call.effect.is_lookup  # A lookup's answer can be had again.
     if is_sure and not (call.overran and process.is_stopping):  # A worker that stops does not wait for those.
         debts_of(world, process)[call.effect.attempt] = call.effect, True
 
