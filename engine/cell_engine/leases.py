@@ -73,10 +73,6 @@ def is_overrunning(turn: Turn, attempt: AttemptState) -> bool:
     return attempt.doubt is not None and _is_live(turn, of_overrun(attempt.taker, attempt.id.hex()).worker)
 
 
-def live_workers(reader: Reader, now: int) -> list[str]:
-    return [key[len(keys.LEASES) :].decode() for key, row in rows(reader, keys.LEASES) if _if_live(row, now)]
-
-
 def live(reader: Reader, now: int) -> Iterator[tuple[str, _StoredLease]]:
     """Each live lease, with its name."""
     for key, row in rows(reader, keys.LEASES):

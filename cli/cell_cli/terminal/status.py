@@ -26,7 +26,7 @@ def status(answer: Fields) -> str:
         ("needs you", "\n".join(needs) or click.style("nothing", fg="green")),
         ("cells", f"{answer['cells']:,}"),
         ("timers", f"{_duration(answer['timer_lag_ms'])} late" if answer["timer_lag_ms"] else "on time"),
-        ("workers", "\n".join(safe(row["worker"]) for row in answer["workers"]) or "none"),
+        ("workers", "\n".join(safe("  ".join([row["worker"], *row["acts"]])) for row in answer["workers"]) or "none"),
     ]
     programs = [(safe(row["program"] or "(no program)"), _counts(row)) for row in answer["programs"]]
     waits = [

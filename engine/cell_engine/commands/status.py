@@ -57,6 +57,7 @@ class WorkerRow(Row):
     """A live worker."""
 
     worker: str
+    acts: list[str]
 
 
 class StoreStatus(Answer):
@@ -108,7 +109,10 @@ class GetStatus(StoreCommand[StoreStatus], name="status"):
             operations=by_status.total(),
             waiting=waiting,
             timer_lag_ms=census.timer_lag(),
-            workers=[WorkerRow(worker=name) for name in census.workers],
+            workers=[
+                WorkerRow(worker=each.name, acts=each.acts)
+                for each in live_workers(holder.store, holder.clock(), request.tenant)
+            ],
         )
 
 
@@ -124,8 +128,7 @@ class Census:
         self._store, self._space, self._now = store, space, now
         self._groups = groups.groups_in(store, space)
         # The leases are read second, so that an attempt which begins in between is not taken for a lost one.
-        self.workers = leases.live_workers(store, now)
-        self._live = set(map(groups.taker_digest, self.workers))
+        self._live = {groups.taker_digest(name) for name, _ in leases.live(store, now)}
 
     def _status(self, group: Group) -> str | None:
         return "running" if group.taker in self._live else group.status
