@@ -14,6 +14,7 @@ from cell_engine.commands.base import Holder, Progress, Request, StoreCommand
 from cell_engine.groups import Group
 from cell_engine.port import Reader
 from cell_engine.turn import Turn, load, read_many
+from cell_engine.workers import live_workers
 
 MOST_TIMERS_READ = 500
 
@@ -109,10 +110,7 @@ class GetStatus(StoreCommand[StoreStatus], name="status"):
             operations=by_status.total(),
             waiting=waiting,
             timer_lag_ms=census.timer_lag(),
-            workers=[
-                WorkerRow(worker=each.name, acts=each.acts)
-                for each in live_workers(holder.store, holder.clock(), request.tenant)
-            ],
+            workers=_workers(holder, request, waiting),
         )
 
 
@@ -184,6 +182,17 @@ class Census:
         operation = turn.operation(tag)
         attempt = operation.unsettled if operation else None
         return not (attempt and (leases.is_running(turn, attempt) or leases.is_overrunning(turn, attempt)))
+
+
+def _workers(holder: Holder, request: Request, waiting: list[WaitingRow]) -> list[WorkerRow]:
+    """Of the acts of the owner's workers, a tenant is told only those that its own cells wait for."""
+    known = {row["act"] for row in waiting}
+    return [
+        WorkerRow(
+            worker=each.name, acts=[act for act in each.acts if each.tenant or not request.confined or act in known]
+        )
+        for each in live_workers(holder.store, holder.clock(), request.tenant)
+    ]
 
 
 def _counts(tallies: list[Tally]) -> Counts:
