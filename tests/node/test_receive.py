@@ -211,3 +211,13 @@ def test_a_sleep_is_rounded_up_and_a_time_already_past_goes_on_at_once(sh):
     assert sleeper.inspect().state == 11
     id = sh.create("sleep(-5); sleep_until(0); sleep(0); 1", "--allow", "sleep")
     assert sh("submit", id, "0")["state"] == 1
+
+
+def test_a_waiting_workflow_is_moved_to_code_with_another_arm():
+    node = cell.testing.Node()
+    node.deploy('workflow; [receive { "a" => 1 }, receive { "b" => 2 }]', "job")
+    job = node.start("job", "1")
+    assert [job.submit(event).status for event in ("c", "a")] == ["queued", "received"]
+    node.deploy('workflow; [receive { "a" => 1 }, receive { "b" => 2, "c" => 3 }]', "job")
+    job.redrive(live=True)
+    assert (job.inspect().state, list(node.faults()), node.verify().ok) == ([1, 3], [], True)
