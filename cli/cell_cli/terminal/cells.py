@@ -22,6 +22,7 @@ from cell_cli.terminal.text import (
 def view(answer: Fields) -> str:
     lifecycle = "" if answer["lifecycle"] == "active" else f"  ({coloured(answer['lifecycle'])})"
     lifecycle += dim("  pauses when this event ends") if answer.get("pausing") else ""
+    lifecycle += dim("  being cancelled") if answer.get("cancelling") else ""
     rows = [("cell", answer["cell"] + (f"  {safe(answer['name'])}" if answer["name"] else ""))]
     rows.append(
         ("status", coloured(answer["status"]) + lifecycle + (dim("  a repeat") if answer.get("duplicate") else ""))
@@ -29,6 +30,8 @@ def view(answer: Fields) -> str:
     if answer.get("program"):
         ending = f"  {coloured(answer['ending'])}" if answer["ending"] else ""
         rows.append(("program", f"{safe(answer['program'])}  version {answer['version']}{ending}"))
+    if answer.get("progress") is not None:
+        rows.append(("progress", whole(answer["progress"])))
     if "state" in answer:
         rows.append(("state", whole(answer["state"])))
     rows += [("emitted", whole(value)) for value in answer["emitted"][:MOST_LINES]]
