@@ -12,7 +12,7 @@ def test_bad_source_names_its_place_and_makes_no_store(sh):
     refusal = sh.refused("syntax", "create", sh.write("bad.rune", "let x = 1;\nx + nope\n"))
     assert "bad.rune:2:5" in refusal["error"] and "x + nope" in refusal["error"]
     sh.refused("not-found", "create", "absent.rune")
-    sh.refused("invalid", "create", sh.write("good.rune", COUNTER), "--name", "abc")
+    sh.refused("invalid", "create", sh.write("good.rune", COUNTER), "--name", "ab" * 32)
     sh.refused("invalid", "create", sh.write("wide.rune", COUNTER.encode("utf-16")))
     sh.refused("limit", "create", sh.write("big.rune", "1" + " " * 2**20))
     assert not (sh.directory / "store").exists()

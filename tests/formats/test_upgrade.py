@@ -170,7 +170,7 @@ def test_a_later_field_is_left_out_while_it_holds_its_default():
     [
         (keys.HEADS, lambda head: head.__setitem__(0, 3)),
         (keys.HEADS, lambda head: head[1].append("a new field")),
-        (keys.COMMITS, lambda commit: commit[3][0].append("a new field")),
+        (keys.COMMITS, lambda commit: commit[3][0].extend([None] * len(r.Birth._fields))),
         (keys.COMMITS, lambda commit: commit[3].append(["a new kind"])),
     ],
 )

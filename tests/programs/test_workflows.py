@@ -2,6 +2,7 @@
 
 import asyncio
 import threading
+from uuid import UUID
 
 import pytest
 
@@ -34,7 +35,7 @@ def test_a_workflow_runs_once_and_its_state_is_its_result(store):
         again = node.start("order", "eu/1042", {"items": ["lamp"]})
         assert (again.id, again.started.duplicate, order.started.duplicate) == (order.id, True, False)
         assert node.execute("order", "eu/1042", {"items": ["lamp"]}) == view.state
-        assert node.execute("order", 1043, None) == 7
+        assert node.execute("order", UUID(int=1), None) == 7
         with pytest.raises(cell.Conflict, match="another value"):
             node.start("order", "eu/1042", {"items": []})
         assert node.verify().cells == 2

@@ -1,7 +1,7 @@
 """Starting a workflow and waiting for its result, as flows."""
 
 from math import inf
-from typing import Any
+from typing import TYPE_CHECKING, Any, TypeAlias
 
 from cell.client.session import Session
 from cell.worker.steps import Flow
@@ -10,7 +10,10 @@ from cell_engine.views import EventView
 from cell_model import Noun
 from cell_model.errors import Faulted, Invalid, Lifecycle
 
-Key = str | int
+if TYPE_CHECKING:
+    from uuid import UUID
+
+Key: TypeAlias = "str | int | UUID"
 
 
 def start(session: Session, program: str, key: Key, value: Noun) -> Flow[EventView]:
@@ -62,7 +65,13 @@ def _result_in(session: Session, view: EventView) -> Any:
 
 
 def _as_text(key: Key) -> str:
-    return str(key) if type(key) is int else key  # type: ignore[return-value]  # The engine refuses any other type.
+    if isinstance(key, str):
+        return key
+    from uuid import UUID  # It is slow to import, and most keys are text.
+
+    if type(key) is not int and not isinstance(key, UUID):
+        raise Invalid(f"a key is text, a whole number or a UUID, not {type(key).__name__}")
+    return str(key)
 
 
 def _checked(timeout: float | None) -> float | None:
