@@ -52,7 +52,7 @@ def commit(entry: Fields) -> str:
         f"{click.style(str(entry['index']), bold=True)}  {dim(entry['commit'][:SHORT_ID] + '  ' + when(entry['at']))}"
     ]
     for record in entry["records"]:
-        lines.append(f"   {coloured(record['kind'], 12)}{dim(record['id'][:8])}  {tell(record)}")
+        lines.append(f"   {coloured(record['kind'], 11)} {dim(record['id'][:8])}  {tell(record)}")
     return "\n".join(lines)
 
 
