@@ -74,7 +74,9 @@ def _require_going_on(turn: Turn, past: Invocation, tried: Rerun, loose: bool, i
     """Refuse a run that would only be listed again. One that waits now must not be given up for one that faults."""
     cell, stop = turn.cell, tried.stop
     if difference := tried.difference:
-        way = "" if loose else ". If the two are the same effect, `--loose` matches by the act's name alone"
+        happened, asked = difference.happened, difference.asked
+        may_be_the_same = not loose and asked is not None and asked.act == happened.act
+        way = ". If the two are the same effect, `--loose` matches by the act's name alone" if may_be_the_same else ""
         raise Conflict(
             f"{difference}. {UNCHANGED}{way}",
             cell=cell.hex,

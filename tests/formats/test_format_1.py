@@ -69,6 +69,12 @@ def test_it_opens_whole_and_goes_on(old):
         assert view.status == "unknown-outcome"
         view = unknown.outcome(view.operation, view.attempt, 9)
         assert (view.state, view.arguments) == (9, 2)
+
+        assert [(row.name, row.kind, row.half_done) for row in node.faults()] == [("halved", "bug", True)]
+        halved = node.cell("halved")
+        halved.upgrade("~mem + len(host(event))")
+        halved.resume()
+        assert halved.redrive().state == 4 and node.faults() == []
         assert node.verify().ok
 
 

@@ -194,7 +194,7 @@ def test_a_stuck_workflow_goes_on_with_the_events_that_it_received_and_sends_not
     assert (order.inspect().status, order.inspect().ending) == ("stuck", None)
 
     shop.deploy(start.replace("OP", "settled") + "parcel")
-    with pytest.raises(cell.Conflict, match="receive"):
+    with pytest.raises(cell.Conflict, match=r'asked for receive\({"op":"paid"}\), the code now asks for a `receive`'):
         order.redrive()
     shop.deploy(start.replace("OP", "paid") + 'receive { {op: "delivered"} => parcel }')
     assert (order.redrive().version, order.result(), log.inspect().state) == (3, 1, 1)

@@ -10,7 +10,7 @@ from collections.abc import Callable, Sequence
 from enum import Enum, auto
 from typing import NamedTuple
 
-from cell_engine.acts import EMIT, SEND
+from cell_engine.acts import EMIT, INBOX_ACTS, SEND
 from cell_engine.operations import Settlement
 from cell_model import Noun, measure, pack, plain
 from cell_model.jsontext import to_json
@@ -96,10 +96,19 @@ class Difference(NamedTuple):
 
 def spell(question: Question) -> str:
     """A question as one would write it in a program, cut short if it is long."""
+    if question.act in INBOX_ACTS and question.arguments[0] is None:
+        return "a `receive` that does not take that"
     values: list[Noun] = [] if question.target is None else [question.target]
     values += question.arguments if len(question.arguments) == 1 else [question.arguments]
     text = ", ".join("…" if measure(value)[0] > SHOWN_BYTES else to_json(plain(value)) for value in values)
     return f"{question.act}({text[:SHOWN_CHARACTERS]}{'…' * (len(text) > SHOWN_CHARACTERS)})"
+
+
+def _as_shown(wait: Wait) -> Question:
+    """A `receive` is known by the event that it took, if it took one."""
+    if wait.question.act not in INBOX_ACTS:
+        return wait.question
+    return Question("receive", [answer.value for answer in wait.answers if answer and answer.ok], None)
 
 
 def describe(question: Question) -> dict[str, Noun]:
@@ -183,7 +192,7 @@ class ScriptReader:
         """What would be skipped or changed if the code went on live from here, where it asks for `asked`."""
         for wait in self._unasked.values():
             if wait.happened:
-                parting = self._unasked.get(self._last_given + 1, wait)
-                return Difference(wait.question, parting.question, asked)
+                parting, happened = self._unasked.get(self._last_given + 1, wait), _as_shown(wait)
+                return Difference(happened, happened if parting is wait else _as_shown(parting), asked)
         # Nothing depends on an emit, so code that is matched loosely may drop one.
         return self._sends.difference() or (None if self._matching is Matching.LOOSE else self._emits.difference())

@@ -21,7 +21,19 @@ SHOWN_BYTES = 64 * 1024  # A page of history names a larger value by its particl
 NOUN_FIELDS = frozenset({"state", "value", "arguments", "reply"})
 # A page of history leaves these fields out, since only the runtime has a use for them.
 INNER_FIELDS = frozenset(
-    {"frames", "salt", "request", "after", "former", "oldest", "migration_steps", "guards", "patterns", "script"}
+    {
+        "frames",
+        "salt",
+        "request",
+        "after",
+        "former",
+        "oldest",
+        "migration_steps",
+        "guards",
+        "patterns",
+        "script",
+        "keeps_batch",
+    }
 )
 
 
