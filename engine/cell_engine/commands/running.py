@@ -85,7 +85,9 @@ def take_turn(turn: Turn, request: Request, transition: Transition[Any, Any], pa
 
 
 def _decide(turn: Turn, request: Request, transition: Transition[Any, Any]) -> Any:
-    key = turn.cell.prefix + keys.REQUESTS + bytes.fromhex(request.id) if transition.once else None
+    key = None
+    if transition.once:  # The name is in the key, so that no command is given another's decision for a reused id.
+        key = turn.cell.prefix + keys.REQUESTS + bytes.fromhex(request.id) + transition.command_name.encode()
     if key and (kept := turn.get(key)):
         return unpack(kept, turn.cell.chunks)
     if request.precondition:
