@@ -12,6 +12,8 @@ FAULTS = {
     "received",
     "receive timed out",
     "undone",
+    "batch cancelled",
+    "occurrence",
     "cancel",
     "interrupt",
     "overrun",
