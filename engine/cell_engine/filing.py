@@ -63,6 +63,8 @@ def members_of(cell: Cell) -> Writes:
 def _refile_operations(cell: Cell, filed: Filed, writes: Writes) -> None:
     operations, waits = filed.operations, filed.waits
     changed: Iterable[bytes] = filed.touched if filed.grants == cell.grants else {**operations, **cell.open}
+    if cell.windowed and cell.open:
+        changed = {**dict.fromkeys(changed), next(iter(cell.open)): None}
     for id in changed:
         old_key = new_key = None
         if id in operations:
@@ -70,7 +72,7 @@ def _refile_operations(cell: Cell, filed: Filed, writes: Writes) -> None:
             waits[standing] -= 1
             if not waits[standing]:
                 del waits[standing]
-        if operation := cell.open.get(id):
+        if (operation := cell.open.get(id)) and cell.is_shown(operation):
             attempt, record = operation.unsettled, operation.record
             standing = (
                 status_unless_running(cell, operation),
@@ -84,7 +86,7 @@ def _refile_operations(cell: Cell, filed: Filed, writes: Writes) -> None:
         if old_key != new_key:
             _move(old_key, new_key, writes, id)
     filed.touched.clear()
-    filed.grants = dict(cell.grants) if len(operations) > 1 else None
+    filed.grants = dict(cell.grants) if len(cell.open) > 1 else None
 
 
 def _standing_of(cell: Cell, filed: Filed) -> Standing | tuple[None, None]:

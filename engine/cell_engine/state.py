@@ -5,7 +5,7 @@ So a new field goes last, and a row that was written without it leaves it at its
 """
 
 from functools import partial
-from itertools import islice, takewhile
+from itertools import takewhile
 from operator import attrgetter, itemgetter
 from typing import Literal, NamedTuple
 
@@ -357,10 +357,12 @@ class Cell(Head):
         asked = operation.record
         return asked.window is not None and self.current is not None and asked.number >= self.current.window_next
 
+    def is_shown(self, operation: OperationState) -> bool:
+        """Views and lists leave out the children whose turn has not come. If none has, the next stands for them."""
+        return not self.waits_for_window(operation) or operation.id == next(iter(self.open))
+
     def under_way(self) -> list[OperationState]:
-        """The open operations, less the children whose turn has not come. If none has, the next stands for them."""
-        started = takewhile(lambda operation: not self.waits_for_window(operation), self.open.values())
-        return list(started) or list(islice(self.open.values(), 1))
+        return list(takewhile(self.is_shown, self.open.values()))
 
     def needs_approval(self, operation: OperationState) -> bool:
         """An adapter's act also needs it if the grant was tightened after the operation was made."""

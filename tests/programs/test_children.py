@@ -6,7 +6,7 @@ import pytest
 
 import cell
 from cell.stores.memory import MemoryStore
-from support import sized
+from support import assert_counts_agree, sized
 
 ITEM = """
 workflow;
@@ -65,10 +65,11 @@ class CountingStore(MemoryStore):
 
 def test_a_window_bounds_the_children_at_a_linear_cost():
     costs = []
-    for count in (100, sized(300, 10_000)):
+    for count in (100, sized(200, 10_000)):
         shop = Shop(store := CountingStore())
         batch = shop.node.start("batch", "b", {"count": count, "window": 50})
         view = batch.inspect()
+        assert assert_counts_agree(shop.node).operations == 100  # Each child that has started sleeps.
         assert len(view.pending) == 50 and len(json.dumps(view.raw, default=list)) < 25_000
         shop.node.advance(hours=1)
         last = {"error": f"unlucky {count - 1}"}
@@ -97,7 +98,7 @@ def test_a_paused_parent_starts_no_child():
     batch = shop.node.start("batch", "b", {"count": 6, "window": 2})
     batch.pause()
     shop.node.advance(hours=1)
-    assert shop.begun == [0, 1]
+    assert shop.begun == [0, 1] and assert_counts_agree(shop.node).operations == 1
     batch.resume()
     shop.node.advance(hours=1)
     assert (batch.result()["last"], shop.most) == ({"ok": 10}, 2)

@@ -57,6 +57,7 @@ def fill_window(turn: Turn) -> None:
         current.window_next += 1
         if not operation.closed:
             current.window_room -= 1
+            cell.keep(operation)  # It is listed from now on.
             place_request(turn, operation)
 
 

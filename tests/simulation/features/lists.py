@@ -14,4 +14,6 @@ def control_many(world, chance):
 @on("ending")
 @move(0.2)
 def check_counts(world, chance=None):
-    assert_counts_agree(cell.testing.Node(store=world.store.copy(), now=world.now))
+    node = cell.testing.Node(store=world.store.copy(), now=world.now)
+    node.advance()  # What is due must not happen between one count and the next.
+    assert_counts_agree(node)
