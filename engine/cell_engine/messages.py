@@ -131,7 +131,21 @@ def _receive_start(turn: Turn, sender: Cell, message: Message, event: r.Event) -
 
 
 def _waits_for(turn: Turn, sender: Cell) -> bool:
-    return any(waiter.id == sender.id for waiter in call_chain(turn.reader, turn.cell))
+    """Whether the cell waits, through a chain of calls, for the sender. The last link may be any of a `child.all`."""
+    started_by = sender.current.event if sender.current else None
+    for waiter in call_chain(turn.reader, turn.cell):
+        if waiter.id == sender.id:
+            return True
+        if waiter.receives:
+            return False  # It can take an event while it waits.
+        if (
+            started_by
+            and started_by.call
+            and started_by.origin == waiter.hex
+            and bytes.fromhex(started_by.nonce) in waiter.open
+        ):
+            return True
+    return False
 
 
 def _cycle(message: Message) -> str:

@@ -329,6 +329,12 @@ class Cell(Head):
         self.windowed.clear()
         self.operations.forget_closed()
 
+    def adopt_batch(self, other: "Cell") -> None:
+        """Take over the operations of another copy of this cell, and what it knows of their rows."""
+        self.batch, self.open, self.windowed = other.batch, other.open, other.windowed
+        self.operations, self.filed = other.operations, other.filed
+        self._longest_operation_row = other._longest_operation_row
+
     def keep(self, operation: OperationState, row_bytes: int = 0) -> None:
         """Add an operation to the batch, or replace it with its new state."""
         self.batch[operation.id] = operation

@@ -1,10 +1,12 @@
 """Workflows that start workflows: `child`, `child.all` and `spawn`. Also the time-out of `call`."""
 
 import json
+import random
 
 import pytest
 
 import cell
+from cell.holder.holder import Holder
 from cell.stores.memory import MemoryStore
 from support import assert_counts_agree, sized
 
@@ -165,6 +167,64 @@ def test_each_needs_its_grant_and_an_adapter_may_have_the_same_name(act):
     assert f"--allow {act}`" in parent.inspect().fault and shop.begun == []
     node = cell.testing.Node(adapters=[cell.adapter(act)(lambda effect: 7)])
     assert node.create(f"let {act} = host::{act}(1); {act}", allow=[act]).submit(0).state == 7
+
+
+def test_a_child_that_calls_its_waiting_parent_is_told_of_the_cycle():
+    shop = Shop()
+    shop.node.deploy('workflow; call("parent/1", 0)', name="asker", allow=["call"])
+    parent = shop.parent('child.all([["item/a", 1], ["asker/a", 0]])')
+    shop.node.advance(hours=1)
+    assert "cycle" in parent.result(timeout=0)[1]["error"]
+
+
+def test_a_childs_unknown_outcome_holds_its_cancel_back_until_it_is_settled():
+    shop = Shop()
+    shop.node.deploy(
+        "workflow; host::pay(1); undo { host::release(1) } sleep(5); 0", "payer", allow=["pay", "release", "sleep"]
+    )
+    parent = shop.parent('child("payer/a", 0)')
+    payer = shop.node.cell("payer/a")
+    taken = payer.take(payer.inspect().operation)
+    parent.cancel()
+    assert payer.inspect().cancelling and shop.released == []
+    payer.outcome(taken.operation, taken.attempt, "paid")
+    assert (payer.inspect().ending, shop.released) == ("cancelled", [1])
+
+
+def test_a_redriven_parent_keeps_its_childrens_results():
+    shop = Shop()
+    children = 'let answers = child.all([["item/a", 1], ["item/b", 2]], {window: 1});'
+    parent = shop.parent(children + "answers[2]")
+    shop.node.advance(hours=1)
+    shop.node.deploy("workflow;" + children.replace("item/b", "item/c") + "answers[1]", "parent")
+    with pytest.raises(cell.Conflict):
+        parent.redrive()
+    shop.node.deploy("workflow;" + children + "answers[1]", "parent")
+    parent.redrive()
+    assert (parent.result(timeout=0), shop.begun, shop.node.verify().ok) == ({"ok": 4}, [1, 2], True)
+
+
+def test_two_nodes_that_race_for_each_result_do_not_load_the_whole_batch_each_time():
+    def cost(count):
+        store, chance = CountingStore(), random.Random(count)
+        node = cell.testing.Node(store=store)
+        node.deploy("workflow; sleep(1 + event % 7); event * 2", name="item", allow=["sleep"])
+        node.deploy(BATCH, name="batch", allow=["child"])
+        batch = node.start("batch", "b", {"count": count, "window": 5})
+        holders = [Holder(store, lambda: node.now, scheduler_threads=0) for _ in range(2)]
+        for holder in holders:
+            holder.background.scheduler.start()
+        for _ in range(count + 20):
+            node.now += 1
+            for holder in holders:
+                holder.read_indexes_again()
+            while any(holder.background.scheduler.step() for holder in chance.sample(holders, 2)):
+                pass
+        work = store.work / count
+        assert batch.result(timeout=0)["last"] == {"ok": 2 * count - 2} and node.verify().ok
+        return work
+
+    assert cost(sized(100, 2000)) < 1.2 * cost(25)
 
 
 def test_children_on_each_store(store):

@@ -12,6 +12,7 @@ from cell_engine.commands.base import Request, Transition
 from cell_engine.commands.running import Begun, Pace, Ready, Then, take_turn
 from cell_engine.lookup import missing
 from cell_engine.port import Notice, Stale, Store
+from cell_engine.reloading import reload_parent
 from cell_engine.replies import Waiting
 from cell_engine.state import Cell
 from cell_engine.turn import Turn, load
@@ -121,7 +122,12 @@ class Turns:
             # The commit checks the head, so no later change can slip in before this.
             self._watchers.watch(cell.address, request.watcher)
         change = ready.change
-        self._store.commit(change)
+        try:
+            self._store.commit(change)
+        except Stale:
+            if reloaded := reload_parent(cell, change.writes, self._store):
+                self.cache.put(reloaded)
+            raise
         cell.chunks.fresh.clear()
         if cell.stored:
             self.cache.put(cell)
