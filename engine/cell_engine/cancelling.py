@@ -19,6 +19,10 @@ def must_wait(turn: Turn, live: Invocation, force: bool) -> bool:
         return True
     if force or live.cancel == FORCED or live.code is None:
         return False
+    if cell.goes_in_rounds:
+        # A bug has passed through the code's handlers already, so a cancel would find nothing more to run.
+        has_met_a_bug = live.stuck and cell.last and cell.last.code == "faulted"
+        return bool(live.rounds and (live.rounds.differs or not has_met_a_bug))
     # The `undo` that follows an effect is registered only by the run that is given its outcome.
     has_outcome = any(operation.answer for operation in cell.batch.values())
     return has_undo_blocks(live.frames) or (has_outcome and machine(turn, live.code.program).can_undo)

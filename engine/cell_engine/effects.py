@@ -52,6 +52,8 @@ def take(turn: Turn, operation: OperationState, taker: str) -> OperationState | 
 def claim(turn: Turn, taker: Taker) -> list[OperationState]:
     """Take what a worker can run. A request that is sent again, after a lost reply, gets what it took before."""
     cell = turn.cell
+    if cell.goes_in_rounds:
+        return _claim_in_rounds(turn, taker)
     policy = taker.acts.get(cell.waiting_on or "")
     if policy is None or cell.lifecycle != "active":
         return []
@@ -68,6 +70,27 @@ def claim(turn: Turn, taker: Taker) -> list[OperationState]:
             started = _start(turn, operation, taker.lease.worker, policy)
         if started:
             taken.append(started)
+    if taken:
+        turn.writes.update(taker.lease.row(turn.now))
+    return taken
+
+
+def _claim_in_rounds(turn: Turn, taker: Taker) -> list[OperationState]:
+    """Python code's operations may be of many acts, so they are offered one at a time."""
+    cell = turn.cell
+    taken = cell.operations.taken_by(turn.request)[: taker.room]
+    while (
+        taker.room and not taken and (operation := cell.next_offer) and (policy := taker.acts.get(operation.record.act))
+    ):
+        if operation.unsettled and policy.settle_after_ms is not None:
+            started = inquiries.ask(turn, operation, taker.lease.worker)
+        elif not may_claim(turn, operation, policy):
+            break
+        elif not policy.is_limited:
+            started = _start(turn, operation, taker.lease.worker, policy)
+        elif not (started := _start_limited(turn, operation, taker, policy)):
+            break
+        taken = [started] if started else []
     if taken:
         turn.writes.update(taker.lease.row(turn.now))
     return taken
@@ -207,7 +230,8 @@ def fire_due(turn: Turn) -> bool:
         attempt = operation.unsettled
         if operation.act.reads_inbox:
             receiving.settle(turn, operation)
-            watching = watching or id in turn.cell.open  # The events that came in time are not all tried yet.
+            # The events that came in time are not all tried yet. Python code's next round sees to that by itself.
+            watching = watching or (id in turn.cell.open and turn.cell.may_receive)
         elif attempt is None:
             if not _expire_if_due(turn, operation) and (deferred := operation.deferred):
                 record(turn, r.Retry(operation.id, deferred.id, automatic=True))

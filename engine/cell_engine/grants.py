@@ -42,5 +42,7 @@ def unused(turn: Turn) -> list[str]:
 
 def _used(turn: Turn) -> set[str]:
     cell = turn.cell
-    programs = {code.program for code in (cell.code, cell.live and cell.live.code) if code}
+    if cell.goes_in_rounds:
+        return {*cell.grants}  # Python code is not stored, so it may use any of them.
+    programs = {code.program for code in (cell.code, cell.live and cell.live.code) if code and code.program}
     return {act for program in programs for act in machine(turn, program).acts}

@@ -40,11 +40,18 @@ def _came_back(turn: Turn, operation: OperationState, attempt: AttemptState) -> 
 def claim(turn: Turn, worker: str) -> OperationState | None:
     """Give a worker the first operation that waits for a lookup."""
     while operation := next(iter(turn.cell.operations.to_look_up.values()), None):
-        attempt = operation.attempts[-1]
-        if attempt.inquiry and not _came_back(turn, operation, attempt):
-            record(turn, r.Lookup(operation.id, attempt.id, attempt.inquiry.asked + 1, worker, turn.now + ANSWER_MS))
-            return turn.cell.open[operation.id]
+        if asked := ask(turn, operation, worker):
+            return asked
     return None
+
+
+def ask(turn: Turn, operation: OperationState, worker: str) -> OperationState | None:
+    """Return None if the attempt's own worker turns out to be back, which is recorded."""
+    attempt = operation.attempts[-1]
+    if not attempt.inquiry or _came_back(turn, operation, attempt):
+        return None
+    record(turn, r.Lookup(operation.id, attempt.id, attempt.inquiry.asked + 1, worker, turn.now + ANSWER_MS))
+    return turn.cell.open[operation.id]
 
 
 def is_awaited(operation: OperationState, attempt: AttemptState) -> bool:

@@ -34,12 +34,15 @@ def advance(turn: Turn, long_runs_until: float = -1) -> None:
     cell = turn.cell
     turn.unfinished = False
     while (current := cell.current) and cell.lifecycle == "active" and not (turn.unfinished or current.stuck):
-        if cell.open and _must_wait(turn):
+        if cell.open and _must_wait(turn) and not cell.goes_in_rounds:
             break
         if turn.spent >= FIRST_SLICE_STEPS:
             turn.unfinished = True
         elif cell.program and current.code is None and not catch_up(turn):
             return
+        elif cell.goes_in_rounds:
+            if not _end_between_rounds(turn, current):
+                return
         else:
             _step(turn, current, current.admitted <= long_runs_until)
             turn.seal()
@@ -57,6 +60,18 @@ def _must_wait(turn: Turn) -> bool:
     return bool(cell.open)
 
 
+def _end_between_rounds(turn: Turn, current: Invocation) -> bool:
+    """A worker runs Python code. All that is done here is to end an invocation that may not go on."""
+    if turn.cell.operations.unsettled or not (current.denied or current.cancel == FORCED):
+        return False
+    if current.cancel == FORCED:
+        record(turn, r.Cancel(current.id))
+    else:
+        end_with(turn, denial_fault(turn.cell, current, current.denied or "", None, None))
+    turn.seal()
+    return True
+
+
 def _step(turn: Turn, current: Invocation, may_reserve: bool) -> None:
     cell = turn.cell
     left = cell.steps - current.steps
@@ -64,10 +79,10 @@ def _step(turn: Turn, current: Invocation, may_reserve: bool) -> None:
     if current.cancel == FORCED:
         return record(turn, r.Cancel(current.id))
     if current.denied:
-        return _end(turn, denial_fault(cell, current, current.denied, current.line, current.column))
+        return end_with(turn, denial_fault(cell, current, current.denied, current.line, current.column))
     if current.reservations and not reserved:
         if current.reservations >= MOST_INTERRUPTIONS:
-            return _end(turn, interruption_fault(current))
+            return end_with(turn, interruption_fault(current))
         return _stop_for_long_run(turn, current, left, may_reserve)
     fuel = left if reserved else min(left, FIRST_SLICE_STEPS)
     stop, rerun = run(turn, current, next_run(turn, current), fuel)
@@ -82,7 +97,7 @@ def conclude_run(turn: Turn, current: Invocation, stop: Stop, rerun: Rerun | Non
     facts = consequences(turn, current, stop, turn.request)
     for fact in rerun.amend(turn.cell.id, facts) if rerun else facts:
         if type(fact) is r.Fault:
-            _end(turn, fact)
+            end_with(turn, fact)
         else:
             record(turn, fact)
 
@@ -94,7 +109,7 @@ def _stop_for_long_run(turn: Turn, current: Invocation, steps: int, may_reserve:
         turn.reserved = True
 
 
-def _end(turn: Turn, fault: r.Fault) -> None:
+def end_with(turn: Turn, fault: r.Fault) -> None:
     record(turn, fault)
     assert turn.cell.last
     turn.faults.append(turn.cell.last)
@@ -178,6 +193,8 @@ def limit_fault(cell: Cell, current: Invocation, stop: OutOfFuel) -> r.Fault:
 def denial_fault(cell: Cell, current: Invocation, act: str, line: int | None, column: int | None) -> r.Fault:
     act = grant_for(act)
     way = f"`cell deploy` with `--allow {act}`" if cell.program else f"`cell grant {cell.hex[:12]} {act}`"
+    if cell.goes_in_rounds:
+        way = f"making it a step of the app, or `cell grant {cell.hex[:12]} {act}`,"
     reason = f"denied: the act `{act}` is not granted; {way} allows it"
     return r.Fault(current.id, "denied", reason, line, column)
 

@@ -16,6 +16,7 @@ class Notice(NamedTuple):
     offered: str | None  # The act that a worker could take now, or "" if the cell is ready to run.
     timers: list[int]  # The times for which the change set timers.
     throttled: bool = False  # The turn freed a place under an act's limits, or was turned away for the lack of one.
+    lent: bool = False  # A worker has just been given what is offered, so others get it only if that one goes silent.
 
 
 class FeedEntry(NamedTuple):

@@ -19,6 +19,8 @@ EVENT_STEPS = 100  # What reading an event counts for in a turn, besides the ste
 
 def settle(turn: Turn, operation: OperationState) -> None:
     """Settle the operation if it can be. If the turn has done its share before that is known, it is `unfinished`."""
+    if not turn.cell.may_receive:
+        return
     is_whole = _search(turn, operation) if turn.cell.has_unseen_events(operation) else True
     deadline = operation.record.deadline
     if not is_whole:
@@ -45,7 +47,7 @@ def _search(turn: Turn, operation: OperationState) -> bool:
         commit = turn.commit_at(admitted)
         if type(event := commit.records[0]) is not r.Event:
             continue  # An event that is redriven waits for an invocation of its own.
-        if deadline is not None and commit.at > deadline and admitted > (current.batch or 0):
+        if deadline is not None and commit.at > deadline and admitted > current.commit_of(operation):
             stop, settlement = position, operation.act.at_deadline(operation.id)
             break
         verdict = matcher.judge(event.value)

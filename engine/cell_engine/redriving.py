@@ -23,6 +23,7 @@ from cell_engine.messages import target_of
 from cell_engine.operations import AttemptState, OperationState, Settlement
 from cell_engine.port import rows
 from cell_engine.rerunning import Rerun, run_script
+from cell_engine.rounds import resuming
 from cell_engine.state import Ending, Invocation, Place
 from cell_engine.turn import Turn, load
 from cell_engine.views import refusal
@@ -42,6 +43,10 @@ def redrive(turn: Turn, stored: Turn, started: int, listed: list[Entry], loose: 
     `must_check` it is tried first all the same, on the state of this moment.
     """
     cell = turn.cell
+    if resuming.went_in_rounds(stored, started):
+        return resuming.redrive(turn, stored, started, listed, loose)
+    if not cell.code.program:
+        raise Conflict(f"the event ran on rune code, and the program is now written in Python. {UNCHANGED}")
     past, recording = recording_from(stored, started)
     if past.cancel and cell.current and cell.current.id == past.id and not past.stuck:
         raise Conflict(f"the event {past.id.hex()} is being cancelled, so it stays on its code")

@@ -1,7 +1,8 @@
-"""The three things that a request can come back with."""
+"""The four things that a request can come back with."""
 
 from typing import Any, NamedTuple
 
+from cell_engine.rounds.protocol import Task
 from cell_model import Noun
 
 
@@ -54,4 +55,17 @@ class Waiting(NamedTuple):
     answer: Any  # How things stand, or None if the caller was waiting already.
 
 
-Reply = Finished | Perform | Waiting
+class RunRound(NamedTuple):
+    """The caller has the cell's Python code. It must now run the round, and report. Others may be running it too."""
+
+    task: Task
+    tenant: str
+    follow: Follow | None
+    answer: Any  # As in `Perform`.
+
+    def as_left(self) -> Finished | Waiting:
+        """The reply for a caller who leaves the round to another."""
+        return Waiting(self.task.start.cell, self.follow, self.answer) if self.follow else Finished(self.answer)
+
+
+Reply = Finished | Perform | RunRound | Waiting

@@ -4,16 +4,19 @@
 So a new field goes last, and a row that was written without it leaves it at its default.
 """
 
+from collections.abc import Mapping
 from functools import partial
 from itertools import takewhile
 from operator import attrgetter, itemgetter
-from typing import Literal, NamedTuple
+from typing import Literal, NamedTuple, cast
 
 from cell_engine import keys
 from cell_engine.acts import INBOX_ACTS, RUNTIME_ACTS, act_named, grant_for
 from cell_engine.groups import Filed
 from cell_engine.operations import OperationIndex, OperationState
 from cell_engine.port import Reader
+from cell_engine.rounds.acts import run_act
+from cell_engine.rounds.state import Rounds
 from cell_model import Chunks, Noun, pack, unpack
 from cell_model.errors import Corrupt, NotFound
 from cell_model.records import FORMAT, Event, Join, Particle, Schedule, written_by_newer_version
@@ -180,6 +183,20 @@ class Invocation:
         self.hops = event.hops  # The messages that have led to this point, since the last outside cause or pause.
         self.window_next = 0  # The number of the first operation of a `child.all` whose turn has not come.
         self.window_room = 0  # How many more of those may start now.
+        self.rounds: Rounds | None = None  # Python code has this in place of a checkpoint, from its first round on.
+
+    @property
+    def commits_with_operations(self) -> list[int]:
+        if self.rounds:
+            return [batch.commit for batch in self.rounds.batches]
+        return [] if self.batch is None else [self.batch]
+
+    def commit_of(self, operation: OperationState) -> int:
+        """The index of the commit that holds one of its open operations."""
+        return self.rounds.batch_of(operation.record.number).commit if self.rounds else self.batch or 0
+
+    def row(self) -> list[Noun]:
+        return [value.row() if type(value) is Rounds else value for value in _invocation_values(self)]
 
     @classmethod
     def from_row(cls, row: Noun) -> "Invocation":
@@ -189,6 +206,7 @@ class Invocation:
         self.event = Event(*self.event)
         self.code = self.code and Code(*self.code)
         self.emits = self.emits and Span(*self.emits)
+        self.rounds = self.rounds and Rounds.from_row(cast(Noun, self.rounds))
         return self
 
 
@@ -288,7 +306,9 @@ class Cell(Head):
     # The head row
 
     def head(self) -> bytes:
-        return pack((FORMAT, _head_values(self), self.current and _invocation_values(self.current)))
+        current = self.current
+        row = current and (current.row() if current.rounds else _invocation_values(current))
+        return pack((FORMAT, _head_values(self), row))
 
     def restore(self, head: bytes) -> None:
         """Take on the fields of a head row. The operations are in rows of their own, which `load` reads."""
@@ -394,11 +414,23 @@ class Cell(Head):
     @property
     def must_search(self) -> bool:
         """Whether running the cell would try events on a `receive`."""
-        return self.lifecycle == "active" and any(map(self.has_unseen_events, self.receives.values()))
+        return (
+            self.lifecycle == "active" and self.may_receive and any(map(self.has_unseen_events, self.receives.values()))
+        )
+
+    @property
+    def may_receive(self) -> bool:
+        """Python code must first hear all that has happened, since it may then no longer want an event."""
+        current = self.current
+        if not (current and current.rounds):
+            return True
+        return not (current.rounds.answered or current.stuck or current.denied or self.is_cancel_pending)
 
     @property
     def waiting_on(self) -> str | None:
         """The act that its open operations share, `READY` if it can run, and otherwise None."""
+        if self.current and self.goes_in_rounds:
+            return self._waiting_in_rounds(self.current)
         if self.open and not (self.receives and self.must_search):
             for operation in self.batch.values():  # Nothing is removed from `batch`, so its first entry is at hand.
                 return operation.record.act
@@ -413,8 +445,62 @@ class Cell(Head):
         """The act that a worker could take now, `READY` if a worker could run the cell, and otherwise None."""
         if not self.open or self.indexed == READY:
             return self.indexed
+        if self.goes_in_rounds:
+            return self.indexed if self.is_round_due or self.next_offer else None
         has_offers = self.operations.offered or self.operations.offered_if_idempotent or self.operations.to_look_up
         return self.indexed if has_offers and self.lifecycle == "active" else None
+
+    # Python code, which a worker runs in rounds
+
+    @property
+    def goes_in_rounds(self) -> bool:
+        code = (self.current and self.current.code) or self.code
+        return not code.program and self.program is not None
+
+    @property
+    def is_cancel_pending(self) -> bool:
+        """Whether there is a cancel of which the code has not been told."""
+        current = self.current
+        return bool(current and current.cancel and not (current.rounds and current.rounds.cancel_given))
+
+    @property
+    def is_cancel_due(self) -> bool:
+        """The code is told of a cancel only once it can know what became of all its attempts."""
+        is_held_up = self.operations.unsettled or (self.is_workflow and self.operations.offered_if_idempotent)
+        return not is_held_up and self.is_cancel_pending
+
+    @property
+    def is_round_due(self) -> bool:
+        current = self.current
+        if not (current and self.goes_in_rounds and self._may_go_on(current)):
+            return False
+        return current.rounds is None or bool(current.rounds.answered) or not self.open or self.is_cancel_due
+
+    @property
+    def next_offer(self) -> OperationState | None:
+        """The operation that is taken next. Those of one round may be of many acts, and a cell is listed under one."""
+        current, operations = self.current, self.operations
+        if not (current and self._may_go_on(current)) or self.is_round_due:
+            return None
+        untried = {} if self.is_cancel_pending else operations.offered
+        return self._first_open(untried or operations.offered_if_idempotent or operations.to_look_up)
+
+    def _may_go_on(self, current: Invocation) -> bool:
+        is_stopped = self.held_back or current.stuck or current.denied or current.cancel == FORCED
+        return self.lifecycle == "active" and not is_stopped
+
+    def _first_open(self, among: Mapping[Particle, OperationState]) -> OperationState | None:
+        """It goes by the order in which they were made, which is the same in a cell that has just been loaded."""
+        return next(each for id, each in self.open.items() if id in among) if among else None
+
+    def _waiting_in_rounds(self, current: Invocation) -> str | None:
+        if self.is_round_due:
+            return run_act(self.program or "")
+        must_end = (current.denied or current.cancel == FORCED) and not (current.stuck or self.operations.unsettled)
+        if (must_end and self.lifecycle == "active") or self.must_search:
+            return READY
+        operation = self.next_offer or self._first_open(self.operations.unsettled or self.open)
+        return operation.record.act if operation else None
 
     # Events
 

@@ -25,6 +25,11 @@ def status_unless_running(cell: Cell, operation: OperationState) -> WaitStatus:
 
 def cell_status(cell: Cell, most_urgent: WaitStatus | None) -> CellStatus:
     """`most_urgent` is the first, in the order of `WAITS`, of the statuses of its open operations."""
+    if most_urgent != "unknown-outcome" and cell.current and cell.goes_in_rounds:
+        if cell.stuck:
+            return "stuck"
+        if cell.is_round_due:
+            return "ready"
     if most_urgent and not (cell.receives and cell.must_search):
         return most_urgent
     return "stuck" if cell.stuck or (cell.held_back and cell.current) else "ready" if cell.current else "idle"

@@ -153,7 +153,7 @@ def load(address: bytes, reader: Reader, head: bytes | None = None) -> Cell:
     cell = Cell(address, reader)
     if head := head or reader.get(keys.HEADS + address):
         cell.restore(head)
-        if cell.current and cell.current.batch is not None:
+        if cell.current and cell.current.commits_with_operations:
             _load_operations(reader, [Turn(cell, reader, 0)])
         cell.indexed = cell.waiting_on
         members_of(cell)
@@ -172,7 +172,7 @@ def read_many(reader: Reader, heads: dict[bytes, bytes], now: int, operations: b
 
 def _load_operations(reader: Reader, turns: list[Turn]) -> None:
     suspended = [
-        (turn, current.batch) for turn in turns if (current := turn.cell.current) and current.batch is not None
+        (turn, index) for turn in turns if (current := turn.cell.current) for index in current.commits_with_operations
     ]
     fetched = get_many(reader, [turn.cell.prefix + keys.COMMITS + keys.number(index) for turn, index in suspended])
     wanted: dict[bytes, Turn] = {}
@@ -185,3 +185,7 @@ def _load_operations(reader: Reader, turns: list[Turn]) -> None:
     for key, turn in wanted.items():
         row = turn.need(key, "an operation")
         turn.cell.keep(OperationState.from_row(unpack(row, turn.cell.chunks)), len(row))
+    for cell in (turn.cell for turn in turns):
+        if cell.current and cell.current.rounds:  # The code has no more use for the answers that it has been given.
+            wanted_still = {*cell.open, *cell.current.rounds.answered}
+            cell.batch = {id: operation for id, operation in cell.batch.items() if id in wanted_still}

@@ -172,6 +172,8 @@ def next_command(turn: Turn, wait: OpenOperation | None) -> str | None:
         return f"cell resume {cell.hex}"
     if cell.stuck or cell.held_back:
         return f"cell redrive {cell.hex}"
+    if cell.is_round_due:
+        return "cell work MODULE:APP"  # Only a worker that has the program's code can run it.
     if wait is None or cell.must_search:
         return f"cell run {cell.hex}" if cell.current else None
     if wait.status == "awaiting-approval":
@@ -232,7 +234,8 @@ def inspection(turn: Turn) -> Inspection:
     live, waiting_at = cell.live, None
     latest = live or cell.last
     if live and live.code and live.line:
-        waiting_at = Place(code=live.code.source.hex(), file=live.code.file, line=live.line, column=live.column)
+        file = (live.rounds and live.rounds.file) or live.code.file
+        waiting_at = Place(code=live.code.source.hex(), file=file, line=live.line, column=live.column)
     fields = view_fields(turn)
     fields["emitted"] = reading.emitted(turn, latest.emits if latest else None)
     return Inspection(
@@ -286,6 +289,6 @@ def refusal(turn: Turn, ending: Ending) -> Error:
     details: dict[str, Any] = {"cell": turn.cell.hex, "event": ending.event.hex(), "fault": ending.fault}
     if ending.where:
         source, file, line, column = ending.where
-        message += "\n" + excerpt(turn.code(source).decode(), file, line, column)
+        message += "\n" + (excerpt(turn.code(source).decode(), file, line, column) if source else f"at {file}:{line}")
         details |= {"file": file, "line": line, "column": column}
     return BY_CODE[ending.code or ""](message, **details)

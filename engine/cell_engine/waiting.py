@@ -30,6 +30,8 @@ def will_move(turn: Turn, acts: Acts, horizon: int) -> bool:
     if any(cell.lifecycle == "paused" or cell.held_back or cell.stuck for cell in chain):
         return False
     last = Turn(chain[-1], turn.reader, turn.now)
+    if last.cell.is_round_due:
+        return last.cell.waiting_on in acts
     if open_call(last.cell) or not last.cell.open:
         return True  # A call or its answer is on its way.
     # Operations are taken in order, so the newest is the likeliest to be still to come.
@@ -80,9 +82,16 @@ def _goes_on_soon(
 
 def has_work(turn: Turn, acts: Acts) -> bool:
     """Whether these adapters can take an operation now, or after an automatic retry that is to come."""
-    return turn.cell.lifecycle == "active" and any(
-        _will_settle(turn, operation, acts, -1) and not (operation.unsettled and is_running(turn, operation.unsettled))
-        for operation in reversed(turn.cell.open.values())
+    if turn.cell.is_round_due:
+        return turn.cell.waiting_on in acts
+    return (
+        turn.cell.lifecycle == "active"
+        and not turn.cell.stuck
+        and any(
+            _will_settle(turn, operation, acts, -1)
+            and not (operation.unsettled and is_running(turn, operation.unsettled))
+            for operation in reversed(turn.cell.open.values())
+        )
     )
 
 

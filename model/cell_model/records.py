@@ -66,6 +66,29 @@ class Checkpoint(NamedTuple):
     keeps_batch: bool = False  # A redrive has come to the operations that were open, and waits for those.
 
 
+class Round(NamedTuple):
+    """A worker has run Python code until it had to wait. What the code asked for follows in the same commit."""
+
+    event: Particle
+    number: int
+    id: str  # This is random. That of an invocation's first round seeds its random numbers.
+    now: int
+    answers: list[Particle]  # The operations whose answers the code was given, in that order.
+    cancelled: bool  # It was told of a cancel after them.
+    withdrawn: list[Particle]  # The operations for which it has stopped waiting.
+    patches: list[str]
+    file: str | None
+    line: int | None
+
+
+class Resumption(NamedTuple):
+    """A stuck invocation of Python code may have its next round."""
+
+    event: Particle
+    loose: bool  # The rounds so far are from now on matched by their acts alone.
+    after: Particle
+
+
 class Operation(NamedTuple):
     event: Particle
     number: int
@@ -239,7 +262,8 @@ class Fault(NamedTuple):
     reason: str
     line: int | None
     column: int | None
-    cause: str | None = None  # Why the machine stopped: "error", "fail" or "act".
+    cause: str | None = None  # Why the machine stopped: "error", "fail", "act" or "difference".
+    file: str | None = None  # Python code is not stored, so its file is named here.
 
 
 class CancelRequest(NamedTuple):
@@ -340,6 +364,7 @@ Record: TypeAlias = (
     | MigrationFault | Carried
     | Schedule | Occurrence | Unschedule
     | Join | Look | Reception | Progress | CancelRequest | Undone | Redrive
+    | Round | Resumption
     | Deferral | Inquiry | Lookup
 )  # fmt: skip
 
@@ -355,6 +380,8 @@ LAYOUTS: dict[type[Record], Layout] = {
     Reservation: Layout("reservation", 3),
     Emit: Layout("emit", 3),
     Checkpoint: Layout("checkpoint", 6),
+    Round: Layout("round", 10),
+    Resumption: Layout("resumption", 3),
     Operation: Layout("operation", 9),
     Approval: Layout("approval", 2),
     Attempt: Layout("attempt", 6),

@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING
 from cell import supported as supported  # It comes first, since the other modules cannot be imported on Windows.
 from cell.client.blocking import Handle, Node, open
 from cell.worker.adapters import Absent, Adapter, Failed, Retry, Unsure, adapter
+from cell.worker.calling import current_effect
 from cell_engine.answers import Answer
 from cell_engine.answers import OpenRow as Row
 from cell_engine.part import Part
@@ -33,11 +34,29 @@ if TYPE_CHECKING:
     from cell.client.aio import AsyncNode as open_async
     from cell.client.offline import check, evaluate
     from cell.processes import supervised
+    from cell.python.actors import actor
+    from cell.python.app import App
+    from cell.python.functions import (
+        call,
+        child,
+        emit,
+        key,
+        now,
+        patched,
+        publish,
+        random,
+        receive,
+        run_step,
+        send,
+        spawn,
+        uuid,
+    )
 
 __all__ = [
     "Absent",
     "Adapter",
     "Answer",
+    "App",
     "AsyncHandle",
     "AsyncNode",
     "Busy",
@@ -65,13 +84,28 @@ __all__ = [
     "UnknownOutcome",
     "Unsure",
     "View",
+    "actor",
     "adapter",
+    "call",
     "check",
+    "child",
+    "current_effect",
+    "emit",
     "evaluate",
+    "key",
+    "now",
     "open",
     "open_async",
+    "patched",
+    "publish",
+    "random",
+    "receive",
+    "run_step",
+    "send",
+    "spawn",
     "supervised",
     "testing",
+    "uuid",
 ]  # fmt: skip
 
 # Imported on first use, so that a one-command process does not pay for asyncio.
@@ -83,6 +117,21 @@ _LATER = {
     "evaluate": "cell.client.offline:evaluate",
     "supervised": "cell.processes:supervised",
     "testing": "cell.testing",
+    "App": "cell.python.app:App",
+    "actor": "cell.python.actors:actor",
+    "call": "cell.python.functions:call",
+    "child": "cell.python.functions:child",
+    "emit": "cell.python.functions:emit",
+    "key": "cell.python.functions:key",
+    "now": "cell.python.functions:now",
+    "patched": "cell.python.functions:patched",
+    "publish": "cell.python.functions:publish",
+    "random": "cell.python.functions:random",
+    "receive": "cell.python.functions:receive",
+    "run_step": "cell.python.functions:run_step",
+    "send": "cell.python.functions:send",
+    "spawn": "cell.python.functions:spawn",
+    "uuid": "cell.python.functions:uuid",
 }
 
 
@@ -97,4 +146,5 @@ if not TYPE_CHECKING:  # A type checker would take any misspelt name for one of 
             raise AttributeError(f"module 'cell' has no attribute {name!r}")
         from pkgutil import resolve_name
 
-        return resolve_name(_LATER[name])
+        found = globals()[name] = resolve_name(_LATER[name])
+        return found

@@ -1,7 +1,8 @@
 """A link: the way from a client or a worker to whoever holds the store."""
 
 from cell_engine.commands.base import Progress, Request
-from cell_engine.replies import Reply
+from cell_engine.commands.working import Visit
+from cell_engine.replies import Reply, RunRound
 
 FORKED = "this node was opened before the process forked; call `cell.open` in the child"
 
@@ -31,3 +32,13 @@ class Link:
 
     def close(self) -> None:
         raise NotImplementedError
+
+
+def needs_sync(request: Request, reply: Reply) -> bool:
+    """A round has no effects, and its report is synced with all that came before it.
+
+    So it may start at once, if no caller is told anything and the worker cannot outlive what is not yet durable.
+    """
+    if type(reply) is not RunRound or not (request.taker and request.taker.lease.holds_store):
+        return True
+    return not (reply.answer is None or type(reply.answer) is Visit)

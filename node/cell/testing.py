@@ -14,6 +14,8 @@ from typing import TypeVar
 from cell.client import blocking
 from cell.client.session import Session
 from cell.holder.holder import Holder
+from cell.python.app import App
+from cell.python.invocation import Different
 from cell.stores.memory import MemoryStore
 from cell.worker.adapters import Adapter, by_act
 from cell.worker.interrupts import Interrupts
@@ -34,6 +36,7 @@ class _SteppedDriver(ThreadDriver):
 
     def __init__(self, holder: Holder, worker: Worker) -> None:
         self._spawned: deque[Flow[object]] = deque()
+        self.differences: list[Different] = []  # Python code was run twice, and did not do the same.
         super().__init__(holder, spawn=self._spawned.append)
         self._scheduler, self._worker = holder.background.scheduler, worker
         self._scheduler.start()
@@ -62,24 +65,44 @@ class _SteppedDriver(ThreadDriver):
             if self._spawned:
                 run(self._spawned.popleft())
             elif not (self._scheduler.step() or run(self._worker.take_offers()) or run(self._worker.hear_news())):
-                return
+                return self._raise_difference()
         raise Limit(f"the cells did not come to rest within {MOST_JOBS:,} jobs; do they send to each other for ever?")
+
+    def _raise_difference(self) -> None:
+        if self.differences:
+            first, self.differences[:] = self.differences[0], []
+            place = f"{first.where.file}:{first.where.line}: " if first.where else ""
+            raise AssertionError(
+                f"{place}this code would not survive a restart. When it was run again, {first}. Use `cell.now()`, "
+                "`cell.random()` and `cell.uuid()`, and read anything else that can change in a step"
+            )
 
 
 class Node(blocking.Node):
     """After each command, every effect, message and timer that is due has been served."""
 
-    def __init__(self, *, adapters: Iterable[Adapter] = (), now: int = START, store: Store | None = None) -> None:
+    def __init__(
+        self, *, adapters: Iterable[Adapter] = (), app: App | None = None, now: int = START, store: Store | None = None
+    ) -> None:
         self.now = now  # This is in Unix milliseconds, as `~now` is.
         self._holder = Holder(store or MemoryStore(), lambda: self.now, scheduler_threads=0)
         session = Session(self._holder)
+        runner = None if app is None else ThreadDriver(self._holder).run(session.runner_for(app))
         session.worker = Worker(
-            self._holder, None, by_act(adapters), blocking.DEFAULT_CONCURRENCY, clock=lambda: self.now / 1000
+            self._holder,
+            None,
+            by_act(adapters),
+            blocking.DEFAULT_CONCURRENCY,
+            clock=lambda: self.now / 1000,
+            runner=runner,
         )
         session.worker.poll_seconds = 0
         self._stepped = _SteppedDriver(self._holder, session.worker)
         super().__init__(session, self._stepped)
         self._stepped.announce()
+        if runner:
+            runner.on_difference = self._stepped.differences.append
+            self._drive(session.worker.resume_matching())
 
     def advance(self, ms: int = 0, **span: float) -> None:
         """Move the clock on, by milliseconds or by `seconds=`, `days=` and so on. Each timer fires at its own time."""

@@ -44,7 +44,7 @@ def _host_and_port(ctx: click.Context, option: click.Parameter, given: str | Non
     if given is None:
         return None
     host, _, port = given.rpartition(":")
-    return host.strip("[]") or "127.0.0.1", click.IntRange(0, 65535).convert(port, option, ctx)
+    return host.strip("[]") or "127.0.0.1", click.IntRange(0, 65535)(port, option, ctx)
 
 
 @contextmanager

@@ -11,7 +11,7 @@ from typing import Literal, NamedTuple
 from cell_model import Noun
 from cell_model import records as r
 from cell_rune import CHILD as CHILD
-from cell_rune import RECEIVE
+from cell_rune import RECEIVE as RECEIVE
 from cell_rune import SPAWN as SPAWN
 
 # A cell with several open operations has the first of their statuses in this order, which most needs a person.

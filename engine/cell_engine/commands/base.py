@@ -13,7 +13,7 @@ from cell_engine.replies import Follow
 from cell_engine.roles import Caller, Role
 from cell_engine.turn import Turn
 from cell_engine.views import ActionView, action_fields
-from cell_model import Noun, limits
+from cell_model import Chunks, Noun, limits
 from cell_model.errors import Conflict, Invalid, Lifecycle, Limit, NotFound
 
 A_co = TypeVar("A_co", covariant=True)  # A command's answer.
@@ -90,6 +90,10 @@ class Command(Generic[A_co]):
                 if issubclass(kind, Command) and kind not in _dataclasses:
                     _dataclasses.add(dataclass(eq=False, repr=False, match_args=False)(kind))
 
+    def with_frozen_values(self, chunks: Chunks) -> Self:
+        """The command as it goes to another process, if it has users' values that are not fields of their own."""
+        return self
+
     def on_behalf_of(self, caller: Caller) -> Self:
         """The command as a server sends it on. It may refuse the caller, or put the caller's name into a field."""
         return self
@@ -144,7 +148,7 @@ def find_target(store: Store, request: Request, unborn_too: bool = False) -> byt
 class Query(Command[A_co]):
     """A command that reads one cell."""
 
-    role = "reader"
+    role: ClassVar[Role | None] = "reader"
 
     def read(self, turn: Turn) -> A_co:
         raise NotImplementedError

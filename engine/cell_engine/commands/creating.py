@@ -84,6 +84,8 @@ class Fork(CellCommand[CreatedView], name="fork"):
         if now.cell.is_workflow:
             raise Invalid(f"{now.cell.name} is a workflow, which cannot be forked; start another under a new key")
         then = now.cell if self.at is None else reading.at(now, self.at).cell
+        if not then.code.program:
+            raise Invalid(f"{now.cell.name} is written in Python and has no code of its own, so it cannot be forked")
         birth = r.Birth(
             tenant=request.tenant,
             name=self.name,

@@ -16,12 +16,16 @@ from cell_engine.invocation import advance
 from cell_engine.operations import OperationState
 from cell_engine.port import Change
 from cell_engine.programs.births import make_actor
-from cell_engine.replies import Effect, Finished, Follow, Perform, Reply, Waiting
+from cell_engine.replies import Effect, Finished, Follow, Perform, Reply, RunRound, Waiting
+from cell_engine.rounds.protocol import Task
+from cell_engine.rounds.rules import next_task
 from cell_engine.state import READY, Ending
 from cell_engine.terms import require_within_terms
 from cell_engine.turn import Turn
 from cell_engine.waiting import followed_view, is_answered
 from cell_model import Noun, pack, unpack
+
+Work = OperationState | Task  # What a worker's request may come back with.
 
 
 class Pace(Enum):
@@ -81,7 +85,10 @@ def take_turn(turn: Turn, request: Request, transition: Transition[Any, Any], pa
         reply = _reply_to_follower(turn, transition, request.follow, taken)
     else:
         reply = _reply(turn, transition, begun.decision, awaited, taken)
-    return Ready(turn.change(), Then.REPLY, begun, reply, turn.unfinished, fault_places(turn) if turn.faults else ())
+    change = turn.change()
+    if type(reply) is RunRound and change.notice:
+        change = change._replace(notice=change.notice._replace(lent=True))
+    return Ready(change, Then.REPLY, begun, reply, turn.unfinished, fault_places(turn) if turn.faults else ())
 
 
 def _decide(turn: Turn, request: Request, transition: Transition[Any, Any]) -> Any:
@@ -105,9 +112,7 @@ def _decide(turn: Turn, request: Request, transition: Transition[Any, Any]) -> A
     return decision
 
 
-def _run_and_take(
-    turn: Turn, request: Request, pace: Pace, follow: Follow, awaited: Follow | None
-) -> OperationState | None:
+def _run_and_take(turn: Turn, request: Request, pace: Pace, follow: Follow, awaited: Follow | None) -> Work | None:
     cell = turn.cell
     if pace is Pace.NONE:
         turn.unfinished = cell.waiting_on == READY
@@ -116,11 +121,15 @@ def _run_and_take(
     long_runs_until = -1 if pace is Pace.SHORT else follow.until if pace is Pace.OWN_EVENTS else inf
     while True:
         advance(turn, long_runs_until)
-        if not (request.taker and cell.open) or (awaited and is_answered(turn, awaited)):
+        if not (request.taker and (cell.open or cell.is_round_due)) or (awaited and is_answered(turn, awaited)):
             return None
         taken = effects.claim(turn, request.taker)
-        if cell.waiting_on != READY:
-            return taken[0] if taken else None
+        if taken:
+            return taken[0]
+        if cell.is_round_due:
+            return next_task(turn) if request.taker.room and cell.waiting_on in request.taker.acts else None
+        if cell.waiting_on != READY or turn.unfinished:
+            return None
         # Taking showed that the act was denied or too late, so the invocation goes on.
 
 
@@ -129,27 +138,31 @@ def _must_go_on(turn: Turn, pace: Pace, follow: Follow) -> bool:
 
 
 def _reply(
-    turn: Turn, transition: Transition[Any, Any], decision: Any, awaited: Follow | None, taken: OperationState | None
+    turn: Turn, transition: Transition[Any, Any], decision: Any, awaited: Follow | None, taken: Work | None
 ) -> Reply:
     if taken and awaited and awaited.nonce is not None:
-        return Perform(_effect(turn, taken), awaited, None)
+        return _hand_out(turn, taken, awaited, None)
     answer = transition.report(turn, decision)
     if taken:
-        return Perform(_effect(turn, taken), awaited, answer)
+        return _hand_out(turn, taken, awaited, answer)
     if awaited and not is_answered(turn, awaited):
         return Waiting(turn.cell.hex, awaited, answer)
     return Finished(answer)
 
 
-def _reply_to_follower(
-    turn: Turn, transition: Transition[Any, Any], follow: Follow, taken: OperationState | None
-) -> Reply:
+def _reply_to_follower(turn: Turn, transition: Transition[Any, Any], follow: Follow, taken: Work | None) -> Reply:
     """A view can be long, and a caller may come back many times, so one is made only at the end."""
     if taken:
-        return Perform(_effect(turn, taken), follow, None)
+        return _hand_out(turn, taken, follow, None)
     if is_answered(turn, follow) or transition.gives_up(turn):
         return Finished(followed_view(turn, follow))
     return Waiting(turn.cell.hex, follow, None)
+
+
+def _hand_out(turn: Turn, work: Work, follow: Follow | None, answer: Any) -> Reply:
+    if isinstance(work, Task):
+        return RunRound(work, keys.tenant_of(turn.cell.address), follow, answer)
+    return Perform(_effect(turn, work), follow, answer)
 
 
 def _effect(turn: Turn, taken: OperationState) -> Effect:

@@ -48,6 +48,10 @@ class Visit(Answer):
     faults: list[FaultPlace]
 
 
+def visit(turn: Turn) -> Visit:
+    return Visit(cell=turn.cell.hex, name=turn.cell.name, faults=fault_places(turn))
+
+
 class WorkerTransition(Transition[Visit, None]):
     """After each of these the cell runs on, and the request's taker takes its next operation."""
 
@@ -58,7 +62,7 @@ class WorkerTransition(Transition[Visit, None]):
         pass
 
     def report(self, turn: Turn, decision: None) -> Visit:
-        return Visit(cell=turn.cell.hex, name=turn.cell.name, faults=fault_places(turn))
+        return visit(turn)
 
 
 class Claim(WorkerTransition, name="claim"):

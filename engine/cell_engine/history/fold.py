@@ -21,6 +21,7 @@ from cell_engine.history.fold_attempts import (
 )
 from cell_engine.history.fold_faults import (
     BUG,
+    DIFFERENCE,
     ERROR,
     UNDELIVERED,
     UNREAD,
@@ -41,6 +42,7 @@ from cell_engine.history.fold_outbox import (
 from cell_engine.history.fold_schedules import fold_occurrence, fold_schedule, fold_unschedule
 from cell_engine.history.fold_waits import fold_cancel_request, fold_look, fold_reception
 from cell_engine.operations import OperationState
+from cell_engine.rounds.fold import fold_resumption, fold_round
 from cell_engine.state import (
     COPIED,
     ONE_WAY,
@@ -280,7 +282,10 @@ def _end_batch(turn: Turn) -> None:
 
 
 def _denial(turn: Turn, denial: r.Denial) -> None:
-    _running(turn, denial.event).denied = denial.act
+    current = _running(turn, denial.event)
+    current.denied = denial.act
+    if current.rounds:
+        return  # Python code keeps its operations, so that it can go on once the act is granted again.
     for operation in list(turn.cell.open.values()):
         if not operation.unsettled:
             update_operation(turn, operation, operation._replace(closed=True))
@@ -294,12 +299,14 @@ def _result(turn: Turn, result: r.Result) -> None:
 def _fault(turn: Turn, fault: r.Fault) -> None:
     current = _running(turn, fault.event)
     code = current.code or turn.cell.code
-    where = None if fault.line is None else Place(code.source, code.file, fault.line, fault.column or 0)
+    where = None if fault.line is None else Place(code.source, fault.file or code.file, fault.line, fault.column or 0)
     cell, cause = turn.cell, cause_of(turn.cell, fault)
     has_undone = current.compensated or current.undo_failures is not None
-    if cell.is_workflow and cause == ERROR and not has_undone:
+    if cause == DIFFERENCE or (cell.is_workflow and cause == ERROR and not has_undone):
         # A bug does not end a workflow. A cancel can still resume it from its checkpoint, to undo what it did.
         current.stuck, current.reservations = True, 0
+        if current.rounds:
+            current.rounds.differs = cause == DIFFERENCE
         cell.last = Ending(current.id, cell.index + 1, fault.code, fault.reason, where, None, current.emits)
         list_ending(turn, current, cell.last, cause)
     else:
@@ -363,7 +370,10 @@ def _end_workflow(turn: Turn, code: str | None) -> None:
 
 
 def _operation(turn: Turn, fact: r.Operation) -> None:
-    _running(turn, fact.event).counted += 1
+    current = _running(turn, fact.event)
+    current.counted += 1
+    if current.rounds:
+        current.rounds.add(turn.cell.index + 1, fact.number)
     operation = OperationState(record_id(turn.cell.id, fact), fact, turn.now)
     update_operation(turn, None, operation)
     if fact.act in RUNTIME_ACTS:
@@ -418,6 +428,8 @@ _FOLDS: dict[type, Callable[[Turn, Any], None]] = {
     r.Reservation: _reservation,
     r.Emit: _emit,
     r.Checkpoint: _checkpoint,
+    r.Round: lambda turn, fact: fold_round(turn, _running(turn, fact.event), fact),
+    r.Resumption: lambda turn, fact: fold_resumption(_running(turn, fact.event), fact),
     r.Progress: _progress,
     r.Look: fold_look,
     r.Reception: _reception,

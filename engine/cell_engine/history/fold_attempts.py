@@ -16,6 +16,10 @@ ATTEMPTS_IN_ROW = 8  # An operation's row is rewritten at every change, so it mu
 def update_operation(turn: Turn, old: OperationState | None, new: OperationState) -> None:
     """Store an operation's new state, and move its timer."""
     cell = turn.cell
+    rounds = cell.current.rounds if cell.current else None
+    if rounds and new.id in rounds.abandoned and not new.unsettled:
+        rounds.abandoned.remove(new.id)
+        new = new._replace(closed=True)  # Nothing waits for it, so it is not tried again.
     row = turn.writes[cell.prefix + keys.OPERATIONS + new.id] = pack(new)
     if old is not None and new.id not in cell.batch:
         return  # Its invocation has gone on without it, so it is closed and has no timer.
@@ -29,6 +33,10 @@ def update_operation(turn: Turn, old: OperationState | None, new: OperationState
             turn.set_timer(due, new.id)
     if new.closed and old and not old.closed:
         close_operation(turn, new)
+        if rounds and new.answer:
+            rounds.answered.append(new.id)
+        elif rounds:
+            rounds.forget(cell.batch.pop(new.id).record.number)
 
 
 def recorded_operation(turn: Turn, id: Particle) -> OperationState:
@@ -69,7 +77,7 @@ def _attempts_with(turn: Turn, operation: OperationState, changed: AttemptState)
 def _update_attempt(turn: Turn, operation: OperationState, changed: AttemptState, frees: bool = False) -> None:
     """With `frees`, the attempt no longer holds the operation up."""
     # A denied invocation waits only for the attempts that are under way, so it makes no new one.
-    current = turn.cell.current if frees else None
+    current = turn.cell.current if frees and not turn.cell.goes_in_rounds else None
     is_last = current is not None and current.denied is not None
     # Nor does a cancelled one, once it is certain that the effect has not happened.
     if current and current.cancel and current.cancelled_batch == current.batch and changed.deferral is not None:
@@ -143,7 +151,8 @@ def fold_result(turn: Turn, result: r.Outcome | r.Failure) -> None:
     else:
         settlement = Settlement(False, result.reason)
     # A call that failed has a reply after all if its event is redriven in the called cell.
-    is_late_reply = settlement.ok and operation.act.calls_target
+    # Python code is replayed against its operations' answers, so there the first one stands.
+    is_late_reply = settlement.ok and operation.act.calls_target and not turn.cell.goes_in_rounds
     is_the_answer = is_late_reply or (operation.answer is None and not superseded)
     update_operation(turn, operation, operation.with_attempts(attempts, settlement if is_the_answer else None))
 

@@ -25,7 +25,8 @@ UNDELIVERED: FaultKind = "undelivered"
 UNREAD: FaultKind = "unread"
 
 # The causes of a fault: a runtime error, a limit or a missing grant; `fail(…)`; and an act's uncaught failure.
-ERROR, FAIL, ACT = FAULT_CAUSES = ("error", "fail", "act")
+# The last is Python code that no longer asks for what was recorded.
+ERROR, FAIL, ACT, DIFFERENCE = FAULT_CAUSES = ("error", "fail", "act", "difference")
 
 HALF_DONE_KEPT = 100
 LONGEST_REASON = 4096  # In code points. The history has the whole of it.
@@ -102,7 +103,7 @@ def list_ending(turn: Turn, current: Invocation, ending: Ending, cause: str | No
     if current.undo_failures is not None:
         reason = f"{ending.fault or 'it was cancelled'}; then an `undo` block failed: {current.undo_failures}"
         return list_fault(turn, HALF_DONE, current.id, reason, where=ending.where, started=current.started)
-    if cause == ERROR or (cause == ACT and not turn.cell.is_workflow and not current.compensated):
+    if cause in (ERROR, DIFFERENCE) or (cause == ACT and not turn.cell.is_workflow and not current.compensated):
         kind = BUG
     elif half_done:
         kind = HALF_DONE

@@ -51,6 +51,9 @@ def fold_cancel_request(turn: Turn, current: Invocation, request: r.CancelReques
     current.cancelled_batch = current.batch
     # Whatever held the invocation up must not hold up its `undo` blocks, which get a budget of their own.
     current.stuck, current.denied, current.steps, current.reservations = False, None, 0, 0
+    if current.rounds:  # Python code says for itself what it stops waiting for.
+        current.rounds.differs = False
+        return
     for operation in list(turn.cell.open.values()):
         if not holds_up_cancel(turn.cell, operation, request.force):
             update_operation(turn, operation, operation._replace(closed=True))

@@ -101,6 +101,11 @@ def _check_meaning(turn: Turn, fact: r.Record) -> None:
     elif type(fact) is r.Fault:
         sound = fact.code in ("faulted", "denied", "limit") and (fact.line is None) == (fact.column is None)
         sound = sound and fact.cause in (*FAULT_CAUSES, None)
+    elif type(fact) is r.Round:
+        sound = cell.goes_in_rounds and all(type(name) is str for name in fact.patches)
+        sound = sound and all(type(id) is bytes for id in fact.answers + fact.withdrawn)
+    elif type(fact) is r.Checkpoint:
+        sound = not cell.goes_in_rounds
     elif type(fact) is r.Redrive:
         sound = fact.admitted <= cell.index and bool(Script.from_noun(fact.script))
     elif type(fact) is r.Dismissal:

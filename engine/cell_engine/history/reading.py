@@ -151,6 +151,8 @@ def describe(cell: Cell, fact: r.Record, shown: list[tuple[int, str]] | None = N
     for position, name in enumerate(fact._fields) if shown is None else shown:
         value: Any = fact[position]
         fields[name] = value.hex() if type(value) is bytes else value
+    if type(fact) is r.Round:
+        fields |= {"answers": [id.hex() for id in fact.answers], "withdrawn": [id.hex() for id in fact.withdrawn]}
     return fields
 
 

@@ -50,7 +50,7 @@ def walk(turn: Turn, commit: r.Commit) -> Iterator[PastRun | r.Record]:
     So whoever receives an item sees the cell as it stood when that item came about. The caller seals the commit.
     """
     reading.follow(turn, commit)
-    has_run = False
+    has_run = turn.cell.goes_in_rounds  # Only a worker that has the app can run Python code again.
     for position, fact in enumerate(commit.records):
         if not has_run and (type(fact) in MADE_BY_A_RUN or (type(fact) is r.Denial and fact.operation is None)):
             has_run = True
@@ -72,7 +72,7 @@ class _Recorders:
         for item in walk(turn, r.decode_commit(data, cell.chunks)):
             if isinstance(item, r.Upgrade):
                 yield item
-            if cell.current is None or cell.current is self._started_earlier:
+            if cell.current is None or cell.current is self._started_earlier or cell.goes_in_rounds:
                 continue
             if self.latest is None or self.latest.invocation is not cell.current:
                 self.latest = Recorder(turn, cell.current)

@@ -86,7 +86,7 @@ class Audit:
             self._proven.clear()
         cell.chunks.fresh.clear()  # The replay has made these again, which must not hide that the store lacks one.
         for fact in commit.records:
-            for value in fact:
+            for value in () if type(fact) is r.Round else fact:  # A round's lists hold ids, and no nouns.
                 if type(value) not in LEAVES:
                     check_field(value, self._proven)
         turn.seal(data)

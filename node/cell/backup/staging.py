@@ -121,7 +121,7 @@ class StagedImport:
         if len(self._imported) < MOST_LISTED:
             self._imported.append(cell.hex)
         for code in (cell.code, cell.current and cell.current.code):
-            if code and code.program not in self._programs:
+            if code and code.program and code.program not in self._programs:
                 Program.decode(self._code(code.program))
                 self._programs.add(code.program)
         is_new = cell.stored is None

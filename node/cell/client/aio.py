@@ -3,7 +3,7 @@
 import asyncio
 from collections.abc import AsyncIterator, Coroutine, Generator, Iterable
 from functools import cached_property, partial
-from typing import Any, Self
+from typing import TYPE_CHECKING, Any, Generic, Self, TypeVar, overload
 
 from cell.client.blocking import DEFAULT_CONCURRENCY
 from cell.client.connecting import StoreLike, open_session
@@ -16,6 +16,13 @@ from cell.worker.aio import AsyncioDriver
 from cell_engine import checks
 from cell_engine.commands.feed import DEFAULT_PAGE, FeedPage
 from cell_engine.commands.queries import CommitRow
+
+if TYPE_CHECKING:
+    from cell.client.workflows import Key
+    from cell.python.app import App, Workflow
+
+I = TypeVar("I")  # noqa: E741  (A workflow's argument.)
+T = TypeVar("T")
 
 
 class AsyncCellMethods(CellMethods, Awaited):
@@ -40,9 +47,17 @@ class AsyncHandle(AsyncCellMethods):
 
     def __init__(self, node: "AsyncNode", found: Found) -> None:
         super().__init__(node, found.unborn or found.id)
-        self.id = found.id
+        self.id, self._decode = found.id, found.decode
         self.started = found.started  # This is what `start` answered, if that is where the handle came from.
         self.created = found.created  # This is what `create` answered, if that is where the handle came from.
+
+
+if TYPE_CHECKING:
+
+    class AsyncRun(AsyncHandle, Generic[T]):
+        """The handle of an app's workflow."""
+
+        async def result(self, timeout: float | None = None) -> T: ...
 
 
 class Lookup(AsyncCellMethods, Coroutine[Any, Any, AsyncHandle]):
@@ -76,6 +91,7 @@ class AsyncNode(NodeMethods, AwaitedNode[AsyncHandle]):
         store: StoreLike = None,
         *,
         adapters: Iterable[Adapter] = (),
+        app: "App | None" = None,
         concurrency: int = DEFAULT_CONCURRENCY,
         tenant: str | None = None,
         key: str | None = None,
@@ -83,6 +99,7 @@ class AsyncNode(NodeMethods, AwaitedNode[AsyncHandle]):
     ) -> None:
         self._adapters, self._concurrency = by_act(adapters), checks.count(concurrency, "`concurrency`", 1)
         self._connect = partial(open_session, store, tenant, key, create=create, serve=True)
+        self._app = app
         self._closing: asyncio.Task[None] | None = None
 
     async def __aenter__(self) -> Self:
@@ -94,7 +111,13 @@ class AsyncNode(NodeMethods, AwaitedNode[AsyncHandle]):
             raise
         self._driver = AsyncioDriver(self._session.link)
         self._drive = self._driver.run
-        await self._drive(self._session.start_worker(self._adapters, self._concurrency, self._runs_cells))
+        try:
+            await self._drive(
+                self._session.start_worker(self._adapters, self._concurrency, self._runs_cells, self._app)
+            )
+        except BaseException:
+            await self.close()
+            raise
         return self
 
     def __await__(self) -> Generator[Any, None, Self]:
@@ -108,6 +131,18 @@ class AsyncNode(NodeMethods, AwaitedNode[AsyncHandle]):
 
     def _handle(self, found: Found) -> AsyncHandle:
         return AsyncHandle(self, found)
+
+    if TYPE_CHECKING:
+
+        @overload  # type: ignore[no-overload-impl]
+        async def start(self, program: Workflow[I, T], key: Key, value: I) -> AsyncRun[T]: ...
+        @overload
+        async def start(self, program: str, key: Key, value: Any = None) -> AsyncHandle: ...
+        @overload  # type: ignore[no-overload-impl]
+        async def execute(self, program: Workflow[I, T], key: Key, value: I, *, timeout: float | None = None) -> T: ...
+        @overload
+        async def execute(self, program: str, key: Key, value: Any = None, *, timeout: float | None = None) -> Any: ...
+        async def workflow(self, program: Workflow[Any, T], key: Key) -> AsyncRun[T]: ...
 
     def cell(self, reference: str) -> Lookup:
         """The cell with this id, prefix of an id, or name."""

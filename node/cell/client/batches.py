@@ -60,7 +60,7 @@ def submit_many(session: Session, cell: str, stream: Stream) -> Flow[BatchView]:
     prefix, tally = os.urandom(16).hex() if stream.nonce is None else stream.nonce, _Tally()
     deadline = None if check_wait(stream.wait) is None else session.clock() + (stream.wait or 0)
     try:
-        for values in _batches(stream.values):
+        for values in _batches(map(as_event, stream.values)):
             batch = SubmitBatch(values, prefix, tally.done + 1, stream.origin, stream.context, stream.queue_only)
             wait = 0 if stream.queue_only else None if deadline is None else max(0, deadline - session.clock())
             fields = yield from _submit_batch(session, cell, batch, wait, tally)
@@ -142,3 +142,12 @@ def settle(session: Session, rows: Iterable[Any]) -> Flow[Settlement]:
 def _needed_fields(row: Any) -> dict[str, Any] | None:
     """A row of `pending` also has the operation's arguments, which may be large."""
     return {name: row[name] for name in (*ROW_IDS, *ROW_VERDICTS) if name in row} if isinstance(row, dict) else None
+
+
+def as_event(value: Any) -> Noun:
+    """A dataclass or a pydantic model is stored with its class's name, which `receive` matches."""
+    if not (hasattr(value, "__dataclass_fields__") or hasattr(value, "__pydantic_fields__")):
+        return value
+    from cell.python.conversion import encode_event
+
+    return encode_event(value)

@@ -1,7 +1,7 @@
 """`cell.open`: a node for threads."""
 
 from collections.abc import Iterable, Iterator
-from typing import Self
+from typing import TYPE_CHECKING, Any, Generic, Self, TypeVar, overload
 
 from cell.client import workflows
 from cell.client.connecting import StoreLike, open_session
@@ -17,6 +17,13 @@ from cell_engine.commands.queries import CommitRow
 from cell_engine.commands.workflows import Execute
 from cell_engine.views import EventView
 
+if TYPE_CHECKING:
+    from cell.client.workflows import Key
+    from cell.python.app import App, Workflow
+
+I = TypeVar("I")  # noqa: E741  (A workflow's argument.)
+T = TypeVar("T")
+
 DEFAULT_CONCURRENCY = 16
 
 
@@ -27,7 +34,7 @@ class Handle(CellMethods, Blocking):
         self.id, self._cell = found.id, found.unborn or found.id
         self.started = found.started  # This is what `start` answered, if that is where the handle came from.
         self.created = found.created  # This is what `create` answered, if that is where the handle came from.
-        self._session, self._drive = node._session, node._drive
+        self._session, self._drive, self._decode = node._session, node._drive, found.decode
 
     def __repr__(self) -> str:
         return f"<cell {self.id}>"
@@ -41,6 +48,14 @@ class Handle(CellMethods, Blocking):
                 yield commit
 
 
+if TYPE_CHECKING:
+
+    class Run(Handle, Generic[T]):
+        """The handle of an app's workflow."""
+
+        def result(self, timeout: float | None = None) -> T: ...
+
+
 class Node(NodeMethods, BlockingNode[Handle]):
     """It is safe to share between threads. Close it, or use it in a `with`."""
 
@@ -51,6 +66,18 @@ class Node(NodeMethods, BlockingNode[Handle]):
 
     def _handle(self, found: Found) -> Handle:
         return Handle(self, found)
+
+    if TYPE_CHECKING:
+
+        @overload  # type: ignore[no-overload-impl]
+        def start(self, program: Workflow[I, T], key: Key, value: I) -> Run[T]: ...
+        @overload
+        def start(self, program: str, key: Key, value: Any = None) -> Handle: ...
+        @overload  # type: ignore[no-overload-impl]
+        def execute(self, program: Workflow[I, T], key: Key, value: I, *, timeout: float | None = None) -> T: ...
+        @overload
+        def execute(self, program: str, key: Key, value: Any = None, *, timeout: float | None = None) -> Any: ...
+        def workflow(self, program: Workflow[Any, T], key: Key) -> Run[T]: ...
 
     def cell(self, reference: str) -> Handle:
         """The cell with this id, prefix of an id, or name."""
@@ -94,6 +121,7 @@ def open(
     store: StoreLike = None,
     *,
     adapters: Iterable[Adapter] = (),
+    app: "App | None" = None,
     concurrency: int = DEFAULT_CONCURRENCY,
     tenant: str | None = None,
     key: str | None = None,
@@ -105,9 +133,15 @@ def open(
     once in the background, besides those that a waiting `submit` runs on its own thread. They serve
     `tenant`'s cells. With none named the node acts in `local`, and its adapters serve every tenant.
 
+    An `app` is deployed, and its workflows, actors and steps are served in the same way.
+
     `key` is for a server, in place of `$CELL_API_KEY`.
     """
     served, most = by_act(adapters), checks.count(concurrency, "`concurrency`", 1)
     node = Node(open_session(store, tenant, key, create=create, serve=True))
-    node._drive(node._session.start_worker(served, most))
+    try:
+        node._drive(node._session.start_worker(served, most, app=app))
+    except BaseException:
+        node.close()
+        raise
     return node

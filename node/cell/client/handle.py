@@ -27,6 +27,7 @@ if TYPE_CHECKING:
 
 class CellMethods(Driven):
     _cell: str
+    _decode: workflows.Decode | None = None
 
     take = command_method(effects.Take)
     outcome = command_method(effects.Outcome)
@@ -69,7 +70,7 @@ class CellMethods(Driven):
         adapter here, an approval, an unknown outcome, or a sleep of more than five seconds. With `wait`, it
         returns when the event is done or that many seconds have passed. It raises if the event faults.
         """
-        command = Submit(value, nonce=nonce, origin=origin, context=context, queue_only=queue_only)
+        command = Submit(batches.as_event(value), nonce=nonce, origin=origin, context=context, queue_only=queue_only)
         return self._session.advance(command, self._cell, 0 if queue_only else wait)
 
     @flow_method
@@ -100,7 +101,7 @@ class CellMethods(Driven):
         It raises `Faulted` if the workflow failed, `Lifecycle` if it was cancelled, and `TimeoutError` if it has not
         ended after `timeout` seconds. The workflow goes on all the same.
         """
-        return workflows.result(self._session, self._cell, timeout)
+        return workflows.decoded(workflows.result(self._session, self._cell, timeout), self._decode)
 
     @flow_method
     def redrive(

@@ -33,11 +33,13 @@ from cell_engine.commands.status import GetStatus
 from cell_engine.commands.timers import ListTimers, TimerRow
 from cell_engine.commands.verifying import Verification, Verify
 from cell_engine.history.fold_faults import FaultKind
+from cell_engine.programs.versions import cell_name
 from cell_engine.views import EventView
 from cell_model import Noun
 from cell_model.errors import Invalid
 
 H = TypeVar("H")
+T = TypeVar("T")
 P = ParamSpec("P")
 
 FROM_SOURCE: Any = object()  # Null is a state like any other, so it cannot stand for "not given".
@@ -56,6 +58,7 @@ class Found(NamedTuple):
     created: CreatedView | None = None
     started: EventView | None = None
     unborn: str | None = None  # An actor that has had no event is addressed by its name, from which it can be made.
+    decode: workflows.Decode | None = None  # This gives the result of an app's workflow its type.
 
 
 class BlockingNode(Blocking, Generic[H]):
@@ -152,21 +155,45 @@ class NodeMethods(Driven):
         """The latest version of each of the tenant's programs, or every version of `program`."""
         return (yield from self._session.ask(ListPrograms(program))).programs
 
+    # The types of the next three depend on their arguments, so each kind of node spells them out.
+
     @handle_method
-    def start(self, program: str, key: workflows.Key, value: Noun = None) -> Flow[Any]:
+    def start(self, program: Any, key: workflows.Key, value: Any = None) -> Flow[Any]:
         """Start the workflow PROGRAM/KEY, and return its handle once that is durable. It goes on in the background.
 
         With the same value again it gives the same cell, and with another it raises `Conflict`.
         """
-        view = yield from workflows.start(self._session, program, key, value)
-        return self._handle(Found(view.raw["cell"], started=view))
+        name, stored, decode = workflows.resolve(program, value)
+        view = yield from workflows.start(self._session, name, key, stored)
+        return self._handle(Found(view.raw["cell"], started=view, decode=decode))
 
     @flow_method
     def execute(
-        self, program: str, key: workflows.Key, value: Noun = None, *, timeout: float | None = None
+        self, program: Any, key: workflows.Key, value: Any = None, *, timeout: float | None = None
     ) -> Flow[Any]:
         """Start a workflow and return its result, as `start` and then `result` do."""
-        return workflows.execute(self._session, program, key, value, timeout)
+        name, stored, decode = workflows.resolve(program, value)
+        return workflows.decoded(workflows.execute(self._session, name, key, stored, timeout), decode)
+
+    @handle_method
+    def workflow(self, program: Any, key: workflows.Key) -> Flow[Any]:
+        """The handle of an app's workflow that has been started. Its `result` has the function's type."""
+        identity = yield from self._session.ask(Identify(), cell_name(program.name, workflows.key_text(key)))
+        return self._handle(Found(identity.cell, decode=program.decode_result))
+
+    def actor(self, kind: type[T], key: workflows.Key, *, nonce: str | None = None, timeout: float | None = None) -> T:
+        """An app's actor. Calling one of its methods submits an event, waits for it to end, and gives its result.
+
+        With a `nonce`, a call that is made again runs nothing, and gives the first one's result.
+        """
+        from cell.python.actors import ActorProxy
+
+        def deliver(name: str, event: Noun, decode: workflows.Decode) -> Any:
+            return self._drive(
+                workflows.decoded(workflows.call_actor(self._session, name, event, nonce, timeout), decode)
+            )
+
+        return cast(T, ActorProxy(kind, key, deliver))
 
     schedule = command_method(AddSchedule)
     pause_schedule = command_method(PauseSchedule)

@@ -16,6 +16,8 @@ from cell_model import Noun
 from cell_model.errors import Invalid
 
 if TYPE_CHECKING:
+    from cell.python.app import App
+    from cell.python.runner import Runner
     from cell.worker.worker import Worker
 
 A = TypeVar("A", bound=Answer)
@@ -45,12 +47,28 @@ class Session:
         self.worker: Worker | None = None
         self._owns_link = owns_link
 
-    def start_worker(self, adapters: dict[str, Adapter], concurrency: int, runs_cells: bool = False) -> Flow["Worker"]:
+    def start_worker(
+        self, adapters: dict[str, Adapter], concurrency: int, runs_cells: bool = False, app: "App | None" = None
+    ) -> Flow["Worker"]:
         from cell.worker.worker import Worker  # A short command has none, and starts sooner for that.
 
-        self.worker = Worker(self.link, self.named, adapters, concurrency, runs_cells)
+        runner = None if app is None else (yield from self.runner_for(app))
+        self.worker = Worker(self.link, self.named, adapters, concurrency, runs_cells, runner=runner)
         yield from self.worker.start()
         return self.worker
+
+    def runner_for(self, app: "App") -> Flow["Runner"]:
+        """The store's owner also deploys the app. Anyone else only serves the programs that the owner has deployed."""
+        from cell.python.app import App
+        from cell.python.deploying import deployments
+        from cell.python.runner import Runner
+
+        if not isinstance(app, App):
+            raise Invalid(f"`app` is a `cell.App`, not {type(app).__name__}")
+        if not (self.confined or self.link.tenant):
+            for deployment in deployments(app):
+                yield from self.ask(deployment)
+        return Runner(app)
 
     def stop_worker(self) -> Flow[None]:
         if self._owns_link:

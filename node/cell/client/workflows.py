@@ -1,10 +1,13 @@
 """Starting a workflow and waiting for its result, as flows."""
 
+import os
+from collections.abc import Callable
 from math import inf
 from typing import TYPE_CHECKING, Any, TypeAlias
 
 from cell.client.session import Session
 from cell.worker.steps import Flow
+from cell_engine.commands.events import Submit
 from cell_engine.commands.workflows import AwaitEnding, Execute, Start
 from cell_engine.views import EventView
 from cell_model import Noun
@@ -13,12 +16,31 @@ from cell_model.errors import Faulted, Invalid, Lifecycle
 if TYPE_CHECKING:
     from uuid import UUID
 
+    from cell.python.functions import Startable
+
 Key: TypeAlias = "str | int | UUID"
+Decode = Callable[[Noun], Any]
+
+EVENT_ENDINGS = ("idle", "received", "cancelled")  # An event's view has one of these statuses once it is over.
+
+
+def resolve(program: "str | Startable[Any, Any]", value: Any) -> tuple[str, Noun, Decode | None]:
+    """The program's name, the value as it is stored, and for a workflow of an app the way to read its result."""
+    if isinstance(program, str):
+        return program, value, None
+    if not hasattr(program, "encode_argument"):
+        raise Invalid(f"{program!r} is neither a program's name nor a function that has `@app.workflow`")
+    return program.name, program.encode_argument(value), program.decode_result
+
+
+def decoded(result: Flow[Any], decode: Decode | None) -> Flow[Any]:
+    value = yield from result
+    return decode(value) if decode else value
 
 
 def start(session: Session, program: str, key: Key, value: Noun) -> Flow[EventView]:
     """It does not raise if the workflow fails at once, since whoever waits for the result is told of that."""
-    request = session.request(Start(program, _as_text(key), value))
+    request = session.request(Start(program, key_text(key), value))
     reply = (yield from session.worker.hand_over(request)) if session.worker else (yield request)
     view: EventView = reply.answer
     view.read_after_close = session.read_after_close
@@ -36,7 +58,7 @@ def follow(
 
 def execute(session: Session, program: str, key: Key, value: Noun, timeout: float | None) -> Flow[Any]:
     if _checked(timeout) is None:  # The caller's own thread then runs the effects, which is the quickest way.
-        view = yield from follow(session, Execute(program, _as_text(key), value), None)
+        view = yield from follow(session, Execute(program, key_text(key), value), None)
         if view.raw["ending"]:
             return _result_in(session, view)
     else:
@@ -64,7 +86,20 @@ def _result_in(session: Session, view: EventView) -> Any:
     return session.accept(view)
 
 
-def _as_text(key: Key) -> str:
+def call_actor(session: Session, name: str, event: Noun, nonce: str | None, timeout: float | None) -> Flow[Any]:
+    """Give an actor an event, and wait for the reply however long that takes."""
+    command = Submit(event, nonce=nonce or os.urandom(16).hex())
+    view = yield from session.advance(command, name, _checked(timeout))
+    if view.raw["status"] not in EVENT_ENDINGS and timeout is None:
+        view = yield from session.advance(command, name, inf)
+    if view.raw["status"] == "cancelled":
+        raise Lifecycle(f"the call of {name} was cancelled", cell=view.cell)
+    if view.raw["status"] not in EVENT_ENDINGS:
+        raise TimeoutError(f"the call of {name} has not ended, and goes on; its status is {view.status}")
+    return view.reply
+
+
+def key_text(key: Key) -> str:
     if isinstance(key, str):
         return key
     from uuid import UUID  # It is slow to import, and most keys are text.

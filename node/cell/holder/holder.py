@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING, Any, TypeVar
 
 from cell.holder.turns import Patience, Turns, WouldWait
 from cell.holder.watchers import Watchers
-from cell.link import Link
+from cell.link import Link, needs_sync
 from cell_engine.commands.base import (
     CellCommand,
     Command,
@@ -95,7 +95,8 @@ class Holder(Link):
         except Error:
             self.store.sync()
             raise
-        self.store.sync()
+        if needs_sync(request, reply):
+            self.store.sync()
         return reply
 
     def call_at_once(self, request: Request) -> Reply | None:

@@ -44,8 +44,12 @@ class _Line:
         self.asked_at = self.served_at = 0.0
         self.sleepers: set[threading.Event] = set()
 
-    def add(self, address: bytes) -> None:
+    def add(self, address: bytes, is_lent: bool) -> None:
         self.lent.pop(address, None)
+        if is_lent:
+            self.offered.pop(address, None)
+            self.lent[address] = time.monotonic() + LENT_SECONDS
+            return
         self.offered[address] = None
         for sleeper in self.sleepers:
             sleeper.set()
@@ -92,7 +96,7 @@ class WorkQueue:
                 self._withdraw(notice.address)
             if changed and notice.offered is not None:
                 for scope in (EVERYONE, keys.space_of(notice.address)):
-                    self._offer(Topic(notice.offered, scope), notice.address)
+                    self._offer(Topic(notice.offered, scope), notice.address, notice.lent)
             if notice.throttled:
                 self._hear_of_throttle(notice)
 
@@ -175,12 +179,12 @@ class WorkQueue:
         for woken in self._sleeping:
             woken.set()
 
-    def _offer(self, topic: Topic, address: bytes) -> None:
+    def _offer(self, topic: Topic, address: bytes, is_lent: bool = False) -> None:
         if line := self._lines.get(topic):
             if self._acts.get(address) != topic.act:
                 self._withdraw(address)
                 self._acts[address] = topic.act
-            line.add(address)
+            line.add(address, is_lent)
 
     def _withdraw(self, address: bytes) -> None:
         if (act := self._acts.pop(address, None)) is not None:

@@ -14,7 +14,7 @@ from functools import partial
 from inspect import GEN_CREATED, getgeneratorstate
 from typing import Any, TypeVar
 
-from cell.link import Link
+from cell.link import Link, needs_sync
 from cell.worker import calling
 from cell.worker.interrupts import is_from_signal
 from cell.worker.steps import (
@@ -107,7 +107,8 @@ class AsyncioDriver:
             await self._sync(is_vital)
             raise
         if reply:
-            await (self._sync(is_vital) if is_vital else self._synced())
+            if needs_sync(request, reply):
+                await (self._sync(is_vital) if is_vital else self._synced())
             return reply
         pool = self._blocking if request.command.polls else self._requests
         calling_link = self._loop.run_in_executor(pool, self.link.call, request)

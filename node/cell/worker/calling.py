@@ -13,12 +13,19 @@ from cell_model import plain
 if TYPE_CHECKING:
     from concurrent.futures import Future
 
-_serving: ContextVar[tuple[str, ...]] = ContextVar("serving", default=())
+_serving: ContextVar[tuple[Effect, ...]] = ContextVar("serving", default=())
 
 
 def is_serving(cell: str) -> bool:
     """Whether the caller is an adapter that this cell waits for, so that waiting for the cell would never end."""
-    return cell in _serving.get()
+    return any(effect.cell == cell for effect in _serving.get())
+
+
+def current_effect() -> Effect:
+    """The effect that the calling step or adapter is carrying out. Its `operation` serves as an idempotency key."""
+    if not (effects := _serving.get()):
+        raise RuntimeError("`cell.current_effect` can be used only in a step or an adapter that a node is running")
+    return effects[-1]._replace(arguments=plain(effects[-1].arguments))
 
 
 def overdue(adapter: Adapter) -> Unsure:
@@ -27,7 +34,7 @@ def overdue(adapter: Adapter) -> Unsure:
 
 def call(function: Callable[[Effect], Any], effect: Effect) -> Returned | Raised:
     """For an async adapter, the value is what `finish` must await."""
-    outside = _serving.set((*_serving.get(), effect.cell))
+    outside = _serving.set((*_serving.get(), effect))
     try:
         return Returned(function(Effect(plain(effect.arguments), *effect[1:])))
     except BaseException as error:
@@ -56,7 +63,7 @@ def unfinished(result: object) -> Awaitable[Any] | None:
 async def finish(adapter: Adapter, effect: Effect, awaitable: Awaitable[Any]) -> Returned | Raised:
     import asyncio
 
-    outside, limit = _serving.set((*_serving.get(), effect.cell)), asyncio.timeout(adapter.timeout)
+    outside, limit = _serving.set((*_serving.get(), effect)), asyncio.timeout(adapter.timeout)
     try:
         async with limit:
             return Returned(await awaitable)

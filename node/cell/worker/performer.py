@@ -4,7 +4,7 @@ import os
 import threading
 from collections import Counter
 from collections.abc import Callable
-from typing import NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from cell.backoff import delays
 from cell.link import Link
@@ -14,7 +14,7 @@ from cell.worker.calling import overdue, unfinished
 from cell.worker.jobs import Jobs
 from cell.worker.steps import AdapterResult, Flow, Overran, Park, Raised, Returned, RunAdapter, Signal, Spawn
 from cell_engine import checks
-from cell_engine.commands.base import Request
+from cell_engine.commands.base import Command, Request
 from cell_engine.commands.working import (
     FaultPlace,
     RenewLease,
@@ -29,11 +29,14 @@ from cell_engine.commands.working import (
 )
 from cell_engine.effects import RetryPolicy, Taker
 from cell_engine.leases import Lease
-from cell_engine.replies import Effect, Follow, Perform, Reply
+from cell_engine.replies import Effect, Follow, Perform, Reply, RunRound
 from cell_engine.values import to_noun
 from cell_model import measure
 from cell_model.errors import Busy, Corrupt, Error, Invalid, Limit, Storage
 from cell_model.jsontext import to_json
+
+if TYPE_CHECKING:
+    from cell.python.runner import Runner
 
 # In the background, a job keeps taking one cell's operations for this long. Then the other cells have their turn.
 TURN_SECONDS = 0.1
@@ -58,9 +61,16 @@ class Overrun(NamedTuple):
 
 class Performer:
     def __init__(
-        self, name: str, tenant: str, link: Link, adapters: dict[str, Adapter], jobs: Jobs, clock: Callable[[], float]
+        self,
+        name: str,
+        tenant: str,
+        link: Link,
+        adapters: dict[str, Adapter],
+        jobs: Jobs,
+        clock: Callable[[], float],
+        runner: "Runner | None",
     ) -> None:
-        self.name, self._tenant, self.adapters = name, tenant, adapters
+        self.name, self._tenant, self.adapters, self._runner = name, tenant, adapters, runner
         self._link, self._jobs, self._clock = link, jobs, clock
         self._lock = threading.Lock()
         self._overruns: dict[str, Overrun] = {}  # These are by attempt.
@@ -98,6 +108,10 @@ class Performer:
         while True:
             if type(reply.answer) is Visit and reply.answer.raw["faults"]:
                 self.log_faults(reply.answer.faults)
+            if type(reply) is RunRound:
+                may_take = not in_background or self._clock() - started < TURN_SECONDS
+                reply = yield from self._run_round(reply, may_take)
+                continue
             if type(reply) is not Perform:
                 return reply
             effect = reply.effect
@@ -107,6 +121,8 @@ class Performer:
                 self._places[effect.attempt] = effect.act
             self._count_attempt(1)
             try:
+                if self._runner and effect.act in self._runner.closure_acts:
+                    adapter = yield from self._runner.with_closure(adapter, effect)
                 result: AdapterResult = yield RunAdapter(adapter.for_lookup() if effect.is_lookup else adapter, effect)
                 may_take = not in_background or self._clock() - started < TURN_SECONDS
                 report = self._report_lookup if effect.is_lookup else self._report
@@ -115,6 +131,21 @@ class Performer:
                 if has_place and effect.attempt not in self._overruns:
                     self._places.pop(effect.attempt, None)
                 self._count_attempt(-1)
+
+    def _run_round(self, asked: RunRound, may_take: bool) -> Flow[Reply]:
+        def send(command: Command[Any]) -> Flow[Reply]:
+            cell, taker = asked.task.start.cell, self.taker(may_take)
+            request = Request(command, asked.tenant, os.urandom(16).hex(), cell, taker=taker, follow=asked.follow)
+            try:
+                reply: Reply = yield request
+            except (Busy, Storage) as error:  # It may have taken an operation, which only the same id can find.
+                if asked.follow and not isinstance(error, Busy):
+                    raise
+                reply = yield from self.send_again(request, error)
+            return reply
+
+        assert self._runner
+        return self._runner.run(asked, send)
 
     def _count_attempt(self, change: int) -> None:
         with self._lock:
@@ -225,7 +256,10 @@ class Performer:
     def _served_acts(self) -> dict[str, RetryPolicy]:
         """An act whose adapter hangs on as many threads as the worker has jobs is not taken until one comes back."""
         hanging = Counter(overrun.act for overrun in self._overruns.values())
-        return {act: adapter.policy for act, adapter in self.adapters.items() if hanging[act] < self._jobs.concurrency}
+        rounds = self._runner.run_acts if self._runner else {}
+        return rounds | {
+            act: adapter.policy for act, adapter in self.adapters.items() if hanging[act] < self._jobs.concurrency
+        }
 
     def _add_overrun(self, effect: Effect) -> Signal:
         with self._lock:

@@ -8,29 +8,34 @@ import time
 from collections.abc import Callable
 from contextlib import suppress
 from math import inf
-from typing import Any, NamedTuple, TypeVar
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
 
 from cell.backoff import delays
 from cell.holder.polling import LONGEST_POLL_SECONDS, AskForNews, AskForWork, IsIdle, Offer, Recall
 from cell.link import Link
 from cell.log import log
-from cell.worker.adapters import Adapter
+from cell.worker.adapters import Adapter, by_act
 from cell.worker.jobs import Jobs
 from cell.worker.performer import Performer
 from cell.worker.steps import Flow, Park, Protect, Signal, Spawn, StartLoop
 from cell.worker.waiters import Waiter, Waiters
 from cell_engine.commands.base import DEFAULT_TENANT, Command, Request
+from cell_engine.commands.listing import ListTenants
 from cell_engine.commands.working import Announce, Claim, Wait
 from cell_engine.leases import LEASE_MS
-from cell_engine.replies import Finished, Perform, Reply, Waiting
+from cell_engine.replies import Finished, Perform, Reply, RunRound, Waiting
 from cell_engine.state import READY
 from cell_engine.views import View
 from cell_model.errors import Busy, Error, NotFound, Storage
+
+if TYPE_CHECKING:
+    from cell.python.runner import Runner
 
 A = TypeVar("A")
 
 RENEWAL_SECONDS = LEASE_MS / 4000
 OFFERS_AT_ONCE = 64
+RESUMING_SECONDS = 10.0  # A worker with an app looks for stuck workflows when it starts, and then this often.
 # `submit` stays for a sleep that ends this soon after it was called. A longer one comes back as `sleeping`.
 SHORT_SLEEP_SECONDS = 5.0
 # A waiter also looks again unasked, since news can be lost and a lease lapses without a commit. However many cells
@@ -59,7 +64,10 @@ class Worker:
         concurrency: int,
         runs_cells: bool = False,
         clock: Callable[[], float] = time.monotonic,
+        runner: "Runner | None" = None,
     ) -> None:
+        adapters = by_act([*adapters.values(), *runner.adapters]) if runner else adapters
+        self.runner = runner
         self.name = f"worker-{os.getpid()}-{os.urandom(6).hex()}"
         self.adapters, self.clock = adapters, clock
         self.poll_seconds = LONGEST_POLL_SECONDS
@@ -67,9 +75,9 @@ class Worker:
         self._tenant, self._runs_cells = tenant, runs_cells or bool(adapters)
         self._is_remote = link.tenant is not None
         self._jobs = Jobs(concurrency)
-        self.performer = Performer(self.name, tenant or DEFAULT_TENANT, link, adapters, self._jobs, clock)
+        self.performer = Performer(self.name, tenant or DEFAULT_TENANT, link, adapters, self._jobs, clock, runner)
         self._waiters = Waiters()
-        self._waiter_joined, self._stopped = Signal(), Signal()
+        self._waiter_joined, self._stopping, self._stopped = Signal(), Signal(), Signal()
 
     def _ask(self, command: Command[A], **envelope: Any) -> Flow[A]:
         tenant = self._tenant or DEFAULT_TENANT
@@ -97,18 +105,19 @@ class Worker:
         has_room = self._jobs.reserve_room()
         try:
             reply: Reply = yield request._replace(taker=self.performer.taker()) if has_room else request
-            if type(reply) is Perform:
+            if isinstance(reply, Perform | RunRound):
                 yield Spawn(self._jobs.counted(self._perform(reply), takes_room=True))
             return reply
         finally:
             if has_room:
                 self._jobs.free_room()
 
-    def _perform(self, taken: Perform) -> Flow[None]:
+    def _perform(self, taken: Perform | RunRound) -> Flow[None]:
         try:
             yield from self.performer.perform_all(taken, in_background=True)
         except Exception as error:
-            log().error("work on cell %s stopped: %s", taken.effect.cell, error, exc_info=not isinstance(error, Error))
+            cell = taken.effect.cell if isinstance(taken, Perform) else taken.task.start.cell
+            log().error("work on cell %s stopped: %s", cell, error, exc_info=not isinstance(error, Error))
 
     def wait(self, request: Request, waiting: Waiting, started: float, seconds: float | None) -> Flow[View]:
         """Wait until the events are done. Without `seconds`, it stays only while this node can move them on."""
@@ -152,6 +161,8 @@ class Worker:
         if self._runs_cells:
             yield StartLoop(self._repeat(self._await_offers))
             yield StartLoop(self._keep_lease())
+        if self.runner:
+            yield StartLoop(self._keep_resuming())
 
     def _repeat(self, poll: Callable[[], Flow[object]]) -> Flow[None]:
         pauses = None
@@ -233,6 +244,21 @@ class Worker:
         with suppress(Error):
             yield from self._ask(Announce([*self.adapters]), taker=self.performer.taker(may_take=False))
 
+    def resume_matching(self) -> Flow[bool]:
+        """Let the invocations go on that are stuck on another worker's code, and match this one's."""
+        if not self.runner:
+            return False
+        tenants = [self._tenant] if self._tenant else (yield from self._ask(ListTenants())).tenants
+        return (yield from self.runner.resume_matching(tenants))
+
+    def _keep_resuming(self) -> Flow[None]:
+        while not self._jobs.stopping:
+            try:
+                yield from self._jobs.counted(self.resume_matching())
+            except Error as error:
+                log().warning("cannot look for stuck workflows: %s", error)
+            yield Park(self._stopping, RESUMING_SECONDS)
+
     def _keep_lease(self) -> Flow[None]:
         while True:
             yield from self.announce()
@@ -252,7 +278,7 @@ class Worker:
         jobs.stopped_at, jobs.stopping = self.clock(), True
         if not self._is_remote or self._runs_cells or jobs.started:  # Otherwise it has never polled.
             yield StartLoop(self._recall())
-        for signal in (jobs.room_freed, self._waiter_joined):
+        for signal in (jobs.room_freed, self._waiter_joined, self._stopping):
             signal.set()
         self._waiters.wake_all()
         self.performer.give_up_overruns()
@@ -263,6 +289,8 @@ class Worker:
                     return
         finally:
             self._stopped.set()
+            if self.runner:
+                self.runner.close()
 
     def _recall(self) -> Flow[None]:
         with suppress(Error):  # The polls then end by themselves, within a second.

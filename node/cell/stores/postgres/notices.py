@@ -52,12 +52,12 @@ def new_reminder() -> bytes:
 def _encode(notice: Notice, committed_at: int) -> bytes:
     # A node reads the timers on from the earliest that it is told of, so the later ones can be left out.
     timers = sorted(set(notice.timers))[:MOST_TIMERS_TOLD]
-    return json.dumps([notice.address.hex(), notice.offered, timers, committed_at]).encode()
+    return json.dumps([notice.address.hex(), notice.offered, timers, committed_at, notice.lent]).encode()
 
 
 def _decode(payload: str) -> tuple[Notice, int]:
-    address, offered, timers, committed_at = json.loads(payload)
-    return Notice(bytes.fromhex(address), offered, timers), committed_at
+    address, offered, timers, committed_at, lent = json.loads(payload)
+    return Notice(bytes.fromhex(address), offered, timers, lent=lent), committed_at
 
 
 class Announcer:
@@ -182,7 +182,7 @@ class Listener:
         self._latest[notice.address] = latest_at, offered
         if len(self._latest) > CELLS_REMEMBERED:
             self._latest.popitem(last=False)
-        self._hear(notice._replace(offered=offered))
+        self._hear(notice._replace(offered=offered, lent=notice.lent and committed_at == latest_at))
 
     def close(self) -> None:
         if self._thread.is_alive():  # In a forked child it is not.

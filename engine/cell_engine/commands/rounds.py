@@ -1,0 +1,130 @@
+"""Commands by which a worker runs Python programs, and by which their owner deploys them."""
+
+from typing import Any, Self
+
+from cell_engine import checks, grants, keys
+from cell_engine.answers import Answer
+from cell_engine.commands.base import Holder, Progress, Query, Request, StoreCommand, Transition
+from cell_engine.commands.working import Acknowledgement, Visit, visit
+from cell_engine.history import reading
+from cell_engine.programs import deploying, versions
+from cell_engine.rounds import reading as past
+from cell_engine.rounds import resuming, rules
+from cell_engine.rounds.protocol import PastRound, Start, Stop
+from cell_engine.state import Code
+from cell_engine.turn import Turn
+from cell_engine.values import freeze_given
+from cell_model import Chunks, limits
+from cell_model import records as r
+
+
+class DeployPython(StoreCommand[Acknowledgement], name="deploy_python"):
+    """Deploy a program whose code stays with its workers. A tenant cannot, as it could reach the owner's steps."""
+
+    writes = True
+
+    name: str
+    is_workflow: bool
+    allow: list[str]
+    ask: list[str]
+    keep: str | None
+
+    def run(self, holder: Holder, request: Request, progress: Progress | None) -> Acknowledgement:
+        space, name = keys.space(request.tenant), versions.check_name(self.name)
+        latest = versions.latest(holder.store, space, name)
+        # While a new version is rolled out, the workers that still have the old one need its steps.
+        granted = (latest.grants if latest else {}) | grants.table(self.allow, self.ask)
+        proposal = deploying.Proposal(
+            name, self.is_workflow, Code(b"", b"", ""), {}, dict(sorted(granted.items())), keep=self.keep
+        )
+        deploying.deploy(holder.store, space, proposal, holder.clock(), request.confined)
+        return Acknowledgement()
+
+
+class ReportRound(Transition[Visit, bool], name="report_round"):
+    """What a round did. It is ignored if the cell has moved on without it."""
+
+    role = "operator"
+    advances = True
+
+    stop: Stop
+
+    def with_frozen_values(self, chunks: Chunks) -> Self:
+        def frozen(value: Any) -> Any:
+            return freeze_given(value, chunks, limits.STATE_BYTES, "a value")
+
+        stop, ending = self.stop, self.stop.ending
+        return type(self)(
+            stop._replace(
+                outputs=[output._replace(arguments=frozen(output.arguments)) for output in stop.outputs],
+                progress=[*map(frozen, stop.progress)],
+                ending=ending and ending._replace(state=frozen(ending.state), reply=frozen(ending.reply)),
+            )
+        )
+
+    def decide(self, turn: Turn) -> bool:
+        return rules.report(turn, self.stop)
+
+    def runs_on(self, decision: bool) -> bool:
+        return decision
+
+    def report(self, turn: Turn, decision: bool) -> Visit:
+        return visit(turn)
+
+
+class RoundsPage(Answer):
+    """Some of a cell's rounds, in order. `starts` has what each invocation that begins among them started from."""
+
+    cell: str
+    rounds: list[PastRound]
+    starts: list[Start]
+    loose_before: int  # This and `differs` are of the live invocation.
+    differs: bool
+    next: int | None
+
+
+class ReadRounds(Query[RoundsPage], name="rounds"):
+    """The rounds from the commit `first` on, or with None those of the live invocation."""
+
+    role = "operator"
+
+    first: int | None
+
+    def read(self, turn: Turn) -> RoundsPage:
+        cell, live = turn.cell, turn.cell.live
+        first = live.started if live and self.first is None else self.first
+        commits = [] if first is None else past.commits_from(turn, checks.count(first, "`first`"))
+        found = [(commit, each) for commit in commits if (each := past.round_in(turn, commit))]
+        rounds = live.rounds if live else None
+        return RoundsPage(
+            cell=cell.hex,
+            rounds=[each for _, each in found],
+            starts=[_start(turn, commit, each) for commit, each in found if each.number == 0],
+            loose_before=rounds.loose_before if rounds else 0,
+            differs=bool(rounds and rounds.differs),
+            next=commits[-1].number + 1 if commits and commits[-1].number < cell.index else None,
+        )
+
+
+def _start(turn: Turn, commit: r.Commit, first_round: PastRound) -> Start:
+    live = turn.cell.live
+    then = turn if live and live.id.hex() == first_round.event else reading.at(turn, commit.number - 1)
+    assert then.cell.current
+    return rules.start_of(then, then.cell.current)
+
+
+class CarryOn(Transition[Visit, None], name="carry_on"):
+    """Let an invocation go on that was stuck on a difference, now that a worker has code which matches its rounds."""
+
+    role = "operator"
+    advances = True
+
+    last_round: str
+
+    def decide(self, turn: Turn) -> None:
+        current = turn.cell.current
+        if current and current.rounds and current.rounds.differs and current.rounds.last == self.last_round:
+            resuming.resume(turn, current, loose=False)
+
+    def report(self, turn: Turn, decision: None) -> Visit:
+        return visit(turn)

@@ -1,0 +1,112 @@
+"""Between a program's typed values and the JSON that is stored. The annotations decide, and no class's path is kept."""
+
+import sys
+from collections.abc import Callable
+from dataclasses import fields, is_dataclass
+from typing import Any, get_type_hints
+
+import msgspec
+
+from cell_engine.values import freeze_given
+from cell_model import Chunks, Noun, limits, plain
+from cell_model.errors import Invalid
+
+TYPE_FIELD = "type"
+
+
+def encode(value: Any, what: str, limit: int = limits.VALUE_BYTES) -> Noun:
+    """A frozen noun, which later changes to the value do not touch."""
+    try:
+        return freeze(_spelled(value), what, limit)
+    except (TypeError, ValueError, RecursionError) as error:
+        raise Invalid(f"{what} cannot be stored as JSON: {error}") from None
+
+
+def freeze(value: Any, what: str, limit: int = limits.VALUE_BYTES) -> Noun:
+    return freeze_given(value, Chunks(), limit, what)
+
+
+def encode_result(value: Any) -> Any:
+    """A step's effect has happened, so a result that cannot be stored is left for the worker to report as that."""
+    try:
+        return _spelled(value)
+    except (TypeError, ValueError, RecursionError):
+        return value
+
+
+def _spelled(value: Any) -> Any:
+    return msgspec.to_builtins(value, str_keys=True, enc_hook=_encode_other, order="deterministic")
+
+
+def decode(noun: Noun, annotation: Any, what: str) -> Any:
+    try:
+        return msgspec.convert(plain(noun), annotation, str_keys=True, dec_hook=_decode_other)
+    except msgspec.ValidationError as error:
+        raise Invalid(f"{what} does not fit its annotation: {error}") from None
+
+
+def encode_as(value: Any, annotation: Any, what: str, limit: int = limits.VALUE_BYTES) -> Noun:
+    """Encode a value that must be read back later, and refuse it now if it could not be."""
+    noun = encode(value, what, limit)
+    if annotation is not Any:
+        decode(noun, annotation, what)
+    return noun
+
+
+def annotations_of(target: Callable[..., Any]) -> dict[str, Any]:
+    try:
+        hints = get_type_hints(target, include_extras=True)
+        for hint in hints.values():
+            msgspec.inspect.type_info(hint)
+    except (NameError, TypeError) as error:
+        raise Invalid(f"the annotations of `{target.__name__}` cannot be used to store its values: {error}") from None
+    return hints
+
+
+def return_annotation(function: Callable[..., Any]) -> Any:
+    is_annotated = "return" in getattr(function, "__annotations__", ())
+    return annotations_of(function)["return"] if is_annotated else Any
+
+
+def is_model(kind: Any) -> bool:
+    return "pydantic" in sys.modules and isinstance(kind, type) and issubclass(kind, sys.modules["pydantic"].BaseModel)
+
+
+def _encode_other(value: Any) -> Any:
+    if is_model(type(value)):
+        return value.model_dump(mode="json", by_alias=True, round_trip=True)
+    raise TypeError(f"a {type(value).__name__} has no JSON form; use a dataclass or a pydantic model")
+
+
+def _decode_other(kind: Any, data: Any) -> Any:
+    if not is_model(kind):
+        return data
+    if isinstance(data, dict) and TYPE_FIELD not in kind.model_fields:
+        data.pop(TYPE_FIELD, None)
+    return kind.model_validate_json(msgspec.json.encode(data))  # As JSON, even a strict model takes a date as text.
+
+
+# Events that say what they are
+
+
+def is_typed_event(value: Any) -> bool:
+    return (is_dataclass(value) and not isinstance(value, type)) or is_model(type(value))
+
+
+def type_name(kind: Any) -> str:
+    """What an event of this class has as its "type". A class that has such a field says so with its default."""
+    if is_dataclass(kind):
+        default = next((field.default for field in fields(kind) if field.name == TYPE_FIELD), kind.__name__)  # type: ignore[union-attr]
+    elif is_model(kind):
+        default = kind.model_fields[TYPE_FIELD].default if TYPE_FIELD in kind.model_fields else kind.__name__
+    else:
+        raise Invalid(f"`receive` takes dataclasses, pydantic models and dicts, and {kind!r} is none of those")
+    if not isinstance(default, str):
+        raise Invalid(f"the field `type` of {kind.__name__} needs a default, which is what `receive` looks for")
+    return default
+
+
+def encode_event(value: Any) -> Noun:
+    """A dataclass or a model is stored with its class's name, which `receive` matches."""
+    noun = encode(value, "the event")
+    return {TYPE_FIELD: type(value).__name__, **plain(noun)} if is_typed_event(value) else noun

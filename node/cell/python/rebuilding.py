@@ -1,0 +1,59 @@
+"""Running an app's code against recorded rounds: to go on with an invocation, and to check code or history."""
+
+import os
+from collections.abc import Callable
+from functools import partial
+
+from cell.python.app import App
+from cell.python.invocation import Invocation
+from cell.worker.steps import Flow
+from cell_engine.commands.base import Request
+from cell_engine.commands.rounds import ReadRounds, RoundsPage
+from cell_engine.rounds.protocol import PastRound, Start
+
+
+def new_invocation(app: App, start: Start) -> Invocation:
+    program = app.programs[start.program]
+    return Invocation(start, partial(program.run, start), program.is_workflow)
+
+
+def read_rounds(tenant: str, cell: str, first: int | None) -> Flow[RoundsPage]:
+    page: RoundsPage = (yield Request(ReadRounds(first), tenant, os.urandom(16).hex(), cell)).answer
+    return page
+
+
+def rebuild(app: App, tenant: str, cell: str) -> Flow[Invocation | None]:
+    """The cell's live invocation after its last round, or None if it has had none. It raises `Different`."""
+    return (yield from _replay(app, tenant, cell, None, lambda: None))
+
+
+def replay_all(app: App, tenant: str, cell: str) -> Flow[int]:
+    """Replay every invocation that the cell has had, and return their number. It raises `Different`."""
+    begun: list[None] = []
+    if last := (yield from _replay(app, tenant, cell, 0, lambda: begun.append(None))):
+        last.close()
+    return len(begun)
+
+
+def _replay(
+    app: App, tenant: str, cell: str, first: int | None, on_start: Callable[[], None]
+) -> Flow[Invocation | None]:
+    invocation: Invocation | None = None
+    try:
+        while True:
+            page = yield from read_rounds(tenant, cell, first)
+            starts = (Start(*row) for row in page.raw["starts"])
+            for past in map(PastRound.from_row, page.raw["rounds"]):
+                if past.number == 0:
+                    if invocation:
+                        invocation.close()
+                    invocation = new_invocation(app, next(starts))
+                    on_start()
+                assert invocation
+                invocation.replay(past, is_loose=past.number < page.loose_before)
+            if (first := page.next) is None:
+                return invocation
+    except BaseException:
+        if invocation:
+            invocation.close()
+        raise

@@ -1,0 +1,230 @@
+"""The part of a worker that runs an app's programs. Like the rest of the worker, it is flows and does no I/O."""
+
+import os
+import threading
+from collections import OrderedDict
+from collections.abc import Awaitable, Callable
+from dataclasses import dataclass, field
+from inspect import isawaitable
+from itertools import product
+from typing import Any
+
+from cell.python import conversion
+from cell.python.app import App
+from cell.python.invocation import Different, Invocation, stop_on
+from cell.python.rebuilding import new_invocation, read_rounds, rebuild
+from cell.worker.adapters import Adapter, Failed, Retry, adapter
+from cell.worker.steps import Flow
+from cell_engine.commands.base import Command, Request
+from cell_engine.commands.listing import ListCells
+from cell_engine.commands.rounds import CarryOn, ReportRound
+from cell_engine.commands.working import Claim
+from cell_engine.effects import BY_HAND
+from cell_engine.replies import Effect, Reply, RunRound
+from cell_engine.rounds.acts import closure_act, run_act
+from cell_engine.rounds.protocol import Stop, Task
+
+MOST_ALIVE = 2000  # The coroutines of those that were used longest ago are dropped, and rebuilt when they are needed.
+
+Send = Callable[[Command[Any]], Flow[Reply]]
+
+
+@dataclass(eq=False)
+class _Alive:
+    invocation: Invocation
+    lock: threading.Lock = field(default_factory=threading.Lock)  # It is held while the code runs.
+    reports_under_way: int = 0
+
+
+class Runner:
+    def __init__(self, app: App) -> None:
+        self.app = app
+        # With this, each round is run twice, and it is told if the two do not come out the same.
+        self.on_difference: Callable[[Different], None] | None = None
+        self._lock = threading.Lock()
+        self._alive: OrderedDict[str, _Alive] = OrderedDict()  # These are by cell.
+        self.run_acts = {run_act(name): BY_HAND for name in app.programs}  # A round has no attempts to retry.
+        self._tried: set[tuple[str, str]] = set()  # The stuck cells that do not match this code, each with its head.
+        self._closures = [
+            adapter(closure_act(name, idempotent), idempotent=idempotent)(_not_rebuilt)
+            for name in app.programs
+            for idempotent in (False, True)
+        ]
+        self.closure_acts = {each.act for each in self._closures}
+
+    @property
+    def adapters(self) -> list[Adapter]:
+        return [*(step.adapter for step in self.app.steps.values()), *self._closures]
+
+    # Rounds
+
+    def run(self, reply: RunRound, send: Send) -> Flow[Reply]:
+        """Run the round that a reply asks for, and report it. `send` sends a command as part of the same work."""
+        task, is_fresh = reply.task, False
+        while (alive := self._find(task)) and alive.invocation.rounds > task.number:
+            # Another of this worker's jobs has run that round. Its report will bring the next, if there is one.
+            if alive.reports_under_way:
+                return reply.as_left()
+            if is_fresh:
+                break  # The report was not recorded, so the coroutine is ahead of history.
+            fresh = yield from send(Claim())
+            if type(fresh) is not RunRound:
+                return fresh
+            task, is_fresh = fresh.task, fresh.task.number == task.number
+        try:
+            alive = yield from self._at(task, reply.tenant, alive)
+        except Different as difference:
+            return (yield from send(ReportRound(stop_on(difference, task))))
+        if alive is None or (stop := self._run_round(alive, task)) is None:
+            return (yield from send(Claim()))
+        try:
+            if self.on_difference:
+                yield from self._run_again(task, reply.tenant, stop, self.on_difference)
+            return (yield from send(ReportRound(stop)))
+        finally:
+            with self._lock:
+                alive.reports_under_way -= 1
+            if stop.ending:
+                self._drop(task.start.cell, alive)
+
+    def _at(self, task: Task, tenant: str, alive: _Alive | None) -> Flow[_Alive | None]:
+        """The invocation as it stood before the task's round, or None if history has gone beyond that."""
+        if alive and (alive.invocation.rounds, alive.invocation.last_round) == (task.number, task.previous):
+            return alive
+        if task.number == 0:
+            return self._keep(new_invocation(self.app, task.start))
+        invocation = yield from rebuild(self.app, tenant, task.start.cell)
+        alive = self._keep(invocation) if invocation else None
+        return alive if invocation and invocation.last_round == task.previous else None
+
+    def _run_round(self, alive: _Alive, task: Task) -> Stop | None:
+        """It returns None if another thread has just run the round, or dropped the coroutine."""
+        with alive.lock:
+            invocation = alive.invocation
+            if invocation.last_round != task.previous or invocation.execution.is_closed():
+                return None
+            with self._lock:
+                alive.reports_under_way += 1
+            try:
+                return invocation.run(task, os.urandom(16).hex())
+            except BaseException:  # It was interrupted halfway, so it is of no more use.
+                with self._lock:
+                    self._alive.pop(task.start.cell, None)
+                invocation.close()
+                raise
+
+    def _run_again(self, task: Task, tenant: str, stop: Stop, tell: Callable[[Different], None]) -> Flow[None]:
+        if stop.ending and stop.ending.how == "bug":
+            return
+        try:
+            again = (yield from rebuild(self.app, tenant, task.start.cell)) if task.number else None
+            again = again or new_invocation(self.app, task.start)
+            try:
+                again.repeat(task, stop)
+            finally:
+                again.close()
+        except Different as difference:
+            tell(difference)
+
+    # Invocations that are stuck on other code
+
+    def resume_matching(self, tenants: list[str]) -> Flow[bool]:
+        """Return whether any was resumed. A cell that does not match is not tried again until it has changed."""
+        tried, resumed = set[tuple[str, str]](), False
+        for tenant, program in product(tenants, self.app.programs):
+            after = None
+            while True:
+                command = ListCells(program=program, status="stuck", states=False, after=after)
+                page = (yield Request(command, tenant, os.urandom(16).hex())).answer
+                for row in page.cells:
+                    if (seen := (row.cell, row.head.commit)) not in self._tried:
+                        resumed |= yield from self._resume(tenant, row.cell)
+                    tried.add(seen)
+                if (after := page.next) is None:
+                    break
+        self._tried = tried
+        return resumed
+
+    def _resume(self, tenant: str, cell: str) -> Flow[bool]:
+        if not (yield from read_rounds(tenant, cell, None)).differs:
+            return False  # It has met a bug, and waits for `redrive`.
+        try:
+            invocation = yield from rebuild(self.app, tenant, cell)
+        except Different:
+            return False
+        if invocation:
+            self._keep(invocation)
+            yield Request(CarryOn(invocation.last_round), tenant, os.urandom(16).hex(), cell)
+        return invocation is not None
+
+    # The coroutines that are alive
+
+    def _find(self, task: Task) -> _Alive | None:
+        with self._lock:
+            alive = self._alive.get(task.start.cell)
+            if alive is None or alive.invocation.execution.start.event != task.start.event:
+                return None
+            self._alive.move_to_end(task.start.cell)
+            return alive
+
+    def _keep(self, invocation: Invocation) -> _Alive:
+        cell = invocation.execution.start.cell
+        with self._lock:
+            dropped = [self._alive.pop(cell)] if cell in self._alive else []
+            alive = self._alive[cell] = _Alive(invocation)
+            if len(self._alive) > MOST_ALIVE:
+                dropped.append(self._alive.popitem(last=False)[1])
+        for each in dropped:
+            _close(each)
+        return alive
+
+    def _drop(self, cell: str, alive: _Alive) -> None:
+        with self._lock:
+            if self._alive.get(cell) is alive:
+                del self._alive[cell]
+        _close(alive)
+
+    def close(self) -> None:
+        with self._lock:
+            dropped, self._alive = self._alive, OrderedDict()
+        for alive in dropped.values():
+            _close(alive)
+
+    # The closures of `run_step`
+
+    def with_closure(self, given: Adapter, effect: Effect) -> Flow[Adapter]:
+        """The adapter of a `run_step`, with the closure that the code gave. That may take a replay."""
+        alive = self._alive.get(effect.cell)
+        is_at_hand = alive and alive.invocation.execution.start.event == effect.event
+        closure = alive.invocation.closure(effect.number) if alive and is_at_hand else None
+        if closure is None:
+            try:
+                invocation = yield from rebuild(self.app, effect.tenant, effect.cell)
+            except Exception:
+                return given
+            if invocation is None or (closure := invocation.closure(effect.number)) is None:
+                return given._replace(function=_withdrawn)
+            self._keep(invocation)
+        return given._replace(function=lambda _: _call(closure))
+
+
+def _close(alive: _Alive) -> None:
+    with alive.lock:
+        alive.invocation.close()
+
+
+def _call(closure: Callable[[], Any]) -> Any:
+    result = closure()
+    return _finish(result) if isawaitable(result) else conversion.encode_result(result)
+
+
+async def _finish(result: Awaitable[Any]) -> Any:
+    return conversion.encode_result(await result)
+
+
+def _not_rebuilt(effect: Effect) -> None:
+    raise Retry("this worker could not rebuild the step's closure from the workflow's history")
+
+
+def _withdrawn(effect: Effect) -> None:
+    raise Failed("refused: the code stopped waiting for the step before it began")
