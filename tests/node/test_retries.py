@@ -110,3 +110,14 @@ def test_submit_stays_for_quick_retries_and_not_for_a_long_one(store):
     with cell.open(store, adapters=[act]) as node:
         view = node.create(CATCHING, allow=["host"]).submit(1)
     assert (view.status, view.pending[0].attempts) == ("retrying", 3)
+
+
+def test_a_cancel_that_waits_for_an_attempt_acts_when_that_asks_for_a_retry():
+    @cell.adapter("host")
+    def act(effect):
+        node.cell(effect.cell).cancel()
+        raise cell.Retry("down", after=3600)
+
+    node = cell.testing.Node(adapters=[act])
+    node.deploy("workflow; host(event)", name="order", allow=["host"])
+    assert node.start("order", "1", 0).inspect().ending == "cancelled"
