@@ -14,7 +14,7 @@ from cell_engine.rounds.protocol import PastRound, Start, Stop
 from cell_engine.state import Code
 from cell_engine.turn import Turn
 from cell_engine.values import freeze_given
-from cell_model import Chunks, limits
+from cell_model import Chunks, Noun, limits
 from cell_model import records as r
 
 
@@ -76,8 +76,8 @@ class RoundsPage(Answer):
     """Some of a cell's rounds, in order. `starts` has what each invocation that begins among them started from."""
 
     cell: str
-    rounds: list[PastRound]
-    starts: list[Start]
+    rounds: list[Noun]  # Each is the row of a `PastRound`.
+    starts: list[Noun]  # Each is the row of a `Start`.
     loose_before: int  # This and `differs` are of the live invocation.
     differs: bool
     next: int | None
