@@ -103,6 +103,9 @@ LINES = sized("scaling:lines", 200_000, 50_000, once=True)
 RESUME = on([Probe("stores:invocation", 5_000, once=True), Probe("stores:invocation", 100)], "scaling:resume")
 AFTER_EVENTS = on([MILLION, HUNDRED], "scaling:submit")
 AMONG_CELLS = on([SLEEPERS[0], Probe("stores:sleepers", 100)], "scaling:submit")
+ORDERS = [Probe("fleets:orders", 100_000, once=True), Probe("fleets:orders", 100)]
+FLEET = on(ORDERS, "fleets:reading")
+WHERE = ORDERS[0].then("fleets:search", once=True)
 LOOP = sized("scaling:append_and_act", 5_000, 1_000)
 PAST = on([MILLION, HUNDRED], "scaling:past")
 VERIFY = on([MILLION, TENTH], "scaling:verify", once=True)
@@ -168,6 +171,11 @@ GROUPS: dict[str, list[Row]] = {
         grows("after-events-command", "Submit after 1,000,000 events, new process", AFTER_EVENTS, "command_ms", 1.3),
         grows("among-cells", "Submit among 100,000 cells", AMONG_CELLS, "call_ms", 1.3),
         grows("among-cells-command", "Submit among 100,000 cells, new process", AMONG_CELLS, "command_ms", 1.3),
+        grows("list-page", "First page of `list --program`, 100,000 cells", FLEET, "page_ms", 1.5),
+        grows("pending-page", "First page of `pending`, 100,000 cells", FLEET, "pending_ms", 1.5),
+        grows("status", "`status`, 100,000 cells", FLEET, "status_ms", 1.5),
+        grows("scrape", "The metrics of 100,000 cells", FLEET, "scrape_ms", 1.5),
+        bounded("where", "CPU for `--where` over 100,000 cells", Figure(WHERE, "cpu_ms"), 3000),
         grows("one-key", "One key changed of 100,000", sized("scaling:one_key", 100_000, 100), "ms", 2),
         grows("loop-time", "Append and act 5,000 times: time a turn", LOOP, "ms", 1.5),
         grows("loop-bytes", "Append and act 5,000 times: bytes a turn", LOOP, "bytes", 1.5),

@@ -43,7 +43,7 @@ def sleepers(job: Job) -> Figures:
         sleeper = node.create("sleep(event); 1", allow=["sleep"], name=f"sleeper-{number}")
         expect(sleeper.submit(YEAR_MS, wait=0).status, "sleeping")
 
-    _populate(job, make)
+    populate(job, make)
     with cell.open(job.store) as node:
         node.create(COUNTER, name="counter")
     return {}
@@ -58,11 +58,11 @@ def counters(job: Job) -> Figures:
         if number % 10 == 0:
             expect(counter.submit(1).state, number + 1)
 
-    _populate(job, make)
+    populate(job, make)
     return {"peak_mb": peak_mb()}
 
 
-def _populate(job: Job, make: Callable[[cell.Node, int], None]) -> None:
+def populate(job: Job, make: Callable[[cell.Node, int], object]) -> None:
     def caller(first: int) -> None:
         for number in range(first, job.size, CALLERS):
             make(node, number)
