@@ -4,7 +4,7 @@ import re
 import shlex
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import closing, contextmanager
-from functools import reduce
+from functools import cache, reduce
 from typing import Any, TypeVar
 
 import click
@@ -147,13 +147,17 @@ def act(reference: str, do: Callable[[Handle], Mapping[str, Any]], layout: str =
 
 def fields(view: Mapping[str, Any]) -> dict[str, Any]:
     """A view as plain data, with `next` commands that work as they stand."""
-    answer = {name: view[name] for name in view if not (name == "state" and SETTINGS.no_state)}
+    answer = {name: view[name] for name in view if name != "state"} if SETTINGS.no_state else dict(view)
     if isinstance(answer.get("next"), str):
-        store, tenant = SETTINGS.store, answer.get("tenant", SETTINGS.tenant)
-        place = ["--store", store] if store and not HAS_PASSWORD.search(store) else []
-        place += ["--tenant", tenant] if tenant else []
-        answer["next"] = " ".join([answer["next"], *map(shlex.quote, place)])
+        answer["next"] += _place_options(SETTINGS.store, answer.get("tenant", SETTINGS.tenant))
     return answer
+
+
+@cache  # A list asks once for each row.
+def _place_options(store: str | None, tenant: str | None) -> str:
+    place = ["--store", store] if store and not HAS_PASSWORD.search(store) else []
+    place += ["--tenant", tenant] if tenant else []
+    return "".join(f" {shlex.quote(word)}" for word in place)
 
 
 def show(answer: dict[str, Any], layout: str = "fields") -> None:

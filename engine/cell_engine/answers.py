@@ -141,6 +141,9 @@ def _as_declared(kind: Any, value: Any) -> Any:
         (item_kind,) = get_args(kind)
         return [_as_declared(item_kind, item) for item in value]
     if isinstance(value, dict) and isinstance(kind, type) and issubclass(kind, Row):
-        types = kind.field_types
-        return kind(**{name: _as_declared(types.get(name), item) for name, item in value.items()})
+        row = kind(**value)
+        for name, item in value.items():
+            if type(item) not in _IMMUTABLE:
+                row[name] = _as_declared(kind.field_types.get(name), item)
+        return row
     return plain(value)

@@ -138,12 +138,9 @@ class OperationState(NamedTuple):
     @classmethod
     def from_row(cls, row: Noun) -> "OperationState":
         """Storage turns every tuple into a list, and this gives them their types back."""
-        stored = cls(*row)
-        return stored._replace(
-            record=Operation(*stored.record),
-            attempts=tuple(map(AttemptState.from_row, stored.attempts)),
-            answer=stored.answer and Settlement(*stored.answer),
-        )
+        id, record, at, attempts, approved, closed, answer, *later = row
+        attempts, answer = tuple(map(AttemptState.from_row, attempts)), answer and Settlement(*answer)
+        return cls(id, Operation(*record), at, attempts, approved, closed, answer, *later)
 
 
 Queue = OrderedDict[Particle, OperationState]

@@ -21,7 +21,7 @@ ListFilter = Literal[CellStatus, LifecycleName, WorkflowEnding, "imported"]
 # However few of them match, one page looks at no more cells than this, and `where` takes about this many steps.
 MOST_LOOKED_AT = 10_000
 MOST_STEPS = limits.DEFAULT_STEPS
-HEADS_AT_ONCE = 250
+HEADS_AT_ONCE, CELLS_AT_ONCE = 250, 32
 
 
 class Candidate(NamedTuple):
@@ -54,12 +54,11 @@ class Selection:
 
     def page(
         self, store: Reader, space: bytes, now: int, after: str | None, limit: int
-    ) -> tuple[list[Turn], str | None]:
+    ) -> tuple[Iterator[Turn], str | None]:
         """Up to `limit` of the cells that match, oldest first, and the cursor of the next page if there may be one."""
         members = groups.members(store, space, self._cell_groups(store, space), position_of(after), limit + 1)
         found, following = self.sift(store, space, now, members, limit)
-        turns = read_many(store, {space + each.member.cell: each.head for each in found}, now)
-        return [turn for turn in turns if self._has_standing(turn)], following
+        return filter(self._has_standing, turns_of(store, space, now, found)), following
 
     def sift(
         self, store: Reader, space: bytes, now: int, members: Iterator[Member], limit: int
@@ -68,11 +67,12 @@ class Selection:
         found: list[Candidate] = []
         is_sifting, looked_at = bool(self.where or self.search), 0
         while batch := list(islice(members, HEADS_AT_ONCE if is_sifting else limit - len(found))):
-            heads = get_many(store, list({keys.HEADS + space + member.cell for member in batch}))
-            for member in batch:
-                id, looked_at = member.cell, looked_at + 1
-                head = heads[keys.HEADS + space + id]  # It is None if the cell has just been purged.
-                if head and (not is_sifting or self._has_content(id, glance(space + id, store, head), now)):
+            addresses = [space + member.cell for member in batch]
+            heads = get_many(store, [keys.HEADS + address for address in dict.fromkeys(addresses)])
+            for member, address in zip(batch, addresses, strict=True):
+                looked_at += 1
+                head = heads[keys.HEADS + address]  # It is None if the cell has just been purged.
+                if head and (not is_sifting or self._has_content(member.cell, glance(address, store, head), now)):
                     found.append(Candidate(member, head))
                 is_spent = looked_at == MOST_LOOKED_AT or (self.where and self.where.steps > MOST_STEPS)
                 if len(found) == limit or is_spent:
@@ -113,6 +113,14 @@ class Selection:
             return True
         named = (None, group.status, group.lifecycle, group.ending, "imported" if group.imported else None)
         return self.status in named or (self.status == "running" and group.taker is not None)
+
+
+def turns_of(store: Reader, space: bytes, now: int, found: list[Candidate], operations: bool = True) -> Iterator[Turn]:
+    """A turn for each candidate. Few are alive at a time, which spares the garbage collector most of its work."""
+    for start in range(0, len(found), CELLS_AT_ONCE):
+        batch = [(space + member.cell, head) for member, head in found[start : start + CELLS_AT_ONCE]]
+        turns = {turn.cell.address: turn for turn in read_many(store, dict(batch), now, operations)}
+        yield from (turns[address] for address, _ in batch)
 
 
 def position_of(cursor: str | None) -> bytes:

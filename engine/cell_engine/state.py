@@ -183,6 +183,7 @@ class Invocation:
         self.hops = event.hops  # The messages that have led to this point, since the last outside cause or pause.
         self.window_next = 0  # The number of the first operation of a `child.all` whose turn has not come.
         self.window_room = 0  # How many more of those may start now.
+        self.only_open: Particle | None = None  # As of the head row, its open operation if it has just one.
         self.rounds: Rounds | None = None  # Python code has this in place of a checkpoint, from its first round on.
 
     @property
@@ -201,9 +202,9 @@ class Invocation:
     @classmethod
     def from_row(cls, row: Noun) -> "Invocation":
         event, id, admitted, *_ = row
-        self = cls(Event(*event), id, admitted)
+        self = cls(event := Event(*event), id, admitted)
         _set_fields(self, _INVOCATION_FIELDS, row)
-        self.event = Event(*self.event)
+        self.event = event
         self.code = self.code and Code(*self.code)
         self.emits = self.emits and Span(*self.emits)
         self.rounds = self.rounds and Rounds.from_row(cast(Noun, self.rounds))
@@ -263,8 +264,7 @@ _head_values, _invocation_values = attrgetter(*_HEAD_FIELDS), attrgetter(*_INVOC
 def _set_fields(target: object, names: tuple[str, ...], values: list[Noun]) -> None:
     if len(values) > len(names):
         raise written_by_newer_version("a cell's head")
-    for name, value in zip(names, values, strict=False):
-        setattr(target, name, value)
+    vars(target).update(zip(names, values, strict=False))
 
 
 def _read_chunk(reader: Reader, address: bytes, particle: bytes) -> bytes | None:
@@ -306,7 +306,8 @@ class Cell(Head):
     # The head row
 
     def head(self) -> bytes:
-        current = self.current
+        if current := self.current:
+            current.only_open = next(iter(self.open)) if len(self.open) == 1 else None
         row = current and (current.row() if current.rounds else _invocation_values(current))
         return pack((FORMAT, _head_values(self), row))
 
@@ -569,9 +570,12 @@ _glanced_at = itemgetter(*map(_HEAD_FIELDS.index, Glance._fields[:-1]))
 def glance(address: bytes, reader: Reader, head: bytes) -> Glance:
     """It takes a fraction of the time that making a `Cell` does."""
     chunks = Chunks(partial(_read_chunk, reader, address))
-    match unpack(head, chunks):
-        case [int(format), list(fields), _] if format == FORMAT and len(fields) == len(_HEAD_FIELDS):
-            return Glance._make((*_glanced_at(fields), chunks))
+    row = unpack(head, chunks)
+    try:
+        if row[0] == FORMAT and len(row[1]) == len(_HEAD_FIELDS):
+            return Glance._make((*_glanced_at(row[1]), chunks))
+    except (TypeError, LookupError):
+        pass  # It is of another format, or is damaged, and `restore` knows what to do about either.
     cell = Cell(address, reader)
     cell.restore(head)
     return Glance(cell.name, cell.state, cell.key, cell.progress, cell.chunks)

@@ -161,12 +161,18 @@ def load(address: bytes, reader: Reader, head: bytes | None = None) -> Cell:
 
 
 def read_many(reader: Reader, heads: dict[bytes, bytes], now: int, operations: bool = True) -> list[Turn]:
-    """Turns for reading only, on the cells with these addresses and heads. All of them share a few round trips."""
+    """Turns for reading only, on the cells with these addresses and heads. All of them share a few round trips.
+
+    A cell's closed operations may be left out of its batch.
+    """
     turns = [Turn(Cell(address, reader), reader, now) for address in heads]
     for turn in turns:
         turn.cell.restore(heads[turn.cell.address])
     if operations:
-        _load_operations(reader, turns)
+        # Most cells wait for one operation, which their head names. Only for the others is a commit read to find them.
+        named = {turn: current.only_open for turn in turns if (current := turn.cell.current) and current.only_open}
+        _read_operations(reader, {turn.cell.prefix + keys.OPERATIONS + id: turn for turn, id in named.items()})
+        _load_operations(reader, [turn for turn in turns if turn not in named])
     return turns
 
 
@@ -181,8 +187,14 @@ def _load_operations(reader: Reader, turns: list[Turn]) -> None:
         for record in turn.commit_at(index).records:
             if type(record) is Operation:
                 wanted[cell.prefix + keys.OPERATIONS + record_id(cell.id, record)] = turn
-    fetched.update(get_many(reader, list(wanted)))
+    _read_operations(reader, wanted)
+
+
+def _read_operations(reader: Reader, wanted: dict[bytes, Turn]) -> None:
+    """Give each of these rows of an operation to its turn's cell."""
+    fetched = get_many(reader, list(wanted))
     for key, turn in wanted.items():
+        turn.fetched = fetched
         row = turn.need(key, "an operation")
         turn.cell.keep(OperationState.from_row(unpack(row, turn.cell.chunks)), len(row))
     for cell in (turn.cell for turn in turns):

@@ -162,9 +162,16 @@ def describe_operation(turn: Turn, operation: OperationState) -> OpenOperation:
     )
 
 
+def most_urgent(waits: list[OpenOperation]) -> OpenOperation | None:
+    if len(waits) > 1:
+        return min(waits, key=lambda wait: WAITS.index(wait["status"]))
+    return waits[0] if waits else None
+
+
 def next_command(turn: Turn, wait: OpenOperation | None) -> str | None:
     cell = turn.cell
-    if wait and wait.status == "unknown-outcome":
+    status = wait["status"] if wait else None
+    if wait and status == "unknown-outcome":
         return f"cell outcome {cell.hex} {wait.operation} {wait.attempt} VALUE"
     if cell.stranded and cell.lifecycle == "paused":
         return f"cell upgrade {cell.hex} FILE"
@@ -174,11 +181,11 @@ def next_command(turn: Turn, wait: OpenOperation | None) -> str | None:
         return f"cell redrive {cell.hex}"
     if cell.is_round_due:
         return "cell work MODULE:APP"  # Only a worker that has the program's code can run it.
-    if wait is None or cell.must_search:
+    if wait is None or (cell.receives and cell.must_search):
         return f"cell run {cell.hex}" if cell.current else None
-    if wait.status == "awaiting-approval":
+    if status == "awaiting-approval":
         return f"cell approve {cell.hex} {wait.operation}"
-    if wait.status in ("running", "retrying"):
+    if status in ("running", "retrying"):
         return f"cell run {cell.hex} --wait 60"
     seconds = max(0, (wait.deadline or 0) - turn.now) // 1000 + 5
     return act_named(wait.act).next_command.format(cell=cell.hex, operation=wait.operation, seconds=seconds)
@@ -195,7 +202,7 @@ def view_fields(turn: Turn, first: OperationState | None = None) -> dict[str, An
     urgent = front = None
     if cell.open:
         pending = [describe_operation(turn, operation) for operation in cell.under_way()]
-        urgent = min(pending, key=lambda wait: WAITS.index(wait["status"]))
+        urgent = most_urgent(pending)
         front = describe_operation(turn, first) if first else pending[0]
     return {
         "cell": cell.hex,

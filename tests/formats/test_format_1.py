@@ -29,6 +29,7 @@ import scripted
 from cell_agent import Memory
 from cell_agent.runs import Run
 from cell_agent.states import States
+from support import assert_counts_agree
 
 HERE = Path(__file__).parent
 KEY = f"cell_{'0' * 12}_{'0' * 64}"
@@ -52,6 +53,7 @@ def test_it_opens_whole_and_goes_on(old):
     assert old("verify")["cells"] == 10
     old("work", "--until-idle")
     with cell.open(old.store) as node:
+        assert assert_counts_agree(node).attention.unknown_outcomes >= 1
         assert node.cell("total").submit(5, nonce="second").duplicate
         assert node.cell("total").submit(1).state == 13
         assert node.cell("large").submit("key-7").state == {f"key-{n}": n + (n == 7) for n in range(300)}

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 from itertools import islice
-from typing import Annotated, Any, get_args
+from typing import Annotated, Any, cast, get_args
 
 from cell_engine import checks, groups, keys, views
 from cell_engine.abridging import abridged
@@ -12,13 +12,14 @@ from cell_engine.commands.base import A_co, Holder, Progress, Request, States, S
 from cell_engine.groups import Group
 from cell_engine.history.fold_faults import entries
 from cell_engine.port import Reader, get_many, past, rows
-from cell_engine.selection import Candidate, Selection, position_of, require_known
+from cell_engine.selection import Candidate, Selection, position_of, require_known, turns_of
 from cell_engine.state import WorkflowEnding
-from cell_engine.statuses import CellStatus
-from cell_engine.turn import Turn, load, read_many
+from cell_engine.statuses import CellStatus, cell_status
+from cell_engine.turn import Turn, load
 from cell_engine.views import Head, LifecycleName, OpenOperation
 from cell_model import Noun, plain
 from cell_model.errors import Invalid
+from cell_model.trees import SCALARS
 
 PAGE = 1000
 
@@ -89,17 +90,41 @@ class ListCells(Filtered[CellsPage], name="cells"):
         nouns = ("progress", "state") if self.states else ("progress",)
         return CellsPage(cells=_built([*map(self._row, turns)], nouns, request), next=following)
 
-    def _row(self, turn: Turn) -> dict[str, Any]:
-        cell, view = turn.cell, views.view_fields(turn)
-        if view["fault"] is None and cell.half_done:
-            view["fault"] = f"an earlier event faulted or was cancelled after an effect, at commit {cell.half_done[-1]}"
-        elif view["fault"] is None and cell.faults:
-            view["fault"] = next((entry.reason for entry in entries(turn)), None)
-        view.update(reason=cell.reason, created_at=cell.created_at, changed_at=cell.changed_at)
-        row = {name: view[name] for name in CellRow.field_types}
-        if not self.states:
-            del row["state"]
+    def _row(self, turn: Turn) -> CellRow:
+        cell = turn.cell
+        waits = [views.describe_operation(turn, operation) for operation in cell.open.values()]
+        urgent = views.most_urgent(waits)
+        row = CellRow(
+            cell=cell.hex,
+            name=cell.name,
+            program=cell.program,
+            key=cell.key,
+            version=cell.version,
+            lifecycle=cast(LifecycleName, cell.lifecycle),
+            status=cell_status(cell, urgent["status"] if urgent else None),
+            ending=cell.ending,
+            head=Head(index=cell.index, commit=cell.commit.hex()),
+            fault=_fault_of(turn),
+            queued=cell.queued,
+            act=waits[0]["act"] if waits else None,
+            next=views.next_command(turn, urgent),
+            reason=cell.reason,
+            created_at=cell.created_at,
+            changed_at=cell.changed_at,
+            progress=cell.progress,
+        )
+        if self.states:
+            row["state"] = cell.state
         return row
+
+
+def _fault_of(turn: Turn) -> str | None:
+    cell = turn.cell
+    if (fault := cell.fault) is not None:
+        return fault
+    if cell.half_done:
+        return f"an earlier event faulted or was cancelled after an effect, at commit {cell.half_done[-1]}"
+    return next((entry.reason for entry in entries(turn)), None) if cell.faults else None
 
 
 class PendingRow(OpenOperation):
@@ -152,12 +177,9 @@ class ListPending(StoreCommand[OperationsPage], name="pending"):
 
     def _rows(self, store: Reader, space: bytes, now: int, found: list[Candidate]) -> Iterator[dict[str, Any]]:
         """Only the page's own operations are read, since one cell may have many pages of them."""
-        heads = {space + member.cell: head for member, head in found}
-        turns = {turn.cell.id: turn for turn in read_many(store, heads, now, operations=False)}
         wanted = [keys.OWNED + space + member.cell + keys.OPERATIONS + member.operation for member, _ in found]
         fetched = get_many(store, wanted)
-        for member, _ in found:
-            turn = turns[member.cell]
+        for (member, _), turn in zip(found, turns_of(store, space, now, found, operations=False), strict=True):
             cell, turn.fetched = turn.cell, fetched
             operation = turn.operation(member.operation)
             if operation is None or operation.closed:  # It has been settled since the index was read.
@@ -181,7 +203,8 @@ def _built(found: list[Any], nouns: tuple[str, ...], request: Request) -> list[A
         return abridged(found)  # type: ignore[no-any-return]
     for row in found:
         for name in nouns:
-            row[name] = plain(row[name])
+            if type(row[name]) not in SCALARS:
+                row[name] = plain(row[name])
     return found
 
 

@@ -15,7 +15,7 @@ from cell_engine.commands.purging import remove, scrub
 from cell_engine.roles import Role
 from cell_engine.state import Cell
 from cell_engine.turn import Turn
-from cell_model.errors import Conflict, Denied, Faulted, Invalid, UnknownOutcome
+from cell_model.errors import Conflict, Denied, Faulted, Invalid, Limit, UnknownOutcome
 
 
 class RefusedCell(Row):
@@ -76,6 +76,9 @@ class Many(Filtered[ManyPage]):
         if self.cells is None:
             turns, following = selection.page(holder.store, space, holder.clock(), self.after, PAGE)
             return ManyPage(cells=[t.cell.hex for t in turns if self.concerns(t)], refused=[], next=following)
+
+        if len(self.cells) > PAGE:
+            raise Limit(f"one request takes at most {PAGE:,} cells")
 
         def require_match(turn: Turn) -> None:
             if not selection.matches(turn):
