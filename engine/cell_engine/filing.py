@@ -99,7 +99,10 @@ def _standing_of(cell: Cell, filed: Filed) -> Standing | tuple[None, None]:
     else:
         urgent, taker = min((status for status, _ in filed.waits), key=BY_URGENCY.index), None
     status = cell_status(cell, cast(WaitStatus, urgent))
-    return status, taker if status == urgent else None
+    while_running = status if taker is None else cell_status(cell, "running")
+    if while_running == status:
+        return status, None
+    return (status, taker) if while_running == "running" else (None, None)
 
 
 @lru_cache(maxsize=1024)

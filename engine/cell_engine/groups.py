@@ -33,7 +33,7 @@ FEWEST_SCANNED = 16
 class Group(NamedTuple):
     kind: int
     program: str | None
-    # For a cell this is None if it depends on several leases, so that only the cell itself can tell.
+    # For a cell this is None if it depends on leases in some other way than `taker` says. Only the cell can then tell.
     status: str | None = None
     # The digest of a taker's name. While that worker's lease is live, the members' status is `running` instead.
     taker: bytes | None = None

@@ -5,7 +5,6 @@ from itertools import islice
 from typing import Literal, NamedTuple, get_args
 
 from cell_engine import checks, groups, keys, views
-from cell_engine.acts import WaitStatus
 from cell_engine.groups import Group, Member
 from cell_engine.port import Reader, get_many
 from cell_engine.state import Glance, WorkflowEnding, glance
@@ -109,7 +108,7 @@ class Selection:
     def _may_hold_match(self, group: Group) -> bool:
         if self.faulted and not group.faulted:
             return False
-        if self.status in get_args(WaitStatus) and group.status is None:
+        if self.status in get_args(CellStatus) and group.status is None:
             return True
         named = (None, group.status, group.lifecycle, group.ending, "imported" if group.imported else None)
         return self.status in named or (self.status == "running" and group.taker is not None)

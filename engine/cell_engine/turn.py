@@ -188,6 +188,10 @@ def _load_operations(reader: Reader, turns: list[Turn]) -> None:
             if type(record) is Operation:
                 wanted[cell.prefix + keys.OPERATIONS + record_id(cell.id, record)] = turn
     _read_operations(reader, wanted)
+    for cell in (turn.cell for turn in turns):
+        if cell.current and cell.current.rounds:  # The code has no more use for the answers that it has been given.
+            wanted_still = {*cell.open, *cell.current.rounds.answered}
+            cell.batch = {id: operation for id, operation in cell.batch.items() if id in wanted_still}
 
 
 def _read_operations(reader: Reader, wanted: dict[bytes, Turn]) -> None:
@@ -197,7 +201,3 @@ def _read_operations(reader: Reader, wanted: dict[bytes, Turn]) -> None:
         turn.fetched = fetched
         row = turn.need(key, "an operation")
         turn.cell.keep(OperationState.from_row(unpack(row, turn.cell.chunks)), len(row))
-    for cell in (turn.cell for turn in turns):
-        if cell.current and cell.current.rounds:  # The code has no more use for the answers that it has been given.
-            wanted_still = {*cell.open, *cell.current.rounds.answered}
-            cell.batch = {id: operation for id, operation in cell.batch.items() if id in wanted_still}
