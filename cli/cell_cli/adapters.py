@@ -1,15 +1,13 @@
-"""The adapters that `work` and `serve` are given: Python code, and programs."""
+"""What `work` and `serve` are given to run: adapters in Python, an app, and programs."""
 
 from collections.abc import Callable
-from types import ModuleType
 from typing import Any, NamedTuple
 
 import click
 
-from cell import Adapter, Invalid
 from cell.worker.programs import program_adapter
 from cell_cli.common import options
-from cell_cli.loading import load
+from cell_cli.loading import Served, load_served
 
 
 class ActOption(NamedTuple):
@@ -36,12 +34,15 @@ ACT_OPTIONS = (
 )
 
 adapter_options = options(
-    click.argument("file", metavar="[ADAPTERS.py|MODULE[:NAME]]", required=False),
+    click.argument("file", metavar="[FILE.py|MODULE[:NAME]]", required=False),
     click.option("--exec", "commands", multiple=True, metavar="ACT=COMMAND", help="Let a program be an act's adapter."),
     click.option("--idempotent", multiple=True, metavar="ACT", help="This --exec program is safe to run again."),
     *(click.option(each.flag, multiple=True, metavar=each.metavar, help=each.help) for each in ACT_OPTIONS),
     click.option(
-        "--timeout", type=click.FloatRange(0, min_open=True), metavar="SECONDS", help="For adapters that set none."
+        "--timeout",
+        type=click.FloatRange(0, min_open=True),
+        metavar="SECONDS",
+        help="For adapters and steps that set none.",
     ),
     click.option(
         "--concurrency", type=click.IntRange(1, 10_000), default=16, show_default=True, help="Effects at once."
@@ -49,8 +50,8 @@ adapter_options = options(
 )
 
 
-def gather_adapters(given: dict[str, Any]) -> list[Adapter]:
-    """Make the adapters that a command's options describe, and remove those options from `given`."""
+def gather_adapters(given: dict[str, Any]) -> Served:
+    """Make the adapters and load the app that a command's options describe, and remove those options from `given`."""
     file, timeout = given.pop("file"), given.pop("timeout")
     programs = [_split("--exec", "ACT=COMMAND", command) for command in given.pop("commands")]
     settings: dict[str, dict[str, Any]] = {act: {} for act, _ in programs}
@@ -69,8 +70,12 @@ def gather_adapters(given: dict[str, Any]) -> list[Adapter]:
                 settings_of(option.flag, act)[option.keyword] = option.parse(value)
             except ValueError:
                 raise click.UsageError(f"{option.flag} takes {option.metavar}, and {value!r} is not that.") from None
-    loaded = [each._replace(timeout=each.timeout or timeout) for each in (_adapters_in(file) if file else [])]
-    return loaded + [program_adapter(act, command, timeout, **settings[act]) for act, command in programs]
+    loaded, app = load_served(file) if file else Served([], None)
+    if app:
+        app.step_timeout = app.step_timeout or timeout
+    adapters = [each._replace(timeout=each.timeout or timeout) for each in loaded]
+    adapters += [program_adapter(act, command, timeout, **settings[act]) for act, command in programs]
+    return Served(adapters, app)
 
 
 def _split(flag: str, form: str, text: str) -> tuple[str, str]:
@@ -79,15 +84,3 @@ def _split(flag: str, form: str, text: str) -> tuple[str, str]:
         example = ", such as --exec 'charge=./charge.sh'" if flag == "--exec" else ""
         raise click.UsageError(f"{flag} takes {form}{example}.")
     return act, value
-
-
-def _adapters_in(target: str) -> list[Adapter]:
-    """Those of a module, or an attribute that is one adapter or a list of them."""
-    found = load(target)
-    values = [*vars(found).values()] if isinstance(found, ModuleType) else found
-    if isinstance(values, Adapter) or not isinstance(values, list | tuple):
-        values = [values]
-    adapters = list({id(value): value for value in values if isinstance(value, Adapter)}.values())
-    if not adapters:
-        raise Invalid(f'{target} defines no adapter; decorate a function with @cell.adapter("NAME")')
-    return adapters

@@ -10,8 +10,60 @@ from importlib.machinery import SourceFileLoader
 from importlib.util import module_from_spec, spec_from_loader
 from pathlib import Path
 from types import ModuleType
+from typing import TYPE_CHECKING, NamedTuple
 
-from cell import Error, Invalid, NotFound
+from cell import Adapter, Error, Invalid, NotFound
+
+if TYPE_CHECKING:
+    from cell import App
+
+
+class Served(NamedTuple):
+    adapters: list[Adapter]
+    app: "App | None"
+
+
+def load_served(target: str) -> Served:
+    """The adapters and the app of a module, or of an attribute that is one of them or a list of them."""
+    served = _served_in(target)
+    if not (served.adapters or served.app):
+        raise Invalid(
+            f'{target} defines no adapter or app; decorate a function with @cell.adapter("NAME"), or make a cell.App()'
+        )
+    return served
+
+
+def load_app(target: str) -> "App":
+    if (app := _served_in(target).app) is None:
+        raise Invalid(f"{target} is not a `cell.App` and holds none; name one as MODULE:APP")
+    return app
+
+
+def names_python(target: str) -> bool:
+    """Whether a command that takes a rune file or an app has been given an app."""
+    if os.path.exists(target):
+        return target.endswith(".py")
+    is_module = all(map(str.isidentifier, target.split("."))) and not target.endswith(".rune")
+    return ":" in target or target.endswith(".py") or (is_module and _is_module_here(target))
+
+
+def _is_module_here(name: str) -> bool:
+    path = Path(*name.split("."))
+    return path.with_suffix(".py").is_file() or path.is_dir()
+
+
+def _served_in(target: str) -> Served:
+    from cell import App  # It imports asyncio, which most commands do without.
+
+    found = load(target)
+    values = [*vars(found).values()] if isinstance(found, ModuleType) else found
+    if isinstance(values, Adapter) or not isinstance(values, list | tuple):
+        values = [values]
+    distinct = {id(value): value for value in values}.values()
+    apps = [value for value in distinct if isinstance(value, App)]
+    if len(apps) > 1:
+        raise Invalid(f"{target} holds {len(apps)} apps; name one of them, as in MODULE:APP")
+    return Served([value for value in distinct if isinstance(value, Adapter)], apps[0] if apps else None)
 
 
 def load(target: str) -> object:

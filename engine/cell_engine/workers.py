@@ -4,6 +4,7 @@ from typing import NamedTuple
 
 from cell_engine import keys, leases
 from cell_engine.port import Reader
+from cell_engine.rounds.acts import run_act
 from cell_engine.turn import Turn
 
 
@@ -24,15 +25,20 @@ def live_workers(reader: Reader, now: int, tenant: str | None = None) -> list[Li
 
 
 def unserved(turn: Turn) -> str | None:
-    """If the cell offers an operation that no live worker could take, a sentence that says so."""
+    """If the cell has an operation or a round that no live worker could take, a sentence that says so."""
+    program = turn.cell.program or ""
     offers = turn.cell.operations.offered.values(), turn.cell.operations.offered_if_idempotent.values()
     wanted = {operation.record.act for operations in offers for operation in operations}
+    if turn.cell.is_round_due:
+        wanted = {run_act(program)}
     if not wanted:
         return None
     tenant = keys.tenant_of(turn.cell.address)
     served = {act for worker in live_workers(turn.reader, turn.now, tenant) for act in worker.acts}
     if wanted <= served:
         return None
+    if turn.cell.goes_in_rounds and run_act(program) not in served:
+        return f"no live worker has the Python program `{program}`. `cell work MODULE:APP` starts one"
     from difflib import get_close_matches  # It is slow to import, and seldom needed.
 
     act = min(wanted - served)

@@ -6,11 +6,12 @@ from typing import Any
 
 import click
 
-from cell.client.blocking import start_and_follow
+from cell.client.blocking import deploy_app, start_and_follow
 from cell.client.offline import open_scratch
 from cell_cli.commands.cells import wait_option
-from cell_cli.common import all_tenants_option, command, fields, gather, open_node, show
+from cell_cli.common import all_tenants_option, command, fields, gather, open_node, require_owner, show
 from cell_cli.inputs import read_source, read_value
+from cell_cli.loading import load_app, names_python
 from cell_cli.output import progress_bar
 from cell_engine.commands.workflows import Execute
 
@@ -18,9 +19,10 @@ from cell_engine.commands.workflows import Execute
 @command(
     "deploy",
     "cell deploy order.rune --allow reserve --allow ship",
+    "cell deploy shop.app:app --tenant acme",
     "cell deploy account.rune --migrate '{balance: ~mem}' --dry-run",
 )
-@click.argument("file")
+@click.argument("file", metavar="FILE|MODULE:APP")
 @click.option("--name", help="The program's name.  [default: the file's stem]")
 @click.option("--allow", multiple=True, metavar="ACT", help="Grant an act. Repeat it for more.")
 @click.option("--ask", multiple=True, metavar="ACT", help="Grant an act, with an approval each time.")
@@ -31,7 +33,14 @@ from cell_engine.commands.workflows import Execute
 @click.option("--keep", metavar="DURATION", help="How long a retired cell is kept, such as 30d.  [default: forever]")
 @click.option("--dry-run", is_flag=True, help="Change nothing; replay the cells' past on the new code.")
 def deploy(file: str, name: str | None, no_grants: bool, dry_run: bool, replaces: int | None, **terms: Any) -> None:
-    """Deploy a rune program, or its next version. Grants, --steps and --keep carry over unless they are given."""
+    """Deploy a rune program, or its next version. Grants, --steps and --keep carry over unless they are given.
+
+    An app in Python is deployed whenever its owner opens or serves it. This deploys one without running it.
+    """
+    if names_python(file):
+        if name or no_grants or dry_run or replaces or any(terms.values()):
+            raise click.UsageError("An app takes its terms from its code. `cell check MODULE:APP` is its dry run.")
+        return _deploy_app(file)
     if no_grants and (terms["allow"] or terms["ask"]):
         raise click.UsageError("--no-grants cannot go with --allow or --ask.")
     if file == "-" and name is None:
@@ -48,6 +57,15 @@ def deploy(file: str, name: str | None, no_grants: bool, dry_run: bool, replaces
         terms |= {"replaces": replaces, "progress": draw}
         answer = fields(node.deploy(source, name, file=os.path.basename(file), dry_run=dry_run, **terms))
     show(answer, "fleet_rehearsal" if dry_run else "deployment")
+
+
+def _deploy_app(target: str) -> None:
+    require_owner()
+    app = load_app(target)
+    with open_node(create=True) as node:
+        deploy_app(node, app)
+        deployed = [fields(row) for row in node.programs() if row.program in app.programs]
+    show({"programs": deployed}, "programs")
 
 
 @command("programs", "cell programs", "cell programs order")

@@ -62,7 +62,7 @@ def _watched(node: Node, address: tuple[str, int] | None) -> Iterator[None]:
 
 
 @command(
-    "work", "cell work adapters.py", "cell work shop.adapters", "cell work --exec 'charge=./charge.sh' --until-idle"
+    "work", "cell work adapters.py", "cell work shop.app:app", "cell work --exec 'charge=./charge.sh' --until-idle"
 )
 @adapter_options
 @click.option("--until-idle", is_flag=True, help="Stop when there is nothing to do now. Later timers are left.")
@@ -70,7 +70,9 @@ def _watched(node: Node, address: tuple[str, int] | None) -> Iterator[None]:
     "--metrics", metavar="[HOST:]PORT", callback=_host_and_port, help="Answer /metrics and /health. HOST is 127.0.0.1."
 )
 def work(concurrency: int, until_idle: bool, metrics: tuple[str, int] | None, **given: Any) -> None:
-    """Run adapters, fire timers and deliver messages, until stopped.
+    """Run adapters and an app, fire timers and deliver messages, until stopped.
+
+    It takes a file or module that holds adapters, one `cell.App`, or both. The app is deployed first.
 
     Its adapters serve every tenant, unless --tenant names one.
 
@@ -80,24 +82,26 @@ def work(concurrency: int, until_idle: bool, metrics: tuple[str, int] | None, **
     program prints the outcome, or exits with 10 if the effect has not happened.
     """
     logging.basicConfig(format="%(asctime)s %(levelname)s %(message)s")
-    adapters = by_act(gather_adapters(given))
+    served = gather_adapters(given)
+    adapters, app = by_act(served.adapters), served.app
+    acts, programs = [*adapters, *(app.steps if app else ())], [*(app.programs if app else ())]
     session = open_session(SETTINGS.store, SETTINGS.tenant, create=True, serve=True)
     # Opening may wait long for another process, and until it is over a signal simply ends this one.
     driver, stop = ThreadDriver(session.link), stop_on_signals(session.link.hurry)
     # Standard output is for the answer alone.
     with redirect_stdout(sys.stderr), Node(session, driver) as node, _watched(node, metrics):
-        worker = driver.run(session.start_worker(adapters, concurrency, runs_cells=True))
+        worker = driver.run(session.start_worker(adapters, concurrency, runs_cells=True, app=app))
         if sys.stderr.isatty() and not until_idle:
-            click.echo(f"working on {', '.join([*adapters, 'timers and messages'])}; Ctrl-C stops", err=True)
+            click.echo(f"working on {', '.join([*programs, *acts, 'timers and messages'])}; Ctrl-C stops", err=True)
         while not stop.wait(IDLE_CHECK_SECONDS if until_idle else 1.0):
             if worker.failure:
                 raise worker.failure
             if until_idle and driver.run(worker.is_idle()):
                 break
-    show({"acts": sorted(adapters), **worker.performer.reported})
+    show({"acts": sorted(acts), **({"programs": sorted(programs)} if app else {}), **worker.performer.reported})
 
 
-@command("serve", "cell key create --tenant acme", "cell serve adapters.py --port 3000")
+@command("serve", "cell key create --tenant acme", "cell serve adapters.py --port 3000", "cell serve shop.app:app")
 @adapter_options
 @click.option("--host", default="127.0.0.1", show_default=True, help="The address to listen on.")
 @click.option("--port", type=click.IntRange(0, 65535), default=3000, show_default=True, help="0 picks a free one.")
@@ -117,7 +121,7 @@ def work(concurrency: int, until_idle: bool, metrics: tuple[str, int] | None, **
 @click.option("--role-claim", default="role", show_default=True, help="The claim that names the role.")
 @click.option("--access-log", is_flag=True, help="Log each request.")
 def serve(issuer: str | None, audience: str | None, **given: Any) -> None:
-    """Serve the HTTP API and the console, and run adapters, until stopped.
+    """Serve the HTTP API and the console, and run adapters and an app, until stopped.
 
     It first prints one line of JSON with its url. Every request needs a key from `cell key create`, or a JWT.
     """
@@ -131,9 +135,11 @@ def serve(issuer: str | None, audience: str | None, **given: Any) -> None:
     running = import_extra("cell.server.running", "server")
     tokens = [given.pop(name) for name in ("jwks", "tenant_claim", "role_claim")]
     limits = given.pop("rate"), given.pop("max_body") * MIB, given.pop("max_bundle") * MIB, given.pop("max_stall")
+    served = gather_adapters(given)
     settings = running.Settings(
         store=SETTINGS.store,
-        adapters=gather_adapters(given),
+        adapters=served.adapters,
+        app=served.app,
         limits=running.Limits(*limits),
         issuer=running.Issuer(issuer, audience, *tokens) if issuer else None,
         **given,

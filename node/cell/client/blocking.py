@@ -117,6 +117,11 @@ def start_and_follow(node: Node, command: Execute, wait: float | None) -> EventV
     return view
 
 
+def deploy_app(node: Node, app: "App") -> None:
+    """What `cell deploy` does with an app. No worker is started, so none of its code runs."""
+    node._drive(node._session.runner_for(app))
+
+
 def open(
     store: StoreLike = None,
     *,

@@ -60,14 +60,15 @@ class Session:
     def runner_for(self, app: "App") -> Flow["Runner"]:
         """The store's owner also deploys the app. Anyone else only serves the programs that the owner has deployed."""
         from cell.python.app import App
-        from cell.python.deploying import deployments
+        from cell.python.deploying import deploy, warn_unless_deployed
         from cell.python.runner import Runner
 
         if not isinstance(app, App):
             raise Invalid(f"`app` is a `cell.App`, not {type(app).__name__}")
-        if not (self.confined or self.link.tenant):
-            for deployment in deployments(app):
-                yield from self.ask(deployment)
+        if self.confined or self.link.tenant:
+            yield from warn_unless_deployed(app, self.ask, self.link.tenant or self.tenant)
+        else:
+            yield from deploy(app, self.ask)
         return Runner(app)
 
     def stop_worker(self) -> Flow[None]:

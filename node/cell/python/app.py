@@ -169,6 +169,7 @@ class App:
     """Give it to `cell.open` as `app=`, or to `cell work` and `cell serve` as `module:app`."""
 
     def __init__(self) -> None:
+        self.step_timeout: float | None = None  # `--timeout` sets this, for the steps that have none.
         self.steps: dict[str, Step[..., Any]] = {}
         self.programs: dict[str, Program] = {}
 

@@ -54,7 +54,8 @@ class Runner:
 
     @property
     def adapters(self) -> list[Adapter]:
-        return [*(step.adapter for step in self.app.steps.values()), *self._closures]
+        adapters = [*(step.adapter for step in self.app.steps.values()), *self._closures]
+        return [each._replace(timeout=each.timeout or self.app.step_timeout) for each in adapters]
 
     # Rounds
 

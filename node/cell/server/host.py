@@ -11,6 +11,7 @@ from prometheus_client import CollectorRegistry, Gauge, Histogram
 from cell.client.aio import AsyncNode
 from cell.client.blocking import Node
 from cell.client.session import Session
+from cell.python.app import App
 from cell.server.receipts import Signer
 from cell.worker.adapters import Adapter
 from cell.worker.aio import AsyncioDriver
@@ -39,8 +40,10 @@ class Host(AsyncNode):
 
     _runs_cells = True
 
-    def __init__(self, store: str, adapters: Iterable[Adapter], concurrency: int, limits: Limits) -> None:
-        super().__init__(store, adapters=adapters, concurrency=concurrency)
+    def __init__(
+        self, store: str, adapters: Iterable[Adapter], app: App | None, concurrency: int, limits: Limits
+    ) -> None:
+        super().__init__(store, adapters=adapters, app=app, concurrency=concurrency)
         self.limits = limits
         self._tenants: dict[str, Tenant] = {}
 

@@ -13,6 +13,7 @@ import uvicorn
 import uvloop
 
 from cell.log import log
+from cell.python.app import App as PythonApp
 from cell.server.app import ACCESS_LOG, App
 from cell.server.assembly import assemble
 from cell.server.connections import Connection, StreamConnection
@@ -39,6 +40,7 @@ class Settings(NamedTuple):
     certificate: str | None
     private_key: str | None
     adapters: list[Adapter]
+    app: PythonApp | None
     concurrency: int
     limits: Limits
     issuer: Issuer | None
@@ -90,7 +92,7 @@ async def _serve(
 ) -> None:
     api = assemble(directory.choose(settings.store))
     adapters = [*settings.adapters, *api.adapters]
-    async with Host(api.store, adapters, settings.concurrency, settings.limits) as host:
+    async with Host(api.store, adapters, settings.app, settings.concurrency, settings.limits) as host:
         config = _configure(App(api, host, settings.issuer), settings)
         name = f"[{settings.host}]" if ":" in settings.host else settings.host
         url = f"{'https' if config.is_ssl else 'http'}://{name}:{listener.getsockname()[1]}"

@@ -242,7 +242,10 @@ class Worker:
     def announce(self) -> Flow[None]:
         """Tell the store that this worker is alive, and what it serves. That only changes what people are shown."""
         with suppress(Error):
-            yield from self._ask(Announce([*self.adapters]), taker=self.performer.taker(may_take=False))
+            yield from self._ask(
+                Announce([*self.adapters, *(self.runner.run_acts if self.runner else ())]),
+                taker=self.performer.taker(may_take=False),
+            )
 
     def resume_matching(self) -> Flow[bool]:
         """Let the invocations go on that are stuck on another worker's code, and match this one's."""
