@@ -47,7 +47,7 @@ def reset(request, store):
 
 def all_rows(store):
     with closing(PostgresStore(store) if "://" in store else embedded.EmbeddedStore(store)) as opened:
-        return {key: value for table in b"ACFHNPSUWXf" for key, value in rows(opened, bytes([table]))}
+        return {key: value for table in b"ACEFHMNPSUWXf" for key, value in rows(opened, bytes([table]))}
 
 
 def old_rows(tmp_path, monkeypatch):
@@ -66,7 +66,7 @@ def test_only_derived_rows_change(tmp_path, monkeypatch):
     after = all_rows(str(tmp_path / "untouched"))
     changed = {table_of(key) for key in before | after if before.get(key) != after.get(key)}
     lists = {keys.MEMBERS, keys.COUNTS, keys.FORMAT_1_FLAGS, keys.FAULTS, keys.FAULT_INDEX}
-    derived = {keys.FEED, keys.HEADS, keys.MILESTONES, keys.OUTBOX, *lists}
+    derived = {keys.FEED, keys.HEADS, keys.MILESTONES, keys.OPERATIONS, keys.OUTBOX, *lists}
     assert keys.HEADS in changed and changed <= derived
     assert (tmp_path / "untouched" / "FORMAT").read_text() == "cell store, format 2\n"
 
