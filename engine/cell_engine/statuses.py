@@ -25,7 +25,9 @@ def status_unless_running(cell: Cell, operation: OperationState) -> WaitStatus:
 
 def cell_status(cell: Cell, most_urgent: WaitStatus | None) -> CellStatus:
     """`most_urgent` is the first, in the order of `WAITS`, of the statuses of its open operations."""
-    if most_urgent != "unknown-outcome" and cell.current and cell.goes_in_rounds:
+    if most_urgent and cell.goes_in_rounds:  # Python code can be stuck, or ready, while it has open operations.
+        if cell.operations.unsettled:
+            return most_urgent
         if cell.stuck:
             return "stuck"
         if cell.is_round_due:

@@ -4,12 +4,14 @@ import cell
 from cell.client.handle import CellMethods
 from cell.client.session import Session
 from cell.link import Link
+from cell.python.runner import Runner
 from cell.worker.worker import Worker
 from cell_engine.replies import Perform
 from simulation.driver import Driver
 from simulation.registry import ACTS
 
 CONCURRENCY = 2
+APP = cell.App()  # A feature adds its Python programs to it.
 
 
 class Handle(CellMethods):
@@ -37,7 +39,9 @@ class Process(Link):
         self.has_stopped = False
         adapters = {act: adapter_for(act, policy) for act, policy in ACTS.items()}
         self.session = Session(self)
-        self.worker = self.session.worker = Worker(self, None, adapters, CONCURRENCY, clock=lambda: world.seconds)
+        self.worker = self.session.worker = Worker(
+            self, None, adapters, CONCURRENCY, clock=lambda: world.seconds, runner=Runner(APP)
+        )
         self.worker.name = self.worker.performer.name = name  # Its own has the process id, which differs between runs.
         self.worker.poll_seconds = 0
         self.driver = Driver(self)

@@ -14,6 +14,7 @@ FAULTS = {
     "undone",
     "batch cancelled",
     "occurrence",
+    "errand",
     "cancel",
     "interrupt",
     "overrun",

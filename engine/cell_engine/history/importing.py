@@ -50,7 +50,10 @@ def code_named_in(commit: r.Commit) -> Iterator[r.Particle]:
 
 
 def _check_fields(fact: r.Record, proven: set[bytes]) -> None:
-    for value, expected in zip(fact, _FIELD_TYPES[type(fact)], strict=True):
+    is_python = isinstance(fact, r.Birth | r.Upgrade) and fact.version and fact.source == fact.program == b""
+    # Python code is not stored, so there its two particles are empty.
+    checked = fact._replace(source=bytes(keys.ID_BYTES), program=bytes(keys.ID_BYTES)) if is_python else fact  # type: ignore[call-arg]
+    for value, expected in zip(checked, _FIELD_TYPES[type(fact)], strict=True):
         if expected is None:
             if type(value) not in PLAIN and not (type(value) is int and abs(value) < limits.INTEGER_BOUND):
                 check_field(value, proven)
