@@ -17,7 +17,7 @@ EXAMPLES = int(os.environ.get("SCHEMA_EXAMPLES", 5))
 WAITS = ("wait", "seconds")
 
 ODD = [None, True, -1, 0, 2**64, 2**255, -(2**255), 0.5, "", "\0", "é" * 300, "host", "f" * 64, [], [None], [[]], {}]
-ODD += [{"host": [1, 0]}, {"host": [2**64, -1]}, {"": 1}]
+ODD += [[1, 0], [2**64, -1], {"host": [1, 0]}, {"host": [2**64, -1]}, {"": 1}]
 ODD += [["id", "e", number, number, 0, False, [[0, "host", 1]], [number], [], [], None, None] for number in (0, 2**64)]
 
 
