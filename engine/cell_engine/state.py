@@ -197,7 +197,9 @@ class Invocation:
         return self.rounds.batch_of(operation.record.number).commit if self.rounds else self.batch or 0
 
     def row(self) -> list[Noun]:
-        return [value.row() if type(value) is Rounds else value for value in _invocation_values(self)]
+        values = [*_invocation_values(self)]
+        values[_ROUNDS_POSITION] = self.rounds and self.rounds.row()
+        return values
 
     @classmethod
     def from_row(cls, row: Noun) -> "Invocation":
@@ -258,6 +260,7 @@ class Head:
 _NO_CODE, _WHOLE_OUTBOX = Code(b"", b"", ""), OutboxStart()
 _HEAD_FIELDS = tuple(vars(Head()))
 _INVOCATION_FIELDS = tuple(vars(Invocation(Event("", "", None, None, False), b"", 0)))
+_ROUNDS_POSITION = _INVOCATION_FIELDS.index("rounds")
 _head_values, _invocation_values = attrgetter(*_HEAD_FIELDS), attrgetter(*_INVOCATION_FIELDS)
 
 

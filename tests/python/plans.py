@@ -83,7 +83,7 @@ def make_app(calls):
 
 
 def run(plan, moves, forgetful, bundle=None):
-    """With `forgetful`, nothing survives a commit in memory: neither the coroutine nor the holder's copy of the cell."""
+    """With `forgetful`, neither the coroutine nor the holder's copy of the cell survives a commit."""
     calls = []
     with ExitStack() as stack:
         if forgetful:
