@@ -10,6 +10,7 @@ from cell_model import Chunks, limits, unpack
 from cell_model.errors import Denied
 
 TERMS = b"T"
+DEFAULT_ACTS = sorted(name for name, act in RUNTIME_ACTS.items() if act.needs_grant and act.grant is None)
 
 
 class Terms(NamedTuple):
@@ -18,7 +19,7 @@ class Terms(NamedTuple):
 
     @classmethod
     def of(cls, row: bytes | None) -> "Terms":
-        return cls(*unpack(row, Chunks())) if row else cls(sorted(RUNTIME_ACTS), limits.DEFAULT_STEPS)
+        return cls(*unpack(row, Chunks())) if row else cls([*DEFAULT_ACTS], limits.DEFAULT_STEPS)
 
 
 def _is_only_for_runtime(turn: Turn, grant: str) -> bool:

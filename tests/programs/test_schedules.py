@@ -13,6 +13,7 @@ from cell.holder.holder import Holder
 from cell.stores.memory import MemoryStore
 from cell_model import limits
 from simulation.faulty import FaultyStore, fail
+from support import eventually
 
 LOG = "initial []; push(~mem, ~now)"
 MINUTE, HOUR, DAY = 60_000, 3_600_000, 86_400_000
@@ -185,6 +186,31 @@ def test_schedules_and_timers_stay_within_their_tenant(store):
     assert asyncio.run(use()) == ([{"a": 1}], 1)
     with cell.open(store) as node:
         assert (node.schedules(), node.timers(), node.verify().ok) == ([], [], True)
+
+
+def test_a_retry_is_listed_with_its_time():
+    @cell.adapter("charge")
+    def charge(effect):
+        raise cell.Retry("the bank is down", after=5)
+
+    node = cell.testing.Node(adapters=[charge], now=NEW_YEAR)
+    node.create("host::charge(1)", allow=["charge"]).submit(0)
+    (timer,) = node.timers()
+    assert (timer.kind, timer.act) == ("retry", "charge") and timer.due >= NEW_YEAR + 5000
+
+
+def test_a_real_node_fires_the_latest_occurrence_of_a_restored_schedule(store, tmp_path):
+    past = cell.testing.Node(now=at("2020-06-01T00:00Z"))
+    past.deploy("workflow; event", name="report")
+    past.schedule("s", "@yearly", "report", 7)
+    past.export(tmp_path / "bundle")
+    with cell.open(store) as node:
+        node.import_(tmp_path / "bundle")
+        node.resume_schedule("s")
+        (report,) = eventually(lambda: node.list(program="report", status="done"))
+        (row,) = node.schedules()
+        assert (report.state, report.key, row.fired) == (7, f"s@{2021 + row.skipped}-01-01T00:00:00Z", 1)
+        assert row.skipped > 0 and node.verify().ok
 
 
 def test_timers_are_listed_soonest_first_and_in_pages():

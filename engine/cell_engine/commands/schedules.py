@@ -46,9 +46,20 @@ class ScheduleRow(Row):
     skipped: int
 
 
-class ScheduleView(ScheduleRow, Answer):
+class ScheduleView(Answer):
     """A schedule after a command, with whether that changed anything."""
 
+    name: str
+    cell: str
+    cron: str
+    zone: str
+    target: str
+    value: Noun
+    paused: bool
+    next_at: int | None
+    last_at: int | None
+    fired: int
+    skipped: int
     changed: bool
     head: Head
     receipt: Receipt = SOMETIMES

@@ -82,7 +82,8 @@ def heedless(turn, event, queue_only, admit=events.admit):
 
 
 def forgetful(turn, result, apply=fold._FOLDS[fold.r.Result]):
-    apply(turn, result._replace(state=turn.cell.state) if len(result.state) == 5 else result)
+    is_dropped = not turn.cell.is_workflow and len(result.state) == 5
+    apply(turn, result._replace(state=turn.cell.state) if is_dropped else result)
 
 
 plant("acknowledge before the sync", patch.object(FaultyStore, "sync", lambda store: None), "durable")
