@@ -6,6 +6,7 @@ from contextlib import ExitStack, contextmanager
 from types import SimpleNamespace
 from unittest.mock import patch
 
+from cell import Failed
 from simulation.world import AdapterError, World
 
 FIRST_SLICE_STEPS = 400  # It is so few that reservations and split drains happen all the time.
@@ -19,7 +20,7 @@ class Surprises(logging.Handler):
         self.errors = []
 
     def emit(self, record):
-        if record.exc_info and not isinstance(record.exc_info[1], AdapterError | KeyboardInterrupt):
+        if record.exc_info and not isinstance(record.exc_info[1], AdapterError | Failed | KeyboardInterrupt):
             self.errors.append(record.exc_info[1])
 
 

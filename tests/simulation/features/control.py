@@ -3,6 +3,7 @@
 from unittest.mock import patch
 
 from cell_engine.commands import running
+from simulation.features.waits import cancel, submit_waits
 from simulation.registry import GRANTS, move, plant
 
 
@@ -20,8 +21,14 @@ def control(world, chance):
     world.ask(chance, command, chance.choice(world.ids), **arguments)
 
 
-def every_time(turn, request, transition):
-    return transition.decide(turn)
+def every_time(turn, request, transition, decide=running._decide):
+    with patch.object(transition, "once", False):
+        return decide(turn, request, transition)
 
 
-plant("apply a resent request again", patch.object(running, "_decide", every_time), "cancelled twice", [control])
+plant(
+    "apply a resent request again",
+    patch.object(running, "_decide", every_time),
+    "cancelled twice",
+    [submit_waits, cancel],
+)
