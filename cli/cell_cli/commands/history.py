@@ -1,7 +1,8 @@
 """Reading and using a cell's past."""
 
 import os
-from contextlib import suppress
+import sys
+from contextlib import redirect_stdout, suppress
 from typing import Any
 
 import click
@@ -11,6 +12,7 @@ from cell.extras import import_extra
 from cell.stores.embedded import directory
 from cell_cli.common import SETTINGS, act, ask_as_owner, cell_argument, command, fields, open_cell, open_node, show
 from cell_cli.inputs import read_source, read_value
+from cell_cli.loading import load_app
 from cell_cli.output import progress_bar
 from cell_engine.commands.access import SigningKey
 
@@ -61,23 +63,30 @@ def diff(reference: str, start: int, end: int) -> None:
     act(reference, lambda handle: handle.diff(start, end), "changes")
 
 
-@command("verify", "cell verify", "cell verify wallet --head 9c41d07e")
+@command("verify", "cell verify", "cell verify wallet --head 9c41d07e", "cell verify --app shop.app:app")
 @click.argument("reference", metavar="[CELL]", required=False)
 @click.option("--head", metavar="COMMIT", help="A commit that you noted earlier, which must still be in the chain.")
+@click.option("--app", "target", metavar="MODULE:APP", help="Replay the Python cells on this app.")
 @click.option(
     "--receipt", metavar="FILE", help="Check a server's receipt instead. With --public-key, it needs no store."
 )
 @click.option("--public-key", metavar="HEX", help="The key that must have signed it.  [default: the store's]")
-def verify(reference: str | None, head: str | None, receipt: str | None, public_key: str | None) -> None:
-    """Check every particle, link and index, and replay every event. No effect runs."""
+def verify(
+    reference: str | None, head: str | None, target: str | None, receipt: str | None, public_key: str | None
+) -> None:
+    """Check every particle, link and index, and replay every event. No effect runs.
+
+    Python code is not stored, so its cells are replayed only with --app.
+    """
     if receipt is not None:
-        if reference is not None or head is not None:
-            raise click.UsageError("--receipt is checked without a store, so it cannot go with CELL or --head.")
+        if reference is not None or head is not None or target is not None:
+            raise click.UsageError("--receipt is checked without a store, so it cannot go with CELL, --head or --app.")
         return show(_check_receipt(read_value(f"@{receipt}"), public_key))
     if public_key is not None:
         raise click.UsageError("--public-key needs --receipt.")
-    with open_node(long=True) as node, progress_bar("verifying") as draw:
-        answer = fields((node if reference is None else node.cell(reference)).verify(head=head, progress=draw))
+    app = None if target is None else load_app(target)
+    with redirect_stdout(sys.stderr), open_node(long=True) as node, progress_bar("verifying") as draw:
+        answer = fields((node if reference is None else node.cell(reference)).verify(head=head, app=app, progress=draw))
     show(answer)
 
 

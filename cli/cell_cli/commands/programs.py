@@ -1,18 +1,33 @@
-"""Trying a program without a store."""
+"""Trying code before it is deployed."""
+
+import sys
+from contextlib import redirect_stdout
 
 import click
 
 import cell
 from cell.client.node import FROM_SOURCE
-from cell_cli.common import command, fields, show
+from cell_cli.common import command, fields, open_node, show
 from cell_cli.inputs import read_source, read_value
+from cell_cli.loading import load_app, names_python
 
 
-@command("check", "cell check wallet.rune")
-@click.argument("file")
+@command("check", "cell check wallet.rune", "cell check shop.app:app")
+@click.argument("file", metavar="FILE|MODULE:APP")
 def check(file: str) -> None:
-    """Compile a program, and list the acts that it uses."""
-    show(cell.check(read_source(file), file=file))
+    """Compile a program, and list the acts that it uses.
+
+    Given a Python app, it replays the store's waiting invocations on that code, and exits with 1 if any would be
+    stuck. Nothing is deployed, and no step runs.
+    """
+    if not names_python(file):
+        return show(cell.check(read_source(file), file=file))
+    app = load_app(file)
+    with redirect_stdout(sys.stderr), open_node(long=True) as node:  # What the code prints is no part of the answer.
+        answer = node.check(app)
+    show(fields(answer), "app_check")
+    if not answer.ok:
+        sys.exit(1)
 
 
 @command("eval", "cell eval counter.rune --mem 10 --event 5")

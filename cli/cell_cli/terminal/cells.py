@@ -9,8 +9,10 @@ from cell_cli.terminal.text import (
     brief,
     coloured,
     dim,
+    grants,
     labelled,
     noun,
+    place,
     safe,
     short,
     table,
@@ -51,15 +53,13 @@ def view(answer: Fields) -> str:
         )
     if answer.get("unserved"):
         rows.append(("unserved", safe(answer["unserved"])))
-    if place := answer.get("waiting_at"):
-        rows.append(("waiting at", f"{safe(place['file'])}:{place['line']}:{place['column']}"))
+    if answer.get("waiting_at"):
+        rows.append(("waiting at", place(answer["waiting_at"])))
     rows += [
         (name, f"{answer[name]:,}") for name in ("queued", "admitted", "duplicates", "faulted") if answer.get(name)
     ]
     if answer.get("grants"):
-        rows.append(
-            ("grants", ", ".join(a + (" (ask)" if mode == "ask" else "") for a, mode in answer["grants"].items()))
-        )
+        rows.append(("grants", grants(answer["grants"])))
     if answer.get("unused"):
         rows.append(
             ("unused", click.style(", ".join(answer["unused"]), fg="yellow") + dim("  the code has no such act"))

@@ -4,16 +4,18 @@ from collections.abc import Callable
 
 import click
 
-from cell_cli.terminal.text import SHORT_ID, Fields, brief, coloured, dim, noun, safe, short, when
+from cell_cli.terminal.text import SHORT_ID, Fields, brief, coloured, dim, noun, place, safe, short, when
 from cell_model import show_path
 
 STORY: dict[str, Callable[[Fields], str]] = {
-    "birth": lambda r: f"{safe(r['file'])}, with the state {noun(r, 'state')}",
+    "birth": lambda r: f"{_code(r)}, with the state {noun(r, 'state')}",
     "event": lambda r: f"{noun(r, 'value')}  from {safe(short(r['origin']))}",
     "carried": lambda r: f"from {r['former_commit'][:SHORT_ID]}  {safe(r['note'])}",
     "reservation": lambda r: f"{r['steps']:,} steps",
     "emit": lambda r: noun(r, "value"),
     "checkpoint": lambda r: f"suspends at line {r['line']}",
+    "round": lambda r: _round(r),
+    "resumption": lambda r: "goes on" + (", with its past matched by the acts alone" if r["loose"] else ""),
     "operation": lambda r: f"{r['act']}({noun(r, 'arguments')})" + ("  asks for approval" if r["ask"] else ""),
     "approval": lambda r: f"by {safe(r['by'])}",
     "attempt": lambda r: f"number {r['number']}, by {safe(r['taker'])}",
@@ -37,10 +39,20 @@ STORY: dict[str, Callable[[Fields], str]] = {
     "fault": lambda r: safe(r["reason"]) + (f"  (line {r['line']})" if r["line"] else ""),
     "lifecycle": lambda r: r["lifecycle"] + (f": {safe(r['reason'])}" if r["reason"] else ""),
     "grant": lambda r: f"{r['act']}: {r['mode'] or 'revoked'}",
-    "upgrade": lambda r: (
-        f"to {safe(r['file'])}" + (f", with the state {noun(r, 'state')}" if r["migration_source"] else "")
-    ),
+    "upgrade": lambda r: f"to {_code(r)}" + (f", with the state {noun(r, 'state')}" if r["migration_source"] else ""),
 }
+
+
+def _code(record: Fields) -> str:
+    return safe(record["file"]) if record["source"] else "Python code"
+
+
+def _round(record: Fields) -> str:
+    parts = [f"waits at {place(record)}" if record["file"] else "runs to its end"]
+    parts += ["was told of the cancel"] if record["cancelled"] else []
+    parts += [f"withdraws {operation[:8]}" for operation in record["withdrawn"][:3]]
+    parts += [f"takes the patch {safe(name)}" for name in record["patches"]]
+    return ", ".join(parts)
 
 
 def tell(record: Fields) -> str:

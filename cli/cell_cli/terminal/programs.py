@@ -2,11 +2,7 @@
 
 import click
 
-from cell_cli.terminal.text import Fields, brief, dim, labelled, safe, table, when
-
-
-def _grants(version: Fields) -> str:
-    return ", ".join(act + (" (ask)" if mode == "ask" else "") for act, mode in version["grants"].items())
+from cell_cli.terminal.text import Fields, brief, dim, grants, labelled, place, safe, table, when
 
 
 def _ungranted(answer: Fields) -> list[tuple[str, str]]:
@@ -19,7 +15,7 @@ def deployment(answer: Fields) -> str:
         ("program", safe(answer["program"]) + dim(f"  {answer['kind']}")),
         ("version", str(answer["version"]) + ("" if answer["changed"] else dim("  unchanged"))),
     ]
-    rows += [("grants", _grants(answer))] if answer["grants"] else []
+    rows += [("grants", grants(answer["grants"]))] if answer["grants"] else []
     rows += [("keep", answer["keep"])] if answer["keep"] else []
     return labelled(rows + _ungranted(answer))
 
@@ -29,10 +25,10 @@ def programs(answer: Fields) -> str:
         [
             safe(f"{row['tenant']}: {row['program']}" if "tenant" in row else row["program"]),
             str(row["version"]),
-            row["kind"],
+            row["kind"] + ("" if row["code"] else ", in Python"),
             when(row["at"]),
             f"corrects {row['replaces']}" if row["replaces"] else "yes" if row["migrates"] else "",
-            _grants(row),
+            grants(row["grants"]),
         ]
         for row in answer["programs"]
     ]
@@ -58,3 +54,14 @@ def fleet_rehearsal(answer: Fields) -> str:
     ]
     listing = "\n\n" + table(["CELL", "COMMIT", "WHAT", "DIFFERENCE"], rows, "") if rows else ""
     return labelled(summary + _ungranted(answer)) + listing
+
+
+def app_check(answer: Fields) -> str:
+    summary = [("replayed", f"{answer['checked']:,} waiting invocations"), ("different", f"{answer['different']:,}")]
+    summary += [
+        ("not in app", f"{safe(program)}, with {count:,} waiting") for program, count in answer["not_in_app"].items()
+    ]
+    lines = [f"{safe(row['name'])}  {dim(place(row))}\n  {safe(row['reason'])}" for row in answer["differences"]]
+    if lines:
+        lines.append(dim("These would be stuck. `cell.patched` lets the code take its new path for new work only."))
+    return "\n\n".join(filter(None, [labelled(summary), "\n".join(lines)]))

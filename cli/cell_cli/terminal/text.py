@@ -8,6 +8,7 @@ from typing import Any
 
 import click
 
+from cell_engine.rounds.acts import PYTHON_PREFIX
 from cell_model.errors import Error
 
 Fields = dict[str, Any]
@@ -103,3 +104,15 @@ def rows(answer: Fields) -> str:
 def refusal(error: Error) -> str:
     lines = [safe(line.expandtabs(1)) for line in short(str(error)).split("\n")]
     return click.style(f"error ({error.code}): ", fg="red", bold=True) + "\n".join(lines)
+
+
+def place(where: Fields) -> str:
+    """A file and a line, and for rune a column. It is empty if there is no file."""
+    parts = (where["file"], where["line"], where.get("column"))
+    return safe(":".join(str(part) for part in parts if part)) if where["file"] else ""
+
+
+def grants(modes: Fields) -> str:
+    """Every Python program may run its own closures, so those acts are left out."""
+    shown = ((act, mode) for act, mode in modes.items() if not act.startswith(PYTHON_PREFIX))
+    return ", ".join(act + (" (ask)" if mode == "ask" else "") for act, mode in shown)

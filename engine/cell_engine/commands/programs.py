@@ -12,6 +12,7 @@ from cell_engine.programs import deploying, versions
 from cell_engine.programs.versions import Version
 from cell_engine.terms import require_within_terms
 from cell_engine.upgrading import compile_migration
+from cell_model.errors import Conflict
 
 Kind = Literal["actor", "workflow"]
 Acts = Annotated[list[str] | None, "With neither `allow` nor `ask`, the latest version's grants carry over."]
@@ -149,6 +150,8 @@ class TryDeploy(DeployTerms, StoreCommand[FleetRehearsal], name="try_deploy"):
         space, proposal, now = keys.space(request.tenant), self.proposal(), holder.clock()
         with holder.store.snapshot() as reader:
             latest = versions.latest(reader, space, self.name)
+            if latest and not latest.code.program:
+                raise Conflict(f"the program {self.name!r} is in Python, so a dry run cannot replay its past on rune")
             version = deploying.next_version(reader, space, latest, proposal, now)
             if request.confined:
                 require_within_terms(deploying.scratch_turn(reader, space, version, proposal.contents))

@@ -81,6 +81,8 @@ class RoundsPage(Answer):
     loose_before: int  # This and `differs` are of the live invocation.
     differs: bool
     next: int | None
+    loosened: dict[str, int]  # By event, `loose_before` as a loose redrive among these commits set it.
+    results: dict[str, list[Noun]]  # By the id of the round that gave them, the state and the reply.
 
 
 class ReadRounds(Query[RoundsPage], name="rounds"):
@@ -103,7 +105,24 @@ class ReadRounds(Query[RoundsPage], name="rounds"):
             loose_before=rounds.loose_before if rounds else 0,
             differs=bool(rounds and rounds.differs),
             next=commits[-1].number + 1 if commits and commits[-1].number < cell.index else None,
+            loosened={
+                fact.event.hex(): _rounds_before(turn, commit)
+                for commit in commits
+                for fact in commit.records
+                if type(fact) is r.Resumption and fact.loose
+            },
+            results={
+                each.id: [fact.state, fact.reply]
+                for commit, each in found
+                for fact in commit.records
+                if type(fact) is r.Result and fact.event.hex() == each.event
+            },
         )
+
+
+def _rounds_before(turn: Turn, commit: r.Commit) -> int:
+    current = reading.at(turn, commit.number - 1).cell.current
+    return current.rounds.count if current and current.rounds else 0
 
 
 def _start(turn: Turn, commit: r.Commit, first_round: PastRound) -> Start:

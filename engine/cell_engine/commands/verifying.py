@@ -2,7 +2,7 @@
 
 from typing import Annotated
 
-from cell_engine.answers import SOMETIMES, Answer, OpenRow
+from cell_engine.answers import SOMETIMES, Answer, OpenRow, Row
 from cell_engine.commands.base import Holder, Progress, Request, StoreCommand, find_target
 from cell_engine.commands.control import Migration, Source
 from cell_engine.lookup import find_cell
@@ -10,11 +10,19 @@ from cell_engine.port import Reader
 from cell_engine.turn import Turn, load
 from cell_engine.views import Head
 from cell_model import Noun
+from cell_model.errors import Conflict
 
 
 def chosen_scope(reader: Reader, request: Request) -> bytes:
     """The address of the cell that the request names, or else what all those that it reaches begin with."""
     return request.scope if request.cell is None else find_cell(reader, request.tenant, request.cell)
+
+
+class PythonCells(Row):
+    """The cells in which Python code has run. Their links and fold are checked, but only an app can replay them."""
+
+    replayed: int
+    not_replayed: int
 
 
 class Verification(Answer):
@@ -26,6 +34,7 @@ class Verification(Answer):
     cell: str = SOMETIMES
     head: Head = SOMETIMES
     carried: int = SOMETIMES
+    python: PythonCells = SOMETIMES
 
 
 class Verify(StoreCommand[Verification], name="verify"):
@@ -46,6 +55,8 @@ class Verify(StoreCommand[Verification], name="verify"):
             answer.raw.update(cell=last.hex, head=Head(index=last.index, commit=last.commit.hex()))
         if totals.carried:
             answer.raw.update(carried=totals.carried)
+        if totals.in_python:
+            answer.raw.update(python=PythonCells(replayed=0, not_replayed=totals.in_python))
         return answer
 
 
@@ -83,7 +94,10 @@ class TryUpgrade(StoreCommand[DryRun], name="try_upgrade"):
         from cell_engine.history import dry_run
         from cell_engine.history.verify_store import commit_meter
 
-        address = holder.read(find_target(holder.store, request)).cell.address
+        cell = holder.read(find_target(holder.store, request)).cell
+        if cell.goes_in_rounds:
+            raise Conflict(f"{cell.name} is written in Python; `cell check MODULE:APP` tries new code on it")
+        address = cell.address
         with holder.store.snapshot() as reader:
             turn, count = Turn(load(address, reader), reader, holder.clock()), commit_meter(reader, address, progress)
             return DryRun(**dry_run.rehearse(turn, self.source, self.file, self.migrate, count))

@@ -151,7 +151,8 @@ def describe(cell: Cell, fact: r.Record, shown: list[tuple[int, str]] | None = N
     for position, name in enumerate(fact._fields) if shown is None else shown:
         value: Any = fact[position]
         fields[name] = value.hex() if type(value) is bytes else value
-    if type(fact) is r.Round:
+    if type(fact) is r.Round:  # Its own field `id` must not hide the id of the record.
+        fields |= {"id": identify(cell, fact).hex(), "round": fact.id}
         fields |= {"answers": [id.hex() for id in fact.answers], "withdrawn": [id.hex() for id in fact.withdrawn]}
     return fields
 
@@ -180,7 +181,7 @@ def show(turn: Turn, reference: str) -> dict[str, Any]:
         for fact in commit.records:
             if identify(cell, fact).hex().startswith(reference):
                 linked = {name: value for name, value in fact._asdict().items() if not name.startswith("former")}
-                links = {name: value.hex() for name, value in linked.items() if type(value) is bytes}
+                links = {name: value.hex() for name, value in linked.items() if type(value) is bytes and value}
                 return {**place, **describe(cell, fact), "links": {"commit": place["commit"], **links}}
     raise NotFound(f"cell {cell.hex} has no commit, record or code {reference}. `cell history` shows their ids")
 

@@ -45,6 +45,7 @@ class Audit:
         self.stored = Cell(address, reader)
         self.turn = Turn(Cell(address, reader), reader, 0)
         self.tally: Counter[bytes] = Counter()  # How many rows of each table the history accounts for.
+        self.has_rounds = False  # Python code has run in the cell.
         self.carried = 0  # How many commits, all at the start, another runtime decided.
         self._proven: set[bytes] = set()
 
@@ -68,6 +69,7 @@ class Audit:
     def _fold(self, data: bytes) -> None:
         turn, cell = self.turn, self.turn.cell
         commit = r.decode_commit(data, cell.chunks)
+        self.has_rounds = self.has_rounds or any(type(fact) is r.Round for fact in commit.records)
         is_carried = type(commit.records[-1]) is r.Carried
         if is_carried:
             if self.carried != commit.number:

@@ -20,6 +20,7 @@ class Totals(NamedTuple):
     cells: int
     commits: int
     carried: int
+    in_python: int
     last: Cell | None
 
 
@@ -50,19 +51,20 @@ def verify_cells(reader: Reader, scope: bytes, head: str | None, progress: Calla
     if head is not None and not (checks.is_hex(checks.text(head, "a commit")) and SHORTEST_PREFIX <= len(head) <= 64):
         raise Invalid(f"{head!r} is not a commit: give {SHORTEST_PREFIX} to 64 hex digits")
     tally: Counter[bytes] = Counter()
-    commits, carried, found, last = 0, 0, False, None
+    commits, carried, in_python, found, last = 0, 0, 0, False, None
     count = commit_meter(reader, scope, progress)
     for last in cells_in(reader, scope):
         audit = Audit(reader, last.address)
         found |= audit.run(head and head.lower(), count)
         tally += audit.tally
         commits, carried = commits + last.index + 1, carried + audit.carried
+        in_python += audit.has_rounds
     verify_programs(reader, scope)
     if not scope:
         _check_shared_tables(reader, tally)
     if head is not None and not found:
         raise Corrupt(f"commit {head} is not in the chain: that history was cut or rewritten, or is another cell's")
-    return Totals(tally[keys.HEADS], commits, carried, last)
+    return Totals(tally[keys.HEADS], commits, carried, in_python, last)
 
 
 def _check_shared_tables(reader: Reader, tally: Counter[bytes]) -> None:

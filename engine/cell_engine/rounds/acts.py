@@ -5,13 +5,14 @@ from functools import lru_cache
 from cell_model import digest
 
 LONGEST_NAME = 100
+PYTHON_PREFIX = "python__"
 
 
 @lru_cache(maxsize=1024)
 def run_act(program: str) -> str:
     """A cell waits on this while it has a round to run."""
     is_one_word = program.isascii() and program.isidentifier() and len(program) <= LONGEST_NAME
-    return f"python__{program if is_one_word else digest(program.encode()).hex()[:16]}"
+    return f"{PYTHON_PREFIX}{program if is_one_word else digest(program.encode()).hex()[:16]}"
 
 
 def closure_act(program: str, idempotent: bool) -> str:

@@ -114,7 +114,7 @@ class Salvage:
         for key, _ in rows(self._found, keys.CODE_USERS):
             yield key[1 : -2 * keys.ID_BYTES] + key[-keys.ID_BYTES :], 0
         for key, row in rows(self._found, keys.NONCES):
-            id, admitted, ended = unpack(row, Chunks())
+            id, admitted, ended, *_ = unpack(row, Chunks())
             yield key[1 : -keys.NONCE_DIGEST_BYTES] + id, ended or admitted
         for key, _ in rows(self._found, keys.OWNED):
             split = key.index(b"\0") + 1 + keys.ID_BYTES

@@ -8,12 +8,13 @@ from cell.backup.commands import Export, Exported
 from cell.client import batches, workflows
 from cell.client.methods import Driven, command_method, flow_method
 from cell.client.session import check_wait
+from cell.python import checking
 from cell.worker.steps import Flow
 from cell_engine.commands import control, effects, faults, purging, queries, redriving
 from cell_engine.commands.base import Progress
 from cell_engine.commands.creating import CreatedView, Fork
 from cell_engine.commands.events import DEFAULT_ORIGIN, BatchView, Run, Submit
-from cell_engine.commands.verifying import DryRun, TryUpgrade, Verification, Verify
+from cell_engine.commands.verifying import DryRun, TryUpgrade, Verification
 from cell_engine.views import EventView, View
 from cell_model import Noun
 
@@ -23,6 +24,10 @@ if TYPE_CHECKING:
 
     class Upgraded(control.UpgradeView, DryRun):
         """`upgrade` answers with the fields of one of these two, depending on `dry_run`."""
+
+
+if TYPE_CHECKING:
+    from cell.python.app import App
 
 
 class CellMethods(Driven):
@@ -142,9 +147,11 @@ class CellMethods(Driven):
         return (yield from self._session.ask(Fork(at, name, nonce), self._cell))
 
     @flow_method
-    def verify(self, *, head: str | None = None, progress: Progress | None = None) -> Flow[Verification]:
+    def verify(
+        self, *, head: str | None = None, app: "App | None" = None, progress: Progress | None = None
+    ) -> Flow[Verification]:
         """Check and replay the whole history, or raise `Corrupt`. `head` is a commit that must still be in it."""
-        return self._session.ask(Verify(head), self._cell, progress)
+        return checking.verify(self._session, self._cell, head, app, progress)
 
     @flow_method
     def export(self, path: str | os.PathLike[str], *, progress: Progress | None = None) -> Flow[Exported]:

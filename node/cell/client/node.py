@@ -10,6 +10,7 @@ from cell.client import batches, workflows
 from cell.client.many import Choice, Filters, on_many
 from cell.client.methods import Awaited, Blocking, Driven, command_method, flow_method
 from cell.client.pages import Page, read_pages
+from cell.python import checking
 from cell.worker.steps import Flow
 from cell_engine.acts import WaitStatus
 from cell_engine.commands import listing, many
@@ -31,7 +32,7 @@ from cell_engine.commands.schedules import (
 )
 from cell_engine.commands.status import GetStatus
 from cell_engine.commands.timers import ListTimers, TimerRow
-from cell_engine.commands.verifying import Verification, Verify
+from cell_engine.commands.verifying import Verification
 from cell_engine.history.fold_faults import FaultKind
 from cell_engine.programs.versions import cell_name
 from cell_engine.views import EventView
@@ -46,6 +47,7 @@ FROM_SOURCE: Any = object()  # Null is a state like any other, so it cannot stan
 
 
 if TYPE_CHECKING:
+    from cell.python.app import App
 
     class Deployment(Deployed, FleetRehearsal):
         """`deploy` answers with the fields of one of these two, depending on `dry_run`."""
@@ -296,9 +298,19 @@ class NodeMethods(Driven):
         return on_many(self._session, many.PurgeMany, drop_messages=drop_messages, **choice)
 
     @flow_method
-    def verify(self, *, head: str | None = None, progress: Progress | None = None) -> Flow[Verification]:
-        """Check every cell and every index, or raise `Corrupt`. No effect runs."""
-        return self._session.ask(Verify(head), None, progress)
+    def verify(
+        self, *, head: str | None = None, app: "App | None" = None, progress: Progress | None = None
+    ) -> Flow[Verification]:
+        """Check every cell and every index, or raise `Corrupt`. No effect runs.
+
+        With `app`, its cells are replayed on it too, and it raises `Conflict` if the code does not do what they did.
+        """
+        return checking.verify(self._session, None, head, app, progress)
+
+    @flow_method
+    def check(self, app: "App") -> Flow[checking.AppCheck]:
+        """Replay the waiting invocations on an app's code, and list those that would be stuck. Nothing changes."""
+        return checking.check(self._session, app)
 
     @flow_method
     def export(

@@ -96,6 +96,16 @@ class Invocation:
         if ending and stop.ending and pack(_result_of(ending)) != pack(_result_of(stop.ending)):
             raise Different(f"the result {_cut(_result_of(ending))}", _cut(_result_of(stop.ending)), where)
 
+    def require_result(self, state: Noun, reply: Noun) -> None:
+        """Raise `Different` unless the code has returned, with this state and this reply."""
+        recorded = _result_of(Ending("done", state, reply))
+        if not self._has_succeeded():
+            raise Different(self._instead(), f"the result {_cut(recorded)}", self._waiting_at())
+        ending, where = self._ending()
+        assert ending
+        if pack(_result_of(ending)) != pack(recorded):
+            raise Different(f"the result {_cut(_result_of(ending))}", _cut(recorded), where)
+
     def closure(self, number: int) -> Callable[[], Any] | None:
         """The function of the `run_step` with this number, if the code still waits for that."""
         asked = self.execution.open.get(number)

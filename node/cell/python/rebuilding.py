@@ -3,6 +3,7 @@
 import os
 from collections.abc import Callable
 from functools import partial
+from itertools import count
 
 from cell.python.app import App
 from cell.python.invocation import Invocation
@@ -24,21 +25,27 @@ def read_rounds(tenant: str, cell: str, first: int | None) -> Flow[RoundsPage]:
 
 def rebuild(app: App, tenant: str, cell: str) -> Flow[Invocation | None]:
     """The cell's live invocation after its last round, or None if it has had none. It raises `Different`."""
-    return (yield from _replay(app, tenant, cell, None, lambda: None))
+    return (yield from _replay(app, tenant, cell, None, {}, lambda: None))
 
 
 def replay_all(app: App, tenant: str, cell: str) -> Flow[int]:
     """Replay every invocation that the cell has had, and return their number. It raises `Different`."""
-    begun: list[None] = []
-    if last := (yield from _replay(app, tenant, cell, 0, lambda: begun.append(None))):
+    loosened: dict[str, int] = {}
+    first: int | None = 0
+    while first is not None:  # A loose redrive is recorded after the rounds that it bears on, so those are found first.
+        page = yield from read_rounds(tenant, cell, first)
+        loosened, first = loosened | page.loosened, page.next
+    begun = count()
+    if last := (yield from _replay(app, tenant, cell, 0, loosened, begun.__next__)):
         last.close()
-    return len(begun)
+    return next(begun)
 
 
 def _replay(
-    app: App, tenant: str, cell: str, first: int | None, on_start: Callable[[], None]
+    app: App, tenant: str, cell: str, first: int | None, loosened: dict[str, int], on_start: Callable[[], object]
 ) -> Flow[Invocation | None]:
     invocation: Invocation | None = None
+    is_whole = first is not None
     try:
         while True:
             page = yield from read_rounds(tenant, cell, first)
@@ -50,7 +57,10 @@ def _replay(
                     invocation = new_invocation(app, next(starts))
                     on_start()
                 assert invocation
-                invocation.replay(past, is_loose=past.number < page.loose_before)
+                loose_before = loosened.get(past.event, 0) if is_whole else page.loose_before
+                invocation.replay(past, is_loose=past.number < loose_before)
+                if is_whole and (result := page.raw["results"].get(past.id)):
+                    invocation.require_result(*result)
             if (first := page.next) is None:
                 return invocation
     except BaseException:
