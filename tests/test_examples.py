@@ -2,6 +2,8 @@
 
 import os
 import subprocess
+from datetime import datetime
+from zoneinfo import ZoneInfo
 
 import pytest
 
@@ -103,3 +105,29 @@ def test_the_nightly_report_goes_on_after_a_bad_night():
     node.advance(days=3)
     assert mailed == ["2023-11-15T01:30:00Z", "2023-11-17T01:30:00Z"]
     assert [fault.name for fault in node.faults()] == ["nightly/berlin@2023-11-16T01:30:00Z"]
+
+
+def test_the_subscription_is_billed_on_the_31st_in_its_zone_and_duns_before_it_lapses():
+    charges, reminders = [], []
+
+    @cell.adapter("charge")
+    def charge(effect):
+        local = datetime.fromtimestamp(node.now / 1000, ZoneInfo("Europe/Berlin")).strftime("%m-%d %R")
+        charges.append((effect.arguments["customer"], local, effect.arguments["id"]))
+        if local[:5] == "03-31" or local >= "05-31":
+            raise cell.Failed("declined")
+
+    remind = cell.adapter("remind")(lambda effect: reminders.append(effect.arguments["days_late"]))
+    node = cell.testing.Node(adapters=[charge, remind])
+    node.deploy(source("subscription"), "subscription", allow=["charge", "remind"])
+    terms = {"first": "2024-01-31T09:00", "zone": "Europe/Berlin", "amount": 900}
+    ann, bob = (node.start("subscription", key, terms) for key in ("ann", "bob"))
+    node.advance(days=90)
+    assert bob.inspect().progress == {"paid": 1, "next_charge": "2024-02-29T09:00:00+01:00"}
+    bob.submit({"op": "cancel"})
+    node.advance(days=365)
+    days = ["01-31", "02-29", "03-31", "04-03", "04-30", "05-31", "06-03", "06-07"]
+    assert [local for customer, local, _ in charges if customer == "ann"] == [f"{day} 09:00" for day in days]
+    assert (len({id for _, _, id in charges}), reminders) == (6, [0, 0, 3, 7])
+    assert (ann.result(), bob.result()) == ({"paid": 4, "ended": "unpaid"}, {"paid": 1, "ended": "cancelled"})
+    node.verify()

@@ -12,6 +12,7 @@ from cell_engine import receiving
 from cell_engine.acts import INLINE_ACTS, SEND, SPAWN, act_named, grant_for
 from cell_engine.code import machine, subject_of
 from cell_engine.history.fold import CANCELLED, record
+from cell_engine.history.observations import live_outside, observations
 from cell_engine.history.playing import Run
 from cell_engine.operations import Settlement
 from cell_engine.programs.migrating import catch_up
@@ -19,7 +20,7 @@ from cell_engine.rerunning import Rerun, run_script, script_of
 from cell_engine.state import FORCED, Cell, Invocation
 from cell_engine.turn import FIRST_SLICE_STEPS, Turn
 from cell_model import records as r
-from cell_rune import Answer, Done, Fault, OutOfFuel, Stop, Suspended
+from cell_rune import Answer, Done, Fault, OutOfFuel, Outside, Stop, Suspended
 
 MOST_INTERRUPTIONS = 3
 INVOCATION_STEPS = 100  # what a run counts for in a turn besides its own steps; it bounds one change's size
@@ -85,16 +86,19 @@ def _step(turn: Turn, current: Invocation, may_reserve: bool) -> None:
             return end_with(turn, interruption_fault(current))
         return _stop_for_long_run(turn, current, left, may_reserve)
     fuel = left if reserved else min(left, FIRST_SLICE_STEPS)
-    stop, rerun = run(turn, current, next_run(turn, current), fuel)
+    outside = live_outside(turn)
+    stop, rerun = run(turn, current, next_run(turn, current, outside), fuel)
     if type(stop) is OutOfFuel and fuel < left:
         return _stop_for_long_run(turn, current, left, may_reserve)
-    conclude_run(turn, current, stop, rerun)
+    conclude_run(turn, current, stop, rerun, outside)
 
 
-def conclude_run(turn: Turn, current: Invocation, stop: Stop, rerun: Rerun | None) -> None:
+def conclude_run(
+    turn: Turn, current: Invocation, stop: Stop, rerun: Rerun | None, outside: Outside | None = None
+) -> None:
     turn.spent += stop.steps + INVOCATION_STEPS
     turn.emitted += stop.emitted
-    facts = consequences(turn, current, stop, turn.request)
+    facts = consequences(turn, current, stop, turn.request, outside)
     for fact in rerun.amend(turn.cell.id, facts) if rerun else facts:
         if type(fact) is r.Fault:
             end_with(turn, fact)
@@ -115,12 +119,12 @@ def end_with(turn: Turn, fault: r.Fault) -> None:
     turn.faults.append(turn.cell.last)
 
 
-def next_run(turn: Turn, current: Invocation) -> Run:
+def next_run(turn: Turn, current: Invocation, outside: Outside) -> Run:
     """What the machine is given when it goes on from where `current` stands."""
     cell = turn.cell
     is_from_the_top = current.batch is None or current.redrive is not None
     answer = None if is_from_the_top else answer_of(cell, current)
-    return Run(subject_of(turn, current), direct_acts(cell), current.frames, answer)
+    return Run(subject_of(turn, current), direct_acts(cell), current.frames, answer, outside)
 
 
 def run(turn: Turn, current: Invocation, given: Run, fuel: int) -> tuple[Stop, Rerun | None]:
@@ -146,9 +150,12 @@ def answer_of(cell: Cell, current: Invocation) -> Answer:
     return Answer(answers[0].ok, answers[0].value, cancel)
 
 
-def consequences(turn: Turn, current: Invocation, stop: Stop, salt: str) -> Iterator[r.Record]:
+def consequences(
+    turn: Turn, current: Invocation, stop: Stop, salt: str, outside: Outside | None = None
+) -> Iterator[r.Record]:
     """The records that a run gives rise to. `verify` compares these with the stored ones."""
     cell, event, steps, number = turn.cell, current.id, current.steps + stop.steps, current.counted
+    yield from observations(turn, current, outside)
     for value in stop.emitted:
         yield r.Emit(event, number, value)
         number += 1

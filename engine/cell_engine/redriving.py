@@ -14,6 +14,7 @@ from cell_engine.history.fold import event_at, nonce_row, record
 from cell_engine.history.fold_attempts import archived_attempts
 from cell_engine.history.fold_faults import ACT, Entry, entries
 from cell_engine.history.matching import Matching, Script, Wait, describe
+from cell_engine.history.observations import live_outside
 from cell_engine.history.playing import Run
 from cell_engine.history.recording import Recording
 from cell_engine.history.replay import recording_from
@@ -52,10 +53,10 @@ def redrive(turn: Turn, stored: Turn, started: int, listed: list[Entry], loose: 
         raise Conflict(f"the event {past.id.hex()} is being cancelled, so it stays on its code")
     script = _script_to_go_on_from(stored, recording) if recording else Script(turn.now, [], [], [])
     is_in_place = cell.current is None or cell.current.id == past.id
-    tried = None
+    tried, outside = None, live_outside(turn)
     if is_in_place or must_check:
         matching = Matching.LOOSE if loose else Matching.EXACT
-        first = Run(subject_of(turn, past), direct_acts(cell))
+        first = Run(subject_of(turn, past), direct_acts(cell), outside=outside)
         tried = run_script(turn, machine(turn, cell.code.program), script, matching, first, cell.steps)
         _require_going_on(turn, past, tried, loose, is_waiting=is_in_place and bool(cell.open))
     frozen = freeze(script.to_noun(), cell.chunks, limits.STATE_BYTES, "what the event was given", WRAPPED_NESTING)
@@ -65,7 +66,7 @@ def redrive(turn: Turn, stored: Turn, started: int, listed: list[Entry], loose: 
     # A message that bounced is not sent again, so its entry stays.
     unlist(turn, past.id, [entry for entry in listed if not (entry.is_bounce or entry.is_migration)])
     if tried and is_in_place and cell.current:
-        conclude_run(turn, cell.current, tried.stop, tried)
+        conclude_run(turn, cell.current, tried.stop, tried, outside)
     turn.seal()
 
 

@@ -50,6 +50,8 @@ def run_script(turn: Turn, runner: Machine, script: Script, matching: Matching, 
     """Run code on a script, from the top. This changes nothing but the cell's unstored chunks."""
     cell, reader = turn.cell, ScriptReader(script, matching)
     first = first._replace(subject=first.subject._replace(now=script.started_at))
+    if first.outside:
+        first.outside.earlier = script.observed
     played = play(runner, reader, first, fuel, cell.chunks)
     stop = played.stop._replace(
         emitted=[value for value in played.stop.emitted if not reader.was_emitted(value)],

@@ -45,8 +45,8 @@ def compile_standalone(source: str, file: str) -> Compiled:
 
 def compile_migration(source: str) -> Compiled:
     mover = compile_code(source, MIGRATION)
-    if mover.program.acts:
-        raise Invalid(f"a migration only computes the new state from ~mem, so it cannot use `{mover.program.acts[0]}`")
+    if impure := mover.program.acts + mover.program.draws:
+        raise Invalid(f"a migration only computes the new state from ~mem, so it cannot use `{impure[0]}`")
     return mover
 
 

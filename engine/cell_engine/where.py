@@ -5,7 +5,7 @@ from functools import lru_cache
 from cell_engine import checks
 from cell_model import Chunks, Noun, limits
 from cell_model.errors import Invalid, Limit
-from cell_rune import Done, Machine, OutOfFuel, Subject
+from cell_rune import Done, Machine, OutOfFuel, Outside, Subject
 
 FILE = "<where>"
 SOURCE_BYTES = 16 * 1024
@@ -24,7 +24,7 @@ class Where:
     def holds(self, cell: str, state: Noun, key: str | None, progress: Noun, now: int, chunks: Chunks) -> bool:
         """Whether it gives `true`. A cell for which it faults does not match."""
         stop = self._machine.start(
-            Subject(state, progress, cell, None, None, now, key), limits.DEFAULT_STEPS, (), chunks
+            Subject(state, progress, cell, None, None, now, key), limits.DEFAULT_STEPS, (), chunks, Outside(str(now))
         )
         self.steps += stop.steps
         if type(stop) is OutOfFuel:

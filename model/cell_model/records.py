@@ -194,6 +194,15 @@ class Progress(NamedTuple):
     value: Noun
 
 
+class Observation(NamedTuple):
+    """What a run learned that could differ on another day or machine. It is the first record of that run."""
+
+    event: Particle
+    seed: str  # Its `random()` and `uuid()` follow from this.
+    drawn: dict[str, int]  # How often it called each of the two.
+    offsets: Noun  # The answer to each question that it asked of a time zone.
+
+
 class Denial(NamedTuple):
     event: Particle
     act: str
@@ -363,7 +372,7 @@ Record: TypeAlias = (
     | Failure | Denial | Send | Delivery | Bounce | Dismissal | Result | Fault | Cancel | Lifecycle | Grant | Upgrade
     | MigrationFault | Carried
     | Schedule | Occurrence | Unschedule
-    | Join | Look | Reception | Progress | CancelRequest | Undone | Redrive
+    | Join | Look | Reception | Progress | CancelRequest | Undone | Redrive | Observation
     | Round | Resumption
     | Deferral | Inquiry | Lookup
 )  # fmt: skip
@@ -395,6 +404,7 @@ LAYOUTS: dict[type[Record], Layout] = {
     Look: Layout("look", 5),
     Reception: Layout("reception", 3),
     Progress: Layout("progress", 2),
+    Observation: Layout("observation", 4),
     Denial: Layout("denial", 3),
     Send: Layout("send", 5),
     Join: Layout("join", 2),

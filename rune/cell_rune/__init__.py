@@ -7,19 +7,23 @@ from cell_rune.checkpoint import has_undo_blocks, is_undoing
 from cell_rune.library.children import CHILD, SPAWN
 from cell_rune.library.waits import RECEIVE
 from cell_rune.machine import Machine
+from cell_rune.outside import NOTHING_OBSERVED, Observed, Outside
 from cell_rune.program import Program
 from cell_rune.source import excerpt, normalise
 from cell_rune.stops import Answer, Done, Fault, OutOfFuel, Send, Stop, Subject, Suspended
 
 __all__ = [
     "CHILD",
+    "NOTHING_OBSERVED",
     "RECEIVE",
     "SPAWN",
     "Answer",
     "Done",
     "Fault",
     "Machine",
+    "Observed",
     "OutOfFuel",
+    "Outside",
     "Program",
     "Send",
     "Stop",

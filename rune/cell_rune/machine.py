@@ -18,6 +18,7 @@ from cell_rune.library.acts import BATCH_ACTS, EFFECTS, LONGEST_WAIT, Suspension
 from cell_rune.library.waits import RECEIVE
 from cell_rune.linker import Linker
 from cell_rune.matcher import Matcher
+from cell_rune.outside import Outside
 from cell_rune.program import Program, instructions
 from cell_rune.run import FuelSpent, Run
 from cell_rune.stops import Answer, Done, Fault, FaultCause, OutOfFuel, Position, Send, Stop, Subject, Suspended
@@ -47,19 +48,28 @@ class Machine:
         code = (each for function in self._program.functions[1:] for each in instructions(function))
         return any(each.op == "subject" and Subject._fields[each.links[0]] == "now" for each in code)
 
-    def start(self, subject: Subject, fuel: int, direct: Container[str], chunks: Chunks) -> Stop:
+    def start(
+        self, subject: Subject, fuel: int, direct: Container[str], chunks: Chunks, outside: Outside | None = None
+    ) -> Stop:
         """Run from the top. `emit` and `send` suspend like other acts unless they are in `direct`."""
-        run = Run(subject, fuel, direct, chunks)
+        run = Run(subject, fuel, direct, chunks, outside)
         try:
             return _done(run, self._linker.function(0)(run, 0, None))
         except _STOPPING as cause:
             return self._stop(run, cause, [], self._linker.position(cause, (1, 1)))
 
     def resume(
-        self, checkpoint: Noun, answer: Answer, subject: Subject, fuel: int, direct: Container[str], chunks: Chunks
+        self,
+        checkpoint: Noun,
+        answer: Answer,
+        subject: Subject,
+        fuel: int,
+        direct: Container[str],
+        chunks: Chunks,
+        outside: Outside | None = None,
     ) -> Stop:
         """Run on from a `Suspended`, with the answer to its act."""
-        run = Run(subject, fuel, direct, chunks)
+        run = Run(subject, fuel, direct, chunks, outside)
         frames, deferred, receiving = self._load(run, checkpoint)
         ok, value, position = answer.ok, answer.value, self._waiting_at(frames, (1, 1))
         run.cancelled = answer.cancel and not run.undoing

@@ -11,6 +11,7 @@ from cell_model import Chunks, Noun, measure, pack, plain, unpack
 from cell_model.errors import Corrupt, Error
 from cell_rune.library import OPERATIONS
 from cell_rune.library.acts import ACTS, HOST_ACTS, NAMED_ACTS
+from cell_rune.library.chance import DRAWS
 from cell_rune.library.registry import ANY_NUMBER
 from cell_rune.stops import Subject
 
@@ -97,6 +98,11 @@ class Program:
     def adapter_acts(self) -> set[str]:
         used = (each for function in self.functions for each in instructions(function) if each.op in HOST_ACTS)
         return {self.constants[~each.operands[0]] for each in used}
+
+    @property
+    def draws(self) -> list[str]:
+        """Which of `random` and `uuid` the code uses."""
+        return sorted({each.op for function in self.functions for each in instructions(function)} & DRAWS)
 
     def encode(self) -> bytes:
         mark = [True] if self.is_workflow else []  # Other programs keep the bytes that they always had.

@@ -13,6 +13,7 @@ from cell_model import Chunks, Noun, Tree, TreeList, TreeMap, TreeText, freeze, 
 from cell_model.errors import Limit
 from cell_model.nodes import find_index
 from cell_model.sealing import TooMuchWork
+from cell_rune.outside import Outside
 from cell_rune.stops import Position, Subject, Undoing
 from cell_rune.values import Closure, Value
 
@@ -44,6 +45,7 @@ class Run:
         "initial_fuel",
         "leaf",
         "matcher",
+        "outside",
         "published",
         "reason",
         "reply",
@@ -55,8 +57,11 @@ class Run:
         "undos",
     )  # fmt: skip
 
-    def __init__(self, subject: Subject, fuel: int, direct: Container[str], chunks: Chunks) -> None:
+    def __init__(
+        self, subject: Subject, fuel: int, direct: Container[str], chunks: Chunks, outside: Outside | None = None
+    ) -> None:
         self.subject = subject
+        self.outside = outside  # A run that leaves no record has none.
         self.fuel = self.initial_fuel = fuel
         self.direct = direct  # Which of `emit` and `send` may happen without suspending.
         self.chunks = chunks

@@ -25,6 +25,7 @@ STORY: dict[str, Callable[[Fields], str]] = {
     "outcome": lambda r: noun(r, "value"),
     "look": lambda r: f"wants none of the first {r['before']:,} events",
     "reception": lambda r: f"takes the event {r['event'][:8]}",
+    "observation": lambda r: noun(r, "offsets" if r.get("offsets") else "drawn"),
     "progress": lambda r: noun(r, "value"),
     "cancel_request": lambda r: "forced" if r["force"] else "",
     "undone": lambda r: (

@@ -240,6 +240,10 @@ def _progress(turn: Turn, progress: r.Progress) -> None:
     turn.cell.progress = progress.value
 
 
+def _observation(turn: Turn, observation: r.Observation) -> None:
+    _running(turn, observation.event)
+
+
 def _reception(turn: Turn, reception: r.Reception) -> None:
     _settle_unrun(turn, *fold_reception(turn, reception), "received")
 
@@ -431,6 +435,7 @@ _FOLDS: dict[type, Callable[[Turn, Any], None]] = {
     r.Round: lambda turn, fact: fold_round(turn, _running(turn, fact.event), fact),
     r.Resumption: lambda turn, fact: fold_resumption(_running(turn, fact.event), fact),
     r.Progress: _progress,
+    r.Observation: _observation,
     r.Look: fold_look,
     r.Reception: _reception,
     r.CancelRequest: lambda turn, request: fold_cancel_request(turn, _running(turn, request.event), request),

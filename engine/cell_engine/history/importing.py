@@ -96,6 +96,10 @@ def _check_meaning(turn: Turn, fact: r.Record) -> None:
         if act.reads_inbox and (patterns := plain(fact.arguments)) is not None:
             sound = type(patterns) is list and all(type(pattern) is dict for pattern in patterns)
         sound = sound and (fact.window is None or (act.starts_target and fact.window > 0))
+    elif type(fact) is r.Observation:
+        offsets = plain(fact.offsets)
+        sound = type(offsets) is dict and all(type(count) is int for count in fact.drawn.values())
+        sound = sound and all(each is None or (type(each) is int and abs(each) < 86_400) for each in offsets.values())
     elif type(fact) is r.Join:
         sound = cell.is_workflow
     elif type(fact) is r.Lifecycle:

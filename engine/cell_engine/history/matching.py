@@ -14,6 +14,7 @@ from cell_engine.acts import EMIT, INBOX_ACTS, SEND
 from cell_engine.operations import Settlement
 from cell_model import Noun, measure, pack, plain
 from cell_model.jsontext import to_json
+from cell_rune import NOTHING_OBSERVED, Observed
 
 SHOWN_CHARACTERS = 300
 SHOWN_BYTES = 64 * 1024  # A larger value is not written out at all.
@@ -59,18 +60,20 @@ class Script(NamedTuple):
     waits: list[Wait]
     emitted: list[Noun]
     sent: list[Noun]  # Each is a target and a value.
+    observed: Observed = NOTHING_OBSERVED
 
     def to_noun(self) -> Noun:
         waits = [
             [list(question), operations, [answer and list(answer) for answer in answers], *rest]
             for question, operations, answers, *rest in self.waits
         ]
-        return [self.started_at, waits, self.emitted, self.sent]
+        return [self.started_at, waits, self.emitted, self.sent, list(self.observed)]
 
     @classmethod
     def from_noun(cls, noun: Noun) -> "Script":
-        started_at, waits, emitted, sent = noun
-        return cls(started_at, [_wait_from(*wait) for wait in waits], list(emitted), list(map(list, sent)))
+        started_at, waits, emitted, sent, observed = noun
+        past = [_wait_from(*wait) for wait in waits]
+        return cls(started_at, past, list(emitted), list(map(list, sent)), Observed(*plain(observed)))
 
 
 def _wait_from(question: Noun, operations: Noun, answers: Noun, happened: bool, at: int | None, cancel: bool) -> Wait:

@@ -7,7 +7,7 @@ from typing import NamedTuple
 from cell_engine.acts import act_named
 from cell_engine.history.matching import Question, ScriptReader, Wait
 from cell_model import Chunks, Noun
-from cell_rune import Answer, Machine, Send, Stop, Subject, Suspended
+from cell_rune import Answer, Machine, Outside, Send, Stop, Subject, Suspended
 
 
 class Run(NamedTuple):
@@ -17,11 +17,12 @@ class Run(NamedTuple):
     direct: Container[str]  # The acts that it can perform without stopping.
     checkpoint: Noun = None
     answer: Answer | None = None  # Without one, it runs from the top.
+    outside: Outside | None = None
 
     def on(self, machine: Machine, fuel: int, chunks: Chunks) -> Stop:
         if self.answer is None:
-            return machine.start(self.subject, fuel, self.direct, chunks)
-        return machine.resume(self.checkpoint, self.answer, self.subject, fuel, self.direct, chunks)
+            return machine.start(self.subject, fuel, self.direct, chunks, self.outside)
+        return machine.resume(self.checkpoint, self.answer, self.subject, fuel, self.direct, chunks, self.outside)
 
 
 class Played(NamedTuple):
@@ -41,6 +42,7 @@ def play(machine: Machine, reader: ScriptReader, first: Run, fuel: int, chunks: 
     sends: list[Send] = []
     published: list[Noun] = []
     while True:
+        repeatable = run._replace(outside=run.outside and run.outside.branch())
         stop = run.on(machine, fuel - steps, chunks)
         steps += stop.steps
         emitted += stop.emitted
@@ -51,9 +53,9 @@ def play(machine: Machine, reader: ScriptReader, first: Run, fuel: int, chunks: 
             wait = reader.answer(question_of(stop), partial(_fits, machine, stop, run.subject, chunks))
         if type(stop) is not Suspended or wait is None or not wait.is_answered:
             whole = stop._replace(steps=steps, emitted=emitted, sends=sends, published=published[-1:])
-            return Played(whole, run, wait)
+            return Played(whole, repeatable, wait)
         subject = run.subject._replace(now=max(run.subject.now, wait.resumed_at or 0))
-        run = Run(subject, run.direct, stop.checkpoint, _answer(wait, stop.many))
+        run = Run(subject, run.direct, stop.checkpoint, _answer(wait, stop.many), run.outside)
 
 
 def question_of(stop: Suspended) -> Question:

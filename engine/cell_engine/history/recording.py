@@ -5,13 +5,14 @@ from typing import NamedTuple
 from cell_engine.code import subject_of
 from cell_engine.history.fold_faults import cause_of
 from cell_engine.history.matching import Question, Script, Wait
+from cell_engine.history.observations import Observer
 from cell_engine.invocation import WITHDRAWN
 from cell_engine.operations import OperationState
 from cell_engine.rerunning import script_of
 from cell_engine.state import Cell, Invocation
 from cell_engine.turn import Turn
 from cell_model import records as r
-from cell_rune import Subject
+from cell_rune import NOTHING_OBSERVED, Subject
 
 
 class Recording(NamedTuple):
@@ -37,6 +38,7 @@ class Recorder:
         # A redriven invocation begins with all that its event had been through before.
         self._script = None if invocation.redrive is None else script_of(turn, invocation)[0]
         self._delays = [0] * len(self._script.sent) if self._script else []
+        self._observer = Observer(self._script.observed if self._script else NOTHING_OBSERVED)
         self._denied: str | None = None
         self._undone: r.Undone | None = None
 
@@ -56,6 +58,8 @@ class Recorder:
             self._denied = fact.act
         elif type(fact) is r.Undone:
             self._undone = fact
+        elif type(fact) is r.Observation:
+            self._observer.note(fact, self._turn.now, is_rerun=self.invocation.redrive is not None)
         elif script and type(fact) is r.Emit:
             script.emitted.append(fact.value)
         elif script and type(fact) is r.Send:
@@ -64,6 +68,7 @@ class Recorder:
         elif script and type(fact) is r.Checkpoint and self.invocation.redrive is not None:
             # The operations that follow take the place of a wait that was not over.
             script.waits[:] = [wait for wait in script.waits if wait.is_answered]
+            self._observer.go_live()
 
     def recording(self, ending: r.Result | r.Fault | r.Cancel | None) -> Recording | None:
         """The invocation up to now, or None if it has never run."""
@@ -72,7 +77,7 @@ class Recorder:
         waits = [*script.waits]
         if (wait := self._current_wait(has_resumed=False)) and not self._has(wait):
             waits.append(wait)
-        script = Script(script.started_at, waits, [*script.emitted], [*script.sent])
+        script = Script(script.started_at, waits, [*script.emitted], [*script.sent], self._observer.observed())
         return Recording(
             event=self.invocation.id,
             admitted=self.invocation.admitted,

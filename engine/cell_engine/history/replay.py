@@ -14,6 +14,7 @@ from cell_engine.acts import INLINE_ACTS
 from cell_engine.history import reading
 from cell_engine.history.fold import record
 from cell_engine.history.matching import Matching, Question, ScriptReader
+from cell_engine.history.observations import recorded_outside
 from cell_engine.history.playing import Run, play
 from cell_engine.history.recording import Recorder, Recording
 from cell_engine.invocation import next_run
@@ -23,9 +24,9 @@ from cell_engine.turn import Turn
 from cell_model import Chunks, Noun
 from cell_model import records as r
 from cell_model.errors import Corrupt
-from cell_rune import Machine, Stop
+from cell_rune import Machine, Outside, Stop
 
-MADE_BY_A_RUN = (r.Emit, r.Send, r.Result, r.Checkpoint, r.Fault, r.Operation, r.Progress, r.Undone)
+MADE_BY_A_RUN = (r.Emit, r.Send, r.Result, r.Checkpoint, r.Fault, r.Operation, r.Progress, r.Undone, r.Observation)
 
 
 class PastRun(NamedTuple):
@@ -55,7 +56,7 @@ def walk(turn: Turn, commit: r.Commit) -> Iterator[PastRun | r.Record]:
         if not has_run and (type(fact) in MADE_BY_A_RUN or (type(fact) is r.Denial and fact.operation is None)):
             has_run = True
             if current := turn.cell.current:  # Without one, folding the record reports the damage.
-                yield PastRun(next_run(turn, current), commit.records[position:])
+                yield PastRun(next_run(turn, current, recorded_outside(fact)), commit.records[position:])
         yield fact
         record(turn, fact)
 
@@ -121,6 +122,7 @@ def replay(machine: Machine, recording: Recording, state: Noun, fuel: int, chunk
     script = recording.script
     waits = [wait for wait in script.waits if wait.is_answered and wait.question.act not in INLINE_ACTS]
     reader = ScriptReader(script._replace(waits=waits), Matching.STRICT)
-    first = Run(recording.subject._replace(mem=state, now=script.started_at), INLINE_ACTS)
+    outside = Outside(recording.event.hex(), script.observed)
+    first = Run(recording.subject._replace(mem=state, now=script.started_at), INLINE_ACTS, outside=outside)
     stop = play(machine, reader, first, fuel, chunks).stop
     return Replayed(stop, [wait.question for wait in reader.unasked])

@@ -156,7 +156,7 @@ def _check_run(turn: Turn, past: PastRun) -> None:
     else:
         salt = next((fact.salt for fact in recorded if type(fact) is r.Operation), "")
         stop, rerun = run(turn, current, past.given, cell.steps - current.steps)
-        facts = consequences(turn, current, stop, salt)
+        facts = consequences(turn, current, stop, salt, past.given.outside)
         expected = list(rerun.amend(cell.id, facts) if rerun else facts)
     if pack(expected) != pack(recorded):
         for made, stored in zip_longest(expected, recorded):

@@ -4,6 +4,7 @@ from math import ceil
 from typing import NoReturn
 
 from cell_rune.library.acts import ACTS, LONGEST_WAIT, RECORD_STEPS, Suspension, freeze_argument
+from cell_rune.library.chance import DRAWS
 from cell_rune.library.containers import UPDATE_STEPS, push
 from cell_rune.library.registry import builtin, operation
 from cell_rune.run import Run
@@ -14,7 +15,7 @@ RECEIVE = "cell.receive"
 GUARD_REFUSED = -1  # A matcher gives this if a pattern fits and no arm's guard holds, and null if no pattern fits.
 
 SUSPENDING = ACTS | {"receive"}
-IMPURE = SUSPENDING | {"publish", "undo"}
+IMPURE = SUSPENDING | DRAWS | {"publish", "undo"}
 
 
 def _rounded_up(who: str, time: Value) -> int:
