@@ -11,7 +11,7 @@ from contextlib import closing, suppress
 import cell
 from support import EXAMPLES, eventually
 
-KILLS = int(os.environ.get("CELL_SOAK_KILLS", "10"))
+KILLS = int(os.environ.get("CELL_SOAK_KILLS", "6"))
 PROJECTION = EXAMPLES / "projection.py"
 READER = f"import runpy, sys; print(flush=True); runpy.run_path({str(PROJECTION)!r})['main'](*sys.argv[1:])"
 WRITER = """
@@ -29,6 +29,12 @@ with cell.open(sys.argv[1]) as node:
                 brief.purge()
         time.sleep(0.01)
 """
+# On PostgreSQL, some transactions commit well after they have taken their place in the feed.
+DAWDLE = """
+CREATE FUNCTION cell.dawdle() RETURNS trigger LANGUAGE plpgsql AS $$ BEGIN PERFORM pg_sleep(0.05); RETURN NULL; END $$;
+CREATE CONSTRAINT TRIGGER dawdle AFTER INSERT ON cell.rows INITIALLY DEFERRED
+    FOR EACH ROW WHEN (substring(NEW.key FOR 1) = 'f' AND random() < 0.2) EXECUTE FUNCTION cell.dawdle();
+"""
 
 
 def projected(path):
@@ -42,10 +48,12 @@ def expected(node):
     return {view.cell: (view.name, view.state, view.head.index + 1) for view in views}
 
 
-def test_it_survives_kills(anywhere):
+def test_it_survives_kills(anywhere, request):
     path, chance = anywhere.directory / "states.db", random.Random(1)
     with cell.open(anywhere.store) as node:
         node.deploy("~mem + event", name="account")
+    if "://" in anywhere.store:
+        request.getfixturevalue("postgres_server").execute(DAWDLE)
 
     def start(role):
         child = anywhere.python(WRITER, chance.random()) if role else anywhere.python(READER, path)

@@ -3,6 +3,7 @@
 from cell.stores.feed import with_feed_rows
 from cell.stores.memory import MemoryStore
 from cell_engine.groups import count_changes
+from cell_engine.port import rows
 from cell_model.errors import Storage
 
 
@@ -17,8 +18,9 @@ class FaultyStore(MemoryStore):
     def commit(self, change):
         self.mischief("before commit")
         change = change._replace(writes=with_feed_rows(change, self.get, self._rows.writes), feed=())
+        erased = {key: None for prefix in change.erase for key, _ in rows(self, prefix)}
         super().commit(change)
-        self.unsynced.append(change.writes | {key: self.get(key) for key in count_changes(change.writes)})
+        self.unsynced.append(erased | change.writes | {key: self.get(key) for key in count_changes(change.writes)})
         self.changes += bool(change.writes)
         self.mischief("after commit")
 
