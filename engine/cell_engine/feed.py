@@ -14,6 +14,7 @@ import msgpack
 
 from cell_engine import keys
 from cell_engine.port import Change, FeedEntry, Store, rows
+from cell_model import pack
 
 ROWS_PER_CHANGE = 4096
 
@@ -34,11 +35,11 @@ class Removal(NamedTuple):
 
 
 def commits_entry(address: bytes, first: int, last: int) -> FeedEntry:
-    return FeedEntry(address, msgpack.packb((address[-keys.ID_BYTES :], first, last)), False)
+    return FeedEntry(address, pack((address[-keys.ID_BYTES :], first, last)), False)
 
 
 def removal_entry(address: bytes, program: str | None = None) -> FeedEntry:
-    return FeedEntry(address, msgpack.packb(Removal(address[-keys.ID_BYTES :], program)), True)
+    return FeedEntry(address, pack(Removal(address[-keys.ID_BYTES :], program)), True)
 
 
 def read_entry(value: bytes) -> Commits | Removal:

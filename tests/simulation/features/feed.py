@@ -37,7 +37,7 @@ def read_feed(world, chance):
 @move(0.4)
 def start_brief_workflow(world, chance):
     world.ask(chance, "deploy", None, source="workflow; event", name="brief", keep="1s")
-    world.ask(chance, "start", None, program="brief", key=str(chance.randrange(20)), value=0)
+    world.ask(chance, "start", None, program="brief", key=str(chance.randrange(20)), value=[])
 
 
 @on("at rest")
