@@ -92,6 +92,6 @@ def forgetting(turn, recording, script_to_go_on_from=redriving._script_to_go_on_
 plant(
     "forget what happened in a redrive",
     patch.object(redriving, "_script_to_go_on_from", forgetting),
-    "repeated an effect",
+    "repeated an effect|after an effect",
     [submit_to_a_buggy_program, redrive, report],
 )
