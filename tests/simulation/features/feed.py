@@ -43,7 +43,7 @@ def start_brief_workflow(world, chance):
 @on("at rest")
 def the_reader_has_every_history(world, handles):
     node, reader = cell.testing.Node(store=world.store.copy(), now=world.now), world.notes(Reader)
-    node.advance(days=1000)
+    node.advance(seconds=1)
     while (page := node.feed(reader.cursor, states=False)).commits:
         reader.take(page)
     assert len(reader.purges) == len([*rows(node._holder.store, keys.PURGED)]), "the feed has a gap at a purge"

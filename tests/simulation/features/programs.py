@@ -103,5 +103,10 @@ def only_the_last(turn, steps=migrating.steps_to_latest):
 
 
 FAVOURED = [deploy, submit_to_an_actor]
-plant("skip a missed migration", patch.object(migrating, "steps_to_latest", only_the_last), "skipped|been replaced", FAVOURED)
+plant(
+    "skip a missed migration",
+    patch.object(migrating, "steps_to_latest", only_the_last),
+    "skipped|been replaced",
+    FAVOURED,
+)
 plant("never take a version", patch.object(invocation, "catch_up", lambda turn: True), "been replaced", FAVOURED)
