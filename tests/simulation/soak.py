@@ -4,6 +4,7 @@ import random
 import sys
 
 from simulation import features
+from simulation.features import feed
 from simulation.registry import MOVES
 from simulation.seeding import seeded_world
 
@@ -32,6 +33,6 @@ if __name__ == "__main__":
     steps, first = int(sys.argv[1]), int(sys.argv[2]) if sys.argv[2:] else 0
     events = effects = 0
     for seed in range(first, first + steps // RUN_STEPS):
-        world = run(seed)
+        world = run(seed, feed.FAVOURED if seed % 5 == 0 else ())
         events, effects = events + len(world.acknowledged), effects + world.executions.total()
     print(f"{steps:,} steps, {events:,} acknowledged events, {effects:,} effects: every invariant held")

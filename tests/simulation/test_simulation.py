@@ -5,6 +5,7 @@ from collections import Counter
 import pytest
 
 import cell
+from simulation.features import feed
 from simulation.registry import BUGS
 from simulation.soak import run
 
@@ -31,6 +32,11 @@ def test_seeded_runs_keep_every_invariant():
     worlds = [run(seed) for seed in range(8)]
     assert sum(world.executions.total() for world in worlds) > 100
     assert set(sum((world.seen for world in worlds), Counter())) >= FAULTS
+
+
+@pytest.mark.parametrize("seed", [0, 1])
+def test_a_reader_follows_the_feed_while_workflows_are_purged(seed):
+    assert run(seed, feed.FAVOURED).notes(feed.Reader).purges
 
 
 @pytest.mark.parametrize("seed", [0, 1])

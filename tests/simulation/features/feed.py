@@ -1,4 +1,7 @@
-"""A reader of the feed gets every durable commit once, across crashes, while retention purges workflows behind it."""
+"""A reader of the feed gets every durable commit once, across crashes, while retention purges workflows behind it.
+
+Its moves are made only in the runs that favour them. Every run ends by reading the whole feed.
+"""
 
 from collections import Counter, defaultdict
 from unittest.mock import patch
@@ -27,14 +30,14 @@ class Reader:
         self.cursor = page.cursor
 
 
-@move(1)
+@move(0)
 def read_feed(world, chance):
     reader = world.notes(Reader)
     if reply := world.ask(chance, "feed", None, after=reader.cursor, limit=chance.choice([1, 2, 20])):
         reader.take(reply.answer)
 
 
-@move(0.4)
+@move(0)
 def start_brief_workflow(world, chance):
     world.ask(chance, "deploy", None, source="workflow; event", name="brief", keep="1s")
     world.ask(chance, "start", None, program="brief", key=str(chance.randrange(20)), value=[])
@@ -52,6 +55,9 @@ def the_reader_has_every_history(world, handles):
         assert reader.commits[row.cell][-1] == node.cell(row.cell).inspect().head.commit, (
             "the feed has a gap at its end"
         )
+
+
+FAVOURED = [read_feed, start_brief_workflow]
 
 
 def skipping(reader, start, end, limit, items=feed_pages.FeedReader._items):
