@@ -17,6 +17,7 @@ from cell_model.errors import Corrupt, NotFound
 PAGE_BYTES = 4 << 20  # A page ends early once it holds about this much.
 STREAMED_BYTES = 128 << 10  # A stream holds its page for as long as its reader takes, so that page is smaller.
 MOST_READ_AT_ONCE = 256
+CONTAINERS = TREES | {list, dict}  # A record may wrap several nouns in a list of its own.
 
 
 class _Item(NamedTuple):
@@ -119,8 +120,7 @@ def _load_large_values(records: list[dict[str, Any]]) -> int:
     """Read the values that lie in chunks, and return their size. Their cell may be purged before a reader looks."""
     size = 0
     for fields in records:
-        if not TREES.isdisjoint(map(type, fields.values())):
-            large = {name: value for name, value in fields.items() if type(value) in TREES}
-            size += sum(measure(value)[0] for value in large.values())
-            fields.update({name: plain(value) for name, value in large.items()})
+        if not CONTAINERS.isdisjoint(map(type, fields.values())):
+            size += sum(measure(value)[0] for value in fields.values() if type(value) in TREES)
+            fields.update({name: plain(value) for name, value in fields.items() if type(value) in CONTAINERS})
     return size

@@ -47,11 +47,13 @@ class Retention:
         with self._claiming:
             if self._is_sweeping or time.monotonic() < self._rest_until:
                 return False
-            self._rest_until = time.monotonic() + LOOK_SECONDS
+            started = time.monotonic()
             try:
                 self._is_sweeping = bool(retention.policies(self._store))
-            finally:
-                self._has_looked = True
+            except Error:
+                self._is_sweeping = True  # The sweep reports it, and the caller's timers are not held up.
+            self._rest_until = time.monotonic() + max(LOOK_SECONDS, REST_PER_WORK * (time.monotonic() - started))
+            self._has_looked = True
             return self._is_sweeping
 
     def sweep(self) -> None:
