@@ -63,6 +63,7 @@ def a_store_in_use(sh):
 
 @pages_with("python")
 def test_the_python_on_a_page_runs(sh, page):
+    (sh.directory / "examples").symlink_to(EXAMPLES)
     for program in blocks(page, "python"):
         done = sh.complete([sys.executable, "-c", program])
         assert done.returncode == 0, done.stderr

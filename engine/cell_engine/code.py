@@ -1,19 +1,23 @@
 """Code in a store: sources and lowered programs, shared between a tenant's cells by particle."""
 
+import posixpath
 from collections import deque
+from collections.abc import Mapping
+from functools import partial
 from typing import Generic, NamedTuple, TypeVar
 
 from cell_engine import checks, keys
-from cell_engine.state import Code, Invocation
+from cell_engine.state import Code, Invocation, Place
 from cell_engine.turn import Turn
 from cell_model import digest
+from cell_model.errors import NotFound
 from cell_model.records import Particle
-from cell_rune import Machine, Program, Subject, normalise
+from cell_rune import ImportedFile, Machine, Program, Subject, imported_files, locate
 
-CACHE_BYTES = 32 << 20  # Each of the two caches holds about this much.
+CACHE_BYTES = 32 << 20  # Each of the caches holds about this much.
 # The memory that a program takes for each byte of its lowered form, decoded and then as a machine that has run.
 PROGRAM_BYTES_PER_BYTE, MACHINE_BYTES_PER_BYTE = 25, 60
-ENTRY_BYTES = 4096
+ENTRY_BYTES, FILE_BYTES = 4096, 400
 
 Key = TypeVar("Key")
 Value = TypeVar("Value")
@@ -46,21 +50,48 @@ class Compiled(NamedTuple):
     program: Program
 
 
-# Both caches are keyed by content, so all the stores and tenants of a process can share them.
+# The caches are keyed by content, so all the stores and tenants of a process can share them.
 _machines: Cache[Particle, Machine] = Cache()
-_compiled: Cache[str, Compiled] = Cache()
+_compiled: Cache[tuple[str, frozenset[tuple[str, str]]], Compiled] = Cache()
+_files: Cache[Particle, list[ImportedFile]] = Cache()
 
 
-def compile_code(source: str, file: str) -> Compiled:
+def compile_code(source: str, file: str, imports: Mapping[str, str] | None = None) -> Compiled:
+    """`imports` has the text of each file that it may import, by its path from the folder of `file`."""
     checks.text(file, "a file's name")
-    if (found := _compiled.get(checks.text(source, "the source"))) is None:
-        from cell_rune.compiler import compile_source  # lark is slow to import, and most commands never parse.
+    texts = {
+        posixpath.normpath(checks.text(path, "a path in `imports`")): checks.text(text, "a file in `imports`")
+        for path, text in (imports or {}).items()
+    }
+    key = checks.text(source, "the source"), frozenset(texts.items())
+    if (found := _compiled.get(key)) is None:
+        from cell_rune.compiler import compile_sources  # lark is slow to import, and most commands never parse.
+        from cell_rune.compiler.files import Sources
 
-        program = compile_source(source, file)
-        text, lowered = normalise(source).encode(), program.encode()
+        sources = Sources(source, file, partial(_given_file, texts))
+        program = compile_sources(sources)
+        text, lowered = sources.stored.encode(), program.encode()
         found = Compiled(Code(digest(text), digest(lowered), ""), text, lowered, program)
-        _compiled.put(source, found, len(source) + len(text) + PROGRAM_BYTES_PER_BYTE * len(lowered))
+        given = len(source) + sum(len(path) + len(each) for path, each in texts.items())
+        _compiled.put(key, found, given + len(text) + PROGRAM_BYTES_PER_BYTE * len(lowered))
     return found._replace(code=found.code._replace(file=file[-checks.LABEL_BYTES :]))
+
+
+def _given_file(texts: dict[str, str], path: str) -> str:
+    if path not in texts:
+        raise NotFound(
+            f"`imports` has no {path!r}. Give its text there, or in Python give the path of the program as `file`"
+        )
+    return texts[path]
+
+
+def file_and_line(turn: Turn, where: Place) -> tuple[str, int]:
+    """A place as its author knows it. Records count lines through the stored text, which holds the imports too."""
+    files = _files.get(where.source)
+    if files is None and (stored := turn.get(keys.CODE + turn.cell.space + where.source)):
+        files = imported_files(stored.decode(errors="replace"))
+        _files.put(where.source, files, FILE_BYTES * len(files))
+    return locate(files or (), where.file, where.line)
 
 
 def store_code(turn: Turn, particle: Particle, data: bytes) -> None:

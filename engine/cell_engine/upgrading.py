@@ -12,13 +12,13 @@ from cell_rune import Done, Fault, Machine, Stop, Subject, excerpt
 MIGRATION = "<migration>"
 
 
-def upgrade(turn: Turn, source: str, file: str, migration: str | None) -> list[str]:
+def upgrade(turn: Turn, source: str, file: str, migration: str | None, imports: dict[str, str] | None) -> list[str]:
     """Gives the acts that the new code uses and lacks."""
     cell = turn.cell
     require_unretired(cell, "upgrade")
     if cell.program:
         raise Conflict(f"{cell.name} belongs to the program {cell.program!r}, so `cell deploy` gives it new code")
-    compiled, state = compile_standalone(source, file), cell.state
+    compiled, state = compile_standalone(source, file, imports), cell.state
     mover = None if migration is None else compile_migration(migration)
     if mover and cell.live:
         raise Conflict(
@@ -35,9 +35,9 @@ def upgrade(turn: Turn, source: str, file: str, migration: str | None) -> list[s
     return [act for act in compiled.program.acts if act not in cell.grants]
 
 
-def compile_standalone(source: str, file: str) -> Compiled:
+def compile_standalone(source: str, file: str, imports: dict[str, str] | None) -> Compiled:
     """Compile the code of a cell that belongs to no program."""
-    compiled = compile_code(source, file)
+    compiled = compile_code(source, file, imports)
     if compiled.program.is_workflow:
         raise Invalid(f"{file} is a workflow, so its cells are made by `cell deploy` and then `cell start`")
     return compiled

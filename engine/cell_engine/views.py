@@ -5,8 +5,10 @@ A turn is sealed before it is looked at.
 
 from typing import Any, Literal, cast
 
+from cell_engine import state
 from cell_engine.acts import WaitStatus, act_named
 from cell_engine.answers import SOMETIMES, Answer, Receipt, Row
+from cell_engine.code import file_and_line
 from cell_engine.history import reading
 from cell_engine.history.fold import CANCELLED, event_at, nonce_row
 from cell_engine.leases import is_running
@@ -242,7 +244,8 @@ def inspection(turn: Turn) -> Inspection:
     latest = live or cell.last
     if live and live.code and live.line:
         file = (live.rounds and live.rounds.file) or live.code.file
-        waiting_at = Place(code=live.code.source.hex(), file=file, line=live.line, column=live.column)
+        file, line = file_and_line(turn, state.Place(live.code.source, file, live.line, 0))
+        waiting_at = Place(code=live.code.source.hex(), file=file, line=line, column=live.column)
     fields = view_fields(turn)
     fields["emitted"] = reading.emitted(turn, latest.emits if latest else None)
     return Inspection(
@@ -297,5 +300,6 @@ def refusal(turn: Turn, ending: Ending) -> Error:
     if ending.where:
         source, file, line, column = ending.where
         message += "\n" + (excerpt(turn.code(source).decode(), file, line, column) if source else f"at {file}:{line}")
+        file, line = file_and_line(turn, ending.where)
         details |= {"file": file, "line": line, "column": column}
     return BY_CODE[ending.code or ""](message, **details)

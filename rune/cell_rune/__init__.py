@@ -9,7 +9,7 @@ from cell_rune.library.waits import RECEIVE
 from cell_rune.machine import Machine
 from cell_rune.outside import NOTHING_OBSERVED, Observed, Outside
 from cell_rune.program import Program
-from cell_rune.source import excerpt, normalise
+from cell_rune.source import ImportedFile, excerpt, imported_files, locate
 from cell_rune.stops import Answer, Done, Fault, OutOfFuel, Send, Stop, Subject, Suspended
 
 __all__ = [
@@ -20,6 +20,7 @@ __all__ = [
     "Answer",
     "Done",
     "Fault",
+    "ImportedFile",
     "Machine",
     "Observed",
     "OutOfFuel",
@@ -31,6 +32,7 @@ __all__ = [
     "Suspended",
     "excerpt",
     "has_undo_blocks",
+    "imported_files",
     "is_undoing",
-    "normalise",
+    "locate",
 ]

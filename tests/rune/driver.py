@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from cell_model import Chunks, check_frozen, freeze, limits, pack, plain, unpack
 from cell_model.freezing import WRAPPED_NESTING
-from cell_rune import Answer, Done, Fault, Machine, Program, Subject, Suspended
+from cell_rune import Answer, Done, Fault, Machine, Outside, Program, Subject, Suspended
 from cell_rune.compiler import compile_source
 
 DIRECT = ("emit", "send")
@@ -55,11 +55,13 @@ def run(source, event=None, mem=..., fuel=limits.DEFAULT_STEPS, direct=DIRECT, a
         chunks = Chunks(read)
         subject = Subject(*unpack(given, chunks), "me", "you", None, 1000 + len(acts))
         if saved is None:
-            stop = machine.start(subject, fuel, direct, chunks)
+            stop = machine.start(subject, fuel, direct, chunks, Outside("seed"))
         else:
             machine = Machine(Program.decode(code)) if new_machines else machine
             checkpoint, value = unpack(saved, chunks)
-            stop = machine.resume(checkpoint, Answer(reply.ok, value), subject, fuel - steps, direct, chunks)
+            stop = machine.resume(
+                checkpoint, Answer(reply.ok, value), subject, fuel - steps, direct, chunks, Outside("seed")
+            )
         steps += stop.steps
         emitted += stop.emitted
         if not isinstance(stop, Suspended):

@@ -72,3 +72,18 @@ def test_a_tenant_keeps_schedules_and_starts_children_but_reaches_no_adapter_of_
     assert [row["due"] for row in user.get("/timers")["timers"]] == [added["next_at"]]
     assert served.user().get("/timers")["timers"] == []
     assert user.post("/schedules/new%20year/remove")["next_at"] is None
+
+
+def test_imports_come_in_the_request_and_never_from_the_servers_disk(user, tmp_path):
+    source = 'import "money.rune" as money; money.double(event)'
+    imports = {"money.rune": "fn double(x) { 2 * x }"}
+    user.post("/programs", name="double", source=source, imports=imports)
+    assert user.post("/cells/double%2F1/events", event=4)["state"] == 8
+    made = user.post("/cells", source=source, imports=imports)["cell"]
+    user.post(f"/cells/{made}/upgrade", source=source, imports={"money.rune": "fn double(x) { [x, x] }"})
+    assert user.post(f"/cells/{made}/events", event=4)["state"] == [4, 4]
+
+    (tmp_path / "money.rune").write_text(imports["money.rune"])
+    (tmp_path / "main.rune").write_text(source)
+    assert user.refused("POST", "/cells", source=source, file=str(tmp_path / "main.rune"))[1] == "syntax"
+    assert user.refused("POST", "/cells", source=source, imports={"money.rune": 1}) == (400, "invalid")

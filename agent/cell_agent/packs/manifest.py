@@ -133,7 +133,7 @@ def _budgets(table: dict[str, Any]) -> Budgets:
 
 def _loop(path: Path) -> str:
     source = _text(path)
-    for act in cell.check(source, file=str(path)).acts:
+    for act in cell.check(source, file=str(path), imports={}).acts:
         if act not in (*ACTS, "emit", "sleep"):
             raise cell.Invalid(f"the loop uses `{act}`, which no run serves; choose from {', '.join(ACTS)}")
     return source

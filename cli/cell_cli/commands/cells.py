@@ -6,6 +6,7 @@ from typing import Any
 import click
 
 import cell
+from cell.client.imports import read_imports
 from cell.client.node import FROM_SOURCE
 from cell.client.offline import open_scratch
 from cell_cli.common import SETTINGS, act, cell_argument, command, fields, open_node, show
@@ -29,6 +30,7 @@ wait_option = click.option(
 def create(file: str, initial: str | None, **terms: Any) -> None:
     """Make a cell from a rune program. The code is stored, so the file may then change or go."""
     source = read_source(file)
+    terms["imports"] = read_imports(source, file)
     state = FROM_SOURCE if initial is None else read_value(initial, state=True)
     with open_scratch() as scratch:  # so that a refusal makes no store, and compiling holds none
         scratch.create(source, file=file, **terms)

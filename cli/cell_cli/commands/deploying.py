@@ -7,6 +7,7 @@ from typing import Any
 import click
 
 from cell.client.blocking import deploy_app, start_and_follow
+from cell.client.imports import read_imports
 from cell.client.offline import open_scratch
 from cell_cli.commands.cells import wait_option
 from cell_cli.common import all_tenants_option, command, fields, gather, open_node, require_owner, show
@@ -48,6 +49,7 @@ def deploy(file: str, name: str | None, no_grants: bool, dry_run: bool, replaces
     if not (no_grants or terms["allow"] or terms["ask"]):
         terms |= {"allow": None, "ask": None}
     source = read_source(file)
+    terms["imports"] = read_imports(source, file)
     with open_scratch() as scratch:  # A refusal then makes no store, and compiling does not hold one.
         scratch.deploy(source, name, file=file, **terms)
     with (

@@ -8,6 +8,7 @@ from typing import Any
 import click
 
 import cell
+from cell.client.imports import read_imports
 from cell.extras import import_extra
 from cell.stores.embedded import directory
 from cell_cli.common import SETTINGS, act, ask_as_owner, cell_argument, command, fields, open_cell, open_node, show
@@ -120,15 +121,16 @@ def fork(reference: str, at: int | None, name: str | None, nonce: str | None) ->
 def upgrade(reference: str, file: str, migrate: str | None, dry_run: bool) -> None:
     """Give a cell new code. A live invocation finishes on the old."""
     source, name = read_source(file), os.path.basename(file)
-    cell.check(source, file=file)
+    imports = read_imports(source, file)
+    cell.check(source, file=file, imports=imports)
     if migrate is not None and migrate.startswith("@"):
         migrate = read_source(migrate[1:])
 
     def rehearse(handle: cell.Handle) -> cell.View:
         with progress_bar("replaying") as draw:
-            return handle.upgrade(source, migrate=migrate, file=name, dry_run=True, progress=draw)
+            return handle.upgrade(source, migrate=migrate, file=name, imports=imports, dry_run=True, progress=draw)
 
     if dry_run:
         act(reference, rehearse, "rehearsal", long=True)
     else:
-        act(reference, lambda handle: handle.upgrade(source, migrate=migrate, file=name))
+        act(reference, lambda handle: handle.upgrade(source, migrate=migrate, file=name, imports=imports))

@@ -6,6 +6,7 @@ from contextlib import redirect_stdout
 import click
 
 import cell
+from cell.client.imports import read_imports
 from cell.client.node import FROM_SOURCE
 from cell_cli.common import command, fields, open_node, show
 from cell_cli.inputs import read_source, read_value
@@ -21,7 +22,8 @@ def check(file: str) -> None:
     stuck. Nothing is deployed, and no step runs.
     """
     if not names_python(file):
-        return show(cell.check(read_source(file), file=file))
+        source = read_source(file)
+        return show(cell.check(source, file=file, imports=read_imports(source, file)))
     app = load_app(file)
     with redirect_stdout(sys.stderr), open_node(long=True) as node:  # What the code prints is no part of the answer.
         answer = node.check(app)
@@ -38,5 +40,7 @@ def check(file: str) -> None:
 def evaluate(file: str, mem: str | None, event: str, steps: int | None) -> None:
     """Run a program on one event, with no store. Only `emit` is granted."""
     state = FROM_SOURCE if mem is None else read_value(mem, state=True)
-    result = cell.evaluate(read_source(file), mem=state, event=read_value(event), steps=steps, file=file)
+    source = read_source(file)
+    imports = read_imports(source, file)
+    result = cell.evaluate(source, mem=state, event=read_value(event), steps=steps, file=file, imports=imports)
     show(fields({name: value for name, value in result.items() if name != "reply" or value is not None}))

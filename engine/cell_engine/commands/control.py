@@ -9,6 +9,9 @@ from cell_engine.turn import Turn
 from cell_engine.views import ActionView, View, action_fields, view_fields
 
 Source = Annotated[str, "A rune program."]
+Imports = Annotated[
+    dict[str, str] | None, "The text of each file that it imports, by its path from the folder of `file`."
+]
 Migration = Annotated[str | None, "A rune expression that makes the new state from ~mem."]
 Seen = Annotated[int | None, "The index of the commit that you looked at. If the matter has moved on, it is refused."]
 
@@ -161,9 +164,10 @@ class Upgrade(Transition[UpgradeView, list[str]], name="upgrade"):
     source: Source
     file: str = "<source>"
     migrate: Migration = None
+    imports: Imports = None
 
     def decide(self, turn: Turn) -> list[str]:
-        return upgrading.upgrade(turn, self.source, self.file, self.migrate)
+        return upgrading.upgrade(turn, self.source, self.file, self.migrate, self.imports)
 
     def report(self, turn: Turn, decision: list[str]) -> UpgradeView:
         return UpgradeView(**view_fields(turn), ungranted=decision)

@@ -16,7 +16,7 @@ from cell_engine.commands.base import (
     Transition,
     find_target,
 )
-from cell_engine.commands.control import Source
+from cell_engine.commands.control import Imports, Source
 from cell_engine.history import reading
 from cell_engine.turn import Turn, load
 from cell_engine.upgrading import compile_standalone
@@ -50,9 +50,10 @@ class Create(CellCommand[CreatedView], name="create"):
     steps: int | None = None
     name: str | None = None
     nonce: Nonce = None
+    imports: Imports = None
 
     def prepare(self, holder: Holder, request: Request) -> tuple[bytes, Transition[CreatedView, Any]]:
-        compiled = compile_standalone(self.source, self.file)
+        compiled = compile_standalone(self.source, self.file, self.imports)
         given = self.initial[0] if self.initial else compiled.program.initial
         birth = r.Birth(
             tenant=request.tenant,

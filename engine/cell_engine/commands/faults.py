@@ -5,6 +5,7 @@ from typing import Annotated, get_args
 
 from cell_engine import checks, faults, keys, unchanged
 from cell_engine.answers import Answer, Row
+from cell_engine.code import file_and_line
 from cell_engine.commands.base import Action, Holder, Progress, Request
 from cell_engine.commands.control import Seen
 from cell_engine.commands.listing import PAGE, After, Filtered, PageLength
@@ -75,7 +76,7 @@ class ListFaults(Filtered[FaultsPage], name="faults"):
             if turn := turns.get(address):
                 turn.fetched = fetched
                 listed = entries_at(turn, event, commit)
-                found += [_row(turn.cell, entry) for entry in listed if self.kind in (None, entry.kind)]
+                found += [_row(turn, entry) for entry in listed if self.kind in (None, entry.kind)]
         return FaultsPage(faults=found, next=page[-1].hex() if len(page) == self.limit else None)
 
 
@@ -93,7 +94,9 @@ def is_to_be_redriven(cell: Cell, entry: Entry) -> bool:
     return entry.can_run and not was_cancelled and (cell.is_workflow or cell.lifecycle != "retired")
 
 
-def _row(cell: Cell, entry: Entry) -> FaultRow:
+def _row(turn: Turn, entry: Entry) -> FaultRow:
+    cell = turn.cell
+    file, line = file_and_line(turn, entry.where) if entry.where else (None, None)
     verb = "redrive" if is_to_be_redriven(cell, entry) else "dismiss"
     return FaultRow(
         cell=cell.hex,
@@ -105,8 +108,8 @@ def _row(cell: Cell, entry: Entry) -> FaultRow:
         at=entry.at,
         index=entry.commit,
         half_done=entry.half_done,
-        file=entry.where.file if entry.where else None,
-        line=entry.where.line if entry.where else None,
+        file=file,
+        line=line,
         next=f"cell {verb} {cell.hex} --event {entry.event.hex()}",
     )
 

@@ -7,7 +7,7 @@ from cell_engine.acts import act_named
 from cell_engine.answers import Answer, OpenRow, Row
 from cell_engine.code import compile_code
 from cell_engine.commands.base import Holder, Progress, Request, StoreCommand
-from cell_engine.commands.control import Migration, Source
+from cell_engine.commands.control import Imports, Migration, Source
 from cell_engine.programs import deploying, versions
 from cell_engine.programs.versions import Version
 from cell_engine.terms import require_within_terms
@@ -82,9 +82,10 @@ class DeployTerms(StoreCommand[Any]):
     migrate: Migration = None
     replaces: Annotated[int | None, "The version whose migration `migrate` corrects."] = None
     keep: Annotated[str | None, "How long a retired cell is kept, such as 30d, or `forever`."] = None
+    imports: Imports = None
 
     def proposal(self) -> deploying.Proposal:
-        name, compiled = versions.check_name(self.name), compile_code(self.source, self.file)
+        name, compiled = versions.check_name(self.name), compile_code(self.source, self.file, self.imports)
         mover = None if self.migrate is None else compile_migration(self.migrate)
         contents: dict[bytes, bytes] = {}
         for each in filter(None, (compiled, mover)):
@@ -102,7 +103,7 @@ class DeployTerms(StoreCommand[Any]):
         )
 
     def ungranted(self, version: Version) -> list[str]:
-        used = compile_code(self.source, self.file).program.acts
+        used = compile_code(self.source, self.file, self.imports).program.acts
         return [act for act in used if act not in version.grants and act_named(act).needs_grant]
 
 
@@ -156,7 +157,9 @@ class TryDeploy(DeployTerms, StoreCommand[FleetRehearsal], name="try_deploy"):
             if request.confined:
                 require_within_terms(deploying.scratch_turn(reader, space, version, proposal.contents))
             mover = None if self.migrate is None else compile_migration(self.migrate)
-            candidate = Candidate(version, version is not latest, compile_code(self.source, self.file), mover)
+            candidate = Candidate(
+                version, version is not latest, compile_code(self.source, self.file, self.imports), mover
+            )
             rehearsal = rehearse_fleet(reader, space, candidate, now, progress)
         return FleetRehearsal(
             program=version.program,

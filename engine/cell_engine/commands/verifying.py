@@ -3,8 +3,9 @@
 from typing import Annotated
 
 from cell_engine.answers import SOMETIMES, Answer, OpenRow, Row
+from cell_engine.code import compile_code
 from cell_engine.commands.base import Holder, Progress, Request, StoreCommand, find_target
-from cell_engine.commands.control import Migration, Source
+from cell_engine.commands.control import Imports, Migration, Source
 from cell_engine.lookup import find_cell
 from cell_engine.port import Reader
 from cell_engine.turn import Turn, load
@@ -89,6 +90,7 @@ class TryUpgrade(StoreCommand[DryRun], name="try_upgrade"):
     source: Source
     file: str = "<source>"
     migrate: Migration = None
+    imports: Imports = None
 
     def run(self, holder: Holder, request: Request, progress: Progress | None) -> DryRun:
         from cell_engine.history import dry_run
@@ -98,6 +100,7 @@ class TryUpgrade(StoreCommand[DryRun], name="try_upgrade"):
         if cell.goes_in_rounds:
             raise Conflict(f"{cell.name} is written in Python; `cell check MODULE:APP` tries new code on it")
         address = cell.address
+        program = compile_code(self.source, self.file, self.imports).program
         with holder.store.snapshot() as reader:
             turn, count = Turn(load(address, reader), reader, holder.clock()), commit_meter(reader, address, progress)
-            return DryRun(**dry_run.rehearse(turn, self.source, self.file, self.migrate, count))
+            return DryRun(**dry_run.rehearse(turn, program, self.migrate, count))

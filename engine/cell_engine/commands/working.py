@@ -5,6 +5,7 @@ from typing import ClassVar
 
 from cell_engine import checks, effects, inquiries, leases, retries, throttles
 from cell_engine.answers import Answer, Row
+from cell_engine.code import file_and_line
 from cell_engine.commands.base import Holder, Progress, Request, StoreCommand, Transition
 from cell_engine.commands.effects import OutcomeValue
 from cell_engine.lookup import find_attempt, find_operation
@@ -28,16 +29,11 @@ class FaultPlace(Row):
 
 
 def fault_places(turn: Turn) -> list[FaultPlace]:
-    return [
-        FaultPlace(
-            cell=turn.cell.hex,
-            name=turn.cell.name,
-            event=ending.event.hex(),
-            file=ending.where.file if ending.where else None,
-            line=ending.where.line if ending.where else None,
-        )
-        for ending in turn.faults
-    ]
+    cell, places = turn.cell, []
+    for ending in turn.faults:
+        file, line = file_and_line(turn, ending.where) if ending.where else (None, None)
+        places.append(FaultPlace(cell=cell.hex, name=cell.name, event=ending.event.hex(), file=file, line=line))
+    return places
 
 
 class Visit(Answer):

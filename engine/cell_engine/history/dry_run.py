@@ -10,7 +10,6 @@ from itertools import islice
 from typing import NamedTuple
 
 from cell_engine.acts import EMIT, SEND
-from cell_engine.code import compile_code
 from cell_engine.history.chain import sound_commits
 from cell_engine.history.matching import describe
 from cell_engine.history.playing import question_of
@@ -23,7 +22,7 @@ from cell_engine.upgrading import compile_migration, migrate
 from cell_model import Noun, diff, pack, plain
 from cell_model import records as r
 from cell_model.errors import Faulted, Limit
-from cell_rune import Done, Fault, Machine, Suspended
+from cell_rune import Done, Fault, Machine, Program, Suspended
 
 MOST_LISTED = 100
 MOST_CHANGES = 20
@@ -46,11 +45,9 @@ class Findings(NamedTuple):
     listed: list[Difference]
 
 
-def rehearse(
-    turn: Turn, source: str, file: str, migration: str | None, progress: Callable[[int], None]
-) -> dict[str, Noun]:
-    """Replay a cell's events on `source`, and report those that would have gone differently."""
-    cell, program = turn.cell, compile_code(source, file).program
+def rehearse(turn: Turn, program: Program, migration: str | None, progress: Callable[[int], None]) -> dict[str, Noun]:
+    """Replay a cell's events on `program`, and report those that would have gone differently."""
+    cell = turn.cell
     movers = [] if migration is None else [Mover(Machine(compile_migration(migration).program), migration, cell.steps)]
     events, different, listed = differences(turn, Machine(program), movers, cell.steps, progress)
     return {

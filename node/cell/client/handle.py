@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any, cast
 
 from cell.backup.commands import Export, Exported
 from cell.client import batches, workflows
+from cell.client.imports import Imports, imports_for
 from cell.client.methods import Driven, command_method, flow_method
 from cell.client.session import check_wait
 from cell.python import checking
@@ -130,13 +131,16 @@ class CellMethods(Driven):
         migrate: str | None = None,
         dry_run: bool = False,
         file: str = "<source>",
+        imports: Imports = None,
         progress: Progress | None = None,
     ) -> "Flow[Upgraded]":
         """Give the cell new code. `migrate` is a rune expression that makes the new state from `~mem`.
 
         `dry_run` changes nothing: it replays past events on the new code, and lists where they would differ.
         """
-        command = (TryUpgrade if dry_run else control.Upgrade)(source, file, migrate)
+        command = (TryUpgrade if dry_run else control.Upgrade)(
+            source, file, migrate, imports_for(source, file, imports)
+        )
         return cast("Flow[Upgraded]", self._session.ask(command, self._cell, progress))
 
     @flow_method

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any, Generic, NamedTuple, ParamSpec, TypeVar, 
 
 from cell.backup.commands import Export, Exported, Import, Imported
 from cell.client import batches, workflows
+from cell.client.imports import Imports, imports_for
 from cell.client.many import Choice, Filters, on_many
 from cell.client.methods import Awaited, Blocking, Driven, command_method, flow_method
 from cell.client.pages import Page, read_pages
@@ -114,11 +115,15 @@ class NodeMethods(Driven):
         name: str | None = None,
         nonce: str | None = None,
         file: str = "<source>",
+        imports: Imports = None,
     ) -> Flow[Any]:
         """Make a cell from rune source text. With a `name` or a `nonce`, the same call gives the same cell again."""
         _require_text(source, "create")
         given = [] if initial is FROM_SOURCE else [initial]
-        view = yield from self._session.ask(Create(source, file, given, _acts(allow), _acts(ask), steps, name, nonce))
+        files = imports_for(source, file, imports)
+        view = yield from self._session.ask(
+            Create(source, file, given, _acts(allow), _acts(ask), steps, name, nonce, files)
+        )
         return self._handle(Found(view.cell, view))
 
     @flow_method
@@ -135,6 +140,7 @@ class NodeMethods(Driven):
         keep: str | None = None,
         dry_run: bool = False,
         file: str = "<source>",
+        imports: Imports = None,
         progress: Progress | None = None,
     ) -> "Flow[Deployment]":
         """Deploy rune source text as the next version of the program `name`, which defaults to the stem of `file`.
@@ -142,14 +148,17 @@ class NodeMethods(Driven):
         The same terms again change nothing. Grants, `steps` and `keep` carry over unless they are given. `migrate`
         is a rune expression that makes each cell's new state from `~mem`; with `replaces`, it corrects the migration
         of that earlier version. `dry_run` changes nothing: it replays the cells' past events on the new code, and lists
-        where they would differ.
+        where they would differ. The files that the source imports are read from beside `file`, unless `imports` gives
+        their texts by path.
         """
         _require_text(source, "deploy")
         if name is None and file == "<source>":
             raise Invalid("`deploy` needs a `name` for the program")
         name = os.path.splitext(os.path.basename(file))[0] if name is None else name
         allowed, asked = (None if acts is None else _acts(acts) for acts in (allow, ask))
-        command = (TryDeploy if dry_run else Deploy)(source, name, file, allowed, asked, steps, migrate, replaces, keep)
+        command = (TryDeploy if dry_run else Deploy)(
+            source, name, file, allowed, asked, steps, migrate, replaces, keep, imports_for(source, file, imports)
+        )
         return cast("Flow[Deployment]", self._session.ask(command, None, progress))
 
     @flow_method

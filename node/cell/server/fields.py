@@ -12,7 +12,7 @@ ABSENT: Any = object()  # as a default: the field is left out, for where null is
 
 
 class Field(NamedTuple):
-    """`kind` is str, int, float, bool, list, list[str], dict, or object for any JSON value."""
+    """`kind` is str, int, float, bool, list, list[str], dict, dict[str, str], or object for any JSON value."""
 
     kind: Any
     default: Any = REQUIRED
@@ -31,6 +31,7 @@ KINDS: dict[Any, tuple[str, tuple[type, ...], dict[str, Any]]] = {
     bool: ("true or false", (bool,), {"type": "boolean"}),
     list: ("a list", (list,), {"type": "array", "items": {}}),
     list[str]: ("a list of texts", (list,), {"type": "array", "items": {"type": "string"}}),
+    dict[str, str]: ("an object of texts", (dict,), {"type": "object", "additionalProperties": {"type": "string"}}),
     dict: ("a JSON object", (dict,), {"type": "object"}),
 }
 

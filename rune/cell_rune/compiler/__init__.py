@@ -3,20 +3,24 @@
 import re
 
 from cell_model import Chunks, Noun, freeze, limits, plain
-from cell_model.errors import Limit, Syntax
+from cell_model.errors import Limit, NotFound, Syntax
 from cell_rune.compiler import calls, control, expressions, functions, matching, waits  # noqa: F401  (they add rules)
 from cell_rune.compiler.context import Context, Lowering, run_lowering
 from cell_rune.compiler.destinations import check_state
+from cell_rune.compiler.files import Sources
+from cell_rune.compiler.imports import lower_imports, without_unused
 from cell_rune.compiler.parser import parse
 from cell_rune.compiler.syntax import CompileError, Node, Place, Template
 from cell_rune.library.waits import IMPURE
 from cell_rune.machine import Machine
 from cell_rune.program import Program, instructions
-from cell_rune.source import excerpt, normalise
 from cell_rune.stops import Done, Fault, Subject
 
 _DESCRIPTION = re.compile(r"(?:\s*+///(?!/)[^\n]*+)*+")
-_SURROGATE = re.compile("[\ud800-\udfff]")
+
+
+def nothing_to_read(path: str) -> str:
+    raise NotFound("only a program's own source can import")
 
 
 def compile_source(source: str, file: str = "<source>", prelude: str = "") -> Program:
@@ -24,42 +28,34 @@ def compile_source(source: str, file: str = "<source>", prelude: str = "") -> Pr
 
     The statements of `prelude` come before the source's, and do not move its lines.
     """
-    source = normalise(source)
-    if len(source) > limits.SOURCE_BYTES or len(source.encode(errors="replace")) > limits.SOURCE_BYTES:
-        raise Limit(f"{file} is larger than the limit of {limits.SOURCE_BYTES // limits.MIB} MiB for a source")
-    try:
-        return _compile(source, prelude)
-    except CompileError as refusal:
-        line, column = refusal.line, refusal.column
-        place, newline, shown = excerpt(source, file, line, column).partition("\n")
-        raise refusal.error(
-            f"{place}: {refusal.problem}{newline}{shown}", file=file, line=line, column=column
-        ) from None
+    return compile_sources(Sources(source, file, nothing_to_read), prelude)
 
 
-def _compile(source: str, prelude: str) -> Program:
-    if found := _SURROGATE.search(source):
-        at = found.start()
-        place = Node("", source.count("\n", 0, at) + 1, at - source.rfind("\n", 0, at), ())
-        raise CompileError(place, "this is not valid text; save the file as UTF-8")
-    tree = parse(source)
+def compile_sources(sources: Sources, prelude: str = "") -> Program:
+    with sources.placing_errors():
+        return _compile(sources, prelude)
+
+
+def _compile(sources: Sources, prelude: str) -> Program:
+    tree = sources.own.tree
     statements = tree.parts[0]
     if prelude:
         statements[:0] = parse(prelude).parts[0]
     declared = next((at for at, statement in enumerate(statements) if statement.kind == "initial"), None)
-    initial = 0 if declared is None else _evaluate(statements.pop(declared).parts[0])
-    program = _lower(tree, tree.parts[2])
+    initial = 0 if declared is None else _evaluate(sources, statements.pop(declared).parts[0])
+    program = _lower(sources, tree, tree.parts[2])
     program.initial = None if program.is_workflow and declared is None else initial
-    program.description = _description(source)
+    program.description = _description(sources.own.text)
     return program
 
 
-def _lower(tree: Node, end: Place) -> Program:
+def _lower(sources: Sources, tree: Node, end: Place) -> Program:
     context = Context()
     if tree.kind == "block":
         context.workflow_marks = [each for each in tree.parts[0] if each.kind == "name" and each.parts[0] == "workflow"]
 
     def top_level() -> Lowering:
+        yield lower_imports(context, sources)
         context.code.emit(end, "return", (yield context.lower(tree, context.state)))
 
     run_lowering(top_level())
@@ -67,15 +63,17 @@ def _lower(tree: Node, end: Place) -> Program:
         check_state(context.state)
     lowered = {0: context.code.finish(0), **context.functions}
     program = Program([lowered[number] for number in range(len(lowered))], context.constants, 0, None)
+    if sources.imported:
+        program.functions = without_unused(program.functions)
     program.is_workflow = context.is_workflow
     return program
 
 
-def _evaluate(expression: Node) -> Noun:
+def _evaluate(sources: Sources, expression: Node) -> Noun:
     """The value of `initial`: a literal, or any expression that needs nothing from outside."""
     if expression.kind == "constant" and type(expression.parts[0]) is not Template:
         return expression.parts[0]
-    program = _lower(expression, expression)
+    program = _lower(sources, expression, expression)
     if {each.op for function in program.functions for each in instructions(function)} & {"subject", *IMPURE}:
         raise CompileError(
             expression, "`initial` is worked out when the cell is made, so it cannot act or read the subject"

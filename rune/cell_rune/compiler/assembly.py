@@ -168,6 +168,9 @@ class Scopes:
         meanings = self._meanings.get(name)
         return meanings[-1] if meanings else None
 
+    def meanings(self) -> dict[str, Variable | NamedFunction]:
+        return {name: self._meanings[name][-1] for name in self._added}
+
     def add(self, name: str, meaning: Variable | NamedFunction) -> None:
         self._meanings.setdefault(name, []).append(meaning)
         self._added.append(name)

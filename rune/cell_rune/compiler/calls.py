@@ -4,7 +4,7 @@ from cell_rune.compiler.assembly import NamedFunction
 from cell_rune.compiler.builtins import Builtin, apply_builtin, builtin_of
 from cell_rune.compiler.context import SUBJECTS, Context, Lowering, rule
 from cell_rune.compiler.destinations import Destination
-from cell_rune.compiler.names import unknown_name
+from cell_rune.compiler.names import member_of, unknown_name
 from cell_rune.compiler.syntax import CompileError, Node, show
 from cell_rune.library.acts import HOST_ACTS, OPTIONS
 from cell_rune.library.registry import ANY_NUMBER
@@ -16,6 +16,7 @@ _GIVE_NULL = frozenset({"reply", "emit", "send", "spawn", "sleep", "sleep_until"
 @rule("call")
 def _call(context: Context, node: Node, destination: Destination | None) -> Lowering:
     callee, arguments = node.parts
+    callee = member_of(context, callee) or callee
     if builtin := builtin_of(context, callee):
         _check_arity(node, builtin.name, builtin.arity)
         return (yield _call_builtin(context, node, builtin, destination))
@@ -53,6 +54,7 @@ def _omit_result(context: Context, at: Node, builtin: Builtin, destination: Dest
 
 def result_of(context: Context, function: Node) -> Destination | None:
     """Where the results go of the function that an expression stands for, if it is plain which function that is."""
+    function = member_of(context, function) or function
     if function.kind == "function":
         return context.results[function]
     if function.kind != "name":

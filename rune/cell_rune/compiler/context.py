@@ -10,7 +10,7 @@ from itertools import count
 from typing import Any
 
 from cell_model import Noun, pack
-from cell_rune.compiler.assembly import Assembly, Gap, Scopes, Variable
+from cell_rune.compiler.assembly import Assembly, Gap, NamedFunction, Scopes, Variable
 from cell_rune.compiler.destinations import Destination, Omission
 from cell_rune.compiler.syntax import CompileError, Node, Place, Template, show
 from cell_rune.program import Function
@@ -55,6 +55,7 @@ class Context:
         self.state = Destination()
         self.code = Assembly(0, self.state)  # The function that is being lowered.
         self.scopes = Scopes()
+        self.imports: dict[Variable | NamedFunction | None, str] = {}  # The path that each `import` has named.
         self.workflow_marks: list[Node] = []  # The statements `workflow;` at the top level.
         self.is_workflow = False  # One of them was not the name of a variable.
         self.functions: dict[int, Function] = {}

@@ -27,17 +27,21 @@ def lower_branch(context: Context, node: Node, destination: Destination | None, 
     context.code.jump(node, done)
 
 
+def lower_statements(context: Context, statements: list[Node]) -> Lowering:
+    declarations = [statement for statement in statements if statement.kind == "declaration"]
+    declared = hoist(context, declarations) if declarations else {}
+    for statement in statements:
+        if statement.kind == "declaration":
+            yield declare(context, statement, declared[statement.parts[0]])
+        else:
+            yield context.lower(statement)
+
+
 @rule("block")
 def _block(context: Context, node: Node, destination: Destination | None) -> Lowering:
     statements, value, end = node.parts
     with context.scopes.nested():
-        declarations = [statement for statement in statements if statement.kind == "declaration"]
-        declared = hoist(context, declarations) if declarations else {}
-        for statement in statements:
-            if statement.kind == "declaration":
-                yield declare(context, statement, declared[statement.parts[0]])
-            else:
-                yield context.lower(statement)
+        yield lower_statements(context, statements)
         if value:
             return (yield context.lower(value, destination))
     at_semicolon = isinstance(end, Token) and end.value == ";"
@@ -100,7 +104,7 @@ def _rebindable(context: Context, node: Node) -> Variable:
     meaning = context.scopes.find(name)
     if meaning is None and name not in SUBJECTS and name not in BUILTIN_NAMES:
         raise unknown_name(context, node)
-    if not isinstance(meaning, Variable):
+    if not isinstance(meaning, Variable) or meaning in context.imports:
         raise CompileError(node, f"{show(name)} is not a variable, so it cannot be rebound; `let` makes one")
     if meaning.owner is not context.code:
         raise CompileError(

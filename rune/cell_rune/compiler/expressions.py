@@ -7,7 +7,7 @@ from cell_rune.compiler.builtins import builtin_of
 from cell_rune.compiler.context import SUBJECTS, Context, Lowering, rule
 from cell_rune.compiler.destinations import Destination
 from cell_rune.compiler.functions import builtin_value
-from cell_rune.compiler.names import unknown_name
+from cell_rune.compiler.names import member_of, unknown_name
 from cell_rune.compiler.syntax import CompileError, Node, show
 
 
@@ -37,6 +37,8 @@ def _name(context: Context, node: Node, destination: Destination | None) -> Lowe
         return builtin_value(context, node, builtin)
     (name,) = node.parts
     meaning = context.scopes.find(name)
+    if meaning in context.imports:
+        raise CompileError(node, f"{show(name)} is an imported file, and not a value; write {show(f'{name}.NAME')}")
     if isinstance(meaning, NamedFunction):
         captures = context.read(node, meaning.group.captures)
         return context.code.emit(node, "closure", captures, links=[meaning.function])
@@ -64,6 +66,8 @@ def _operator(context: Context, node: Node, destination: Destination | None) -> 
 def _index(context: Context, node: Node, destination: Destination | None) -> Lowering:
     if builtin := builtin_of(context, node):
         return (yield builtin_value(context, node, builtin))
+    if member := member_of(context, node):
+        return (yield context.lower(member, destination))
     return context.code.emit(node, "index", *(yield context.operands(node.parts)))
 
 

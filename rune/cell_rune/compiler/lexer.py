@@ -59,6 +59,8 @@ def _classified(source: str, terminals: dict[str, str]) -> Iterator[Token]:
         if kind == "NAME":
             if previous in (".", "::") or following.value == ":":
                 pass  # Any word can be a key.
+            elif text == "import" and following.type == "TEXT":  # No variable can stand before a text.
+                token.type = "IMPORT"
             elif text == "initial" and _declares_initial(previous, following) and not opened:
                 token.type = "INITIAL"
             else:

@@ -14,6 +14,19 @@ _FROM_OTHER_LANGUAGES = {
 }
 
 
+def member_of(context: Context, node: Node) -> Node | None:
+    """`money.round` as one name, if `money` is an imported file."""
+    if node.kind != "index" or node.parts[0].kind != "name" or node.parts[1].kind != "constant":
+        return None
+    (alias,), (member,) = node.parts[0].parts, node.parts[1].parts
+    if not (path := context.imports.get(context.scopes.find(alias))) or not isinstance(member, str):
+        return None
+    if not context.scopes.find(name := f"{alias}.{member}"):
+        members = (each.partition(".")[2] for each in context.scopes if each.startswith(f"{alias}."))
+        raise CompileError(node, f"{path} has no function or constant {show(member)}{did_you_mean(member, members)}")
+    return Node("name", node.line, node.column, (name,))
+
+
 def unknown_name(context: Context, node: Node, called: bool = False) -> CompileError:
     (name,) = node.parts
     if name in _FROM_OTHER_LANGUAGES:

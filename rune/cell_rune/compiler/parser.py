@@ -43,7 +43,7 @@ class _Builder(Transformer[Token, Node]):
         """Its parts are the statements, the expression that gives its value if any, and where it ends."""
         opener, *items, closer = children
         last = items[-1] if items else None
-        gives = isinstance(last, Node) and last.kind not in ("let", "rebind", "initial", "declaration")
+        gives = isinstance(last, Node) and last.kind not in ("let", "rebind", "initial", "import", "declaration")
         statements = [item for item in items[: -1 if gives else None] if isinstance(item, Node)]
         return _at(opener, "block", statements, last if gives else None, last or closer)
 
@@ -108,6 +108,12 @@ class _Builder(Transformer[Token, Node]):
 
     def declaration(self, children: list[Any]) -> Node:
         return _at(children[0], "declaration", children[0].value, *children[1:])
+
+    def import_(self, children: list[Any]) -> Node:
+        keyword, path, *naming = children
+        if not naming or naming[0].value != "as":
+            raise CompileError(keyword, 'an import gives its file a name, as in `import "money.rune" as money;`')
+        return _at(keyword, "import", str(value_of(path)), naming[1].value)
 
     def parameters(self, children: list[Any]) -> list[Node]:
         return children
@@ -201,6 +207,8 @@ def _advice(token: Token, previous: Token, acceptable: set[str]) -> str:
     for word in (token, previous):
         if word.type == "NAME" and word.value in _FROM_OTHER_LANGUAGES:
             return f"; rune writes `{word.value}` as `{_FROM_OTHER_LANGUAGES[word.value]}`"
+    if previous.value == "import":
+        return '; an import is written `import "money.rune" as money;`'
     if text == "=" and "OPERATOR" in acceptable:
         return "; write `rebind x = …` to change a variable, `let x = …` to make one, or `==` to compare"
     if text == "|":

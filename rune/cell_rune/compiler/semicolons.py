@@ -11,7 +11,7 @@ from cell_rune.compiler.syntax import Token
 _OPERANDS = frozenset({"NAME", "NUMBER", "TEXT", "LITERAL", "SUBJECT"})
 AWAITING_BLOCK = frozenset({"IF", "MATCH", "WHILE", "FOR", "CATCH", "FN"})
 _BEGINNINGS = _OPERANDS | {"LET", "REBIND", "FN", "RETURN", "BREAK", "CONTINUE", "BANG", "LBRACE"}
-_BEGINNINGS |= {"IF", "MATCH", "WHILE", "FOR", "TRY", "LOOP", "RECEIVE", "UNDO", "INITIAL"}
+_BEGINNINGS |= {"IF", "MATCH", "WHILE", "FOR", "TRY", "LOOP", "RECEIVE", "UNDO", "INITIAL", "IMPORT"}
 
 
 class _Brackets:

@@ -11,7 +11,7 @@ from simulation.registry import move, on, plant
 from simulation.world import follow_next
 
 # Each version has its bug at one of these steps, or at none.
-STEPS = ['host([event, "first"]); emit(event);', 'sleep(300); host.all([[event, "second"], [event, "third"]]);', ""]
+STEPS = ['host([event, "first"]); emit(event);', 'sleep(300); host.all([[event, "second"], [event, uuid()]]);', ""]
 PROGRAMS = {"parcels": "initial []; BODY push(~mem, event)", "parcel": "workflow; BODY [event]"}
 
 

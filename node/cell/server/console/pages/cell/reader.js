@@ -7,6 +7,24 @@ export const STRETCH = 40; // So many commits are drawn at once.
 
 const sources = new Map();
 
+/**
+ * The file that a mark is in. A stored text holds a program's imports too, each under a line with its name.
+ * A view's mark names its file, while a record's counts lines through the whole text.
+ */
+function markedFile(stored, file, mark) {
+  const [own, ...imported] = stored.split("\n\r// file: ");
+  let [found, linesBefore] = [{ source: own, file, mark }, own.split("\n").length];
+  for (const text of imported) {
+    const [name, ...lines] = text.split("\n");
+    const line = mark?.file ? mark.line : mark?.line - linesBefore - 1;
+    const isHere = mark?.file ? file === name || file.endsWith(`/${name}`) : line > 0;
+    if (isHere) found = { source: lines.join("\n"), file: name, mark: { ...mark, line } };
+    if (isHere && file === name) break;
+    linesBefore += lines.length + 1;
+  }
+  return found;
+}
+
 /** The index that `typed` spells. It throws unless the cell, whose latest commit is `head`, has that commit. */
 export function readIndex(typed, head) {
   const digits = typed.replaceAll(",", "");
@@ -75,6 +93,6 @@ export class Reader {
     const mark = fault
       ? { ...fault, tone: "bad", words: "faulted at" }
       : view.waiting_at && { ...view.waiting_at, tone: "ask", words: "waiting at" };
-    return { source: sources.get(code), file, mark };
+    return markedFile(sources.get(code), file, mark);
   }
 }
