@@ -429,7 +429,12 @@ LAYOUTS: dict[type[Record], Layout] = {
 TAGS: dict[type, str] = {kind: layout.tag for kind, layout in LAYOUTS.items()}
 KINDS: dict[str, type[Record]] = {layout.tag: kind for kind, layout in LAYOUTS.items()}
 # Most kinds have gained no field. They are written whole, without the cost of a call to `_trimmed`.
-_GROWN = frozenset(kind for kind, layout in LAYOUTS.items() if len(kind._fields) > layout.always_written)
+# The others are here, each with the defaults of the fields that it has gained.
+_GROWN = {
+    kind: tuple(kind._field_defaults[name] for name in kind._fields[layout.always_written :])
+    for kind, layout in LAYOUTS.items()
+    if len(kind._fields) > layout.always_written
+}
 
 
 class Commit(NamedTuple):
@@ -442,6 +447,8 @@ class Commit(NamedTuple):
 def _trimmed(record: Record) -> tuple[Noun, ...]:
     """The tag and the fields, without the later additions that hold their defaults."""
     tag, always_written = LAYOUTS[type(record)]
+    if record[always_written:] == _GROWN[type(record)]:
+        return (tag, *record[:always_written])
     length = len(record)
     while length > always_written:
         value, default = record[length - 1], record._field_defaults[record._fields[length - 1]]
