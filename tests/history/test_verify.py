@@ -28,7 +28,8 @@ def verify(rows, name=None):
 
 
 def outside_history(key):
-    return key[:1] in (keys.LEASES, keys.LAST_CODE_USER) or (key[:1] == keys.OWNED and key[39:40] == keys.REQUESTS)
+    tables = (keys.LEASES, keys.LAST_CODE_USER, keys.FEED_IDENTITY, keys.FEED_END, keys.FEED_BLOCKS)
+    return key[:1] in tables or (key[:1] == keys.OWNED and key[39:40] == keys.REQUESTS)
 
 
 def test_a_sound_store_verifies(stored):

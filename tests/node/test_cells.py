@@ -24,7 +24,7 @@ def test_a_name_makes_create_get_or_create(node):
     for other in ({"source": TOOL}, {"source": COUNTER, "steps": 5}):
         with pytest.raises(cell.Conflict):
             node.create(**other, name="total")
-    for name in ("beef", "", "two\nlines"):
+    for name in ("beef" * 16, "", "two\nlines"):
         with pytest.raises(cell.Invalid):
             node.create(COUNTER, name=name)
 

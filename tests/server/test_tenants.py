@@ -38,7 +38,7 @@ def test_another_tenants_cell_answers_as_an_unknown_one_on_every_route(served, u
                 for id in (reference, "f" * len(reference)):
                     place = path.format(cell=id, operation=second["operation"], particle=theirs)[len("/api/v1") :]
                     response = user.send(
-                        method, place, {"idempotency-key": "n"}, json=fields, params={"from": 0, "to": 0}
+                        method, place, {"idempotency-key": "n"}, json=fields, params={"from": 0, "to": 0, "path": "[]"}
                     )
                     answers.append((response.status_code, response.text.replace(id, "ID")))
                 assert answers[0] == answers[1] and answers[0][0] == 404, path
@@ -72,7 +72,16 @@ def test_a_key_for_local_does_not_reach_the_whole_store(served, user):
     assert user.tenant.encode() not in local.send("GET", "/export").content
     assert local.send("POST", "/import", content=user.send("GET", "/export").content).status_code == 403
     assert local.refused("POST", "/cells", source=OWNERS, allow=["owners"]) == (403, "denied")
-    for name in ("export", "import_bundle", "confined", "create_key", "signing_key", "allow_acts", "tend", "changes"):
+    for name in (
+        "export",
+        "import_bundle",
+        "confined",
+        "create_key",
+        "signing_key",
+        "allow_acts",
+        "tend",
+        "deploy_python",
+    ):
         assert local.refused("POST", f"/commands/{name}", id="0" * 32) == (404, "not-found")
 
 

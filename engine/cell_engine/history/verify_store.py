@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
-from cell_engine import checks, groups, keys
+from cell_engine import checks, feed, groups, keys
 from cell_engine.history.verify import Audit, require_count
 from cell_engine.lookup import SHORTEST_PREFIX
 from cell_engine.port import Reader, rows
@@ -14,6 +14,7 @@ from cell_model import Chunks, digest, unpack
 from cell_model.errors import Corrupt, Invalid
 
 COMMITS_BETWEEN_REPORTS = 1000
+FEED_POSITION_BYTES = 8
 
 
 class Totals(NamedTuple):
@@ -51,17 +52,20 @@ def verify_cells(reader: Reader, scope: bytes, head: str | None, progress: Calla
     if head is not None and not (checks.is_hex(checks.text(head, "a commit")) and SHORTEST_PREFIX <= len(head) <= 64):
         raise Invalid(f"{head!r} is not a commit: give {SHORTEST_PREFIX} to 64 hex digits")
     tally: Counter[bytes] = Counter()
+    lengths: dict[bytes, int] = {}  # How many commits each cell has, by its address.
     commits, carried, in_python, found, last = 0, 0, 0, False, None
     count = commit_meter(reader, scope, progress)
     for last in cells_in(reader, scope):
         audit = Audit(reader, last.address)
         found |= audit.run(head and head.lower(), count)
         tally += audit.tally
+        lengths[last.address] = last.index + 1
         commits, carried = commits + last.index + 1, carried + audit.carried
         in_python += audit.has_rounds
     verify_programs(reader, scope)
     if not scope:
         _check_shared_tables(reader, tally)
+        _check_feed(reader, lengths)
     if head is not None and not found:
         raise Corrupt(f"commit {head} is not in the chain: that history was cut or rewritten, or is another cell's")
     return Totals(tally[keys.HEADS], commits, carried, in_python, last)
@@ -78,6 +82,27 @@ def _check_shared_tables(reader: Reader, tally: Counter[bytes]) -> None:
     for key, data in rows(reader, keys.CODE):
         if digest(data) != key[-keys.ID_BYTES :]:
             raise Corrupt(f"the code {key[-keys.ID_BYTES :].hex()} is damaged")
+
+
+def _check_feed(reader: Reader, lengths: dict[bytes, int]) -> None:
+    """The feed must name every commit once, and a cell's commits in order."""
+    named: Counter[bytes] = Counter()
+    for key, value in rows(reader, keys.FEED):
+        try:
+            entry = feed.read_entry(value)
+            address = key[len(keys.FEED) : -FEED_POSITION_BYTES] + entry.cell
+            if type(entry) is feed.Commits and address in lengths:
+                is_sound, named[address] = entry.first == named[address], entry.last + 1
+            else:
+                is_sound = reader.get(keys.PURGED + address) is not None
+        except (TypeError, ValueError):
+            is_sound = False
+        if not is_sound:
+            raise Corrupt(f"the feed's row {key.hex()} is not what the histories give", row=key.hex())
+    for address, length in lengths.items():
+        if named[address] != length:
+            id = address[-keys.ID_BYTES :].hex()
+            raise Corrupt(f"the feed does not end at the head of cell {id}", cell=id)
 
 
 def spent_nonces(reader: Reader, scope: bytes) -> Iterator[tuple[bytes, bytes]]:
