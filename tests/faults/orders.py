@@ -1,4 +1,4 @@
-"""The stories of examples/order.rune, each told again and again with a SIGKILL at another moment.
+"""The stories of an order, in rune and in Python, each told again and again with a SIGKILL at another moment.
 
     python orders.py DIRECTORY DEPLOYMENT STORY FIRST STRIDE
 
@@ -6,6 +6,7 @@ The moments are just before and just after each commit, and before and after eac
 process is killed at every STRIDEth, and a second one finishes the story. One line of JSON says how each telling ended.
 """
 
+import asyncio
 import json
 import os
 import signal
@@ -34,7 +35,32 @@ def in_rune(carry_out, **node_options):
     return node
 
 
-DEPLOYMENTS = {"rune": in_rune}
+def in_python(carry_out, **node_options):
+    app = cell.App()
+
+    def step(act):
+        return app.step(name=act)(lambda argument: carry_out(act))
+
+    reserve, release, ship, refund = map(step, ACTS)
+
+    @app.workflow
+    async def order(event):
+        reservation = await reserve(event["items"])
+        payment = None
+        try:
+            cell.publish("awaiting payment")
+            payment = (await cell.receive({"op": "paid"}, timeout=30 * 60))["payment"]
+            return {"tracking": await ship({"order": cell.key(), "reservation": reservation})}
+        except (TimeoutError, cell.Failed, asyncio.CancelledError):
+            if payment:
+                await refund(payment)
+            await release(reservation)
+            raise
+
+    return cell.testing.Node(app=app, **node_options)
+
+
+DEPLOYMENTS = {"rune": in_rune, "python": in_python}
 
 
 class Story(NamedTuple):

@@ -322,3 +322,26 @@ def test_a_bug_is_mended_by_redrive(waiting):
     node.cell("flow/1").redrive()
     assert (node.cell("flow/1").result(0), calls, node.faults()) == ("z", ["z"], [])
     node.verify()
+
+
+def test_a_cancel_does_not_cut_short_the_handler_of_a_step_that_then_fails():
+    app, calls = cell.App(), []
+
+    @app.step
+    def note(text: str) -> None:
+        calls.append(text)
+        if text == "ship":
+            node.cell("flow/1").cancel()
+            raise cell.Failed("declined")
+
+    @app.workflow
+    async def flow(_: None) -> None:
+        try:
+            await note("ship")
+        except cell.Failed:
+            await note("refund")
+            await note("release")
+        await note("one step too many")
+
+    node = cell.testing.Node(app=app)
+    assert (node.start(flow, "1", None).inspect().ending, calls) == ("cancelled", ["ship", "refund", "release"])

@@ -58,6 +58,7 @@ class Execution(PrivateLoop):
         self.now = 0  # The time of the round, in Unix milliseconds.
         self.open: dict[int, Asked] = {}  # What earlier rounds asked for, and has been neither answered nor withdrawn.
         self.was_cancelled = False
+        self._is_cancel_held = False  # A cancel has come, and the code has not been told.
         self.has_unheard_effect = False  # A step succeeded after the code had stopped waiting for it.
         self._abandoned: set[int] = set()
         self.patches: dict[str, bool] = {}
@@ -84,6 +85,8 @@ class Execution(PrivateLoop):
             self.run_until_idle(self._begin)
         for given in answers:
             self.run_until_idle(lambda given=given: self._deliver(given))  # type: ignore[misc]
+            if self._is_cancel_held and not self._is_compensating():
+                self.run_until_idle(self._cancel)
         self.asked = [asked for asked in self.asked if not asked.is_withdrawn]
 
     @property
@@ -94,11 +97,17 @@ class Execution(PrivateLoop):
         # The context is empty, since one worker's context variables would not be another's.
         self.main = super().create_task(self._body(), context=Context())
 
-    def _deliver(self, given: Given) -> None:
+    def _is_compensating(self) -> bool:
+        """Whether an error's handler waits for a step. A cancel would cut the handler short, so it waits for that."""
+        return any(asked.handling and not asked.is_withdrawn for asked in (*self.open.values(), *self.asked))
+
+    def _cancel(self) -> None:
         assert self.main
+        self._is_cancel_held, self.was_cancelled = False, self.main.cancel()
+
+    def _deliver(self, given: Given) -> None:
         if given.number == CANCEL:
-            self.was_cancelled = True
-            self.main.cancel()
+            self._is_cancel_held = True
         elif (asked := self.open.pop(given.number, None)) and not asked.is_withdrawn:
             if asked.handling:
                 self.compensations.append((asked.handling, given.ok))

@@ -68,6 +68,11 @@ class Invocation:
             ending=ending,
         )
 
+    def has_outrun_cancel(self, stop: Stop) -> bool:
+        """Whether the answers of this round let the code return before it could be told of a cancel."""
+        is_done = bool(stop.ending and stop.ending.how == "done")
+        return is_done and stop.cancelled and stop.answers > 0 and not self.execution.was_cancelled
+
     def replay(self, past: PastRound, is_loose: bool = False) -> None:
         """Raise `Different` unless the code does what it did. Within a round, the order of its outputs is free."""
         try:

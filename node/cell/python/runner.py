@@ -72,15 +72,23 @@ class Runner:
             if type(fresh) is not RunRound:
                 return fresh
             task, is_fresh = fresh.task, fresh.task.number == task.number
+        return (yield from self._run_and_report(task, reply.tenant, alive, send))
+
+    def _run_and_report(self, task: Task, tenant: str, alive: _Alive | None, send: Send) -> Flow[Reply]:
         try:
-            alive = yield from self._at(task, reply.tenant, alive)
+            alive = yield from self._at(task, tenant, alive)
         except Different as difference:
             return (yield from send(ReportRound(stop_on(difference, task))))
         if alive is None or (stop := self._run_round(alive, task)) is None:
             return (yield from send(Claim()))
+        if alive.invocation.has_outrun_cancel(stop):
+            # The round is run afresh without its last answer, so that the cancel finds the code at an await.
+            self._drop(task.start.cell, alive)
+            sooner = task._replace(answers=[*task.answers[:-2], task.answers[-1]])
+            return (yield from self._run_and_report(sooner, tenant, None, send))
         try:
             if self.on_difference:
-                yield from self._run_again(task, reply.tenant, stop, self.on_difference)
+                yield from self._run_again(task, tenant, stop, self.on_difference)
             return (yield from send(ReportRound(stop)))
         finally:
             with self._lock:
