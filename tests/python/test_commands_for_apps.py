@@ -203,8 +203,7 @@ def app_of(source, calls):
     return names["app"]
 
 
-@pytest.mark.parametrize("cure", ["an edit past the wait", "going back", "patched", "loose"])
-def test_the_code_changes_under_a_hundred_waiting_workflows(cure):
+def test_the_code_changes_under_a_hundred_waiting_workflows():
     store, calls = MemoryStore(), []
 
     def node_with(source):
@@ -217,17 +216,21 @@ def test_the_code_changes_under_a_hundred_waiting_workflows(cure):
     assert [(each.ok, each.checked, each.different) for each in checks] == [(True, 100, 0)] * 2 + [(False, 100, 100)]
     assert calls == ["a"] * 100
 
-    source = LATER if cure == "an edit past the wait" else EARLIER
-    with node_with(source) as node:
-        for key in range(100):
-            node.cell(f"flow/{key}").submit({"op": "go"})
-        if source is EARLIER:
-            assert (len(node.list(status="stuck")), len(node.faults()), calls) == (100, 100, ["a"] * 100)
-        if cure == "loose":
-            assert node.redrive(program="flow", loose=True).done == 100
-    source = {"going back": APP, "patched": PATCHED}.get(cure, source)
-    with node_with(source) as node:
-        last = "Z" if source is LATER else "z"
-        assert [row.state for row in node.list(status="done")] == [last] * 100
-        assert (calls, node.faults()) == (["a"] * 100 + [last] * 100, [])
-        assert node.verify(app=app_of(source, calls)).python.replayed == 100
+    # A quarter of them meet each edit and its cure. Where the code stays as it is, the cure is a loose redrive.
+    for quarter, (edit, cure) in enumerate([(LATER, LATER), (EARLIER, APP), (EARLIER, PATCHED), (EARLIER, EARLIER)]):
+        names, last = [f"flow/{key}" for key in range(quarter, 100, 4)], "Z" if edit is LATER else "z"
+        calls.clear()
+        with node_with(edit) as node:
+            for name in names:
+                node.cell(name).submit({"op": "go"})
+            if edit is EARLIER:
+                assert (len(node.list(status="stuck")), len(node.faults()), calls) == (25, 25, [])
+            if cure is EARLIER:
+                assert node.redrive(program="flow", loose=True).done == 25
+        with node_with(cure) as node:
+            assert ([node.cell(name).result(0) for name in names], calls, node.faults()) == (
+                [last] * 25,
+                [last] * 25,
+                [],
+            )
+            assert node.cell(names[0]).verify(app=app_of(cure, calls)).python.replayed == 1

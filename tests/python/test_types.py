@@ -1,0 +1,154 @@
+"""Values keep their types across a restart, and a type checker knows them."""
+
+import enum
+import re
+import subprocess
+import sys
+from dataclasses import dataclass
+from datetime import datetime, timedelta, timezone
+from decimal import Decimal
+from uuid import UUID
+
+import pydantic
+import pytest
+
+import cell
+from support import ROOT, eventually
+
+
+class Size(enum.Enum):
+    SMALL = "s"
+
+
+class Customer(pydantic.BaseModel):
+    name: str
+    since: datetime
+    credit: Decimal
+
+
+@dataclass
+class Basket:
+    customer: Customer
+    price: Decimal
+    at: datetime
+    id: UUID
+    sizes: dict[UUID, tuple[Size, ...]]
+
+
+@dataclass
+class Cart(Basket):
+    """This is `Basket` after it has been renamed."""
+
+
+AT = datetime(2030, 1, 2, 3, 4, 5, 678901, timezone(timedelta(hours=5, minutes=30)))
+FIELDS = (
+    Customer(name="Zoë", since=AT, credit=Decimal("0.10")),
+    Decimal("9.50"),
+    AT,
+    UUID(int=7),
+    {UUID(int=1): (Size.SMALL,)},
+)
+
+
+def app_of(kind, seen):
+    app = cell.App()
+
+    @app.step
+    def echo(basket: kind) -> kind:
+        seen.append(basket)
+        return basket
+
+    @app.workflow
+    async def flow(basket: kind) -> list[kind]:
+        echoed = await echo(basket)
+        customer = await cell.receive(Customer)
+        assert (type(basket), type(echoed), customer) == (kind, kind, basket.customer)
+        return [basket, await echo(echoed)]
+
+    @app.actor
+    @dataclass
+    class Shelf:
+        held: kind | None = None
+
+        async def swap(self, basket: kind | None) -> kind | None:
+            self.held, before = basket, self.held
+            return before
+
+    return app, flow, Shelf
+
+
+def test_values_come_back_equal_and_typed_after_a_restart_and_a_renaming(store):
+    seen = []
+    app, flow, shelf = app_of(Basket, seen)
+    with cell.open(store, app=app) as node:
+        run = node.start(flow, "1", Basket(*FIELDS))
+        node.actor(shelf, "a").swap(Basket(*FIELDS))
+        eventually(lambda: run.inspect().status == "receiving")
+    app, flow, shelf = app_of(Cart, seen)
+    with cell.open(store, app=app) as node:
+        run = node.workflow(flow, "1")
+        run.submit(FIELDS[0])
+        carts = [*run.result(30), node.actor(shelf, "a").swap(None)]
+    assert (carts, seen) == ([Cart(*FIELDS)] * 3, [Basket(*FIELDS), Cart(*FIELDS)])
+    assert {(str(cart.price), cart.at.utcoffset()) for cart in carts} == {("9.50", AT.utcoffset())}
+
+
+@pytest.mark.parametrize("wrong", [None, "text", Basket(*FIELDS[:3], "no UUID", {})])
+def test_a_bad_argument_is_never_admitted(wrong):
+    app, flow, _ = app_of(Basket, [])
+    node = cell.testing.Node(app=app)
+    with pytest.raises(cell.Invalid, match="`basket` of `flow`"):
+        node.start(flow, "1", wrong)
+    assert node.list() == []
+
+
+TYPED = """
+from dataclasses import dataclass
+from typing import assert_type
+import cell
+
+app = cell.App()
+
+@app.step(timeout=30)
+def charge(amount: int) -> str:
+    return "paid"
+
+@app.actor
+@dataclass
+class Account:
+    balance: int = 0
+
+    async def deposit(self, amount: int) -> int:
+        return amount
+
+@app.workflow
+async def checkout(amount: int) -> str:
+    await charge("much")  # wrong
+    await cell.actor(Account, "ann").deposit("much")  # wrong
+    await cell.child(checkout, "2", "much")  # wrong
+    assert_type(await cell.receive(Account), Account)
+    return assert_type(await charge(amount), str)
+
+def threads(node: cell.Node) -> None:
+    node.start(checkout, "1", "much")  # wrong
+    node.execute(checkout, "1", "much")  # wrong
+    _ = node.actor(Account, "ann").deposit("much")  # wrong
+    _ = node.actor(Account, "ann").depost(1)  # wrong
+    assert_type(node.start(checkout, "1", 1).result(), str)
+    assert_type(node.workflow(checkout, "1").result(), str)
+    assert_type(node.check(app).differences[0].reason, str)
+
+async def awaited(node: cell.AsyncNode) -> None:
+    await node.start(checkout, "1", "much")  # wrong
+    assert_type(await node.execute(checkout, "1", 1), str)
+    assert_type(await node.actor(Account, "ann").deposit(1), int)
+"""
+
+
+@pytest.mark.timeout(300)  # mypy's cache may be cold.
+def test_a_wrong_argument_is_a_type_error(tmp_path):
+    (program := tmp_path / "workflows.py").write_text(TYPED)
+    line = [sys.executable, "-m", "mypy", "--strict", "--no-error-summary", str(program)]
+    printed = subprocess.run(line, cwd=ROOT, capture_output=True, encoding="utf-8").stdout
+    wrong = {number for number, text in enumerate(TYPED.split("\n"), 1) if text.endswith("# wrong")}
+    assert set(map(int, re.findall(r"workflows.py:(\d+): error", printed))) == wrong, printed
