@@ -9,7 +9,7 @@ from math import ceil
 from typing import Any, NamedTuple
 
 from cell.python import guard, places
-from cell.python.loop import PrivateLoop
+from cell.python.loop import Dropped, PrivateLoop
 from cell_engine.acts import RECEIVE, SLEEP
 from cell_engine.rounds.protocol import CANCEL, Given, Start, Where
 from cell_model import Noun, digest
@@ -23,10 +23,6 @@ _handled: ContextVar[BaseException | None] = ContextVar("handled", default=None)
 class Result(NamedTuple):
     state: Noun
     reply: Noun
-
-
-class Dropped(BaseException):
-    """Raised in place of asking for anything, in code that its worker has no more use for, and is unwinding."""
 
 
 @dataclass(eq=False, slots=True)
@@ -92,6 +88,10 @@ class Execution(PrivateLoop):
     @property
     def has_ended(self) -> bool:
         return self.main is not None and self.main.done()
+
+    def is_replaying(self) -> bool:
+        """Whether the code is repeating a recorded round, or is being unwound. Neither is new work."""
+        return self._recorded_patches is not None or self.is_closed()
 
     def _begin(self) -> None:
         # The context is empty, since one worker's context variables would not be another's.

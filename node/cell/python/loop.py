@@ -3,18 +3,20 @@
 import asyncio
 from collections import deque
 from collections.abc import Callable, Coroutine
+from concurrent.futures import Executor
 from contextlib import suppress
-from contextvars import Context
+from contextvars import Context, copy_context
 from typing import Any, NoReturn, TypeVar
 
 T = TypeVar("T")
 
 MOST_CALLBACKS = 1_000_000  # This bounds one run, so that a task which never waits cannot hold a worker for ever.
 MOST_CLOSINGS = 100
+MOST_CLOSING_CALLBACKS = 10_000
 
 # These would reach the outside, and a replay would then do that again.
 OUTSIDE_METHODS = (
-    "run_in_executor", "call_soon_threadsafe", "getaddrinfo", "getnameinfo", "create_connection", "create_server",
+    "call_soon_threadsafe", "getaddrinfo", "getnameinfo", "create_connection", "create_server",
     "create_unix_connection", "create_unix_server", "create_datagram_endpoint", "sock_connect", "sock_accept",
     "sock_recv", "sock_recv_into", "sock_sendall", "add_reader", "add_writer", "connect_read_pipe",
     "connect_write_pipe", "subprocess_exec", "subprocess_shell", "add_signal_handler",
@@ -29,6 +31,14 @@ class OutsideStep(RuntimeError):
             f"{what} cannot be used in a workflow or an actor, whose code runs again after a restart. "
             "Move it into a function that has `@app.step`, or give it to `cell.run_step`"
         )
+
+
+class Dropped(BaseException):
+    """Raised wherever code waits or asks for anything, once its worker has no more use for it."""
+
+
+class InlineExecutor(Executor):
+    """A library that sends plain functions to an executor can be given this, and the private loop calls them itself."""
 
 
 class _Numbered:
@@ -49,7 +59,8 @@ class _Future(_Numbered, asyncio.Future[T]):
 class _Task(_Numbered, asyncio.Task[T]):
     def __init__(self, coroutine: Any, loop: "PrivateLoop", name: str | None, context: Context | None) -> None:
         self.number = loop.next_number()
-        super().__init__(coroutine, loop=loop, name=name or f"task-{self.number}", context=context)
+        self.context = copy_context() if context is None else context
+        super().__init__(coroutine, loop=loop, name=name or f"task-{self.number}", context=self.context)
 
 
 class PrivateLoop(asyncio.AbstractEventLoop):
@@ -57,7 +68,7 @@ class PrivateLoop(asyncio.AbstractEventLoop):
 
     def __init__(self) -> None:
         self._ready: deque[asyncio.Handle] = deque()
-        self._tasks: dict[asyncio.Task[Any], None] = {}  # Those that are not done, in order.
+        self._tasks: dict[_Task[Any], None] = {}  # Those that are not done, in order.
         self._numbers = 0
         self._closed = False
         self._failure: BaseException | None = None
@@ -86,12 +97,35 @@ class PrivateLoop(asyncio.AbstractEventLoop):
         outside = asyncio._get_running_loop()
         asyncio._set_running_loop(self)
         try:
-            for task in list(self._tasks):
-                _unwind(task.get_coro())
+            for _ in range(MOST_CLOSINGS):  # A `finally` block may wait again.
+                self._run_ready(MOST_CLOSING_CALLBACKS)
+                if not self._drop_waits():
+                    break
+            for task in list(self._tasks):  # These wait for each other, or for a future that is not this loop's.
+                task.context.run(_unwind, task.get_coro())
         finally:
             asyncio._set_running_loop(outside)
             self._tasks.clear()
             self._ready.clear()
+
+    def _drop_waits(self) -> bool:
+        """Raise `Dropped` where tasks wait, and return whether any did.
+
+        Closing their coroutines would break the async generators and cancel scopes within them, and cancelling them
+        would run the handlers of a cancel that never came.
+        """
+        waits = [task._fut_waiter for task in self._tasks]  # type: ignore[attr-defined]
+        futures = dict.fromkeys(wait for wait in waits if isinstance(wait, _Future) and not wait.done())
+        for future in futures:
+            future.set_exception(Dropped())
+        return bool(futures)
+
+    def _run_ready(self, most: int) -> None:
+        for _ in range(most):
+            if not self._ready:
+                return
+            if not (handle := self._ready.popleft()).cancelled():
+                handle._run()
 
     def next_number(self) -> int:
         self._numbers += 1
@@ -114,13 +148,20 @@ class PrivateLoop(asyncio.AbstractEventLoop):
         return _Future(self)
 
     def create_task(self, coro: Any, *, name: str | None = None, context: Any = None, **_: Any) -> asyncio.Task[Any]:
-        task: asyncio.Task[Any] = _Task(coro, self, name, context)
+        task: _Task[Any] = _Task(coro, self, name, context)
         self._tasks[task] = None
         task.add_done_callback(self._forget)
         return task
 
-    def _forget(self, task: asyncio.Task[Any]) -> None:
+    def _forget(self, task: _Task[Any]) -> None:
         self._tasks.pop(task, None)
+
+    def run_in_executor(self, executor: Any, function: Any, *arguments: Any) -> asyncio.Future[Any]:  # type: ignore[override]
+        if not isinstance(executor, InlineExecutor):
+            raise OutsideStep("a thread (`run_in_executor`)")
+        future = self.create_future()
+        future.set_result(function(*arguments))
+        return future
 
     def time(self) -> float:
         return self.seconds
