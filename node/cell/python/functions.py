@@ -67,7 +67,11 @@ def _value_of(given: Given, asked: Asked) -> Noun:
 
 def now() -> datetime:
     """The time, in UTC. It stands still until the code next waits."""
-    return datetime.fromtimestamp(0, UTC) + timedelta(milliseconds=current("`cell.now`").now)
+    return time_of(current("`cell.now`"))
+
+
+def time_of(execution: Execution) -> datetime:
+    return datetime.fromtimestamp(0, UTC) + timedelta(milliseconds=execution.now)
 
 
 def random() -> float:
@@ -179,20 +183,25 @@ def _workflow_call(target: Any, *rest: Any) -> tuple[str, Noun, Callable[[Noun],
 
 @overload
 def run_step(
-    name: str, function: Callable[[], Awaitable[T]], *, idempotent: bool = False, returns: Any = ...
+    name: str, function: Callable[[], Awaitable[T]], *, idempotent: bool = False, returns: Any = ..., about: Any = None
 ) -> Coroutine[Any, Any, T]: ...
 @overload
 def run_step(
-    name: str, function: Callable[[], T], *, idempotent: bool = False, returns: Any = ...
+    name: str, function: Callable[[], T], *, idempotent: bool = False, returns: Any = ..., about: Any = None
 ) -> Coroutine[Any, Any, T]: ...
 def run_step(
-    name: str, function: Callable[[], Any], *, idempotent: bool = False, returns: Any = ...
+    name: str, function: Callable[[], Any], *, idempotent: bool = False, returns: Any = ..., about: Any = None
 ) -> Coroutine[Any, Any, Any]:
-    """Run a closure as a step. Its result is read back as `returns`, or else as its return annotation says."""
+    """Run a closure as a step. Its result is read back as `returns`, or else as its return annotation says.
+
+    `about` is recorded beside the name, for whoever must settle an unknown outcome. A replay must give the same.
+    """
     execution = current("`cell.run_step`")
     if returns is ...:
         returns = conversion.return_annotation(function)
     act = closure_act(execution.start.program, idempotent)
-    asked = Asked(act, checks.label(name, "a step's name"), where=places.of_caller(), function=function)
+    label = checks.label(name, "a step's name")
+    arguments = label if about is None else conversion.encode({"step": label, "about": about}, "`about`")
+    asked = Asked(act, arguments, where=places.of_caller(), function=function)
     asked.handling = execution.handled_error()
     return decoded(execution, asked, lambda result: conversion.decode(result, returns, f"the result of {name!r}"))

@@ -6,13 +6,22 @@ import sys
 import sysconfig
 from collections.abc import Iterator
 from functools import cache
-from types import FrameType
+from types import FrameType, ModuleType
 from typing import Any
 
 from cell_engine.rounds.protocol import Where
 
 _OWN = (os.path.dirname(os.path.dirname(__file__)) + os.sep, os.path.dirname(asyncio.__file__) + os.sep, "<frozen")
 _LIBRARIES = (sysconfig.get_path("stdlib") + os.sep,)
+
+
+_passed_over: set[str] = set()
+
+
+def pass_over(*packages: ModuleType) -> None:
+    """Name libraries that run within a workflow, and whose lines would tell the user nothing."""
+    _passed_over.update(folder + os.sep for package in packages for folder in package.__path__)
+    _is_users.cache_clear()
 
 
 def of_caller() -> Where | None:
@@ -52,8 +61,8 @@ _HANDLE_RUN = asyncio.Handle._run.__code__
 
 @cache
 def _is_users(file: str) -> bool:
-    """A user's code may itself be installed as a package, so only cell and the standard library are passed over."""
-    return not file.startswith(_OWN) and (not file.startswith(_LIBRARIES) or "site-packages" in file)
+    """A user's code may itself be installed as a package, so only code that is known not to be is passed over."""
+    return not file.startswith((*_OWN, *_passed_over)) and (not file.startswith(_LIBRARIES) or "site-packages" in file)
 
 
 def _where(frame: FrameType, line: int) -> Where:
