@@ -1,6 +1,7 @@
 """Lists and a cell's page show what is so, and can be worked in."""
 
 import re
+from contextlib import suppress
 
 import pytest
 
@@ -124,3 +125,16 @@ def test_a_value_that_is_too_large_for_an_answer_is_named_by_its_size(console, c
     console.touch(console.button("Load the arguments"))
     expect(console.selection).to_contain_text("This is only the beginning")
     assert not console.scrolls_sideways()
+
+
+def test_a_wait_or_a_fault_is_marked_in_the_imported_file(open_console, served, user, colleague):
+    imports = {"a.rune": "\n\nlet one = 1;\n", "b.rune": "fn go(x) {\nif x { host(1); }\nx.typo\n}"}
+    source = 'import "a.rune" as a;\nimport "b.rune" as b;\nb.go(event)'
+    console = open_console(served.url, user.key, "desk")
+    for name, waits, line, text in (("waits", True, "2", "if x { host(1); }"), ("faults", False, "3", "x.typo")):
+        with suppress(cell.Faulted):
+            colleague.node.create(source, imports=imports, allow=["host"], name=name).submit(waits)
+        console.go(f"cells/{name}")
+        expect(console.page.locator(".line.marked")).to_have_text(text)
+        expect(console.page.locator(".line.marked")).to_have_attribute("data-line", line)
+        expect(console.page.locator("code.file")).to_have_text("b.rune")
