@@ -2,14 +2,25 @@
 
 import time
 from pathlib import Path
+from typing import Any
 
 import cell
-from harness import peak_mb
+from harness import clock_us, peak_mb
 
 
 @cell.adapter("one")
 def one(_: cell.Effect) -> int:
     return 1
+
+
+@cell.adapter("increment")
+def increment(effect: cell.Effect) -> Any:
+    return effect.arguments + 1
+
+
+@cell.adapter("clock")
+def clock(_: cell.Effect) -> int:
+    return clock_us()
 
 
 @cell.adapter("touch")

@@ -30,6 +30,7 @@ class Job(NamedTuple):
     size: int
     seconds: float
     driver: str | None = None
+    in_python: bool = False  # cell's workflows are otherwise in rune
 
     @property
     def store(self) -> str:
@@ -43,6 +44,11 @@ class WrongResult(Exception):
 def expect(got: object, wanted: object) -> None:
     if got != wanted:
         raise WrongResult(f"got {got!r:.200}, wanted {wanted!r:.200}")
+
+
+def clock_us() -> int:
+    """Every process of the machine reads the same clock, so a reading can be compared with one from a server."""
+    return time.monotonic_ns() // 1000
 
 
 def timed(work: Callable[..., T], *arguments: Any, **options: Any) -> tuple[T, float]:

@@ -1,5 +1,5 @@
 #!/bin/sh
-# Install DBOS, LangGraph, Temporal and Restate into .venv-peers, where run.py looks for them.
+# Install DBOS, LangGraph, Temporal and Restate where run.py looks for them: in $BENCH_PEERS, or else .venv-peers.
 # Needs python3, micromamba (for Temporal's server) and npm (for Restate's).
 set -eu
 
@@ -7,7 +7,7 @@ TEMPORAL_CLI=1.7.0
 RESTATE_SERVER=1.8.1
 
 here=$(cd "$(dirname "$0")" && pwd)
-venv=$(dirname "$here")/.venv-peers
+venv=${BENCH_PEERS:-$(dirname "$here")/.venv-peers}
 
 "${PYTHON:-python3}" -m venv "$venv"
 "$venv/bin/python" -m pip install --quiet --disable-pip-version-check --requirement "$here/peers.txt"

@@ -5,36 +5,40 @@ Each node submits to a cell of its own, one event at a time. `commit_delay` stan
 
 import time
 from concurrent.futures import ProcessPoolExecutor
-from tempfile import TemporaryDirectory
+from multiprocessing import Manager
+from threading import Barrier
 
 import cell
 from database import database
-from harness import Job, expect
+from harness import START_SECONDS, Figures, Job, expect
 
 SLOW_FLUSH = "?options=-ccommit_delay%3D20000%20-ccommit_siblings%3D0"
-SECONDS = 4.0
 
 
-def commits_per_second(url: str) -> float:
+def side_by_side(job: Job) -> Figures:
+    """One node, and then `job.size` nodes on the same server."""
+    with database(job) as url:
+        cell.open(url).close()
+        return {
+            "alone_per_second": _total_rate(url + SLOW_FLUSH, 1, job.seconds),
+            "together_per_second": _total_rate(url + SLOW_FLUSH, job.size, job.seconds),
+        }
+
+
+def _total_rate(url: str, nodes: int, seconds: float) -> float:
+    with Manager() as manager, ProcessPoolExecutor(nodes) as pool:
+        all_ready = manager.Barrier(nodes, timeout=START_SECONDS)
+        rates = [pool.submit(_rate, url, all_ready, seconds) for _ in range(nodes)]
+        return sum(rate.result() for rate in rates)
+
+
+def _rate(url: str, all_ready: Barrier, seconds: float) -> float:
     with cell.open(url) as node:
         counter = node.create("~mem + event")
+        all_ready.wait()  # Rates can only be added up if they were taken at the same time.
         commits, started = 0, time.monotonic()
-        while (elapsed := time.monotonic() - started) < SECONDS:
-            counter.submit(1)
+        while (elapsed := time.monotonic() - started) < seconds:
             commits += 1
+            expect(counter.submit(1).state, commits)
         expect(counter.inspect().state, commits)
     return commits / elapsed
-
-
-def main() -> None:
-    with TemporaryDirectory() as directory, database(Job(f"{directory}/job", 0, SECONDS)) as url:
-        cell.open(url).close()
-        rates = {}
-        for nodes in (1, 6):
-            with ProcessPoolExecutor(nodes) as pool:
-                rates[nodes] = sum(pool.map(commits_per_second, [url + SLOW_FLUSH] * nodes))
-    print(f"one node: {rates[1]:.0f}/s; six nodes: {rates[6]:.0f}/s; ratio: {rates[6] / rates[1]:.1f}")
-
-
-if __name__ == "__main__":
-    main()

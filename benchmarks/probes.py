@@ -6,6 +6,7 @@ import shutil
 import signal
 import subprocess
 import sys
+import time
 from collections.abc import Callable, Iterable
 from contextlib import suppress
 from dataclasses import dataclass, field
@@ -16,7 +17,7 @@ from typing import NamedTuple
 
 from harness import HERE, Figures, Job
 
-PEERS = HERE.parent / ".venv-peers" / "bin"
+PEERS = Path(os.environ.get("BENCH_PEERS") or HERE.parent / ".venv-peers").absolute() / "bin"
 SMALL = 100  # `scale` shrinks nothing below this, so that a small case stays what it is
 LONGEST_SECONDS = 1800
 
@@ -30,8 +31,9 @@ PRIVATE_NETWORK = (
 class Driver(NamedTuple):
     title: str
     module: str
-    needs: str | None = None  # an optional peer runs if this program is in .venv-peers
+    needs: str | None = None  # an optional peer runs if this program is in `PEERS`
     wrapper: tuple[str, ...] = ()
+    in_python: bool = False
 
     def is_installed(self) -> bool:
         return self.needs is None or ((PEERS / self.needs).exists() and all(map(shutil.which, self.wrapper[:1])))
@@ -66,12 +68,21 @@ class Bench:
     failures: dict[Probe, str] = field(default_factory=dict)
     _shared: dict[Probe, str] = field(default_factory=dict)
 
-    def run(self, probes: Iterable[Probe], rounds: int) -> None:
-        """Every probe in turn, and then again, so that a slow spell of the machine falls on all alike."""
+    def run(self, probes: Iterable[Probe], rounds: int, deadline: float) -> int:
+        """Take every probe in turn, and then again, so that a slow spell of the machine falls on all alike.
+
+        A round is left out if, going by the one before, it would end after the deadline. This gives the rounds taken.
+        """
         distinct = list(dict.fromkeys(probes))
-        for probe in distinct * rounds:
-            with suppress(Failed):
-                self._take(probe)
+        for taken in range(1, rounds + 1):
+            began = time.monotonic()
+            for probe in distinct:
+                with suppress(Failed):
+                    self._take(probe)
+            ended = time.monotonic()
+            if ended + (ended - began) > deadline:
+                return taken
+        return rounds
 
     def _take(self, probe: Probe) -> str:
         """Gives the directory that it leaves."""
@@ -83,7 +94,10 @@ class Bench:
             directory = self._take(probe.on) if probe.on else mkdtemp(dir=self.directory)
             size = max(min(probe.size, SMALL), round(probe.size * self.scale)) if probe.scales else probe.size
             self.announce(str(probe))
-            figures = _in_new_process(probe, Job(directory, size, self.seconds, probe.driver and probe.driver.module))
+            job = Job(directory, size, self.seconds)
+            if probe.driver:
+                job = job._replace(driver=probe.driver.module, in_python=probe.driver.in_python)
+            figures = _in_new_process(probe, job)
         except Failed as failure:
             self.failures[probe] = str(failure)
             raise

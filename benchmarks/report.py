@@ -13,9 +13,10 @@ Samples = dict[Probe, list[Figures]]
 
 UNITS = {"second": "/s", "ms": "ms", "mb": "MB", "bytes": "B", "percent": "%", "times": "x", "modules": ""}
 HEADINGS = ("Row", "Work", "cell", "Reference", "Ratio", "Target", "Met")
+BRIEF_HEADINGS = ("Work", "cell", "Reference", "Ratio")
 RIGHT_ALIGNED = {"cell", "Ratio"}
 
-CHART_WIDTH, LABEL_WIDTH, LONGEST_BAR, LINE_HEIGHT = 720, 170, 460, 22
+CHART_WIDTH, LABEL_WIDTH, LONGEST_BAR, LINE_HEIGHT = 720, 230, 420, 22
 CHART_STYLE = """
 text { font: 13px system-ui, sans-serif; fill: #24292f } .title { font-weight: 600 }
 .paper { fill: #fff } .ours { fill: #1f6feb } .peer { fill: #a8b1bb }
@@ -51,7 +52,9 @@ def judge(row: Row, samples: Samples) -> Result:
     reference: float | None
     if isinstance(row.reference, Sequence):
         # A peer that failed might have been the best, so it leaves the row without a reference.
-        best = max(row.reference, key=lambda figure: (figure.probe not in samples, median(figure, samples)))
+        failed = [figure for figure in row.reference if figure.probe not in samples]
+        best_of = max if row.ours.name.endswith("per_second") else min  # All else is a cost, such as a time.
+        best = failed[0] if failed else best_of(row.reference, key=lambda figure: median(figure, samples) or 0)
         reference, reference_is = median(best, samples), title(best)
     else:
         reference, reference_is = row.reference, "the bound"
@@ -59,7 +62,7 @@ def judge(row: Row, samples: Samples) -> Result:
     if ours is not None and reference is not None:
         ratio = ours / reference if reference else None
         met = row.target.is_met(ours, reference) if row.target else None
-    target = f"{'≥' if row.target.at_least else '≤'} {row.target.ratio:g}x" if row.target else ""
+    target = f"{'≥' if row.target.at_least else '≤'} {row.target.ratio:.3g}x" if row.target else ""
     unit = UNITS[row.ours.name.rpartition("_")[2]]
     return Result(row.name, row.work, unit, ours, reference, reference_is, ratio, target, met)
 
@@ -71,22 +74,22 @@ def quantity(value: float | None, unit: str = "") -> str:
     return f"{number} {unit}" if unit in ("ms", "MB", "B") else number + unit
 
 
-def table(results: Sequence[Result]) -> str:
+def table(results: Sequence[Result], headings: Sequence[str] = HEADINGS) -> str:
     """Markdown, padded so that it reads as well on a terminal."""
-    lines = [HEADINGS, *map(_columns, results)]
+    lines = [headings, *([columns[heading] for heading in headings] for columns in map(_columns, results))]
     widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
-    right = [heading in RIGHT_ALIGNED for heading in HEADINGS]
+    right = [heading in RIGHT_ALIGNED for heading in headings]
     rule = tuple("-" * (width - 1) + (":" if flush else "-") for width, flush in zip(widths, right, strict=True))
 
     def padded(line: Sequence[str]) -> str:
         columns = zip(line, widths, right, strict=True)
         return f"| {' | '.join(text.rjust(width) if flush else text.ljust(width) for text, width, flush in columns)} |"
 
-    return "\n".join(map(padded, [HEADINGS, rule, *lines[1:]]))
+    return "\n".join(map(padded, [headings, rule, *lines[1:]]))
 
 
-def _columns(result: Result) -> tuple[str, ...]:
-    return (
+def _columns(result: Result) -> dict[str, str]:
+    texts = (
         result.name,
         result.work,
         quantity(result.cell, result.unit),
@@ -95,6 +98,7 @@ def _columns(result: Result) -> tuple[str, ...]:
         result.target,
         {True: "yes", False: "**no**", None: ""}[result.met],
     )
+    return dict(zip(HEADINGS, texts, strict=True))
 
 
 def chart(samples: Samples) -> str:
@@ -104,7 +108,7 @@ def chart(samples: Samples) -> str:
         bars = sorted(((rate, title(figure)) for figure in figures if (rate := median(figure, samples))), reverse=True)
         if bars:
             y += LINE_HEIGHT + 10
-            shapes.append(f'<text class="title" x="12" y="{y}">{escape(heading)}: events a second</text>')
+            shapes.append(f'<text class="title" x="12" y="{y}">{escape(heading)}: orders a second</text>')
         for rate, name in bars:
             y += LINE_HEIGHT
             length, kind = LONGEST_BAR * rate / bars[0][0], "ours" if name.startswith("cell") else "peer"

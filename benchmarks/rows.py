@@ -26,7 +26,7 @@ class Row(NamedTuple):
     name: str
     work: str
     ours: Figure
-    reference: Sequence[Figure] | float  # the highest of those that are installed, or a fixed bound
+    reference: Sequence[Figure] | float  # the best of those that are installed, or a fixed bound
     target: Target | None
 
 
@@ -56,7 +56,7 @@ def on(stores: Sequence[Probe], function: str, *, once: bool = False) -> list[Pr
     return [store.then(function, once=once) for store in stores]
 
 
-THREADS = Driver("cell", "cell_threads")
+THREADS = Driver("cell, threads", "cell_threads")
 ASYNCIO = Driver("cell, asyncio", "cell_asyncio")
 WORKER = Driver("cell, separate worker", "cell_worker")
 HTTP = Driver("cell, over HTTP", "cell_http")
@@ -68,6 +68,33 @@ LANGGRAPH = Driver("LangGraph", "langgraph", "python")
 POSTGRES = Driver("cell, PostgreSQL", "cell_postgres")
 DBOS_POSTGRES = Driver("DBOS, PostgreSQL", "dbos_postgres", "dbos")
 OPTIONAL = [RESTATE, DBOS, TEMPORAL, LANGGRAPH]
+
+
+def python(driver: Driver) -> Driver:
+    return driver._replace(title=f"{driver.title}, in Python", in_python=True)
+
+
+def orders(driver: Driver, callers: int = 64) -> Figure:
+    return Figure(Probe("workloads:orders", callers, driver))
+
+
+def order_rows(name: str, work: str, ours: Figure, peer: Driver, in_rune: float, in_python: float) -> list[Row]:
+    """A row for each language, against as many callers of the peer."""
+    assert ours.probe.driver
+    theirs = [orders(peer, ours.probe.size)]
+    python_figure = orders(python(ours.probe.driver), ours.probe.size)
+    return [
+        Row(name, f"{work}, in rune", ours, theirs, at_least(in_rune)),
+        Row(f"{name}-python", f"{work}, in Python", python_figure, theirs, at_least(in_python)),
+    ]
+
+
+def call(driver: Driver) -> Figure:
+    return Figure(Probe("workloads:calls", 1, driver))
+
+
+def wake(driver: Driver) -> Figure:
+    return Figure(Probe("workloads:wakes", 1, driver), "ms")
 
 
 def serial(driver: Driver) -> Figure:
@@ -98,14 +125,16 @@ MILLION, TENTH, HUNDREDTH = sized("stores:history", 1_000_000, 100_000, 10_000, 
 HUNDRED = Probe("stores:history", 100)
 SLEEPERS = sized("stores:sleepers", 100_000, 10_000, once=True)
 
+WAKES = [wake(DBOS), wake(RESTATE), *([wake(DBOS_POSTGRES)] if INITDB else [])]
+NODES = Probe("nodes:side_by_side", 6)
 CROWDS = [crowd(peer) for peer in (EVENTSOURCING, *OPTIONAL)]
 LINES = sized("scaling:lines", 200_000, 50_000, once=True)
 RESUME = on([Probe("stores:invocation", 5_000, once=True), Probe("stores:invocation", 100)], "scaling:resume")
 AFTER_EVENTS = on([MILLION, HUNDRED], "scaling:submit")
 AMONG_CELLS = on([SLEEPERS[0], Probe("stores:sleepers", 100)], "scaling:submit")
-ORDERS = [Probe("fleets:orders", 100_000, once=True), Probe("fleets:orders", 100)]
-FLEET = on(ORDERS, "fleets:reading")
-WHERE = ORDERS[0].then("fleets:search", once=True)
+FLEETS = [Probe("fleets:orders", 100_000, once=True), Probe("fleets:orders", 100)]
+FLEET = on(FLEETS, "fleets:reading")
+WHERE = FLEETS[0].then("fleets:search", once=True)
 LOOP = sized("scaling:append_and_act", 5_000, 1_000)
 PAST = on([MILLION, HUNDRED], "scaling:past")
 VERIFY = on([MILLION, TENTH], "scaling:verify", once=True)
@@ -122,9 +151,44 @@ RUNE_TARGETS = {"arithmetic": 3, "mixed": 3, "calls": 6, "maps": 6, "lists": 6, 
 
 # fmt: off
 GROUPS: dict[str, list[Row]] = {
+    "orders": [
+        *order_rows("orders-threads", "64 orders at once on threads", orders(THREADS), RESTATE, 2, 1.5),
+        *order_rows("orders-asyncio", "64 orders at once on asyncio", orders(ASYNCIO), RESTATE, 2, 1.5),
+        *order_rows("orders-http", "64 orders at once over HTTP", orders(HTTP), RESTATE, 1.25, 1.25),
+        *order_rows("orders-worker", "64 orders at once through `cell work`", orders(WORKER), RESTATE, 1.25, 1.25),
+        *order_rows("order", "One order at a time", orders(THREADS, 1), DBOS, 5, 5),
+        *order_rows("order-asyncio", "One order at a time on asyncio", orders(ASYNCIO, 1), DBOS, 5, 5),
+        *order_rows("order-commits", "One order at a time", orders(THREADS, 1), EVENTSOURCING, 1, 1),
+        *order_rows("order-commits-asyncio", "One order at a time on asyncio", orders(ASYNCIO, 1), EVENTSOURCING, 1, 1),
+    ],
+    "shared": [
+        *order_rows("postgres-order", "One order at a time on PostgreSQL", orders(POSTGRES, 1), DBOS_POSTGRES, 3, 3),
+        *order_rows("postgres-orders", "64 orders at once on PostgreSQL", orders(POSTGRES), DBOS_POSTGRES, 10, 10),
+        Row("nodes", "Six PostgreSQL nodes, with a 20 ms flush", Figure(NODES, "together_per_second"),
+            [Figure(NODES, "alone_per_second", "one node")], at_least(5)),
+    ] if INITDB else [],
+    "actors": [
+        Row("serial", "One event at a time", serial(THREADS), [serial(EVENTSOURCING)], at_least(1.6)),
+        Row("serial-asyncio", "One event at a time on asyncio", serial(ASYNCIO), [serial(EVENTSOURCING)],
+            at_least(1.2)),
+        Row("effect", "An event with an effect", effect(THREADS), [effect(EVENTSOURCING)], at_least(1.4)),
+        Row("effect-asyncio", "An event with an effect on asyncio", effect(ASYNCIO), [effect(EVENTSOURCING)],
+            at_least(1.1)),
+        Row("call", "A `call` between two cells", call(THREADS), [call(RESTATE)], at_least(3)),
+    ],
+    "waits": [
+        Row("wake", "From an event to a waiting workflow's next effect, in rune", wake(THREADS), WAKES, at_most(1 / 3)),
+        Row("wake-python", "From an event to a waiting workflow's next effect, in Python", wake(python(THREADS)), WAKES,
+            at_most(1 / 3)),
+    ],
+    "others": [
+        Row("orders-others", "64 orders at once on threads, in rune", orders(THREADS),
+            [orders(peer) for peer in (EVENTSOURCING, DBOS, TEMPORAL)], None),
+        Row("order-others", "One order at a time, in rune", orders(THREADS, 1),
+            [orders(peer, 1) for peer in (RESTATE, TEMPORAL)], None),
+    ],
     "events": [
-        Row("serial", "One caller, each event acknowledged", serial(THREADS), [serial(EVENTSOURCING)], at_least(1.5)),
-        Row("serial-others", "The same, and the best other peer", serial(THREADS), [*map(serial, OPTIONAL)], None),
+        Row("serial-others", "One event at a time", serial(THREADS), [*map(serial, OPTIONAL)], None),
         Row("asyncio", "64 asyncio callers on 64 cells", crowd(ASYNCIO), CROWDS, at_least(4)),
         Row("threads", "64 threads on 64 cells", crowd(THREADS), CROWDS, at_least(3)),
         tail("asyncio-p99", "64 asyncio callers: p99", ASYNCIO),
@@ -134,8 +198,7 @@ GROUPS: dict[str, list[Row]] = {
         *(
             Row(f"effect-{peer.module}", "Event with one effect, in process", effect(THREADS), [effect(peer)], target)
             for peer, target in [
-                (EVENTSOURCING, at_least(1.2)), (RESTATE, at_least(8)), (DBOS, at_least(8)), (TEMPORAL, at_least(8)),
-                (LANGGRAPH, None),
+                (RESTATE, at_least(8)), (DBOS, at_least(8)), (TEMPORAL, at_least(8)), (LANGGRAPH, None),
             ]
         ),
         Row("worker", "Effect through `cell work`", effect(WORKER), [effect(EVENTSOURCING)], None),
@@ -222,8 +285,23 @@ GROUPS: dict[str, list[Row]] = {
 }
 # fmt: on
 
+# The groups behind the published figures. The name `workflows` chooses them all.
+WORKFLOWS = ["orders", "shared", "actors", "waits"]
+
+# The rows that docs/performance.md leads with, and those that the README shows.
+LEADING = [
+    *("orders-threads", "orders-threads-python", "orders-asyncio-python", "orders-http-python"),
+    *("orders-worker-python", "order-python", "postgres-orders-python", "effect", "call", "wake-python"),
+]
+HEADLINE = ["orders-threads", "orders-threads-python", "orders-http-python", "order-python", "postgres-orders-python"]
+
+
+def order_bars(callers: int, ours: Sequence[Driver], peers: Sequence[Driver]) -> list[Figure]:
+    return [orders(driver, callers) for driver in (*ours, *map(python, ours), *peers)]
+
+
 CHART = {
-    "One caller": [serial(driver) for driver in (THREADS, EVENTSOURCING, *OPTIONAL)],
-    "64 callers": [crowd(ASYNCIO), crowd(THREADS, title="cell, threads"), *CROWDS],
-    "One caller, an effect in each event": [effect(driver) for driver in (THREADS, WORKER, EVENTSOURCING, *OPTIONAL)],
+    "64 orders at once": order_bars(64, [THREADS, ASYNCIO, HTTP, WORKER], [RESTATE, DBOS, TEMPORAL, EVENTSOURCING]),
+    "One order at a time": order_bars(1, [THREADS, ASYNCIO], [RESTATE, DBOS, TEMPORAL, EVENTSOURCING]),
+    "64 orders at once on PostgreSQL": order_bars(64, [POSTGRES], [DBOS_POSTGRES]),
 }

@@ -18,7 +18,7 @@ from workloads import events
 
 sys.modules["drivers.faulty"] = sys.modules[__name__]
 
-class Counters:
+class Client:
     total = 0
 
     def add(self, name):
@@ -28,8 +28,8 @@ class Counters:
     def read(self, name):
         return {stored}
 
-def open_counters(job):
-    return nullcontext(Counters())
+def open_client(job):
+    return nullcontext(Client())
 """
 
 # The row `serial`, with that driver in place of cell's.

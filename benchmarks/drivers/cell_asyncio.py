@@ -1,23 +1,54 @@
-"""cell through `cell.open_async`, on the standard event loop."""
+"""cell through `cell.open_async`, on the standard event loop. The effects are coroutines, as Restate's are."""
 
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 from typing import Any
 
 import cell
-from drivers.cell_threads import COUNTER
+from drivers.cell_threads import COUNTER, EFFECT_COUNTER, ORDER
 from harness import Job
 
+app = cell.App()
 
-class Counters:
-    def __init__(self, node: cell.AsyncNode) -> None:
-        self.node = node
+
+@app.step
+async def increment(number: int) -> int:
+    return number + 1
+
+
+@app.workflow
+async def order(number: int) -> int:
+    return await increment(await increment(await increment(number)))
+
+
+@cell.adapter("increment")
+async def increment_for_rune(effect: cell.Effect) -> Any:
+    return effect.arguments + 1
+
+
+@cell.adapter("one")
+async def one(_: cell.Effect) -> int:
+    return 1
+
+
+class Client:
+    def __init__(self, node: cell.AsyncNode, order_program: Any) -> None:
+        self.node, self.order_program = node, order_program
         self.handles: dict[str, cell.AsyncHandle] = {}
 
-    async def add(self, name: str) -> Any:
+    async def order(self, key: str, number: int) -> Any:
+        return await self.node.execute(self.order_program, key, number)
+
+    async def read_order(self, key: str) -> Any:
+        return await self.read(f"order/{key}")
+
+    async def add(self, name: str, source: str = COUNTER) -> Any:
         if name not in self.handles:
-            self.handles[name] = await self.node.create(COUNTER, name=name)
+            self.handles[name] = await self.node.create(source, allow=["one"], name=name)
         return (await self.handles[name].submit(1)).state
+
+    async def add_by_effect(self, name: str) -> Any:
+        return await self.add(name, EFFECT_COUNTER)
 
     async def read(self, name: str) -> Any:
         handle = await self.node.cell(name)
@@ -25,6 +56,11 @@ class Counters:
 
 
 @asynccontextmanager
-async def open_counters(job: Job) -> AsyncIterator[Counters]:
-    async with cell.open_async(job.store) as node:
-        yield Counters(node)
+async def open_client(job: Job) -> AsyncIterator[Client]:
+    if job.in_python:
+        async with cell.open_async(job.store, app=app) as node:
+            yield Client(node, order)
+    else:
+        async with cell.open_async(job.store, adapters=[one, increment_for_rune]) as node:
+            await node.deploy(ORDER, "order", allow=["increment"])
+            yield Client(node, "order")

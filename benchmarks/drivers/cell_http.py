@@ -1,4 +1,4 @@
-"""cell in two processes: `cell serve`, and the same callers as Restate has.
+"""cell in two processes: `cell serve`, which also runs the effects, and the same callers as Restate has.
 
 Each request has its key checked and each answer a signed receipt.
 """
@@ -10,29 +10,48 @@ from typing import Any
 
 import uvloop
 
-from commands import command_line
-from drivers.cell_threads import COUNTER
+import cell
+from commands import command_line, served_file
+from drivers.cell_threads import COUNTER, ORDER, WAIT_SECONDS
 from drivers.connections import Connections
 from harness import Job, answer_of, free_ports, listening, running
 
 run = uvloop.run
 
+TENANT = "local"  # `cell serve` deploys an app for this tenant.
 
-class Counters(Connections):
+
+class Client(Connections):
+    def __init__(self, port: int, key: str) -> None:
+        super().__init__(port, f"authorization: Bearer {key}\r\n")
+        self.counters: set[str] = set()
+
+    async def order(self, key: str, number: int) -> Any:
+        body = json.dumps({"key": key, "value": number, "wait": WAIT_SECONDS})
+        return (await self.ask("POST", "/api/v1/programs/order/start", body))["state"]
+
+    async def read_order(self, key: str) -> Any:
+        return await self.read(f"order%2F{key}")
+
     async def add(self, name: str) -> Any:
-        if name not in self.connections:
-            await self.ask(name, "POST", "/api/v1/cells", json.dumps({"source": COUNTER, "name": name}))
-        return (await self.ask(name, "POST", f"/api/v1/cells/{name}/events", '{"event": 1}'))["state"]
+        if name not in self.counters:
+            await self.ask("POST", "/api/v1/cells", json.dumps({"source": COUNTER, "name": name}))
+            self.counters.add(name)
+        return (await self.ask("POST", f"/api/v1/cells/{name}/events", '{"event": 1}'))["state"]
 
     async def read(self, name: str) -> Any:
-        return (await self.ask(name, "GET", f"/api/v1/cells/{name}"))["state"]
+        return (await self.ask("GET", f"/api/v1/cells/{name}"))["state"]
 
 
 @asynccontextmanager
-async def open_counters(job: Job) -> AsyncIterator[Counters]:
+async def open_client(job: Job) -> AsyncIterator[Client]:
     (port,) = free_ports(1)
-    key = answer_of(command_line(job, "key", "create", "--tenant", "counters"))["key"]
-    with running(command_line(job, "serve", "--port", str(port), "--rate", "1000000"), listening(port)):
-        counters = Counters(port, f"authorization: Bearer {key}\r\n")
-        yield counters
-        await counters.close()
+    key = answer_of(command_line(job, "key", "create", "--tenant", TENANT))["key"]
+    if not job.in_python:
+        with cell.open(job.store) as node:
+            node.deploy(ORDER, "order", allow=["increment"])
+    command = command_line(job, "serve", served_file(job), "--port", str(port), "--rate", "1000000")
+    with running(command, listening(port)):
+        client = Client(port, key)
+        yield client
+        await client.close()

@@ -3,14 +3,12 @@
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-import cell
-from adapters import one
 from database import database
-from drivers.cell_threads import Counters
+from drivers.cell_threads import Client, client_of
 from harness import Job
 
 
 @contextmanager
-def open_counters(job: Job) -> Iterator[Counters]:
-    with database(job) as url, cell.open(url, adapters=[one]) as node:
-        yield Counters(node)
+def open_client(job: Job) -> Iterator[Client]:
+    with database(job) as url, client_of(url, job) as client:
+        yield client

@@ -4,27 +4,29 @@ import asyncio
 import json
 from typing import Any
 
-from harness import LOOPBACK
+from harness import LOOPBACK, WrongResult
 
 
 class Connections:
-    """One for each caller."""
+    """A pool, which grows until every caller has a connection."""
 
     def __init__(self, port: int, headers: str = "") -> None:
         self.port = port
         self.headers = f"host: {LOOPBACK}\r\n{headers}content-type: application/json"
-        self.connections: dict[str, tuple[asyncio.StreamReader, asyncio.StreamWriter]] = {}
+        self.idle: list[tuple[asyncio.StreamReader, asyncio.StreamWriter]] = []
 
-    async def ask(self, caller: str, method: str, path: str, body: str = "") -> Any:
-        if caller not in self.connections:
-            self.connections[caller] = await asyncio.open_connection(LOOPBACK, self.port)
-        reader, writer = self.connections[caller]
+    async def ask(self, method: str, path: str, body: str = "") -> Any:
+        reader, writer = self.idle.pop() if self.idle else await asyncio.open_connection(LOOPBACK, self.port)
         request = f"{method} {path} HTTP/1.1\r\n{self.headers}\r\ncontent-length: {len(body)}\r\n\r\n{body}"
         writer.write(request.encode())
         head = await reader.readuntil(b"\r\n\r\n")
-        return json.loads(await reader.readexactly(int(head.partition(b"content-length:")[2].split()[0])))
+        answer = await reader.readexactly(int(head.partition(b"content-length:")[2].split()[0]))
+        self.idle.append((reader, writer))
+        if not head.startswith(b"HTTP/1.1 2"):
+            raise WrongResult(f"{method} {path} gave {head.splitlines()[0]!r}: {answer!r:.300}")
+        return json.loads(answer)
 
     async def close(self) -> None:
-        for _, writer in self.connections.values():
+        for _, writer in self.idle:
             writer.close()
             await writer.wait_closed()

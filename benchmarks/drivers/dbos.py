@@ -5,14 +5,34 @@ from collections.abc import Iterator
 from contextlib import closing, contextmanager
 from typing import Any
 
-from dbos import DBOS, DurableObject
+from dbos import DBOS, DurableObject, SetWorkflowID
 
-from harness import Job
+from harness import Job, clock_us
 
 
 @DBOS.step()
 def one() -> int:
     return 1
+
+
+@DBOS.step()
+def increment(number: int) -> int:
+    return number + 1
+
+
+@DBOS.step()
+def clock() -> int:
+    return clock_us()
+
+
+@DBOS.workflow()
+def order(number: int) -> int:
+    return increment(increment(increment(number)))
+
+
+@DBOS.workflow()
+def waiter() -> list[int]:
+    return [DBOS.recv(timeout_seconds=60), clock()]
 
 
 @DBOS.durable_object("counter")
@@ -24,7 +44,25 @@ class Counter(DurableObject):
         return total
 
 
-class Counters:
+class Client:
+    def __init__(self) -> None:
+        self.waiters: dict[str, Any] = {}
+
+    def order(self, key: str, number: int) -> Any:
+        with SetWorkflowID(key):
+            return order(number)
+
+    def read_order(self, key: str) -> Any:
+        return DBOS.get_result(key)
+
+    def start_waiter(self, key: str) -> None:
+        with SetWorkflowID(key):
+            self.waiters[key] = DBOS.start_workflow(waiter)
+
+    def wake(self, key: str, number: int) -> Any:
+        DBOS.send(key, number)
+        return self.waiters.pop(key).get_result()
+
     def add(self, name: str) -> Any:
         return Counter.ref(name).add(False)
 
@@ -36,19 +74,19 @@ class Counters:
 
 
 @contextmanager
-def launched(url: str) -> Iterator[Counters]:
+def launched(url: str) -> Iterator[Client]:
     DBOS(config={"name": "counters", "system_database_url": url, "enable_otlp": False, "log_level": "ERROR"})
     DBOS.launch()
     try:
-        yield Counters()
+        yield Client()
     finally:
         DBOS.destroy()
 
 
 @contextmanager
-def open_counters(job: Job) -> Iterator[Counters]:
+def open_client(job: Job) -> Iterator[Client]:
     path = f"{job.directory}/dbos.sqlite"
     with closing(sqlite3.connect(path)) as database:
         database.execute("PRAGMA journal_mode=WAL")
-    with launched(f"sqlite:///{path}") as counters:
-        yield counters
+    with launched(f"sqlite:///{path}") as client:
+        yield client

@@ -1,7 +1,8 @@
 """eventsourcing on a SQLite file, which it opens in WAL mode and syncs at each commit.
 
 Its aggregate cache is on, with neither copying nor catching up: the fastest setting. It has no effects, so one
-is two plain commits, the intent and the result. The harness is not imported, or a new process would pay for it.
+is two plain commits, the intent and the result. An order is four, since a result shares its commit with the next
+intent. The harness is not imported, or a new process would pay for it.
 """
 
 import sys
@@ -23,8 +24,8 @@ def id_of(name: str) -> UUID:
 
 
 class Counter(Aggregate):
-    def __init__(self, name: str) -> None:
-        self.total = 0
+    def __init__(self, name: str, total: int) -> None:
+        self.total = total
 
     @staticmethod
     def create_id(name: str) -> UUID:
@@ -39,7 +40,7 @@ class Counter(Aggregate):
         self.total += amount
 
 
-class Counters(Application[UUID]):
+class Client(Application[UUID]):
     def __init__(self, directory: str) -> None:
         self.directory = directory
         super().__init__(
@@ -57,7 +58,19 @@ class Counters(Application[UUID]):
         try:
             return self.repository.get(id_of(name))
         except AggregateNotFoundError:
-            return Counter(name)
+            return Counter(name, 0)
+
+    def order(self, key: str, number: int) -> int:
+        order = Counter(key, number)
+        for _ in range(3):
+            order.intend()
+            self.save(order)
+            order.add(1)
+        self.save(order)
+        return order.total
+
+    def read_order(self, key: str) -> int:
+        return self.read(key)
 
     def add(self, name: str) -> int:
         counter = self.counter(name)
@@ -72,12 +85,12 @@ class Counters(Application[UUID]):
         return self.add(name)
 
     def read(self, name: str) -> int:
-        with closing(Counters(self.directory)) as uncached:
+        with closing(Client(self.directory)) as uncached:
             return uncached.counter(name).total
 
 
-def open_counters(job: "Job") -> closing[Counters]:
-    return closing(Counters(job.directory))
+def open_client(job: "Job") -> closing[Client]:
+    return closing(Client(job.directory))
 
 
 def add_command(job: "Job", name: str) -> list[str]:
@@ -85,5 +98,5 @@ def add_command(job: "Job", name: str) -> list[str]:
 
 
 def add_once(directory: str, name: str) -> None:
-    with closing(Counters(directory)) as counters:
-        print(f'{{"state": {counters.add(name)}}}')
+    with closing(Client(directory)) as client:
+        print(f'{{"state": {client.add(name)}}}')

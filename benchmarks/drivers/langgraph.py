@@ -33,7 +33,7 @@ def thread(name: str) -> Any:
     return {"configurable": {"thread_id": name}}
 
 
-class Counters:
+class Client:
     def __init__(self, saver: SqliteSaver) -> None:
         self.graph = StateGraph(State).add_node(step).add_edge(START, "step").compile(checkpointer=saver)
 
@@ -48,6 +48,6 @@ class Counters:
 
 
 @contextmanager
-def open_counters(job: Job) -> Iterator[Counters]:
+def open_client(job: Job) -> Iterator[Client]:
     with SqliteSaver.from_conn_string(f"{job.directory}/checkpoints.db") as saver:
-        yield Counters(saver)
+        yield Client(saver)

@@ -1,6 +1,6 @@
 """Restate with one partition, in three processes: its server, the service (this module as a program), the callers.
 
-A counter is a virtual object, and an effect a `ctx.run`.
+An order is a workflow, a counter a virtual object, and an effect a `ctx.run`. A waiter awaits a durable promise.
 
 The server asks the internet for a newer release whenever it starts, and no setting prevents that. So it is only
 started inside a network that has nothing but loopback: see `probes.PRIVATE_NETWORK`.
@@ -20,7 +20,7 @@ import restate
 import uvloop
 
 from drivers.connections import Connections
-from harness import LOOPBACK, Job, bare_environment, free_ports, listening, patiently, running
+from harness import LOOPBACK, Job, bare_environment, clock_us, free_ports, listening, patiently, running
 
 run = uvloop.run
 
@@ -47,10 +47,46 @@ advertised-address = "http://{host}:{ingress}"
 """
 
 counter = restate.VirtualObject("counter")
+caller = restate.VirtualObject("caller")
+order = restate.Workflow("order")
+waiter = restate.Workflow("waiter")
 
 
 async def one() -> int:
     return 1
+
+
+async def increment(number: int) -> int:
+    return number + 1
+
+
+async def clock() -> int:
+    return clock_us()
+
+
+@order.main()
+async def fulfil(context: restate.WorkflowContext, number: int) -> int:
+    for _ in range(3):
+        number = await context.run_typed("increment", increment, number=number)
+    return number
+
+
+@waiter.main()
+async def wait(context: restate.WorkflowContext, _: int) -> list[int]:
+    return [await context.promise("event").value(), await context.run_typed("clock", clock)]
+
+
+@waiter.handler()
+async def wake(context: restate.WorkflowSharedContext, number: int) -> int:
+    await context.promise("event").resolve(number)
+    return number
+
+
+@caller.handler()
+async def relay(context: restate.ObjectContext, by_effect: bool) -> int:
+    total: int = await context.object_call(add, context.key(), by_effect)
+    context.set("total", total)
+    return total
 
 
 @counter.handler()
@@ -73,9 +109,25 @@ def post(port: int, path: str, value: object = None) -> Any:
         return json.load(response)
 
 
-class Counters(Connections):
+class Client(Connections):
+    async def order(self, key: str, number: int) -> Any:
+        return await self.ask("POST", f"/order/{key}/fulfil", str(number))
+
+    async def read_order(self, key: str) -> Any:
+        return await self.ask("GET", f"/restate/workflow/order/{key}/output")
+
+    async def start_waiter(self, key: str) -> None:
+        await self.ask("POST", f"/waiter/{key}/wait/send", "0")
+
+    async def wake(self, key: str, number: int) -> Any:
+        await self.ask("POST", f"/waiter/{key}/wake", str(number))
+        return await self.ask("GET", f"/restate/workflow/waiter/{key}/attach")
+
+    async def add_by_call(self, name: str) -> Any:
+        return await self.ask("POST", f"/caller/{name}/relay", "false")
+
     async def add(self, name: str, by_effect: str = "false") -> Any:
-        return await self.ask(name, "POST", f"/counter/{name}/add", by_effect)
+        return await self.ask("POST", f"/counter/{name}/add", by_effect)
 
     async def add_by_effect(self, name: str) -> Any:
         return await self.add(name, "true")
@@ -85,7 +137,7 @@ class Counters(Connections):
 
 
 @asynccontextmanager
-async def open_counters(job: Job) -> AsyncIterator[Counters]:
+async def open_client(job: Job) -> AsyncIterator[Client]:
     if "IN_PRIVATE_NETWORK" not in os.environ:
         raise RuntimeError("Restate's server only starts in a private network, which run.py gives it")
     node, admin, ingress, service = free_ports(4)
@@ -98,13 +150,13 @@ async def open_counters(job: Job) -> AsyncIterator[Counters]:
         running([sys.executable, "-m", __name__, str(service)], listening(service)),
         running(["restate-server", "--config-file", str(file)], listening(ingress), environment),
     ):
-        counters = Counters(ingress)
+        client = Client(ingress)
         patiently(lambda: post(admin, "/deployments", {"uri": f"http://{LOOPBACK}:{service}"}))
-        patiently(lambda: counters.read("ready"))
-        yield counters
-        await counters.close()
+        patiently(lambda: client.read("ready"))
+        yield client
+        await client.close()
 
 
 if __name__ == "__main__":
     logging.disable(logging.INFO)  # or it logs every request
-    run(restate.serve(restate.app([counter]), host=LOOPBACK, port=int(sys.argv[1])))
+    run(restate.serve(restate.app([order, waiter, counter, caller]), host=LOOPBACK, port=int(sys.argv[1])))

@@ -11,7 +11,7 @@ from typing import Any
 
 import uvloop
 from temporalio import activity, workflow
-from temporalio.client import Client
+from temporalio.client import Client as Connection
 from temporalio.worker import UnsandboxedWorkflowRunner, Worker
 
 from harness import LOOPBACK, Job, bare_environment, free_ports, listening, running
@@ -19,6 +19,7 @@ from harness import LOOPBACK, Job, bare_environment, free_ports, listening, runn
 run = uvloop.run
 
 QUEUE = "counters"
+EFFECT_LIMIT = timedelta(seconds=10)
 SETTINGS = [
     "frontend.enableServerVersionCheck=false",  # it would call out
     "system.enableActivityEagerExecution=true",
@@ -29,6 +30,20 @@ SETTINGS = [
 @activity.defn
 async def one() -> int:
     return 1
+
+
+@activity.defn
+async def increment(number: int) -> int:
+    return number + 1
+
+
+@workflow.defn
+class Order:
+    @workflow.run
+    async def fulfil(self, number: int) -> int:
+        for _ in range(3):
+            number = await workflow.execute_local_activity(increment, number, start_to_close_timeout=EFFECT_LIMIT)
+        return number
 
 
 @workflow.defn
@@ -46,8 +61,8 @@ class Counter:
 
     @workflow.update
     async def add(self, by_effect: bool) -> int:
-        limit = timedelta(seconds=10)
-        self.total += await workflow.execute_local_activity(one, start_to_close_timeout=limit) if by_effect else 1
+        amount = await workflow.execute_local_activity(one, start_to_close_timeout=EFFECT_LIMIT) if by_effect else 1
+        self.total += amount
         return self.total
 
     @workflow.query
@@ -55,15 +70,21 @@ class Counter:
         return self.total
 
 
-class Counters:
-    def __init__(self, client: Client) -> None:
-        self.client = client
+class Client:
+    def __init__(self, connection: Connection) -> None:
+        self.connection = connection
         self.handles: dict[str, Any] = {}
+
+    async def order(self, key: str, number: int) -> Any:
+        return await self.connection.execute_workflow(Order.fulfil, number, id=key, task_queue=QUEUE)
+
+    async def read_order(self, key: str) -> Any:
+        return await self.connection.get_workflow_handle(key).result()
 
     async def add(self, name: str, by_effect: bool = False) -> Any:
         if name not in self.handles:
-            await self.client.start_workflow(Counter.live, 0, id=name, task_queue=QUEUE)
-            self.handles[name] = self.client.get_workflow_handle(name)  # this one follows it into its next run
+            await self.connection.start_workflow(Counter.live, 0, id=name, task_queue=QUEUE)
+            self.handles[name] = self.connection.get_workflow_handle(name)  # this one follows it into its next run
         return await self.handles[name].execute_update(Counter.add, by_effect)
 
     async def add_by_effect(self, name: str) -> Any:
@@ -74,7 +95,7 @@ class Counters:
 
 
 @asynccontextmanager
-async def open_counters(job: Job) -> AsyncIterator[Counters]:
+async def open_client(job: Job) -> AsyncIterator[Client]:
     (port,) = free_ports(1)
     command = [
         *("temporal", "server", "start-dev", "--headless", "--disable-config-env", "--disable-config-file"),
@@ -84,7 +105,12 @@ async def open_counters(job: Job) -> AsyncIterator[Counters]:
     ]
     with running(command, listening(port), bare_environment(job.directory, TEMPORAL_VERSION_CHECK_DISABLED="1")):
         await asyncio.sleep(1)  # it listens before its services are up
-        client = await Client.connect(f"{LOOPBACK}:{port}")
-        runner = UnsandboxedWorkflowRunner()
-        async with Worker(client, task_queue=QUEUE, workflows=[Counter], activities=[one], workflow_runner=runner):
-            yield Counters(client)
+        connection = await Connection.connect(f"{LOOPBACK}:{port}")
+        async with Worker(
+            connection,
+            task_queue=QUEUE,
+            workflows=[Order, Counter],
+            activities=[one, increment],
+            workflow_runner=UnsandboxedWorkflowRunner(),
+        ):
+            yield Client(connection)
