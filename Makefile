@@ -11,7 +11,7 @@ SMOKE ?= tests/formats tests/stores/test_port.py tests/stores/test_postgres_setu
 	$(addprefix tests/server/test_,credentials.py routes.py stream.py) \
 	$(addprefix tests/agent/test_,mcp.py memory_cards.py memory_search.py models.py policy.py tools.py)
 
-.PHONY: test pytest lint demo bench soak fuzz lowest
+.PHONY: test pytest lint demo bench figures soak fuzz lowest
 
 # The linters use one core, so they run beside the tests.
 test: $(READY)
@@ -32,6 +32,9 @@ demo: $(READY)
 
 bench: $(READY)
 	$(BIN)/python benchmarks/run.py
+
+figures: $(READY)
+	$(BIN)/python benchmarks/run.py workflows --seconds 0.8 --minutes 3.9 --write
 
 soak: $(READY)
 	cd tests && $(abspath $(BIN))/python -m simulation.soak 1000000

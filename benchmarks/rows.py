@@ -63,6 +63,7 @@ HTTP = Driver("cell, over HTTP", "cell_http")
 EVENTSOURCING = Driver("eventsourcing", "eventsourcing")
 RESTATE = Driver("Restate", "restate", "restate-server", PRIVATE_NETWORK)
 DBOS = Driver("DBOS", "dbos", "dbos")
+DBOS_POLLING = Driver("DBOS", "dbos_polling", "dbos")
 TEMPORAL = Driver("Temporal", "temporal", "temporal")
 LANGGRAPH = Driver("LangGraph", "langgraph", "python")
 POSTGRES = Driver("cell, PostgreSQL", "cell_postgres")
@@ -125,7 +126,7 @@ MILLION, TENTH, HUNDREDTH = sized("stores:history", 1_000_000, 100_000, 10_000, 
 HUNDRED = Probe("stores:history", 100)
 SLEEPERS = sized("stores:sleepers", 100_000, 10_000, once=True)
 
-WAKES = [wake(DBOS), wake(RESTATE), *([wake(DBOS_POSTGRES)] if INITDB else [])]
+WAKES = [wake(DBOS_POLLING), wake(RESTATE), *([wake(DBOS_POSTGRES)] if INITDB else [])]
 NODES = Probe("nodes:side_by_side", 6)
 CROWDS = [crowd(peer) for peer in (EVENTSOURCING, *OPTIONAL)]
 LINES = sized("scaling:lines", 200_000, 50_000, once=True)

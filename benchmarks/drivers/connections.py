@@ -24,7 +24,7 @@ class Connections:
         self.idle.append((reader, writer))
         if not head.startswith(b"HTTP/1.1 2"):
             raise WrongResult(f"{method} {path} gave {head.splitlines()[0]!r}: {answer!r:.300}")
-        return json.loads(answer)
+        return json.loads(answer) if answer else None
 
     async def close(self) -> None:
         for _, writer in self.idle:

@@ -2,7 +2,7 @@
 
 import sqlite3
 from collections.abc import Iterator
-from contextlib import closing, contextmanager
+from contextlib import AbstractContextManager, closing, contextmanager
 from typing import Any
 
 from dbos import DBOS, DurableObject, SetWorkflowID
@@ -74,8 +74,10 @@ class Client:
 
 
 @contextmanager
-def launched(url: str) -> Iterator[Client]:
-    DBOS(config={"name": "counters", "system_database_url": url, "enable_otlp": False, "log_level": "ERROR"})
+def launched(url: str, **settings: Any) -> Iterator[Client]:
+    DBOS(
+        config={"name": "counters", "system_database_url": url, "enable_otlp": False, "log_level": "ERROR", **settings}
+    )
     DBOS.launch()
     try:
         yield Client()
@@ -83,10 +85,12 @@ def launched(url: str) -> Iterator[Client]:
         DBOS.destroy()
 
 
-@contextmanager
-def open_client(job: Job) -> Iterator[Client]:
+def sqlite_url(job: Job) -> str:
     path = f"{job.directory}/dbos.sqlite"
     with closing(sqlite3.connect(path)) as database:
         database.execute("PRAGMA journal_mode=WAL")
-    with launched(f"sqlite:///{path}") as client:
-        yield client
+    return f"sqlite:///{path}"
+
+
+def open_client(job: Job) -> AbstractContextManager[Client]:
+    return launched(sqlite_url(job))

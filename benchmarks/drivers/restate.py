@@ -1,6 +1,7 @@
 """Restate with one partition, in three processes: its server, the service (this module as a program), the callers.
 
-An order is a workflow, a counter a virtual object, and an effect a `ctx.run`. A waiter awaits a durable promise.
+An order is a workflow, a counter a virtual object, and an effect a `ctx.run`. A waiter awaits an awakeable,
+which the server resolves without a trip to the service.
 
 The server asks the internet for a newer release whenever it starts, and no setting prevents that. So it is only
 started inside a network that has nothing but loopback: see `probes.PRIVATE_NETWORK`.
@@ -73,13 +74,14 @@ async def fulfil(context: restate.WorkflowContext, number: int) -> int:
 
 @waiter.main()
 async def wait(context: restate.WorkflowContext, _: int) -> list[int]:
-    return [await context.promise("event").value(), await context.run_typed("clock", clock)]
+    address, event = context.awakeable()
+    await context.promise("address").resolve(address)
+    return [await event, await context.run_typed("clock", clock)]
 
 
 @waiter.handler()
-async def wake(context: restate.WorkflowSharedContext, number: int) -> int:
-    await context.promise("event").resolve(number)
-    return number
+async def address(context: restate.WorkflowSharedContext, _: int) -> Any:
+    return await context.promise("address").value()
 
 
 @caller.handler()
@@ -110,6 +112,10 @@ def post(port: int, path: str, value: object = None) -> Any:
 
 
 class Client(Connections):
+    def __init__(self, port: int) -> None:
+        super().__init__(port)
+        self.awakeables: dict[str, str] = {}
+
     async def order(self, key: str, number: int) -> Any:
         return await self.ask("POST", f"/order/{key}/fulfil", str(number))
 
@@ -118,9 +124,10 @@ class Client(Connections):
 
     async def start_waiter(self, key: str) -> None:
         await self.ask("POST", f"/waiter/{key}/wait/send", "0")
+        self.awakeables[key] = await self.ask("POST", f"/waiter/{key}/address", "0")
 
     async def wake(self, key: str, number: int) -> Any:
-        await self.ask("POST", f"/waiter/{key}/wake", str(number))
+        await self.ask("POST", f"/restate/awakeables/{self.awakeables.pop(key)}/resolve", str(number))
         return await self.ask("GET", f"/restate/workflow/waiter/{key}/attach")
 
     async def add_by_call(self, name: str) -> Any:
