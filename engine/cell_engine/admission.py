@@ -100,4 +100,6 @@ def admit(turn: Turn, event: r.Event, from_cell: bool = False, queue_only: bool 
     turn.seal()
     turn.expect[key] = None
     record(turn, event)
+    if turn.trace:
+        record(turn, r.Trace(r.record_id(cell.id, event), turn.trace))
     return cell.index + 1, False

@@ -99,6 +99,7 @@ def receive(turn: Turn, sender: Cell, message: Message) -> str | None:
     if message.hops > limits.HOPS:
         return ENDLESS_CHAIN
     value = freeze(message.value, cell.chunks)
+    turn.trace = message.trace
     event = r.Event(sender.hex, message.id.hex(), value, None, message.kind in AWAITED, None, message.hops)
     if message.kind in STARTS:
         return _receive_start(turn, sender, message, event)

@@ -31,6 +31,8 @@ class Effect(NamedTuple):
     event: str  # Unlike `operation`, this is the same in a restored store that is given the event again.
     number: int  # The place of this act among the event's.
     is_lookup: bool = False  # The attempt's outcome is unknown, and is to be looked up. Nothing is carried out.
+    context: str | None = None  # What the event's sender gave as its `context`.
+    trace: str | None = None  # The event's W3C `traceparent`.
 
 
 class Finished(NamedTuple):

@@ -84,6 +84,7 @@ class Message(NamedTuple):
     number: int
     event: Particle | None = None  # The event whose invocation sent it.
     hops: int = 0  # How many messages led to it, itself included, since the last outside cause or pause.
+    trace: str | None = None
 
 
 class OutboxStart(NamedTuple):
@@ -184,6 +185,7 @@ class Invocation:
         self.window_next = 0  # The number of the first operation of a `child.all` whose turn has not come.
         self.window_room = 0  # How many more of those may start now.
         self.only_open: Particle | None = None  # As of the head row, its open operation if it has just one.
+        self.trace: str | None = None  # The W3C `traceparent` of its event.
         self.rounds: Rounds | None = None  # Python code has this in place of a checkpoint, from its first round on.
 
     @property

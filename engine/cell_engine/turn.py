@@ -1,11 +1,13 @@
 """One command's work on one cell: the records so far, and the rows that they change."""
 
+from typing import NamedTuple
+
 from cell_engine import keys
 from cell_engine.feed import commits_entry
 from cell_engine.filing import members_of, refile
 from cell_engine.operations import OperationState
 from cell_engine.port import Change, Notice, Reader, get_many, rows
-from cell_engine.state import Cell, Ending
+from cell_engine.state import Cell, Ending, Invocation
 from cell_model import Noun, digest, pack, unpack
 from cell_model.errors import Corrupt
 from cell_model.records import Commit, Operation, Particle, Record, decode_commit, encode_commit, record_id
@@ -13,6 +15,18 @@ from cell_model.records import Commit, Operation, Particle, Record, decode_commi
 # A copy of the head is kept about this often, so any past moment is a short fold away.
 MILESTONE_COMMITS = 32
 FIRST_SLICE_STEPS = 100_000  # A turn has done its share once it has spent this many.
+
+
+class TracedEvent(NamedTuple):
+    """An event with a trace, which has ended."""
+
+    parent: str
+    cell: str
+    program: str | None
+    id: str
+    admitted_at: int
+    ended_at: int
+    error: str | None
 
 
 class Turn:
@@ -34,6 +48,8 @@ class Turn:
         "spent",
         "throttled",
         "timers",
+        "trace",
+        "traced",
         "unfinished",
         "version_checked",
         "writes",
@@ -46,6 +62,7 @@ class Turn:
         self.request = request  # The request's id, which is random, and the same when a client has to ask again.
         # Most nonces are new, so a first try may skip the read. The commit is conditional on that guess.
         self.assume_new_nonce = assume_new_nonce
+        self.trace: str | None = None  # The events that it admits belong to this trace.
 
         # What the next change will hold.
         self.records: list[Record] = []  # The records of the commit that is being made.
@@ -65,6 +82,7 @@ class Turn:
         # What the caller is told.
         self.emitted: list[Noun] = []
         self.faults: list[Ending] = []  # The invocations that faulted in this turn.
+        self.traced: tuple[tuple[Invocation, str | None], ...] = ()  # Those with a trace that ended, and their codes.
 
     def get(self, key: bytes) -> bytes | None:
         writes = self.writes
@@ -101,6 +119,14 @@ class Turn:
         if digest(data) != particle:
             raise Corrupt(f"the code {particle.hex()} of cell {self.cell.hex} is damaged")
         return data
+
+    def traced_events(self) -> list[TracedEvent]:
+        """Call it once the turn's change is committed, since it may read commits of that change."""
+        cell, found = self.cell, []
+        for ended, code in self.traced:
+            began = self.commit_at(ended.admitted).at
+            found.append(TracedEvent(ended.trace or "", cell.hex, cell.program, ended.id.hex(), began, self.now, code))
+        return found
 
     def set_timer(self, due: int, tag: bytes) -> None:
         self.writes[keys.timer(due, self.cell.address, tag)] = b""

@@ -44,6 +44,13 @@ class Event(NamedTuple):
     hops: int = 0  # How many messages led to it, itself included, since the last outside cause or pause.
 
 
+class Trace(NamedTuple):
+    """The trace of the event before it. It is a record of its own, so that an event's id does not depend on it."""
+
+    event: Particle
+    parent: str  # A W3C `traceparent`.
+
+
 class Reservation(NamedTuple):
     event: Particle
     steps: int
@@ -373,7 +380,7 @@ Record: TypeAlias = (
     | MigrationFault | Carried
     | Schedule | Occurrence | Unschedule
     | Join | Look | Reception | Progress | CancelRequest | Undone | Redrive | Observation
-    | Round | Resumption
+    | Round | Resumption | Trace
     | Deferral | Inquiry | Lookup
 )  # fmt: skip
 
@@ -386,6 +393,7 @@ class Layout(NamedTuple):
 LAYOUTS: dict[type[Record], Layout] = {
     Birth: Layout("birth", 11),
     Event: Layout("event", 6),
+    Trace: Layout("trace", 2),
     Reservation: Layout("reservation", 3),
     Emit: Layout("emit", 3),
     Checkpoint: Layout("checkpoint", 6),

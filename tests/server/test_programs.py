@@ -87,3 +87,11 @@ def test_imports_come_in_the_request_and_never_from_the_servers_disk(user, tmp_p
     (tmp_path / "main.rune").write_text(source)
     assert user.refused("POST", "/cells", source=source, file=str(tmp_path / "main.rune"))[1] == "syntax"
     assert user.refused("POST", "/cells", source=source, imports={"money.rune": 1}) == (400, "invalid")
+
+
+@pytest.mark.parametrize(("header", "is_kept"), [(f"00-{'a1' * 16}-{'b2' * 8}-01", True), ("00-nonsense", False)])
+def test_an_event_takes_the_trace_of_its_request(user, header, is_kept):
+    id = user.post("/cells", source="event")["cell"]
+    user.send("POST", f"/cells/{id}/events", {"traceparent": header}, json={"event": 1}).raise_for_status()
+    records = [record for commit in user.get(f"/cells/{id}/history")["history"] for record in commit["records"]]
+    assert [record["parent"] for record in records if record["kind"] == "trace"] == [header] * is_kept

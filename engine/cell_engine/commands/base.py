@@ -109,6 +109,7 @@ class Request(NamedTuple):
     taker: Taker | None = None  # The caller has adapters, and takes an operation in the same commit.
     follow: Follow | None = None  # The caller is already waiting for this.
     watcher: str | None = None  # If the caller must wait on, this worker is told when the cell next changes.
+    trace: str | None = None  # The W3C `traceparent` of the caller, for the events that the request brings.
     # Within the holder, this may refuse a transition for how it finds the cell, under the cell's lock.
     precondition: Callable[[Turn], None] | None = None
 

@@ -166,7 +166,8 @@ def _hand_out(turn: Turn, work: Work, follow: Follow | None, answer: Any) -> Rep
 
 
 def _effect(turn: Turn, taken: OperationState) -> Effect:
-    asked, attempt = taken.record, taken.attempts[-1]
+    asked, attempt, current = taken.record, taken.attempts[-1], turn.cell.current
+    assert current
     return Effect(
         arguments=asked.arguments,
         operation=taken.id.hex(),
@@ -177,4 +178,6 @@ def _effect(turn: Turn, taken: OperationState) -> Effect:
         event=asked.event.hex(),
         number=asked.number,
         is_lookup=attempt.inquiry is not None and attempt.inquiry.stage == "asked",
+        context=current.event.context,
+        trace=current.trace,
     )

@@ -172,6 +172,12 @@ def _event(turn: Turn, event: r.Event) -> None:
     cell.admitted += 1
 
 
+def _trace(turn: Turn, trace: r.Trace) -> None:
+    """An event that has to queue finds its trace when it comes to the front."""
+    if (current := turn.cell.current) and current.id == trace.event:
+        current.trace = trace.parent
+
+
 def event_at(turn: Turn, index: int) -> r.Event:
     """The event that a commit admitted: it is always that commit's first record, or the one that this redrives."""
     event = turn.commit_at(index).records[0]
@@ -184,9 +190,10 @@ def event_at(turn: Turn, index: int) -> r.Event:
 
 def _invocation_at(turn: Turn, index: int) -> Invocation:
     """The invocation of the event that a commit admitted, for the first time or again."""
-    cell, first = turn.cell, turn.commit_at(index).records[0]
+    cell, (first, *others) = turn.cell, turn.commit_at(index).records
     event = first if type(first) is r.Event else event_at(turn, index)
     invocation = Invocation(event, record_id(cell.id, event), index)
+    invocation.trace = next((fact.parent for fact in others[:1] if type(fact) is r.Trace), None)
     if type(first) is r.Redrive:
         invocation.redrive, invocation.emits = index, Span(redrive=index)
         invocation.counted, invocation.acted = first.counted, first.acted
@@ -338,6 +345,8 @@ def _finish(
         _end_batch(turn)
     turn.writes[keys.nonce(cell.space, event.origin, event.nonce)] = pack((cell.id, current.admitted, index))
     cell.last = Ending(current.id, index, code, fault, where, reply, current.emits)
+    if current.trace:
+        turn.traced += ((current, code),)
     if event.call and cell.is_workflow:
         answer_parent(turn, bytes.fromhex(event.nonce), event.origin)
     elif event.call and code is None:
@@ -429,6 +438,7 @@ _FOLDS: dict[type, Callable[[Turn, Any], None]] = {
     r.Grant: _grant,
     r.Lifecycle: _lifecycle,
     r.Event: _event,
+    r.Trace: _trace,
     r.Reservation: _reservation,
     r.Emit: _emit,
     r.Checkpoint: _checkpoint,

@@ -16,7 +16,8 @@ from cell_model import records as r
 def add_to_outbox(turn: Turn, kind: MessageKind, id: r.Particle, target: str, value: Noun, due: int = 0) -> None:
     cell, current, number = turn.cell, turn.cell.current, turn.cell.messages_sent
     hops = current.hops + 1 if current and not due else 0
-    message = Message(kind, id, target, value, due, number, current.id if current else None, hops)
+    trace = current.trace if current and not due else None  # A job that repeats must not be one trace for ever.
+    message = Message(kind, id, target, value, due, number, current.id if current else None, hops, trace)
     turn.writes[keys.message(cell.address, due, number)] = pack(message)
     if due and (due, number) < cell.outbox_start.delayed:  # The clock has stepped back.
         cell.outbox_start = cell.outbox_start._replace(delayed=(due, number))

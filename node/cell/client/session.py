@@ -5,6 +5,7 @@ import time
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
 
+from cell import tracing
 from cell.link import Link
 from cell.worker.adapters import Adapter
 from cell.worker.calling import is_serving
@@ -84,7 +85,8 @@ class Session:
     # Asking
 
     def request(self, command: Command[Any], cell: str | None = None) -> Request:
-        return Request(command, self.tenant, os.urandom(16).hex(), cell, self.named is None, self.confined)
+        id, trace = os.urandom(16).hex(), tracing.current_parent() if command.writes else None
+        return Request(command, self.tenant, id, cell, self.named is None, self.confined, trace=trace)
 
     def accept(self, answer: A) -> A:
         """Hand an answer to its caller, or raise the refusal that it carries, with the answer on it."""

@@ -1,9 +1,11 @@
 """Where the engine's decisions take effect: one turn on one cell, committed on condition of its head."""
 
 from collections.abc import Callable
+from contextlib import suppress
 from enum import Enum, auto
 from typing import Any
 
+from cell import tracing
 from cell.holder.cache import CellCache
 from cell.holder.locks import CellLocks
 from cell.holder.watchers import Watchers
@@ -16,7 +18,7 @@ from cell_engine.reloading import reload_parent
 from cell_engine.replies import Waiting
 from cell_engine.state import Cell
 from cell_engine.turn import Turn, load
-from cell_model.errors import Busy, Storage
+from cell_model.errors import Busy, Error, Storage
 
 MOST_TRIES = 1000
 
@@ -68,7 +70,7 @@ class Turns:
                     unlock = self.lock_across_nodes(address)
                     continue  # Whoever reserved the run may have finished it meanwhile.
                 turn = Turn(cell, self._store, self._clock(), request.id, not tries)
-                turn.reserved = reserved
+                turn.reserved, turn.trace = reserved, request.trace
                 try:
                     ready = self._decide(turn, request, transition, pace, begun)
                     if patience is Patience.NOTHING and ready.then is not Then.REPLY:
@@ -81,6 +83,8 @@ class Turns:
                 except Stale:
                     reserved, tries = False, tries + 1
                     continue
+                if turn.traced:
+                    self._report_traced(turn)
                 if ready.then is not Then.RUN_LONG:
                     return ready
                 self._store.sync()
@@ -95,6 +99,11 @@ class Turns:
         """A cell's rows went without a turn."""
         self.cache.take(address)
         self._watchers.tell(address)
+
+    def _report_traced(self, turn: Turn) -> None:
+        with suppress(Error):  # The change is committed, so its reply must not be lost for the sake of a span.
+            for event in turn.traced_events():
+                tracing.report_event(event)
 
     def _load(self, address: bytes, transition: Transition[Any, Any]) -> Cell:
         cell = self.cache.take(address) or load(address, self._store)

@@ -16,6 +16,7 @@ from starlette.staticfiles import StaticFiles
 from starlette.types import Receive, Scope, Send
 from starlette.websockets import WebSocket
 
+from cell import tracing
 from cell.server import bodies, openapi, refusals
 from cell.server.api import JSON, PREFIX, Api, Call, Route, Signed
 from cell.server.credentials import Credentials, bearer
@@ -79,6 +80,7 @@ class App:
 
     async def _api(self, request: Request) -> Response:
         started, route, caller = time.perf_counter(), None, None
+        tracing.inherit(request.headers.get(tracing.HEADER))
         try:
             token = bearer(request.headers.get("authorization", ""))
             caller = await self._credentials.identify(token)

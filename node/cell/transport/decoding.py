@@ -9,6 +9,7 @@ from typing import Any
 import msgspec
 
 import cell_engine.commands
+from cell import tracing
 from cell_engine import checks
 from cell_engine.commands.base import COMMANDS, Command, Request
 from cell_engine.effects import Taker
@@ -40,6 +41,7 @@ class Envelope(msgspec.Struct, forbid_unknown_fields=True):
     taker: Taker | None = None
     follow: Follow | None = None
     watcher: str | None = None
+    trace: str | None = None
 
 
 def read_request(kind: type[Command[Any]], given: Any, tenant: str) -> Request:
@@ -62,6 +64,7 @@ def read_request(kind: type[Command[Any]], given: Any, tenant: str) -> Request:
         taker=envelope.taker,
         follow=envelope.follow,
         watcher=envelope.watcher,
+        trace=tracing.valid(envelope.trace),
     )
 
 

@@ -29,6 +29,7 @@ def envelope(request: Request, chunks: Chunks) -> dict[str, Any]:
         "taker": request.taker,
         "follow": request.follow,
         "watcher": request.watcher,
+        "trace": request.trace,
     }
 
 

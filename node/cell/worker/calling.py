@@ -5,6 +5,7 @@ from collections.abc import Awaitable, Callable
 from contextvars import ContextVar, copy_context
 from typing import TYPE_CHECKING, Any
 
+from cell.tracing import EffectSpan
 from cell.worker.adapters import Adapter, Unsure
 from cell.worker.steps import Raised, Returned
 from cell_engine.replies import Effect
@@ -36,7 +37,8 @@ def call(function: Callable[[Effect], Any], effect: Effect) -> Returned | Raised
     """For an async adapter, the value is what `finish` must await."""
     outside = _serving.set((*_serving.get(), effect))
     try:
-        return Returned(function(Effect(plain(effect.arguments), *effect[1:])))
+        given = Effect(plain(effect.arguments), *effect[1:])
+        return Returned(EffectSpan(effect, effect.trace).call(function, given) if effect.trace else function(given))
     except BaseException as error:
         return Raised(error)
     finally:
