@@ -5,9 +5,9 @@ the machine is resumed with an answer that says so, and the invocation ends as a
 """
 
 from cell_engine.code import machine
+from cell_engine.head import FORCED, Invocation
 from cell_engine.history.fold import record
 from cell_engine.history.fold_waits import holds_up_cancel
-from cell_engine.state import FORCED, Invocation
 from cell_engine.turn import Turn
 from cell_model import records as r
 from cell_rune import has_undo_blocks, is_undoing

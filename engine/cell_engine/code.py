@@ -7,7 +7,7 @@ from functools import partial
 from typing import Generic, NamedTuple, TypeVar
 
 from cell_engine import checks, keys
-from cell_engine.state import Code, Invocation, Place
+from cell_engine.head import Code, Invocation, Place
 from cell_engine.turn import Turn
 from cell_model import digest
 from cell_model.errors import NotFound

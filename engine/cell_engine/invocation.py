@@ -11,13 +11,14 @@ from collections.abc import Iterator
 from cell_engine import receiving
 from cell_engine.acts import INLINE_ACTS, SEND, SPAWN, act_named, grant_for
 from cell_engine.code import machine, subject_of
+from cell_engine.head import FORCED, Invocation
 from cell_engine.history.fold import CANCELLED, record
 from cell_engine.history.observations import live_outside, observations
 from cell_engine.history.playing import Run
 from cell_engine.operations import Settlement
 from cell_engine.programs.migrating import catch_up
 from cell_engine.rerunning import Rerun, run_script, script_of
-from cell_engine.state import FORCED, Cell, Invocation
+from cell_engine.state import Cell
 from cell_engine.turn import FIRST_SLICE_STEPS, Turn
 from cell_model import records as r
 from cell_rune import Answer, Done, Fault, OutOfFuel, Outside, Stop, Suspended

@@ -1,10 +1,11 @@
 """What an operator does to a cell as a whole: pause, resume, cancel and retire."""
 
 from cell_engine import cancelling, checks
+from cell_engine.head import PAUSING
 from cell_engine.history.fold import record
 from cell_engine.leases import is_running
 from cell_engine.lookup import SHORTEST_PREFIX, matching
-from cell_engine.state import PAUSING, Cell
+from cell_engine.state import Cell
 from cell_engine.turn import Turn
 from cell_model import records as r
 from cell_model.errors import Conflict, Invalid, Lifecycle, UnknownOutcome

@@ -12,9 +12,7 @@ from cell_engine.admission import admit
 from cell_engine.history.fold import nonce_row, record
 from cell_engine.lookup import find_recipient
 from cell_engine.operations import OperationState
-from cell_engine.port import Reader, past, rows_between
-from cell_engine.programs.births import make_actor
-from cell_engine.state import (
+from cell_engine.outbox import (
     CANCEL,
     ONE_WAY,
     REFUSAL,
@@ -23,10 +21,12 @@ from cell_engine.state import (
     START_ALONE,
     START_CHILD,
     TICK,
-    Cell,
     Message,
     OutboxStart,
 )
+from cell_engine.port import Reader, past, rows_between
+from cell_engine.programs.births import make_actor
+from cell_engine.state import Cell
 from cell_engine.turn import Turn, load
 from cell_model import freeze, limits, unpack
 from cell_model import records as r

@@ -9,6 +9,7 @@ from cell_engine import keys
 from cell_engine.acts import act_named
 from cell_engine.code import machine, subject_of
 from cell_engine.faults import unlist
+from cell_engine.head import Ending, Invocation, Place
 from cell_engine.history import reading
 from cell_engine.history.fold import event_at, nonce_row, record
 from cell_engine.history.fold_attempts import archived_attempts
@@ -25,7 +26,6 @@ from cell_engine.operations import AttemptState, OperationState, Settlement
 from cell_engine.port import rows
 from cell_engine.rerunning import Rerun, run_script
 from cell_engine.rounds import resuming
-from cell_engine.state import Ending, Invocation, Place
 from cell_engine.turn import Turn, load
 from cell_engine.views import refusal
 from cell_model import freeze, limits, plain, unpack

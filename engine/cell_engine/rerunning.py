@@ -7,9 +7,9 @@ from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
 from cell_engine.acts import act_named
+from cell_engine.head import Invocation
 from cell_engine.history.matching import Difference, Matching, Script, ScriptReader, Wait
 from cell_engine.history.playing import Played, Run, play, question_of
-from cell_engine.state import Invocation
 from cell_engine.turn import Turn
 from cell_model import records as r
 from cell_model.errors import Corrupt

@@ -6,8 +6,9 @@ from typing import Literal, NamedTuple, get_args
 
 from cell_engine import checks, groups, keys, views
 from cell_engine.groups import Group, Member
+from cell_engine.head import WorkflowEnding
 from cell_engine.port import Reader, get_many
-from cell_engine.state import Glance, WorkflowEnding, glance
+from cell_engine.state import Glance, glance
 from cell_engine.statuses import CellStatus
 from cell_engine.turn import Turn, read_many
 from cell_engine.views import LifecycleName

@@ -8,8 +8,8 @@ from typing import Literal
 from cell_engine import keys
 from cell_engine.answers import Row
 from cell_engine.operations import OperationState
+from cell_engine.outbox import TICK, Message
 from cell_engine.port import past
-from cell_engine.state import TICK, Message
 from cell_engine.turn import Turn
 from cell_model import unpack
 

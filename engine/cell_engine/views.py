@@ -5,16 +5,16 @@ A turn is sealed before it is looked at.
 
 from typing import Any, Literal, cast
 
-from cell_engine import state
+from cell_engine import head
 from cell_engine.acts import WaitStatus, act_named
 from cell_engine.answers import SOMETIMES, Answer, Receipt, Row
 from cell_engine.code import file_and_line
+from cell_engine.head import Ending, WorkflowEnding
 from cell_engine.history import reading
 from cell_engine.history.fold import CANCELLED, event_at, nonce_row
 from cell_engine.leases import is_running
 from cell_engine.operations import OperationState
 from cell_engine.part import Part
-from cell_engine.state import Ending, WorkflowEnding
 from cell_engine.statuses import WAITS, CellStatus, cell_status, status_unless_running
 from cell_engine.turn import Turn
 from cell_engine.upcoming import Timer, timers
@@ -244,7 +244,7 @@ def inspection(turn: Turn) -> Inspection:
     latest = live or cell.last
     if live and live.code and live.line:
         file = (live.rounds and live.rounds.file) or live.code.file
-        file, line = file_and_line(turn, state.Place(live.code.source, file, live.line, 0))
+        file, line = file_and_line(turn, head.Place(live.code.source, file, live.line, 0))
         waiting_at = Place(code=live.code.source.hex(), file=file, line=line, column=live.column)
     fields = view_fields(turn)
     fields["emitted"] = reading.emitted(turn, latest.emits if latest else None)

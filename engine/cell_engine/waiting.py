@@ -4,6 +4,7 @@ from collections.abc import Mapping
 
 from cell_engine import inbox, keys, views
 from cell_engine.effects import may_claim
+from cell_engine.head import Ending
 from cell_engine.history import reading
 from cell_engine.history.fold import nonce_row
 from cell_engine.leases import is_overrunning, is_running
@@ -12,7 +13,6 @@ from cell_engine.operations import AttemptState, OperationState
 from cell_engine.port import rows
 from cell_engine.replies import Follow
 from cell_engine.retries import RetryPolicy
-from cell_engine.state import Ending
 from cell_engine.throttles import Throttle, pools_of
 from cell_engine.turn import Turn
 from cell_model.errors import NotFound

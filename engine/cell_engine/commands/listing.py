@@ -10,10 +10,10 @@ from cell_engine.acts import RUNTIME_ACTS, WaitStatus
 from cell_engine.answers import SOMETIMES, Answer, Row
 from cell_engine.commands.base import A_co, Holder, Progress, Request, States, StoreCommand
 from cell_engine.groups import Group
+from cell_engine.head import WorkflowEnding
 from cell_engine.history.fold_faults import entries
 from cell_engine.port import Reader, get_many, past, rows
 from cell_engine.selection import Candidate, Selection, position_of, require_known, turns_of
-from cell_engine.state import WorkflowEnding
 from cell_engine.statuses import CellStatus, cell_status
 from cell_engine.turn import Turn, load
 from cell_engine.views import Head, LifecycleName, OpenOperation

@@ -6,12 +6,12 @@ from cell_engine import checks, grants, keys
 from cell_engine.answers import Answer
 from cell_engine.commands.base import Holder, Progress, Query, Request, StoreCommand, Transition
 from cell_engine.commands.working import Acknowledgement, Visit, visit
+from cell_engine.head import Code
 from cell_engine.history import reading
 from cell_engine.programs import deploying, versions
 from cell_engine.rounds import reading as past
 from cell_engine.rounds import resuming, rules
 from cell_engine.rounds.protocol import PastRound, Start, Stop
-from cell_engine.state import Code
 from cell_engine.turn import Turn
 from cell_engine.values import freeze_given
 from cell_model import Chunks, Noun, limits

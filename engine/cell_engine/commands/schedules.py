@@ -12,11 +12,13 @@ from cell_engine.admission import create_cell
 from cell_engine.answers import SOMETIMES, Answer, Receipt, Row
 from cell_engine.code import compile_code
 from cell_engine.commands.base import Holder, Progress, Request, StoreCommand, Stored, Transition
+from cell_engine.head import Timetable
 from cell_engine.history.fold import record
 from cell_engine.lookup import find_recipient
+from cell_engine.outbox import TICK
 from cell_engine.port import get_many, rows
 from cell_engine.programs import versions
-from cell_engine.state import TICK, Cell, Timetable
+from cell_engine.state import Cell
 from cell_engine.ticking import NAME_PREFIX, name_of
 from cell_engine.turn import Turn, read_many
 from cell_engine.values import freeze_given

@@ -8,8 +8,8 @@ from cell_engine import checks, keys, upcoming
 from cell_engine.answers import Answer
 from cell_engine.commands.base import Holder, Progress, Request, StoreCommand
 from cell_engine.commands.listing import PAGE, After, PageLength, page_length
+from cell_engine.outbox import Message
 from cell_engine.port import Reader, get_many, rows
-from cell_engine.state import Message
 from cell_engine.turn import Turn, read_many
 from cell_engine.upcoming import Timer
 from cell_model import unpack

@@ -9,6 +9,7 @@ from typing import Any
 
 from cell_engine import inbox, keys
 from cell_engine.acts import RUNTIME_ACTS
+from cell_engine.head import REQUESTED, Ending, Fate, Invocation, NonceUse, Place, Span
 from cell_engine.history.fold_attempts import (
     fold_attempt,
     fold_deferral,
@@ -20,7 +21,6 @@ from cell_engine.history.fold_attempts import (
     update_operation,
 )
 from cell_engine.history.fold_faults import (
-    BUG,
     DIFFERENCE,
     ERROR,
     UNDELIVERED,
@@ -34,34 +34,16 @@ from cell_engine.history.fold_outbox import (
     add_to_outbox,
     answer_joins,
     answer_parent,
-    fill_window,
     fold_join,
     open_operation,
     place_request,
 )
 from cell_engine.history.fold_schedules import fold_occurrence, fold_schedule, fold_unschedule
+from cell_engine.history.fold_terms import fold_birth, fold_grant, fold_lifecycle, fold_migration_fault, fold_upgrade
 from cell_engine.history.fold_waits import fold_cancel_request, fold_look, fold_reception
 from cell_engine.operations import OperationState
+from cell_engine.outbox import ONE_WAY, REFUSAL, REPLY, START_ALONE, Message, OutboxStart
 from cell_engine.rounds.fold import fold_resumption, fold_round
-from cell_engine.state import (
-    COPIED,
-    ONE_WAY,
-    PAUSING,
-    REFUSAL,
-    REPLY,
-    REQUESTED,
-    START_ALONE,
-    Code,
-    Ending,
-    Fate,
-    HeldBack,
-    Invocation,
-    Message,
-    NonceUse,
-    OutboxStart,
-    Place,
-    Span,
-)  # fmt: skip
 from cell_engine.turn import Turn
 from cell_model import Noun, pack, unpack
 from cell_model import records as r
@@ -70,92 +52,12 @@ from cell_model.records import Particle, Record, record_id
 
 CANCELLED = "cancelled"
 UNREAD_REASON = "the workflow ended without receiving the event"
-FORMAT_1_COPY_REASON = "it came by"  # Format 1 recorded no cause of a pause, and began a copy's reason with this.
 
 
 def record(turn: Turn, fact: Record) -> None:
     """Add a record to the commit that the turn is making, and apply it to the cell."""
     turn.records.append(fact)
     _FOLDS[type(fact)](turn, fact)
-
-
-# The cell itself
-
-
-def _birth(turn: Turn, birth: r.Birth) -> None:
-    cell = turn.cell
-    cell.name, cell.state, cell.grants, cell.steps = birth.name, birth.state, dict(birth.grants), birth.steps
-    cell.code = Code(birth.source, birth.program, birth.file)
-    cell.created_at = turn.now
-    if birth.version is None:
-        _use_code(turn, birth.source, birth.program)
-    else:
-        cell.program, _, cell.key = (birth.name or "").partition("/")
-        cell.version, cell.is_workflow = birth.version, birth.workflow
-    if birth.name is not None:
-        turn.writes[keys.name(cell.space, birth.name)] = cell.id
-
-
-def _upgrade(turn: Turn, upgrade: r.Upgrade) -> None:
-    turn.cell.code = Code(upgrade.source, upgrade.program, upgrade.file)
-    turn.cell.state, turn.cell.stranded = upgrade.state, False
-    if upgrade.version is None:
-        _use_code(turn, upgrade.source, upgrade.program, upgrade.migration_source, upgrade.migration_program)
-    else:
-        turn.cell.version, turn.cell.steps = upgrade.version, upgrade.steps or 0
-        _set_grants(turn, dict(upgrade.grants or {}))
-
-
-def _migration_fault(turn: Turn, fault: r.MigrationFault) -> None:
-    event, version, latest, was_latest, reason, _ = fault
-    turn.cell.held_back = HeldBack(event, version, latest, was_latest, reason, turn.cell.index + 1)
-    list_fault(turn, BUG, event, reason)
-
-
-def _use_code(turn: Turn, *particles: Particle | None) -> None:
-    cell = turn.cell
-    for particle in filter(None, particles):
-        turn.writes[cell.prefix + keys.OWN_CODE + particle] = b""
-        turn.writes[keys.CODE_USERS + cell.space + particle + cell.id] = b""
-
-
-def _grant(turn: Turn, grant: r.Grant) -> None:
-    grants = {**turn.cell.grants, grant.act: grant.mode}
-    _set_grants(turn, {act: mode for act, mode in sorted(grants.items()) if mode})
-
-
-def _set_grants(turn: Turn, grants: dict[str, str]) -> None:
-    turn.cell.grants = grants
-    for operation in list(turn.cell.open.values()):  # The grant decides which of them wait for approval.
-        turn.cell.keep(operation)
-
-
-def _lifecycle(turn: Turn, change: r.Lifecycle) -> None:
-    cell = turn.cell
-    cell.pausing = change.lifecycle == PAUSING
-    if cell.pausing:
-        return
-    if change.held != cell.held:
-        for due, tag in map(keys.split_message, turn.outbox_keys()):
-            if change.held:
-                turn.writes[keys.timer(due, cell.address, tag)] = None
-            else:
-                turn.set_timer(due, tag)
-    if change.lifecycle == "retired" and cell.lifecycle != "retired":
-        cell.retired_at = turn.now
-    if cell.timetable and cell.pause_cause == REQUESTED:  # An import's pause is only downtime.
-        cell.timetable = cell.timetable._replace(resumed_at=turn.now)
-    cell.lifecycle, cell.reason, cell.held = change.lifecycle, change.reason, change.held
-    cell.stranded = cell.stranded or change.stranded
-    cell.pause_cause = _pause_cause(change)
-    fill_window(turn)
-
-
-def _pause_cause(change: r.Lifecycle) -> str | None:
-    if change.lifecycle != "paused" and not change.held:
-        return None
-    is_old_copy = change.held and (change.reason or "").startswith(FORMAT_1_COPY_REASON)
-    return change.cause or (COPIED if is_old_copy else REQUESTED)
 
 
 # Events and invocations
@@ -431,12 +333,12 @@ def nonce_row(turn: Turn, key: bytes) -> NonceUse | None:
 
 
 _FOLDS: dict[type, Callable[[Turn, Any], None]] = {
-    r.Birth: _birth,
+    r.Birth: fold_birth,
     r.Carried: lambda turn, carried: None,
-    r.Upgrade: _upgrade,
-    r.MigrationFault: _migration_fault,
-    r.Grant: _grant,
-    r.Lifecycle: _lifecycle,
+    r.Upgrade: fold_upgrade,
+    r.MigrationFault: fold_migration_fault,
+    r.Grant: fold_grant,
+    r.Lifecycle: fold_lifecycle,
     r.Event: _event,
     r.Trace: _trace,
     r.Reservation: _reservation,

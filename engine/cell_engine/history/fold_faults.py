@@ -11,8 +11,9 @@ from collections.abc import Iterator
 from typing import Literal, NamedTuple
 
 from cell_engine import checks, keys
+from cell_engine.head import Ending, Invocation, Place
 from cell_engine.port import rows
-from cell_engine.state import Cell, Ending, Invocation, Place
+from cell_engine.state import Cell
 from cell_engine.turn import Turn
 from cell_model import pack, unpack
 from cell_model import records as r

@@ -7,7 +7,8 @@ has been answered, so the program is not run again until all are done.
 from cell_engine import keys
 from cell_engine.acts import CHILD_TIMED_OUT
 from cell_engine.operations import OperationState
-from cell_engine.state import CANCEL, REFUSAL, REPLY, REQUEST, START_CHILD, Cell, Message, MessageKind
+from cell_engine.outbox import CANCEL, REFUSAL, REPLY, REQUEST, START_CHILD, Message, MessageKind
+from cell_engine.state import Cell
 from cell_engine.turn import Turn
 from cell_model import Noun, pack
 from cell_model import records as r

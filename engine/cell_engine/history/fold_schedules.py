@@ -1,7 +1,8 @@
 """The part of the fold that follows a schedule. Its timer is a delayed message to its own cell, called a *tick*."""
 
+from cell_engine.head import Timetable
 from cell_engine.history.fold_outbox import add_to_outbox
-from cell_engine.state import ONE_WAY, START_ALONE, TICK, Timetable
+from cell_engine.outbox import ONE_WAY, START_ALONE, TICK
 from cell_engine.turn import Turn
 from cell_model import digest, pack
 from cell_model import records as r

@@ -1,9 +1,10 @@
 """The part of the fold that follows a `receive` through the inbox, and a cancel to its end."""
 
 from cell_engine import inbox
+from cell_engine.head import FORCED, GRACEFUL, Bookmark, Invocation
 from cell_engine.history.fold_attempts import update_operation
 from cell_engine.operations import OperationState, Settlement
-from cell_engine.state import FORCED, GRACEFUL, Bookmark, Cell, Invocation
+from cell_engine.state import Cell
 from cell_engine.turn import Turn
 from cell_model import records as r
 from cell_model.errors import Corrupt

@@ -6,14 +6,15 @@ from typing import Any, get_args, get_origin
 
 from cell_engine import checks, keys
 from cell_engine.acts import act_named
+from cell_engine.head import COPIED, LIFECYCLES, PAUSE_CAUSES, PAUSING, REQUESTED
 from cell_engine.history import reading
 from cell_engine.history.chain import blaming
 from cell_engine.history.fold import record
 from cell_engine.history.fold_faults import FAULT_CAUSES, entries_at
 from cell_engine.history.matching import Script
 from cell_engine.history.verify import check_field
+from cell_engine.outbox import REQUEST, Message
 from cell_engine.programs import versions
-from cell_engine.state import COPIED, LIFECYCLES, PAUSE_CAUSES, PAUSING, REQUEST, REQUESTED, Message
 from cell_engine.turn import Turn
 from cell_model import limits, plain, unpack
 from cell_model import records as r

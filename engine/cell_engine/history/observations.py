@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from cell_engine.state import Invocation
+from cell_engine.head import Invocation
 from cell_engine.turn import Turn
 from cell_model import Noun, freeze, limits, plain
 from cell_model import records as r

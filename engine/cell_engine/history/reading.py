@@ -5,12 +5,13 @@ from functools import cache
 from typing import Any
 
 from cell_engine import checks, keys, lookup
+from cell_engine.head import Span
 from cell_engine.history.fold import record
 from cell_engine.history.matching import Script
 from cell_engine.operations import OperationState
 from cell_engine.port import SCAN_PAGE, rows
 from cell_engine.programs import versions
-from cell_engine.state import Cell, Span
+from cell_engine.state import Cell
 from cell_engine.turn import MILESTONE_COMMITS, Turn
 from cell_model import Difference, Noun, TreeList, TreeMap, TreeText, diff, digest, limits, measure, particle, unpack
 from cell_model import records as r

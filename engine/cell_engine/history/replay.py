@@ -11,6 +11,7 @@ from typing import NamedTuple
 
 from cell_engine import keys
 from cell_engine.acts import INLINE_ACTS
+from cell_engine.head import Invocation
 from cell_engine.history import reading
 from cell_engine.history.fold import record
 from cell_engine.history.matching import Matching, Question, ScriptReader
@@ -19,7 +20,6 @@ from cell_engine.history.playing import Run, play
 from cell_engine.history.recording import Recorder, Recording
 from cell_engine.invocation import next_run
 from cell_engine.port import rows
-from cell_engine.state import Invocation
 from cell_engine.turn import Turn
 from cell_model import Chunks, Noun
 from cell_model import records as r

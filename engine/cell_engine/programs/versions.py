@@ -5,8 +5,8 @@ from functools import lru_cache
 from typing import NamedTuple
 
 from cell_engine import checks, keys
+from cell_engine.head import Code
 from cell_engine.port import Reader, rows
-from cell_engine.state import Code
 from cell_model import Chunks, pack, unpack
 from cell_model.errors import Corrupt, Invalid, NotFound
 from cell_model.records import Particle, written_by_newer_version

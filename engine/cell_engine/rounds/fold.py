@@ -1,8 +1,8 @@
 """The part of the fold that follows an invocation from round to round. Only `fold` calls it."""
 
+from cell_engine.head import Invocation
 from cell_engine.history.fold_attempts import update_operation
 from cell_engine.rounds.state import Rounds
-from cell_engine.state import Invocation
 from cell_engine.turn import Turn
 from cell_model import records as r
 from cell_model.errors import Corrupt

@@ -1,12 +1,12 @@
 """`redrive` for Python code. A round that faults is not recorded, so a stuck invocation only has to be let go on."""
 
 from cell_engine import faults, keys
+from cell_engine.head import Invocation
 from cell_engine.history import reading
 from cell_engine.history.fold import record
 from cell_engine.history.fold_faults import Entry
 from cell_engine.history.matching import Script
 from cell_engine.port import rows
-from cell_engine.state import Invocation
 from cell_engine.turn import Turn
 from cell_model import records as r
 from cell_model.errors import Conflict

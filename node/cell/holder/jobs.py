@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 from cell_engine import messages
 from cell_engine.commands.base import Transition
 from cell_engine.commands.upkeep import MESSAGES_AT_ONCE, Conclude, Delivered, Outbox, ReadOutbox, Receive
-from cell_engine.state import Message
+from cell_engine.outbox import Message
 from cell_model.errors import NotFound
 
 
