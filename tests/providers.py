@@ -22,6 +22,10 @@ def as_text(arguments):
     return arguments if isinstance(arguments, str) else json.dumps(arguments)
 
 
+def pieces(text):
+    return re.findall(r"(?s).{1,3}", text or "")
+
+
 class ChatCompletions:
     """With thinking, it wants `reasoning_content` back as DeepSeek does, and a signature as Gemini does."""
 
@@ -62,6 +66,21 @@ class ChatCompletions:
             "choices": [{"index": 0, "message": message, "finish_reason": ending}],
             "usage": {"prompt_tokens": 90, "completion_tokens": 10, "total_tokens": 100},
         }  # fmt: skip
+
+    closing_events = 1
+
+    def events(self, whole):
+        def chunk(delta, ending=None, usage=None):
+            choices = [{"index": 0, "delta": delta, "finish_reason": ending}]
+            return whole | {"object": "chat.completion.chunk", "choices": choices, "usage": usage}
+
+        (choice,) = whole["choices"]
+        message = choice["message"]
+        yield chunk({"role": "assistant", "reasoning_content": message.get("reasoning_content")})
+        yield from (chunk({"content": piece}) for piece in pieces(message["content"]))
+        for index, call in enumerate(message["tool_calls"] or ()):
+            yield chunk({"tool_calls": [call | {"index": index}]})
+        yield chunk({}, choice["finish_reason"], whole["usage"])
 
 
 class Responses:
@@ -106,6 +125,21 @@ class Responses:
             "usage": {"input_tokens": 90, "output_tokens": 10, "total_tokens": 100},
         }  # fmt: skip
 
+    closing_events = 1
+
+    def events(self, whole):
+        yield {"type": "response.created", "response": whole | {"status": "in_progress", "output": [], "usage": None}}
+        for index, item in enumerate(whole["output"]):
+            at = {"output_index": index, "item_id": item["id"], "content_index": 0}
+            empty = {"message": {"content": []}, "reasoning": {"summary": []}}.get(item["type"], {})
+            yield {"type": "response.output_item.added", "item": item | empty, **at}
+            for part in item.get("summary", ()):
+                yield {"type": "response.reasoning_summary_part.added", "part": part, "summary_index": 0, **at}
+            for part in item.get("content", ()):
+                yield from ({"type": "response.output_text.delta", "delta": one, **at} for one in pieces(part["text"]))
+            yield {"type": "response.output_item.done", "item": item, **at}
+        yield {"type": f"response.{whole['status']}", "response": whole}
+
 
 class Messages:
     stopped, called, cut_off = "end_turn", "tool_use", "max_tokens"
@@ -143,6 +177,24 @@ class Messages:
             "content": content or [{"type": "text", "text": text}], "stop_reason": ending,
             "usage": {"input_tokens": 30, "cache_read_input_tokens": 60, "output_tokens": 10},
         }  # fmt: skip
+
+    closing_events = 3
+
+    def events(self, whole):
+        yield {"type": "message_start", "message": whole | {"content": [], "stop_reason": None}}
+        for index, block in enumerate(whole["content"]):
+            if block["type"] == "text":
+                empty, deltas = {"text": ""}, [{"type": "text_delta", "text": one} for one in pieces(block["text"])]
+            elif block["type"] == "thinking":
+                empty = {"thinking": "", "signature": ""}
+                deltas = [{"type": f"{name}_delta", name: block[name]} for name in empty]
+            else:
+                empty, deltas = {"input": {}}, [{"type": "input_json_delta", "partial_json": as_text(block["input"])}]
+            yield {"type": "content_block_start", "index": index, "content_block": block | empty}
+            yield from ({"type": "content_block_delta", "index": index, "delta": delta} for delta in deltas)
+            yield {"type": "content_block_stop", "index": index}
+        yield {"type": "message_delta", "delta": {"stop_reason": whole["stop_reason"]}, "usage": whole["usage"]}
+        yield {"type": "message_stop"}
 
 
 APIS = {"/v1/chat/completions": ChatCompletions(), "/v1/responses": Responses(), "/v1/messages": Messages()}

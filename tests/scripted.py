@@ -24,6 +24,10 @@ class CutOff(str):
     """An answer that reached its limit of tokens."""
 
 
+class Stalling(str):
+    """An answer that gives this text if it is streamed, and never ends."""
+
+
 class Ended(NamedTuple):
     """An answer with this ending, in the provider's own word for it."""
 
@@ -34,8 +38,8 @@ class Ended(NamedTuple):
 class Calls:
     """Each is a tool's name and its arguments. Arguments that are text are sent as they are."""
 
-    def __init__(self, *calls):
-        self.calls = calls
+    def __init__(self, *calls, text=""):
+        self.calls, self.text = calls, text
 
 
 def call(name, **arguments):
@@ -61,9 +65,11 @@ class Model(ThreadingHTTPServer):
         super().__init__(("127.0.0.1", 0), Handler)
         self.script, self.requests, self.keys = [], [], []
         self.thinking = None  # The reasoning that comes with each call, and must then come back with it.
+        self.closing = threading.Event()
         threading.Thread(target=self.serve_forever, args=(0.01,), daemon=True).start()
 
     def __exit__(self, *_):
+        self.closing.set()
         self.shutdown()
         self.server_close()
 
@@ -84,6 +90,14 @@ class Handler(BaseHTTPRequestHandler):
     def log_message(self, *_):
         pass
 
+    def stream(self, events):
+        self.send_response(200)
+        self.send_header("Content-Type", "text/event-stream")
+        self.end_headers()
+        for event in events:
+            name = f"event: {event['type']}\n" if "type" in event else ""
+            self.wfile.write(f"{name}data: {json.dumps(event)}\n\n".encode())
+
     def do_POST(self):
         request, script = json.loads(self.rfile.read(int(self.headers["Content-Length"]))), self.server.script
         self.server.requests.append(request)
@@ -95,12 +109,21 @@ class Handler(BaseHTTPRequestHandler):
             answer = script(request) if callable(script) else script.pop(0)
         if answer is CUT:
             return self.connection.shutdown(socket.SHUT_RDWR)
+        if isinstance(answer, Stalling):
+            if request.get("stream"):
+                self.stream([*api.events(api.answer(answer, (), None, None))][: -api.closing_events])
+            return self.server.closing.wait()
         if not isinstance(answer, Status):
             if not isinstance(answer, Ended):
                 clean = api.called if isinstance(answer, Calls) else api.stopped
                 answer = Ended(api.cut_off if isinstance(answer, CutOff) else clean, answer)
-            text, calls = ("", answer.answer.calls) if isinstance(answer.answer, Calls) else (answer.answer, ())
-            answer = Status(200, json.dumps(api.answer(text, calls, answer.ending, thinking)))
+            text, calls = (
+                (answer.answer.text, answer.answer.calls) if isinstance(answer.answer, Calls) else (answer.answer, ())
+            )
+            whole = api.answer(text, calls, answer.ending, thinking)
+            if request.get("stream"):
+                return self.stream(api.events(whole))
+            answer = Status(200, json.dumps(whole))
         self.send_response(answer.code)
         self.send_header("Content-Type", "application/json")
         if answer.retry_after:

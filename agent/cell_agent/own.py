@@ -5,6 +5,7 @@ import cell
 MEMORY = "agent memory"  # It also begins the names of the memory's other cells.
 STATES = "agent states"
 RUN_PREFIX = "run-"
+SESSION_PREFIX = f"{RUN_PREFIX}session-"
 
 
 def own_cell(node: cell.Node, name: str, file: str) -> cell.Handle:

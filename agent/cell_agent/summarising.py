@@ -27,7 +27,10 @@ def model_summariser(node: cell.Node, agent_id: str | None = None) -> Summariser
 
     def summarise(transcript: str) -> str:
         with closing(Caller(model, secrets)) as caller:
-            answers = [caller(brief) for brief in _parts(builder, secrets.scrub(transcript))]
+            try:
+                answers = [caller(brief) for brief in _parts(builder, secrets.scrub(transcript))]
+            except cell.Retry as error:  # A compaction is simply made again later.
+                raise cell.Failed(str(error)) from None
         if any(answer["cut_off"] for answer in answers):
             raise cell.Limit("the summary was cut off; raise `budgets.answer` in the pack")
         return "\n".join(secrets.scrub(answer["text"]) for answer in answers)

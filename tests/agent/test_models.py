@@ -48,14 +48,14 @@ def deploy(tmp_path, start):
 
 @pytest.mark.parametrize("api", APIS)
 def test_every_request_is_an_attempt_in_history(start, model, api):
-    model.script = [Status(429), CUT, Status(500), Status(200, "<html>"), call("list_files"), Status(200, "{}"), "done"]
+    model.script = [Status(429), Status(200, "<html>"), CUT, call("list_files"), Status(500), Status(200, "{}"), "done"]
     run = start(model.options(api))
     assert run.advance().items() >= {"answer": "done", "steps": 2, "tokens": 200}.items()
     assert results(model.requests[-1]) == ["[no files]"]
     records = [record for commit in run.node.cell(run.id).history(limit=4096).history for record in commit.records]
     asked = {record.id for record in records if record.kind == "operation" and record.act.startswith("model")}
     assert sum(record.kind == "attempt" and record.operation in asked for record in records) == len(model.requests) == 7
-    assert [kinds(run.node.cell(run.id)).count(kind) for kind in ("failure", "doubt")] == [4, 1]
+    assert [kinds(run.node.cell(run.id)).count(kind) for kind in ("deferral", "doubt")] == [4, 1]
 
 
 @pytest.mark.parametrize("api", APIS)
@@ -149,7 +149,8 @@ def test_reasoning_goes_back_with_its_calls_even_from_another_process(start, mod
 
 def test_reasoning_counts_against_the_prompt(start, model):
     model.thinking = "word " * 1500
-    model.script = [call("list_files")] * 12 + ["done"]
+    steps = [call("list_files")] * 12 + ["done"]
+    model.script = lambda request: steps.pop(0) if "tools" in request else "A summary."
     assert start(model.options()).advance()["answer"] == "done"
     assert 1 < len(results(model.requests[-1])) < 10
 

@@ -207,7 +207,7 @@ def test_a_result_too_large_for_the_prompt_is_cut_and_not_dropped(agent, model):
 
 
 def test_later_runs_recall_and_prompts_stay_within_budget(tmp_path, model):
-    (tmp_path / "agent.toml").write_text(COMMANDS + "[budgets]\nprompt = 4000\nanswer = 500")
+    (tmp_path / "agent.toml").write_text(COMMANDS + "[budgets]\nprompt = 4450\nanswer = 500")
     with cell.open(tmp_path / "store") as node:
         States(node).deploy(read_pack(tmp_path))
         model.script = [call("remember", content="The staging password rotates on Tuesdays"), "The heron nests in Oslo"]

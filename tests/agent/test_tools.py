@@ -245,3 +245,25 @@ def test_a_name_is_judged_by_its_addresses_and_looked_up_once(use, site):
     policy = {"allow": [{"domain": "wiki.test", "address": "127.0.0.0/8"}]}
     assert use("fetch_url", policy, url=url).startswith("wiki.test:")
     assert site.looked_up.count("wiki.test") == 1
+
+
+@pytest.mark.parametrize(
+    ("encoding", "ending"), [("utf-8", "\n"), ("utf-8-sig", "\r\n"), ("utf-16", "\r\n"), ("latin-1", "\n")]
+)
+def test_an_edit_changes_only_its_text(use, work, encoding, ending):
+    (work / "a").write_text("café\none\ntwo\n", encoding, newline=ending)
+    (work / "wanted").write_text("café\n1\n2\n3\n", encoding, newline=ending)
+    use("edit_file", approved=True, path="a", old="one\ntwo", new="1\n2\n3")
+    assert (work / "a").read_bytes() == (work / "wanted").read_bytes()
+
+
+def test_an_edit_needs_one_match_and_obeys_the_rules_on_writing_and_reading(use, work):
+    (work / "a").write_text("x x")
+    for old, words in (("y", "not in the file"), ("x", "more than once")):
+        with pytest.raises(cell.Failed, match=words):
+            use("edit_file", approved=True, path="a", old=old, new="z")
+    for tool in ("write_file", "read_file"):
+        with pytest.raises(cell.Failed):
+            use("edit_file", {"deny": [{"tool": tool}]}, approved=True, path="a", old="x x", new="z")
+    use("edit_file", {"allow": [{"tool": "write_file"}]}, path="a", old="x", new="z", all=True)
+    assert (work / "a").read_text() == "z z"

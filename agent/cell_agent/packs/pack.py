@@ -10,7 +10,7 @@ from cell_agent.models import KEY_NAMES
 from cell_agent.secrets import Secrets
 
 # The acts that a run serves. A loop may also use `emit` and `sleep`.
-ACTS = ("brief", "model", "judge", "look", "act", "ask", "stall", "learn")
+ACTS = ("brief", "model", "judge", "look", "act", "ask", "stall", "learn", "summarise", "budgets")
 STOCK_LOOP = Path(__file__).with_name("loop.rune")
 # Format 1 stored a copy of the stock loop in every pack that named no loop. This is that copy's SHA-256.
 FORMAT_1_STOCK_LOOP = "c60fb9b8fe7d985f93b5ba05a61c5d6743ff2a79fed6a88da09d8025609ff6f9"
@@ -23,7 +23,7 @@ class Budgets:
     prompt: int = 16_000  # tokens in one model call, the answer included
     answer: int = 2_048
     warm: int = 2_500  # tokens of recalled notes in a prompt
-    retries: int = 3  # of one model call that failed for certain
+    retries: int = 3  # of one model call
     backoff_ms: int = 500
 
     def raised_to(self, other: "Budgets") -> "Budgets":

@@ -74,8 +74,10 @@ class Rule(NamedTuple):
 
     def fits(self, request: Request) -> bool:
         tool, kind, place, host = request
+        # An edit is a write, so it must be no way around a rule on `write_file`.
+        names = (tool, "write_file") if tool == "edit_file" else (tool,)
         return bool(
-            (not self.tools or any(fnmatchcase(tool, pattern) for pattern in self.tools))
+            (not self.tools or any(fnmatchcase(name, pattern) for name in names for pattern in self.tools))
             and (not self.classes or kind in self.classes)
             and (not self.paths or (place and any(self._covers(pattern, place) for pattern in self.paths)))
             and (not self.domains or (host and any(fnmatchcase(host.name, pattern) for pattern in self.domains)))

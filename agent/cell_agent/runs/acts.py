@@ -8,15 +8,18 @@ from typing import Any
 import cell
 from cell_agent.models.calling import Caller
 from cell_agent.packs import ACTS, Pack
-from cell_agent.runs.briefing import brief_for, read_brief
+from cell_agent.policy import Decision
+from cell_agent.runs.briefing import CUT, brief_for, read_brief
 from cell_agent.runs.remembering import WorkspaceMemory
+from cell_agent.runs.summaries import count_oldest, summary_brief
+from cell_agent.runs.watching import Watcher
 from cell_agent.secrets import Secrets
 from cell_agent.tools import Toolbox
-
-# Given a kind of news and its words.
-Report = Callable[[str, str], None]
+from cell_agent.tools.conversing import is_offered
 
 NEVER_REPEATED = ("act", "ask")
+MODEL_ACTS = ("model", "summarise")
+INTERRUPTED = Decision("deny", "call:interrupted", "the person interrupted the turn")
 
 
 def spent_budget(value: Any) -> str | None:
@@ -31,55 +34,83 @@ class Acts:
     memory: WorkspaceMemory
     caller: Caller
     secrets: Secrets
-    report: Report
+    watcher: Watcher
 
     def adapters(self, mark: str) -> list[cell.Adapter]:
+        budgets = self.pack.budgets
         return [
             cell.adapter(
                 f"{act}_{mark}",
                 idempotent=act not in NEVER_REPEATED,
-                attempts=5,
-                backoff=0.2 if act == "model" else 0.02,
+                attempts=budgets.retries + 1 if act in MODEL_ACTS else 5,
+                backoff=budgets.backoff_ms / 1000 if act in MODEL_ACTS else 0.02,
             )(self._scrubbed(getattr(self, act)))
             for act in ACTS
         ]
 
+    def report(self, kind: str, words: str) -> None:
+        self.watcher.report(kind, self.secrets.scrub(words))
+
     def _scrubbed(self, serve: Callable[[cell.Effect], Any]) -> Callable[[cell.Effect], Any]:
         def scrubbed(effect: cell.Effect) -> Any:
+            refusal: Exception
             try:
                 return self.secrets.scrub(serve(effect))
+            except cell.Retry as error:
+                kind, refusal = "failed", cell.Retry(self.secrets.scrub(str(error)), error.after)
             except (cell.Failed, cell.Invalid, cell.Limit) as error:
-                definite, reason = True, str(error)
+                kind, refusal = "failed", cell.Failed(self.secrets.scrub(str(error)))
             except Exception as error:
-                definite = False
                 reason = str(error) if isinstance(error, cell.Unsure) else f"{type(error).__name__}: {error}"
-            reason = self.secrets.scrub(reason)
-            self.report("failed" if definite else "unsure", reason)
-            raise (cell.Failed if definite else cell.Unsure)(reason)
+                kind, refusal = "unsure", cell.Unsure(self.secrets.scrub(reason))
+            self.report(kind, str(refusal))
+            raise refusal
 
         return scrubbed
 
     def brief(self, effect: cell.Effect) -> Any:
-        asked = effect.arguments
-        brief = brief_for(self.pack, self.toolbox, self.memory, asked["task"], asked["messages"])
+        brief = brief_for(self.pack, self.toolbox, self.memory, effect.arguments)
         for failure in brief["receipt"]["failures"]:
-            self.report("failed", self.secrets.scrub(f"going on without {failure['source']}: {failure['error']}"))
+            self.report("failed", f"going on without {failure['source']}: {failure['error']}")
         return brief
 
     def model(self, effect: cell.Effect) -> Any:
         brief, replays = read_brief(effect.arguments)
         self.report("model", f"{brief.receipt.tokens:,} tokens at most")
-        said = self.caller(brief, replays)
-        if said["calls"] and said["text"].strip():
-            self.report("says", self.secrets.scrub(said["text"]))
+        said = self.caller(brief, replays, self.watcher.stream, self.watcher.interrupt)
+        if said["calls"] and said["text"].strip() and not self.watcher.stream:
+            self.report("says", said["text"])
         return said
 
+    def summarise(self, effect: cell.Effect) -> Any:
+        context = effect.arguments
+        summary, messages = context.get("summary", ""), [*context.get("earlier", ()), *context["messages"]]
+        unchanged = {"summary": summary, "count": 0, "tokens": 0}
+        if not (count := count_oldest(messages)):
+            return unchanged
+        self.report("summary", f"of the oldest {count} messages")
+        brief = summary_brief(self.pack.budgets, context["task"], summary, messages[:count])
+        said = self.caller(brief, interrupt=self.watcher.interrupt)
+        if said.get("interrupted"):
+            return unchanged
+        if not said["text"].strip():
+            raise cell.Retry("the model gave no summary; `budgets.answer` may be too small for it")
+        return {"summary": said["text"] + CUT * said["cut_off"], "count": count, "tokens": said["tokens"]}
+
+    def budgets(self, effect: cell.Effect) -> Any:
+        return asdict(self.pack.budgets)
+
     def judge(self, effect: cell.Effect) -> Any:
-        name = effect.arguments["tool"]
-        decision = self.toolbox.decide(name, effect.arguments["arguments"])
+        name, arguments = effect.arguments["tool"], effect.arguments["arguments"]
+        decision = self.toolbox.decide(name, arguments)
+        if self.watcher.interrupt.is_set():
+            decision = INTERRUPTED
+        elif decision.verdict != "deny" and not is_offered(name, effect.arguments.get("scope")):
+            decision = Decision("deny", "call:not-offered", f"{name} is not among the tools for this task")
         if decision.verdict == "deny":
             self.report("refused", f"{decision.reason} ({decision.rule})")
-        return {**decision._asdict(), "class": self._class_of(name)}
+        diff = self.toolbox.preview(name, arguments) if decision.verdict == "ask" else None
+        return {**decision._asdict(), "class": self._class_of(name), "diff": diff}
 
     def look(self, effect: cell.Effect) -> Any:
         if self._class_of(effect.arguments["tool"]) != "read_only":

@@ -1,17 +1,21 @@
-"""Starting a run, finding it again, and seeing it through.
+"""Starting a run or a session, finding it again, and seeing it through.
 
 A node's adapters are offered every cell's operations for their act. So a run's acts are its own: the loop's
 `host::model` becomes `host::model_5f0c…`, and only a process that has read this run's terms serves that. The terms
 (task, workspace, pack and model) are the cell's first state, so a run keeps them whatever is deployed later.
+
+A session is a run that takes many tasks. Each is an event of its cell, and the conversation is the cell's state.
 """
 
 import os
 import re
 import time
 from collections.abc import Callable, Mapping
-from contextlib import closing
+from contextlib import closing, suppress
 from dataclasses import asdict, replace
 from datetime import UTC, datetime
+from functools import partial
+from hashlib import sha256
 from pathlib import Path
 from typing import Any, Self
 
@@ -19,18 +23,21 @@ import cell
 from cell_agent import models
 from cell_agent.memory import Memory
 from cell_agent.models.calling import Caller
-from cell_agent.packs import ACTS, Budgets, Pack
-from cell_agent.projects import find_agent
-from cell_agent.runs.acts import Acts, Report, spent_budget
+from cell_agent.own import RUN_PREFIX, SESSION_PREFIX, birth_of_run
+from cell_agent.packs import ACTS, Pack
+from cell_agent.projects import find_agent, label_of, project_of
+from cell_agent.runs.acts import Acts, spent_budget
+from cell_agent.runs.allowing import approve_if_allowed
 from cell_agent.runs.remembering import WorkspaceMemory
-from cell_agent.states import RUN_PREFIX, States
+from cell_agent.runs.watching import Watcher
+from cell_agent.states import States
 from cell_agent.workspace import checked, namespace_of, toolbox_of
 
 HOST_ACT = re.compile(rf"\bhost\s*::\s*({'|'.join(ACTS)})\b")
 POLL_SECONDS = 0.1
-
-# Given the cell and the operation that needs a person. It answers whether to look again.
-Attend = Callable[[cell.Handle, Mapping[str, Any]], bool]
+LONGEST_NAME_BYTES = 200
+ORIGIN = "admin:run"
+NEEDS_A_PERSON = ("awaiting-approval", "unknown-outcome")
 
 
 class Run:
@@ -43,6 +50,7 @@ class Run:
             raise cell.Invalid(f"the cell {reference} is no run of an agent")
         self.terms = birth.state
         self.agent_id: str | None = self.terms.get("agent_id")
+        self.session: str | None = self.terms.get("session")
 
     @classmethod
     def start(
@@ -52,50 +60,67 @@ class Run:
 
         `options` may name a model's `provider`, `name`, `base_url` and `api`.
         """
-        if not task.strip():
-            raise cell.Invalid("the task is empty; say what the agent should do")
-        agent = agent or find_agent(node, workspace)
-        if agent.agent_id is not None and not agent.has_deployed():
-            raise cell.NotFound(
-                "this project's pack is not deployed, and the store's is another project's; "
-                "run `cell agent deploy agent.toml` in the project"
-            )
-        pack = agent.pack()
-        model = models.choose(pack.model, options)
-        said = pack.guard().scrub({"task": task, "model": model._asdict()})
-        mark = os.urandom(5).hex()
-        made = node.create(
-            HOST_ACT.sub(rf"host::\1_{mark}", pack.program()),
-            initial={**said, "workspace": str(checked(workspace)), "pack": pack.noun(), "agent_id": agent.agent_id},
-            allow=["emit", "sleep", *(f"{act}_{mark}" for act in ACTS)],
-            ask=[f"ask_{mark}", f"stall_{mark}"],
-            name=f"{RUN_PREFIX}{datetime.now(UTC):%Y%m%d-%H%M%S.%f}"[:-3] + f"-{mark}",
-            file="loop.rune",
-        )
-        return cls(node, made.id)
+        _require_words(task)
+        name = f"{RUN_PREFIX}{datetime.now(UTC):%Y%m%d-%H%M%S.%f}"[:-3] + f"-{os.urandom(5).hex()}"
+        return cls(node, _create(node, name, {"task": task}, workspace, options, agent))
+
+    @classmethod
+    def open_session(
+        cls, node: cell.Node, name: str, workspace: Path, options: Mapping[str, Any], agent: States | None = None
+    ) -> Self:
+        """Return the session of this name in the workspace's project, which is made as a run is if there is none."""
+        with suppress(cell.NotFound):
+            return cls.find_session(node, name, workspace)
+        cell_name = _session_cell(node, name, workspace)
+        with suppress(cell.Conflict):  # Another process came first.
+            _create(node, cell_name, {"session": name}, workspace, options, agent)
+        return cls(node, cell_name)
+
+    @classmethod
+    def find_session(cls, node: cell.Node, name: str, workspace: Path) -> Self:
+        try:
+            return cls(node, _session_cell(node, name, workspace))
+        except cell.NotFound:
+            raise cell.NotFound(f"this project has no session {name!r}; `cell agent sessions` lists them") from None
 
     @classmethod
     def latest(cls, node: cell.Node, workspace: Path) -> Self:
-        """The workspace's last unfinished run, or else its last."""
+        """The workspace's last unfinished run or session, or else its last."""
+
+        def rank(row: Mapping[str, Any]) -> tuple[bool, int, str]:
+            is_session = row["name"].startswith(SESSION_PREFIX)
+            is_unfinished = row["lifecycle"] != "retired" and not (is_session and row["status"] == "idle")
+            return is_unfinished, row["changed_at" if is_session else "created_at"], row["name"]
+
         rows = [row for row in node.list(states=False) if (row.name or "").startswith(RUN_PREFIX)]
-        for row in sorted(rows, key=lambda row: (row.lifecycle != "retired", row.name), reverse=True):
-            try:
-                run = cls(node, row.cell)
-            except (cell.Invalid, cell.NotFound):
-                continue
-            if run.terms["workspace"] == str(workspace.resolve()):
-                return run
+        for row in sorted(rows, key=rank, reverse=True):
+            with suppress(cell.Invalid, cell.NotFound):
+                if (run := cls(node, row.cell)).terms["workspace"] == str(workspace.resolve()):
+                    return run
         raise cell.NotFound(f'no run was started in {workspace.resolve()}; start one with `cell agent run "TASK"`')
+
+    def send(self, task: str, nonce: str | None = None, origin: str = ORIGIN) -> cell.EventView:
+        """Give a session its next task, and leave it to whichever process advances the session."""
+        return self.node.cell(self.id).submit(self._message(task), nonce=nonce, origin=origin, wait=0)
 
     def advance(
         self,
         options: Mapping[str, Any] | None = None,
-        report: Report = lambda kind, words: None,
-        attend: Attend = lambda handle, operation: False,
+        watcher: Watcher | None = None,
+        *,
+        task: str | None = None,
+        nonce: str | None = None,
     ) -> dict[str, Any]:
-        """Go on from wherever the run is, until it ends or needs a person who is not there."""
-        first = Pack.of(self.terms["pack"])
-        pack = replace(first, budgets=first.budgets.raised_to(self._deployed_budgets(first)))
+        """Go on from wherever the run is, until it ends or needs a person who is not there.
+
+        A session may be given a `task`, which it takes after any that it has. The same `nonce` is the same turn.
+        """
+        watcher, first, pack = watcher or Watcher(), Pack.of(self.terms["pack"]), self._pack()
+        event: dict[str, Any] | None = None
+        if task is not None:
+            event, nonce = self._message(task), nonce or os.urandom(16).hex()
+        elif not self.session:
+            event, nonce = {"task": self.terms["task"], "budgets": asdict(first.budgets)}, self.name
         model = models.choose(self.terms["model"], options or {})
         secrets, memory, workspace = pack.guard(), Memory(self.node), Path(self.terms["workspace"])
         remembered = WorkspaceMemory(memory, self.agent_id, namespace_of(self.node, workspace), pack.budgets.warm)
@@ -103,62 +128,89 @@ class Run:
             toolbox_of(self.node, pack, workspace, memory, self.agent_id) as toolbox,
             closing(Caller(model, secrets)) as caller,
         ):
-            adapters = Acts(pack, toolbox, remembered, caller, secrets, report).adapters(self._mark)
+            adapters = Acts(pack, toolbox, remembered, caller, secrets, watcher).adapters(self._mark)
             with cell.open(self.node, adapters=adapters, tenant=self.node.tenant_id) as serving:
-                event = {"task": self.terms["task"], "budgets": asdict(first.budgets)}
-                view = self._see_through(serving.cell(self.id), event, attend)
+                handle, wait = serving.cell(self.id), POLL_SECONDS if watcher.leave else None
+                # To submit an event again admits nothing, and goes on with it.
+                go_on = partial(handle.submit, event, nonce=nonce, origin=ORIGIN) if event else handle.run
+                view = self._see_through(handle, partial(go_on, wait=wait), watcher)
         return self._answer(view)
 
-    def _deployed_budgets(self, first: Pack) -> Budgets:
-        """Budgets are all that a run takes from a later deploy, and it does not need one to be readable."""
-        try:
-            return States(self.node, self.agent_id).pack().budgets
-        except cell.Denied:
-            return first.budgets
+    def _message(self, task: str) -> dict[str, Any]:
+        if not self.session:
+            raise cell.Invalid(f"{self.name} is a run of one task; only a session takes more")
+        _require_words(task)
+        return {"task": self._pack().guard().scrub(task)}
 
-    def _see_through(self, handle: cell.Handle, event: dict[str, Any], attend: Attend) -> cell.View:
+    def _pack(self) -> Pack:
+        """A run takes only larger budgets from a later deploy. A session may last for months, so it takes it all."""
+        first, agent = Pack.of(self.terms["pack"]), States(self.node, self.agent_id)
+        if self.session:
+            deployed = agent.pack()
+            return replace(deployed, secrets=[*deployed.secrets, *first.secret_names()])
+        with suppress(cell.Denied):
+            return replace(first, budgets=first.budgets.raised_to(agent.pack().budgets))
+        return first
+
+    def _see_through(self, handle: cell.Handle, go_on: Callable[[], cell.View], watcher: Watcher) -> cell.View:
         view: cell.View = handle.inspect()
         if view.operation and self._is_stalled(view):
             handle.approve(view.operation)
         while True:
             try:
-                view = handle.submit(event, nonce=self.name, origin="admin:run")  # a repeat admits nothing, and goes on
+                view = go_on()
             except cell.Error as error:
                 if error.view is None:
                     raise
-                handle.retire()
-                fault = error.view.fault
-                raise type(error)(f"the run ended: {fault}", run=self.name, cell=self.id, fault=fault) from None
+                self._finish(handle)
+                raise self._ended(type(error), error.view.fault) from None
             if view.status in ("idle", "cancelled"):
-                handle.retire()
+                self._finish(handle)
                 return view
-            if view.lifecycle == "paused":
+            if view.lifecycle != "active" or (watcher.leave and watcher.leave.is_set()):
                 return view
             if self._is_stalled(view) and spent_budget(view.arguments):
                 raise self._budget_error(view.arguments, stalled=True)
             if self._is_stalled(view):
                 message = f"{view.arguments}. Nothing is lost, and continuing the run tries again"
                 raise cell.Faulted(message, run=self.name, cell=self.id, fault=view.arguments, stalled=True)
-            if view.status not in ("awaiting-approval", "unknown-outcome"):
+            wait = next((wait for wait in view.pending if wait.status in NEEDS_A_PERSON), None)
+            if wait is None:
                 time.sleep(POLL_SECONDS)
-            elif not attend(handle, next(wait for wait in view.pending if wait.status == view.status)):
+            elif not (approve_if_allowed(handle, wait) or watcher.attend(handle, wait)):
                 return view
 
+    def _finish(self, handle: cell.Handle) -> None:
+        if not self.session:
+            handle.retire()
+
     def _is_stalled(self, view: cell.View) -> bool:
-        return bool(view.status == "awaiting-approval" and view.act == f"stall_{self._mark}")
+        return view.act == f"stall_{self._mark}" and view.pending[0].status == "awaiting-approval"
 
     def _answer(self, view: cell.View) -> dict[str, Any]:
-        which = {"run": self.name, "cell": self.id}
+        which = {"run": self.name, "cell": self.id} | ({"session": self.session} if self.session else {})
         if view.status != "idle":
             waiting = ("status", "lifecycle", "operation", "attempt", "arguments", "next")
             shown = {name: view[name] for name in waiting} | {"doubt": view.pending[0].doubt if view.pending else None}
-            if view.attempt and view.act == f"model_{self._mark}":  # nobody can supply a model's answer
+            if view.status == "queued" and view.pending:  # The task is kept, and an earlier one is in its way.
+                shown |= {"status": view.pending[0].status, "queued": True}
+            if view.attempt and view.act in (f"model_{self._mark}", f"summarise_{self._mark}"):
+                # Nobody can supply a model's answer.
                 shown |= {"arguments": None, "next": f"cell retry {self.id} {view.operation} {view.attempt}"}
             return {**which, "answer": None, **shown}
         result = view.state if isinstance(view.state, dict) else {"answer": view.state}
+        if self.session and "conversation" not in result:
+            return {**which, "answer": None, "status": "new"}
+        result = {name: value for name, value in result.items() if not (self.session and name == "conversation")}
         if spent_budget(result):
             raise self._budget_error(result, stalled=False)
-        return {**result, **which, "status": "done"}
+        if result.keys() == {"failed", "steps", "tokens"}:
+            raise self._ended(cell.Faulted, result["failed"])
+        return {**result, **which, "status": result.get("status", "done") if self.session else "done"}
+
+    def _ended(self, kind: type[cell.Error], fault: str | None) -> cell.Error:
+        message = f"the {'turn' if self.session else 'run'} ended: {fault}"
+        return kind(message, run=self.name, cell=self.id, fault=fault)
 
     def _budget_error(self, shortfall: Mapping[str, Any], *, stalled: bool) -> cell.Limit:
         spent = shortfall["spent"]
@@ -170,3 +222,51 @@ class Run:
         else:
             message = f"the run ended, having used up a budget. For a new run, raise {setting}"
         return cell.Limit(message, **{**shortfall, "run": self.name, "cell": self.id, "stalled": stalled})
+
+
+def list_sessions(node: cell.Node, workspace: Path) -> list[dict[str, Any]]:
+    """Return the sessions of the workspace's project, the one that changed last first."""
+    found = []
+    for row in sorted(node.list(search=SESSION_PREFIX, states=False), key=lambda row: -row.changed_at):
+        birth = birth_of_run(node, row.cell, row.name)
+        name = birth and birth.state.get("session")
+        if name and row.name == _session_cell(node, name, workspace):
+            changed = f"{datetime.fromtimestamp(row.changed_at // 1000, UTC):%Y-%m-%dT%H:%M:%SZ}"
+            found.append({"session": name, "status": row.status, "changed": changed, "run": row.name})
+    return found
+
+
+def _require_words(task: str) -> None:
+    if not task.strip():
+        raise cell.Invalid("the task is empty; say what the agent should do")
+
+
+def _session_cell(node: cell.Node, name: str, workspace: Path) -> str:
+    """The mark comes from the project too, so that two projects' sessions of one name are two sessions."""
+    if not (name.strip() and name.isprintable() and "/" not in name and len(name.encode()) <= LONGEST_NAME_BYTES):
+        raise cell.Invalid(f"a session's name is printable text without a slash, of up to {LONGEST_NAME_BYTES} bytes")
+    mark = sha256(f"{label_of(node, project_of(workspace))}/{name}".encode()).hexdigest()[:20]
+    return f"{SESSION_PREFIX}{name}-{mark}"
+
+
+def _create(
+    node: cell.Node, name: str, terms: dict[str, str], workspace: Path, options: Mapping[str, Any], agent: States | None
+) -> str:
+    agent = agent or find_agent(node, workspace)
+    if agent.agent_id is not None and not agent.has_deployed():
+        raise cell.NotFound(
+            "this project's pack is not deployed, and the store's is another project's; "
+            "run `cell agent deploy agent.toml` in the project"
+        )
+    pack, mark = agent.pack(), name.rpartition("-")[2]
+    if "session" in terms and pack.loop is not None:
+        raise cell.Invalid("a session needs the stock loop, and this pack has its own; give it one task at a time")
+    said = pack.guard().scrub({**terms, "model": models.choose(pack.model, options)._asdict()})
+    return node.create(
+        HOST_ACT.sub(rf"host::\1_{mark}", pack.program()),
+        initial={**said, "workspace": str(checked(workspace)), "pack": pack.noun(), "agent_id": agent.agent_id},
+        allow=["emit", "sleep", *(f"{act}_{mark}" for act in ACTS)],
+        ask=[f"ask_{mark}", f"stall_{mark}"],
+        name=name,
+        file="loop.rune",
+    ).id

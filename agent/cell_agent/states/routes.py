@@ -4,6 +4,7 @@ from typing import Any
 
 import cell
 from cell.server import Api, Call, Field, Signed
+from cell_agent.serving.routes import register as register_sessions
 from cell_agent.states.states import WAIT_SECONDS, States
 
 AGENT = {"agent_id": Field(str, None, "Whose states. By default, those of the tenant's unnamed agent.")}
@@ -21,6 +22,8 @@ def _signed(answer: dict[str, Any]) -> Signed:
 
 
 def register(api: Api) -> None:
+    register_sessions(api)
+
     @api.route("GET", "/states", role="reader", query=AGENT)
     def overview(call: Call) -> dict[str, Any]:
         """List the saved states, the deployed pack and the starters."""

@@ -125,9 +125,7 @@ class States:
     def _let_runs_finish(self, seconds: float) -> None:
         """A run that waits for a person, or whose process is gone, holds nothing up: it keeps its own pack."""
         deadline = time.monotonic() + seconds
-        while busy := [
-            row.name for row in self._node.pending() if row.status in ("running", "sleeping") and self._is_own_run(row)
-        ]:
+        while busy := [row.name for row in self._node.pending() if _is_at_work(row) and self._is_own_run(row)]:
             if time.monotonic() >= deadline:
                 raise cell.Busy(f"{busy[0]} is still at work, so nothing was changed; try again, or wait longer")
             time.sleep(0.1)
@@ -164,6 +162,12 @@ class States:
         if refusal := (view.reply or {}).get("refusal"):
             raise cell.Error.from_json(refusal)
         return view
+
+
+def _is_at_work(operation: Mapping[str, Any]) -> bool:
+    """A retry with an unsettled attempt may be that of a process that is gone."""
+    status = operation["status"]
+    return status in ("running", "sleeping") or (status == "retrying" and not operation["attempt"])
 
 
 def _written(view: cell.View, **answer: Any) -> dict[str, Any]:

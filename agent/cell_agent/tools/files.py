@@ -1,4 +1,4 @@
-"""Reading, listing, searching and writing files.
+"""Reading, listing and searching files, and replacing one.
 
 A path is judged once its links are resolved, and is then opened one step at a time with links refused. So a link
 that appears between the two makes the call fail, and cannot lead it elsewhere.
@@ -34,7 +34,7 @@ MATCHER = Path(__file__).with_name("matcher.py")
 
 def read_file(call: Call) -> str:
     first = int(call.arguments.get("line", 1))
-    with _definite(call):
+    with definite(call):
         lines = _text(call.path()).readlines()
     if first > max(len(lines), 1):
         raise cell.Failed(f"the file has only {len(lines)} lines")
@@ -46,7 +46,7 @@ def read_file(call: Call) -> str:
 
 
 def list_files(call: Call) -> str:
-    with _definite(call):
+    with definite(call):
         entries = [name + "/" * os.path.isdir(place.real) for name, place in _entries(call, call.path())]
     return "\n".join(entries) or "[no files]"
 
@@ -54,7 +54,7 @@ def list_files(call: Call) -> str:
 def search_files(call: Call) -> str:
     seconds = min(SEARCH_SECONDS, call.settings.timeout)
     root = call.path()
-    with _definite(call), tempfile.TemporaryFile() as found:
+    with definite(call), tempfile.TemporaryFile() as found:
         root.lstat()
         line = [sys.executable, "-I", "-S", "-Wignore", str(MATCHER), str(seconds), str(MOST_MATCHES)]
         matcher = subprocess.Popen(line, stdin=subprocess.PIPE, stdout=found, stderr=found, env={}, encoding="ascii")
@@ -79,10 +79,10 @@ def search_files(call: Call) -> str:
     return "\n".join(lines) or "[no matches]"
 
 
-def write_file(call: Call) -> str:
-    """All or nothing, and durable before it is reported."""
-    path, data, draft = call.path(), call.arguments["content"].encode(), f".{uuid4().hex}.part"
-    with _definite(call), _folder(path.parent, make=True) as folder:
+def replace_file(call: Call, data: bytes) -> None:
+    """All or nothing, and durable before it returns."""
+    path, draft = call.path(), f".{uuid4().hex}.part"
+    with definite(call), _folder(path.parent, make=True) as folder:
         try:
             with open(os.open(draft, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o666, dir_fd=folder), "wb") as file:
                 with suppress(FileNotFoundError):
@@ -99,11 +99,10 @@ def write_file(call: Call) -> str:
             os.fsync(folder)
         except OSError as error:
             raise cell.Unsure(f"the file was written, but may not last: {error.strerror}") from None
-    return f"wrote {len(data)} bytes to {call.arguments['path']}"
 
 
 @contextmanager
-def _definite(call: Call) -> Iterator[None]:
+def definite(call: Call) -> Iterator[None]:
     try:
         yield
     except OSError as error:
@@ -132,7 +131,7 @@ def _remove_after_error(name: str, parent: int | None, error_type: object, *_: o
             os.rmdir(name, dir_fd=parent)
 
 
-def _text(path: Path) -> TextIO:
+def read_bytes(path: Path) -> bytes:
     with _folder(path.parent) as folder:
         if not stat.S_ISREG(os.lstat(path.name, dir_fd=folder).st_mode):
             raise cell.Failed(f"{path.name} is not a plain file; for a folder, use list_files")
@@ -140,6 +139,11 @@ def _text(path: Path) -> TextIO:
             data = file.read(LARGEST_FILE + 1)
     if len(data) > LARGEST_FILE:
         raise cell.Failed(f"{path.name} is larger than the limit of 16 MiB")
+    return data
+
+
+def _text(path: Path) -> TextIO:
+    data = read_bytes(path)
     wide = data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
     if not wide and b"\0" in data:
         raise cell.Failed(f"{path.name} is not text")
@@ -188,14 +192,6 @@ TOOLS = (
         record({"pattern": TEXT | {"maxLength": 1000}}, path=FOLDER, glob=TEXT | {"maxLength": 200}),
         "read_only",
         search_files,
-        ["path"],
-    ),
-    Tool(
-        "write_file",
-        "Create or replace a text file, and any folders that it needs.",
-        record({"path": PATH, "content": {"type": "string"}}),
-        "writes_files",
-        write_file,
         ["path"],
     ),
 )

@@ -6,7 +6,10 @@ import cell
 from cell_agent.policy import CLASSES
 from cell_agent.policy.schemas import TEXTS, check, record
 
-BY_DEFAULT = ("read_file", "list_files", "search_files", "write_file", "fetch_url", "run_command", "remember", "recall")
+BY_DEFAULT = (
+    "read_file", "list_files", "search_files", "write_file", "edit_file", "fetch_url", "run_command", "remember",
+    "recall", "ask_person", "delegate",
+)  # fmt: skip
 BUILTIN = (*BY_DEFAULT, "list_notes", "show_note", "edit_note", "forget")
 SECONDS = {"type": "number", "exclusiveMinimum": 0, "maximum": 86_400}
 SERVER = record(

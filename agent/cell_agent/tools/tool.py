@@ -28,6 +28,7 @@ class Tool(NamedTuple):
     run: Callable[["Call"], object]
     paths: Sequence[str] = ()  # the arguments that hold paths, for policy to judge
     urls: Sequence[str] = ()  # and those that hold URLs
+    preview: Callable[["Call"], str] | None = None  # It gives a diff for whoever approves a call, and changes nothing.
 
 
 class Call(NamedTuple):

@@ -15,7 +15,7 @@ from cell_agent.policy.hosts import Host
 from cell_agent.policy.places import Places
 from cell_agent.policy.schemas import fault
 from cell_agent.secrets import Secrets
-from cell_agent.tools import commands, files, notes, plugins, web
+from cell_agent.tools import commands, conversing, editing, files, notes, plugins, web
 from cell_agent.tools.settings import BUILTIN, Settings
 from cell_agent.tools.tool import Call, Refused, Tool, enforce
 
@@ -24,6 +24,7 @@ if TYPE_CHECKING:
 
 LONGEST_PATH = 4096
 LONGEST_REASON = 500
+LONGEST_DIFF = 100_000
 SURROGATE = re.compile("[\ud800-\udfff]")  # how Python spells a file name that is not UTF-8
 
 
@@ -48,7 +49,8 @@ class Toolbox:
         loaded = [plugins.load(name) for name in self._settings.plugins]
         providers: list[plugins.MemoryProvider] = [] if own_notes is None else [own_notes]
         providers += [provider for plugin in loaded for provider in plugin.memories]
-        builtin = [*files.TOOLS, *web.TOOLS, *commands.TOOLS, *(notes.tools(providers) if providers else ())]
+        builtin = [*files.TOOLS, *editing.TOOLS, *web.TOOLS, *commands.TOOLS]
+        builtin += [*(notes.tools(providers) if providers else ()), *conversing.TOOLS]
         self._tools = {tool.name: tool for tool in builtin if tool.name in self._settings.builtin}
         self._add(tool for plugin in loaded for tool in plugin.tools)
 
@@ -75,6 +77,15 @@ class Toolbox:
         """What policy says of a call. Nothing is run, and no name is looked up."""
         decision = self._decide(name, arguments)
         return decision._replace(reason=self._bounded(decision.reason, LONGEST_REASON))
+
+    def preview(self, name: str, arguments: dict[str, Any]) -> str | None:
+        """Return the diff that a call would make if it were approved, or None if there is none to show."""
+        tool = self._tools[name]
+        call = Call(tool, arguments, "", True, self.policy, self._places, self._secrets, self._settings)
+        try:
+            return self._bounded(tool.preview(call), LONGEST_DIFF) if tool.preview else None
+        except cell.Failed:
+            return None
 
     def run(self, name: str, arguments: Any, approved: bool, operation: str) -> str:
         """Judge a call again and run it. Raises `cell.Failed` if nothing happened, `cell.Unsure` if that is unknown."""

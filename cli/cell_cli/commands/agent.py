@@ -10,7 +10,7 @@ import click
 
 import cell
 from cell_cli.agent_common import model_options, part, with_states, workspace_option
-from cell_cli.commands import agent_plugins, agent_states, agent_tools
+from cell_cli.commands import agent_plugins, agent_sessions, agent_states, agent_tools
 from cell_cli.common import SETTINGS, command, fields, group, open_node, require_owner, show
 from cell_cli.inputs import read_text
 from cell_cli.terminal import attendant
@@ -42,39 +42,59 @@ def init(starter: str | None, **model: Any) -> None:
 @command("run", "cell agent run 'What does this project do?'", "cell agent run --continue", under=agent_group)
 @click.argument("task", metavar="[TASK]", required=False)
 @click.option("--continue", "resume", is_flag=True, help="Go on with the workspace's last run, or the one TASK names.")
+@click.option("--session", metavar="NAME", help="Make it the next turn of this conversation.")
+@click.option("--nonce", metavar="TEXT", help="With --session: the same nonce again is the same turn.")
 @click.option(
     "--wait", type=click.FloatRange(0), metavar="SECONDS", help="Ask nothing; wait for answers from elsewhere."
 )
 @workspace_option
 @model_options
-def run(task: str | None, resume: bool, wait: float | None, workspace: Path, **model: Any) -> None:
+def run(
+    task: str | None,
+    resume: bool,
+    session: str | None,
+    nonce: str | None,
+    wait: float | None,
+    workspace: Path,
+    **model: Any,
+) -> None:
     """Give the agent a task. - reads it from standard input.
 
     At a terminal it shows its progress and asks for approvals. Otherwise it ends with the status of what it waits for.
     """
     if task is None and not resume:
         raise click.UsageError("Give a TASK, or --continue.")
+    if session is not None and resume and task:
+        raise click.UsageError("With --session, give either a TASK or --continue.")
+    if nonce is not None and (session is None or resume):
+        raise click.UsageError("--nonce needs --session and a TASK.")
     if task == "-":
         task = read_text("-", limits.VALUE_BYTES, "16 MiB for a task")
     require_owner()
-    runs, watched = part("runs").Run, sys.stderr.isatty() and not SETTINGS.json
+    runs, watched = part("runs"), sys.stderr.isatty() and not SETTINGS.json
     logging.getLogger("cell").addHandler(logging.NullHandler())  # the run reports its own trouble
     report = attendant.report if watched else lambda kind, words: None
-    attend = attendant.Attendant(watched and sys.stdin.isatty() and wait is None, wait or 0)
+    attend = attendant.Attendant(watched and sys.stdin.isatty() and wait is None, wait or 0, runs.allow_for_session)
     undeployed: dict[str, str] = {}
     with open_node(create=not resume, long=True) as node:
-        if resume:
-            found = runs(node, task) if task else runs.latest(node, workspace)
+        if resume and session is not None:
+            found = runs.Run.find_session(node, session, workspace)
+        elif resume:
+            found = runs.Run(node, task) if task else runs.Run.latest(node, workspace)
         else:
             agent = part("projects").find_agent(node, Path(), workspace)
-            found = runs.start(node, task, workspace, model, agent)
+            if session is None:
+                found = runs.Run.start(node, task, workspace, model, agent)
+            else:
+                found = runs.Run.open_session(node, session, workspace, model, agent)
             if manifest := part("workspace").undeployed_manifest(agent):
                 report("note", f"{manifest} differs from the deployed pack, which this run uses")
                 undeployed = {"undeployed": manifest}
         go_on = fields({"next": f"cell agent run --continue {shlex.quote(found.name)}"})["next"]
         report("run", found.name)
         try:
-            answer = fields(found.advance(model, report, attend) | undeployed)
+            message = None if session is None else task
+            answer = fields(found.advance(model, runs.Watcher(report, attend), task=message, nonce=nonce) | undeployed)
         except (cell.Faulted, cell.Limit) as error:
             raise (
                 type(error)(f"{error}: {go_on}", **error.details) if error.details.get("stalled") else error
@@ -82,7 +102,7 @@ def run(task: str | None, resume: bool, wait: float | None, workspace: Path, **m
         except KeyboardInterrupt:
             click.echo(f"\nInterrupted. To go on: {go_on}", err=True)
             sys.exit(130)
-    show(answer if answer["status"] in ("done", "cancelled") else answer | {"continue": go_on}, "run")
+    show(answer if answer["status"] in agent_sessions.SETTLED else answer | {"continue": go_on}, "run")
 
 
 @group("pack", "cell pack validate agent.toml")
@@ -117,5 +137,11 @@ def doctor(workspace: Path, **model: Any) -> None:
         raise cell.Invalid(f"these need attention: {', '.join(check['name'] for check in failed)}")
 
 
-for subcommand in (*agent_states.COMMANDS, agent_tools.policy, agent_tools.tool, agent_plugins.plugin):
+for subcommand in (
+    *agent_sessions.COMMANDS,
+    *agent_states.COMMANDS,
+    agent_tools.policy,
+    agent_tools.tool,
+    agent_plugins.plugin,
+):
     agent_group.add_command(subcommand)

@@ -7,18 +7,21 @@ import sys
 import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, redirect_stdout
+from pathlib import Path
 from typing import Any
 
 import click
 
-from cell import Node
+from cell import Error, Node
 from cell.client.connecting import open_session
 from cell.extras import import_extra
 from cell.worker.adapters import by_act
 from cell.worker.threads import ThreadDriver
 from cell_cli.adapters import adapter_options, gather_adapters
+from cell_cli.agent_common import part
 from cell_cli.commands.status import every_status
 from cell_cli.common import SETTINGS, command, require_owner, show
+from cell_engine.roles import ROLES
 from cell_model.limits import MIB
 
 IDLE_CHECK_SECONDS = 0.02
@@ -45,6 +48,19 @@ def _host_and_port(ctx: click.Context, option: click.Parameter, given: str | Non
         return None
     host, _, port = given.rpartition(":")
     return host.strip("[]") or "127.0.0.1", click.IntRange(0, 65535)(port, option, ctx)
+
+
+def _agents(ctx: click.Context, option: click.Parameter, given: tuple[str, ...]) -> dict[str, tuple[str, Path]]:
+    """Return the role and the workspace for each tenant."""
+    agents = {}
+    for text in given:
+        tenant, role, workspace = [*text.split(":", 2), "", ""][:3]
+        if role not in ROLES[1:] or tenant in agents:
+            raise click.BadParameter(f"give each tenant once, with a role from {', '.join(ROLES[1:])}")
+        agents[tenant] = role, Path(workspace).resolve()
+    if len({workspace for _, workspace in agents.values()}) < len(agents):
+        raise click.BadParameter("tenants would read each other's files; give each a directory of its own")
+    return agents
 
 
 @contextmanager
@@ -120,7 +136,11 @@ def work(concurrency: int, until_idle: bool, metrics: tuple[str, int] | None, **
 @click.option("--tenant-claim", default="tenant", show_default=True, help="The claim that names the tenant.")
 @click.option("--role-claim", default="role", show_default=True, help="The claim that names the role.")
 @click.option("--access-log", is_flag=True, help="Log each request.")
-def serve(issuer: str | None, audience: str | None, **given: Any) -> None:
+@click.option(
+    "--agent", "agents", multiple=True, metavar="TENANT:ROLE[:DIR]", callback=_agents,
+    help="Run the tenant's agent in DIR, for this role and those above it.",
+)  # fmt: skip
+def serve(issuer: str | None, audience: str | None, agents: dict[str, tuple[str, Path]], **given: Any) -> None:
     """Serve the HTTP API and the console, and run adapters and an app, until stopped.
 
     It first prints one line of JSON with its url. Every request needs a key from `cell key create`, or a JWT.
@@ -145,5 +165,16 @@ def serve(issuer: str | None, audience: str | None, **given: Any) -> None:
         **given,
     )
     out = sys.stdout
+
+    def announce(facts: dict[str, str]) -> None:
+        """The server holds the store by now, so its agents can join it."""
+        try:
+            for tenant, (role, workspace) in agents.items():
+                part("serving.service").Service(SETTINGS.store, tenant, role, workspace)
+        except Error:
+            part("serving.registry").stop_services()
+            raise
+        click.echo(json.dumps(facts), out)
+
     with redirect_stdout(sys.stderr):  # standard output is for that one line
-        running.serve(settings, lambda facts: click.echo(json.dumps(facts), out), stop_on_signals())
+        running.serve(settings, announce, stop_on_signals())

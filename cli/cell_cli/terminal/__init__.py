@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 
-from cell_cli.terminal.agent import checks, imported, notes, results, run, states
+from cell_cli.terminal.agent import audit, checks, imported, notes, results, run, states
 from cell_cli.terminal.cells import cells, faults, many, operations, view
 from cell_cli.terminal.history import changes, commit, feed, history, rehearsal
 from cell_cli.terminal.programs import app_check, deployment, fleet_rehearsal, programs
@@ -37,6 +37,7 @@ LAYOUTS: dict[str, Callable[[Fields], str]] = {
         notes,
         imported,
         run,
+        audit,
         states,
         checks,
     )

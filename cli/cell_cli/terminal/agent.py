@@ -2,7 +2,7 @@
 
 import click
 
-from cell_cli.terminal.text import SHORT_ID, Fields, brief, dim, fields, labelled, safe, table
+from cell_cli.terminal.text import SHORT_ID, Fields, brief, dim, fields, labelled, safe, table, when
 
 
 def results(answer: Fields) -> str:
@@ -32,9 +32,23 @@ def imported(answer: Fields) -> str:
 
 
 def run(answer: Fields) -> str:
-    if answer["status"] != "done":
+    if answer["status"] not in ("done", "question"):
         return fields({name: answer.get(name) for name in ("run", "status", "arguments", "doubt", "next", "continue")})
     return "\n".join(safe(line.expandtabs(4)) for line in ["", *str(answer.get("answer", "")).splitlines()])
+
+
+def audit(answer: Fields) -> str:
+    def line(entry: Fields) -> str:
+        words = [safe(str(entry[name])) for name in ("tool", "act", "model", "note") if entry.get(name)]
+        if entry["kind"] == "call":
+            words += [brief(entry["arguments"], 400), safe(f"{entry['verdict']} by the rule {entry['rule']}")]
+        else:
+            words += [f"{entry['tokens']:,} tokens"] if entry.get("tokens") else []
+            words += [safe(f"by {entry['by']}")] if entry.get("by") else []
+            words += [brief(entry[name], 200) for name in ("text", "reason") if entry.get(name)]
+        return f"{dim(when(entry['at']))}  {entry['kind'].ljust(9)}{'  '.join(words)}"
+
+    return "\n".join([safe(answer["run"]), *map(line, answer["log"])])
 
 
 def states(answer: Fields) -> str:
