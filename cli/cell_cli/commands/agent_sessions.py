@@ -16,6 +16,7 @@ import cell
 from cell_cli.agent_common import model_options, part, workspace_option
 from cell_cli.common import SETTINGS, command, fields, open_node, require_owner, show
 from cell_cli.terminal import attendant
+from cell_cli.terminal.text import dim
 
 SETTLED = ("done", "question", "interrupted", "cancelled", "new")
 
@@ -67,7 +68,7 @@ def _tasks(handle: cell.Handle, at_terminal: bool) -> Iterator[str | None]:
     if view.status != "idle":
         yield None
     elif at_terminal and (last := view.state.get("answer")):
-        click.echo(attendant.dim(attendant.as_prose(last)))
+        click.echo(dim(attendant.as_prose(last)))
     if at_terminal:
         with suppress(ImportError):
             import readline  # noqa: F401  # Importing it gives `input` a line editor.
