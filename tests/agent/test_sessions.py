@@ -185,6 +185,7 @@ def test_chat_goes_on_in_another_process_and_has_a_log(agent, model):
     shown = agent.run("agent", "chat", stdin="I am Ann\n\nthere?\n").stdout
     assert shown == "Hello \\x1b[2J Ann.\nStill here.\n"
     assert agent("agent", "run", "--session", "main", "who am I?")["answer"] == "You are Ann."
+    assert {request["model"] for request in model.requests} == {"scripted"}
     assert {"role": "user", "content": "there?"} in model.requests[-1]["messages"]
     assert [row["session"] for row in agent("agent", "sessions")["sessions"]] == ["main"]
     kinds = [entry["kind"] for entry in agent("agent", "log", "main")["log"]]

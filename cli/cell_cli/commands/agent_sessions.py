@@ -22,10 +22,10 @@ SETTLED = ("done", "question", "interrupted", "cancelled", "new")
 
 
 @command("chat", "cell agent chat", "cell agent chat release-notes")
-@click.argument("name", metavar="[SESSION]", default="main")
+@click.argument("session_name", metavar="[SESSION]", default="main")
 @workspace_option
 @model_options
-def chat(name: str, workspace: Path, **model: Any) -> None:
+def chat(session_name: str, workspace: Path, **model: Any) -> None:
     """Talk with the agent. A session goes on from where it was left, and is "main" by default.
 
     Each line is a message. Ctrl-C interrupts an answer, and Ctrl-D leaves. With --json, each turn prints one object.
@@ -35,10 +35,10 @@ def chat(name: str, workspace: Path, **model: Any) -> None:
     logging.getLogger("cell").addHandler(logging.NullHandler())  # The session reports its own trouble.
     at_terminal = sys.stdin.isatty() and not SETTINGS.json
     attend = attendant.Attendant(at_terminal, 0, runs.allow_for_session)
-    go_on = fields({"next": f"cell agent chat {shlex.quote(name)}"})["next"]
+    go_on = fields({"next": f"cell agent chat {shlex.quote(session_name)}"})["next"]
     with open_node(create=True, long=True) as node:
         agent = part("projects").find_agent(node, Path(), workspace)
-        session = runs.Run.open_session(node, name, workspace, model, agent)
+        session = runs.Run.open_session(node, session_name, workspace, model, agent)
         shown = {} if SETTINGS.json else {"report": screen.report, "stream": screen.stream}
         if not SETTINGS.json and (manifest := part("workspace").undeployed_manifest(agent)):
             screen.report("note", f"{manifest} differs from the deployed pack, which this session uses")
