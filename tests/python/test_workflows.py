@@ -7,11 +7,13 @@ import uuid
 from dataclasses import dataclass, field
 from datetime import timedelta
 from decimal import Decimal
+from unittest.mock import patch
 
 import pytest
 
 import cell
 from cell.stores.memory import MemoryStore
+from cell_engine.rounds import rules
 
 
 @dataclass
@@ -345,3 +347,23 @@ def test_a_cancel_does_not_cut_short_the_handler_of_a_step_that_then_fails():
 
     node = cell.testing.Node(app=app)
     assert (node.start(flow, "1", None).inspect().ending, calls) == ("cancelled", ["ship", "refund", "release"])
+
+
+def test_a_coroutine_that_is_dropped_does_not_change_its_report():
+    async def body(note):
+        async with asyncio.timeout(60):
+            await note("first")
+            await cell.receive()
+
+    def drop_and_report(turn, stop, report=rules.report):
+        node._session.worker.runner.close()
+        return report(turn, stop)
+
+    node = cell.testing.Node(app=app_that(body)[0])
+    with patch.object(rules, "report", drop_and_report):
+        run = node.start("flow", "1")
+        assert run.inspect().status == "receiving"
+    rounds = [record for commit in run.history().history for record in commit.records if record.kind == "round"]
+    assert [each.withdrawn for each in rounds] == [[], []]
+    node.advance(seconds=60)
+    assert run.inspect().ending == "failed"

@@ -61,8 +61,9 @@ class Invocation:
             answers=len(task.answers) - is_cancelled,
             cancelled=is_cancelled,
             outputs=outputs,
-            withdrawn=execution.withdrawn,
-            patches=execution.new_patches,
+            # These are copies, since the invocation may be dropped, and so unwound, before the report is sent.
+            withdrawn=[*execution.withdrawn],
+            patches=[*execution.new_patches],
             progress=execution.progress[-1:],
             where=where,
             ending=ending,
