@@ -29,7 +29,7 @@ pip() { grep -q "^$(echo "$2" | tr -d '.[]') = " "$PROJECT"; }
 cell() {
     case "$1" in
     work) command cell "$@" --until-idle ;;
-    serve) command cell "$@" --port "$PORT" & curl -sf --retry 9 --retry-connrefused "127.0.0.1:$PORT/health" ;;
+    serve) BROWSER=true command cell "$@" --port "$PORT" & curl -sf --retry 9 --retry-connrefused "127.0.0.1:$PORT/health" ;;
     *) command cell "$@" ;;
     esac
 }

@@ -8,6 +8,7 @@ from cell_engine import checks, groups, keys, views
 from cell_engine.groups import Group, Member
 from cell_engine.head import WorkflowEnding
 from cell_engine.port import Reader, get_many
+from cell_engine.searching import Search
 from cell_engine.state import Glance, glance
 from cell_engine.statuses import CellStatus
 from cell_engine.turn import Turn, read_many
@@ -44,7 +45,7 @@ class Selection:
         self.program = None if program is None else checks.label(program, "a program's name")
         self.where = None if where is None else Where(where)
         self.status, self.faulted = status, faulted
-        self.search = checks.text(search, "`search`", 4 * checks.LABEL_BYTES).casefold() if search else None
+        self.search = Search(search)
 
     def matches(self, turn: Turn) -> bool:
         cell = turn.cell
@@ -87,7 +88,7 @@ class Selection:
         return found
 
     def _has_content(self, id: bytes, cell: Glance, now: int) -> bool:
-        if self.search and not (self.search in (cell.name or "").casefold() or id.hex().startswith(self.search)):
+        if self.search and not self.search.finds(id, cell.name):
             return False
         return not self.where or self.where.holds(id.hex(), cell.state, cell.key, cell.progress, now, cell.chunks)
 

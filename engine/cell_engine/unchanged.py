@@ -6,6 +6,7 @@ the commit that the sender looked at. With None, the command applies to whatever
 
 from collections.abc import Callable
 
+from cell_engine import faults
 from cell_engine.history import reading
 from cell_engine.operations import AttemptState, OperationState
 from cell_engine.state import Cell
@@ -27,7 +28,14 @@ def require_same_pause(turn: Turn, seen: int | None) -> None:
     _require_same(turn, seen, "the pause has changed", lambda cell: (cell.lifecycle, cell.pausing, cell.reason))
 
 
-def require_same_faults(turn: Turn, seen: int | None) -> None:
+def require_same_faults(turn: Turn, seen: int | None, event: str | None) -> None:
+    """While an `event` is listed, only its own faults matter."""
+    if event is not None and seen is not None:
+        _, listed = faults.find_listed(turn, event, turn.cell.last.event if turn.cell.last else None)
+        if any(entry.commit > seen for entry in listed):
+            raise Conflict(f"the event has faulted again since commit {seen}, so nothing was done")
+        if listed:
+            return
     _require_same(turn, seen, "the cell's faults have changed", lambda cell: (cell.faults, cell.fault, cell.half_done))
 
 

@@ -50,6 +50,27 @@ def test_a_command_is_refused_if_its_matter_has_moved_on_since_it_was_seen(node)
     assert orders.dismiss(seen=now.head.index).changed and orders.resume(seen=now.head.index).changed
 
 
+def test_a_command_on_one_fault_is_refused_only_if_that_event_has_faulted_again(node):
+    picker = node.create("host(0); [0][event]", allow=["host"])
+
+    def answer():
+        taken = picker.take(picker.inspect().operation)
+        picker.outcome(taken.operation, taken.attempt, 0)
+
+    for event in (1, 2):
+        picker.submit(event)
+        answer()
+    first, second = node.faults()
+    picker.upgrade("host(0); host(1); [0][event]")
+    assert picker.redrive(first.event, seen=first.index).redriven == [first.event]
+    answer()
+    for command in (picker.redrive, picker.dismiss):
+        with pytest.raises(cell.Conflict, match="faulted again"):
+            command(first.event, seen=first.index)
+    assert picker.dismiss(second.event, seen=second.index).changed
+    assert [row.event for row in node.faults()] == [first.event]
+
+
 def test_an_answer_says_whether_it_changed_anything_and_what_then_faulted(node):
     tool = node.create(TOOL, ask=["host"])
     waiting = tool.submit(1)

@@ -90,7 +90,7 @@ def inspect(reference: str, at: int | None) -> None:
 @program_and_where
 @click.option("--status", help="Only cells with this status, lifecycle or ending, or `imported` ones not yet resumed.")
 @click.option("--faulted", is_flag=True, help="Only those with a fault, a half-done event or a bounced message.")
-@click.option("--search", metavar="TEXT", help="Only cells whose name has this text, in any case.")
+@click.option("--search", metavar="TEXT", help="Only cells whose name has these words, in any case.")
 @page_options
 def list_cells(all_tenants: bool, **asked: Any) -> None:
     """List the cells, oldest first."""

@@ -117,8 +117,15 @@ def work(concurrency: int, until_idle: bool, metrics: tuple[str, int] | None, **
     show({"acts": sorted(acts), **({"programs": sorted(programs)} if app else {}), **worker.performer.reported})
 
 
-@command("serve", "cell key create --tenant acme", "cell serve adapters.py --port 3000", "cell serve shop.app:app")
+@command(
+    "serve",
+    "cell serve --open",
+    "cell key create --tenant acme",
+    "cell serve adapters.py --port 3000",
+    "cell serve shop.app:app",
+)
 @adapter_options
+@click.option("--open", "opens_console", is_flag=True, help="Open the console, signed in by a link that works once.")
 @click.option("--host", default="127.0.0.1", show_default=True, help="The address to listen on.")
 @click.option("--port", type=click.IntRange(0, 65535), default=3000, show_default=True, help="0 picks a free one.")
 @click.option("--certificate", metavar="FILE", help="Serve HTTPS with this PEM chain.")

@@ -12,6 +12,7 @@ from cell_engine.commands.listing import PAGE, After, Filtered, PageLength
 from cell_engine.commands.many import Many
 from cell_engine.history.fold_faults import Entry, FaultKind, entries_at
 from cell_engine.port import get_many, past
+from cell_engine.searching import Search
 from cell_engine.selection import Selection
 from cell_engine.state import Cell
 from cell_engine.turn import Turn, read_many
@@ -53,6 +54,7 @@ class ListFaults(Filtered[FaultsPage], name="faults"):
     kind: Annotated[str | None, "Only faults of this kind."] = None
     after: After = None
     limit: PageLength = PAGE
+    search: Annotated[str | None, "Words, each of which is in the cell's name or the reason."] = None
 
     def run(self, holder: Holder, request: Request, progress: Progress | None) -> FaultsPage:
         if checks.count(self.limit, "`limit`", 1) > PAGE:
@@ -71,11 +73,13 @@ class ListFaults(Filtered[FaultsPage], name="faults"):
         fetched = get_many(store, [*head_keys.values(), *fault_keys])
         heads = {address: head for address, key in head_keys.items() if (head := fetched[key])}  # Or it was purged.
         turns = {turn.cell.address: turn for turn in read_many(store, heads, holder.clock()) if selection.matches(turn)}
-        found = []
+        found, search = [], Search(self.search)
         for address, commit, event in places:
             if turn := turns.get(address):
                 turn.fetched = fetched
                 listed = entries_at(turn, event, commit)
+                if search:
+                    listed = [entry for entry in listed if search.finds(turn.cell.id, turn.cell.name, entry.reason)]
                 found += [_row(turn, entry) for entry in listed if self.kind in (None, entry.kind)]
         return FaultsPage(faults=found, next=page[-1].hex() if len(page) == self.limit else None)
 
@@ -126,7 +130,7 @@ class Dismiss(Action, name="dismiss"):
     seen: Seen = None
 
     def act(self, turn: Turn) -> None:
-        unchanged.require_same_faults(turn, self.seen)
+        unchanged.require_same_faults(turn, self.seen, self.event)
         faults.dismiss(turn, self.event)
 
 

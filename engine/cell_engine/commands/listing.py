@@ -13,6 +13,7 @@ from cell_engine.groups import Group
 from cell_engine.head import WorkflowEnding
 from cell_engine.history.fold_faults import entries
 from cell_engine.port import Reader, get_many, past, rows
+from cell_engine.searching import Search, as_text
 from cell_engine.selection import Candidate, Selection, position_of, require_known, turns_of
 from cell_engine.statuses import CellStatus, cell_status
 from cell_engine.turn import Turn, load
@@ -77,9 +78,7 @@ class ListCells(Filtered[CellsPage], name="cells"):
     role = "reader"
     route = "GET /cells"
 
-    search: Annotated[str | None, "Only cells whose name has this text, in any case, or whose id begins with it."] = (
-        None
-    )
+    search: Annotated[str | None, "Words, each of which is in the cell's name or begins its id."] = None
     states: States = True
     after: After = None
     limit: PageLength = PAGE
@@ -157,6 +156,7 @@ class ListPending(StoreCommand[OperationsPage], name="pending"):
     where: WhereTrue = None
     after: After = None
     limit: PageLength = PAGE
+    search: Annotated[str | None, "Words, each of which is in the name, the act, a reason or the arguments."] = None
 
     def run(self, holder: Holder, request: Request, progress: Progress | None) -> OperationsPage:
         require_known(self.status, get_args(WaitStatus))
@@ -178,14 +178,15 @@ class ListPending(StoreCommand[OperationsPage], name="pending"):
     def _rows(self, store: Reader, space: bytes, now: int, found: list[Candidate]) -> Iterator[dict[str, Any]]:
         """Only the page's own operations are read, since one cell may have many pages of them."""
         wanted = [keys.OWNED + space + member.cell + keys.OPERATIONS + member.operation for member, _ in found]
-        fetched = get_many(store, wanted)
+        fetched, search = get_many(store, wanted), Search(self.search)
         for (member, _), turn in zip(found, turns_of(store, space, now, found, operations=False), strict=True):
             cell, turn.fetched = turn.cell, fetched
             operation = turn.operation(member.operation)
             if operation is None or operation.closed:  # It has been settled since the index was read.
                 continue
             wait = views.describe_operation(turn, operation)
-            if self.status in (None, wait["status"]):
+            is_found = not search or search.finds(cell.id, cell.name, *_texts(wait))
+            if is_found and self.status in (None, wait["status"]):
                 yield {
                     "cell": cell.hex,
                     "name": cell.name,
@@ -195,6 +196,10 @@ class ListPending(StoreCommand[OperationsPage], name="pending"):
                     **wait,
                     "next": views.next_command(turn, wait),
                 }
+
+
+def _texts(wait: OpenOperation) -> list[str | None]:
+    return [wait.act, wait.operation, wait.doubt, wait.retry_reason, as_text(wait.arguments)]
 
 
 def _built(found: list[Any], nouns: tuple[str, ...], request: Request) -> list[Any]:

@@ -3,8 +3,9 @@
 from dataclasses import KW_ONLY
 from typing import Annotated, Any, ClassVar, NamedTuple
 
-from cell_engine import faults, redriving
+from cell_engine import faults, redriving, unchanged
 from cell_engine.commands.base import REFUSALS, Holder, Request, Transition
+from cell_engine.commands.control import Seen
 from cell_engine.commands.faults import EventId, is_to_be_redriven
 from cell_engine.commands.many import Many
 from cell_engine.history.fold_faults import Entry, entries
@@ -49,8 +50,10 @@ class Redrive(Transition[RedriveView, Redrives], name="redrive"):
     _: KW_ONLY
     loose: Loose = False
     live: Live = False
+    seen: Seen = None
 
     def decide(self, turn: Turn) -> Redrives:
+        unchanged.require_same_faults(turn, self.seen, self.event)
         cell = turn.cell
         if not (cell.ending and not cell.held):
             require_active(cell, "redrive")

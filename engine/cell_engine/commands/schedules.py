@@ -40,6 +40,7 @@ class ScheduleRow(Row):
     cron: str
     zone: str
     target: str
+    starts: bool  # The target is a workflow program, and not a cell.
     value: Noun
     paused: bool
     next_at: int | None
@@ -79,6 +80,7 @@ def _describe(cell: Cell, table: Timetable) -> ScheduleRow:
         cron=table.terms.cron,
         zone=table.terms.zone,
         target=table.terms.target,
+        starts=table.terms.starts,
         value=table.terms.value,
         paused=cell.lifecycle == "paused",
         next_at=table.next,

@@ -111,14 +111,20 @@ class CellMethods(Driven):
 
     @flow_method
     def redrive(
-        self, event: str | None = None, *, loose: bool = False, live: bool = False, wait: float | None = None
+        self,
+        event: str | None = None,
+        *,
+        loose: bool = False,
+        live: bool = False,
+        wait: float | None = None,
+        seen: int | None = None,
     ) -> Flow[redriving.RedriveView]:
         """Run the cell's listed events again on its current code, or one of them. What happened is not done again.
 
         It raises `Conflict` if the code would skip or change an effect that happened; `loose` then matches by the
         act's name alone. `live` moves the invocation that waits to the current code. It returns as `submit` does.
         """
-        command = redriving.Redrive(event, loose=loose, live=live)
+        command = redriving.Redrive(event, loose=loose, live=live, seen=seen)
         first, last = yield from self._session.see_through(command, self._cell, check_wait(wait))
         view = redriving.RedriveView(**{**last.raw, "redriven": first.raw["redriven"]})
         return self._session.accept(view.with_refusal(first.refusal or last.refusal))

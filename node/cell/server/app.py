@@ -22,6 +22,7 @@ from cell.server.api import JSON, PREFIX, Api, Call, Route, Signed
 from cell.server.credentials import Credentials, bearer
 from cell.server.fields import read_body, read_query
 from cell.server.host import Host
+from cell.server.invitation import Invitation
 from cell.server.issuer import Issuer
 from cell.server.stream import Stream
 from cell_engine.roles import Caller
@@ -46,7 +47,8 @@ class WrongMethod(Invalid):
 
 
 class App:
-    def __init__(self, api: Api, host: Host, issuer: Issuer | None) -> None:
+    def __init__(self, api: Api, host: Host, issuer: Issuer | None, invitation: Invitation | None = None) -> None:
+        self._invitation = invitation
         self._host, self._credentials = host, Credentials(host, issuer)
         self._routes = [(compile_path(route.path)[0], route) for route in api.routes]
         self._description = openapi.describe(api)
@@ -63,12 +65,17 @@ class App:
         await response(scope, receive, send)
 
     async def _public(self, request: Request) -> Response:
-        """All that needs no credential. None of it holds anything from the store."""
+        """All that needs no key. None of it holds anything from the store."""
         path = request.scope["path"]
         if path == "/health":
             if self._host.failure:
                 raise Busy("the store cannot be used; the server's log says why")
             return await self._json({"ok": True})
+        if path == "/sign-in" and request.method == "POST" and self._invitation:
+            key = await self._invitation.accept(bearer(request.headers.get("authorization", "")), self._host)
+            response = await self._json({"key": key})
+            response.raw_headers += API_HEADERS
+            return response
         if path == "/openapi.json":
             return await self._json(self._description)
         try:

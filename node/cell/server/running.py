@@ -7,6 +7,7 @@ import sys
 import threading
 import traceback
 from collections.abc import Callable
+from contextlib import nullcontext
 from typing import NamedTuple
 
 import uvicorn
@@ -18,6 +19,7 @@ from cell.server.app import ACCESS_LOG, App
 from cell.server.assembly import assemble
 from cell.server.connections import Connection, StreamConnection
 from cell.server.host import Host, Limits
+from cell.server.invitation import Invitation, opened_in_browser, require_loopback
 from cell.server.issuer import Issuer
 from cell.stores.embedded import directory
 from cell.worker.adapters import Adapter
@@ -45,6 +47,7 @@ class Settings(NamedTuple):
     limits: Limits
     issuer: Issuer | None
     access_log: bool
+    opens_console: bool
 
 
 class JsonLines(logging.Formatter):
@@ -76,6 +79,8 @@ def serve(settings: Settings, announce: Callable[[dict[str, str]], None], stop: 
     ACCESS_LOG.setLevel(logging.INFO if settings.access_log else logging.WARNING)
     sys.setswitchinterval(SWITCH_SECONDS)
     with _listen(settings.host, settings.port) as listener:
+        if settings.opens_console:
+            require_loopback(listener.getsockname()[0])
         uvloop.run(_serve(settings, listener, announce, stop))
     log().info("stopped")
 
@@ -93,13 +98,16 @@ async def _serve(
     api = assemble(directory.choose(settings.store))
     adapters = [*settings.adapters, *api.adapters]
     async with Host(api.store, adapters, settings.app, settings.concurrency, settings.limits) as host:
-        config = _configure(App(api, host, settings.issuer), settings)
+        invitation = Invitation() if settings.opens_console else None
+        config = _configure(App(api, host, settings.issuer, invitation), settings)
         name = f"[{settings.host}]" if ":" in settings.host else settings.host
         url = f"{'https' if config.is_ssl else 'http'}://{name}:{listener.getsockname()[1]}"
-        announce({"url": url, "public_key": host.signer.public_key})
+        link = invitation and invitation.link(url)
+        announce({"url": url, "public_key": host.signer.public_key} | ({"link": link} if link else {}))
         log().info("serving", extra={"facts": {"url": url}})
         try:
-            await Server(config, lambda: stop.is_set() or host.failure is not None).serve([listener])
+            with opened_in_browser(link) if link else nullcontext():
+                await Server(config, lambda: stop.is_set() or host.failure is not None).serve([listener])
         finally:
             for finish in api.on_stop:
                 await host.aside(finish)

@@ -7,7 +7,7 @@ from contextlib import ExitStack
 import pytest
 
 import cell
-from support import TOOL
+from support import TOOL, sized
 
 playwright = pytest.importorskip("playwright.sync_api", reason="the console's tests need playwright")
 
@@ -147,9 +147,15 @@ def open_console(pages):
         yield start
 
 
-@pytest.fixture(params=SCREENS)
+@pytest.fixture(params=sized(["phone"], [*SCREENS]))
 def console(request, open_console, served, user):
-    """A test that uses it runs once on a phone and once at a desk."""
+    """A test that uses it runs on a phone, and in the soak at a desk too."""
+    return open_console(served.url, user.key, request.param)
+
+
+@pytest.fixture(params=sized(["desk"], [*SCREENS]))
+def desk(request, open_console, served, user):
+    """A test that uses it runs at a desk, and in the soak on a phone too."""
     return open_console(served.url, user.key, request.param)
 
 

@@ -19,11 +19,11 @@ def test_a_list_has_a_true_order_and_total_and_a_search_that_back_keeps(console,
     for name in ("İstanbul", "cafe\u0301"):
         colleague.asking(name)
     colleague.asking(LONG_NAME, event={"lines": [{"amount": number} for number in range(40)], "total": 780})
-    # The server gives its rows a few at a time here, as it does for a large tenant.
-    page.route(re.compile(r"/operations\?"), lambda route: route.continue_(url=route.request.url + "&limit=3"))
     items, tally = page.locator(".item"), page.locator(".tally")
     expect(tally).to_have_text("50 of 63 items")
     expect(items.first).to_contain_text("batch")
+    asked = page.evaluate("performance.getEntriesByType('resource').map(({name}) => name)")
+    assert all(url.endswith("limit=50") and "after=" not in url for url in asked if "/operations?" in url)
     batch.deny(batch.inspect().pending[-1].operation)  # It is beyond the rows that are shown.
     expect(page.locator(".tile", has_text="Approvals").locator("b")).to_have_text("62")
     console.touch(console.button("Show more"))
@@ -48,7 +48,7 @@ def test_a_list_has_a_true_order_and_total_and_a_search_that_back_keeps(console,
     expect(tally).to_have_text("0 items")
 
     console.go("cells")
-    expect(page.locator("tbody a")).to_have_text(["batch", "cafe\u0301", "İstanbul", LONG_NAME])
+    expect(page.locator("tbody a")).to_have_text(["batch", "İstanbul", "cafe\u0301", LONG_NAME])
     assert not console.scrolls_sideways()
     page.get_by_label("Status").select_option("paused")
     batch.pause()

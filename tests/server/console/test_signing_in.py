@@ -1,15 +1,17 @@
 """Credentials, and a server as it is deployed."""
 
+import json
 import signal
 import time
 
+import httpx
 import jwt
 import pytest
 
 from cell.server import keys
 from cell_engine.commands.access import RevokeKey
 from cell_engine.commands.tenants import AllowActs
-from support import TOOL
+from support import TOOL, eventually, sized
 
 expect = pytest.importorskip("playwright.sync_api").expect
 
@@ -27,6 +29,29 @@ def test_a_reader_and_a_revoked_key_are_told_why(console, colleague, served, use
     expect(console.selection).to_contain_text("needs the operator role. You are signed in with the reader role.")
 
 
+def test_open_leads_from_an_empty_folder_to_the_console_by_a_link_that_works_once(sh, pages):
+    given = sh.directory / "given"
+    sh.environment["BROWSER"] = f"sh -c 'echo $0 > {given}' %s"
+    announced = json.loads(sh.start("serve", "--port", 0, "--open").stdout.readline())
+    url, link, page = announced["url"], announced["link"], pages["desk"]
+    token = link.rpartition("/")[2]
+    argument = eventually(lambda: given.exists() and given.read_text().strip())
+    assert token not in argument
+    with httpx.Client(base_url=url, trust_env=False, timeout=60) as http:
+        assert http.get("/api/v1/me", headers={"authorization": f"Bearer {token}"}).status_code == 401
+        assert http.post("/sign-in", headers={"authorization": "Bearer wrong"}).status_code == 401
+
+    page.goto(argument, wait_until="commit")
+    expect(page.locator(".who")).to_have_text("local · admin")
+    expect(page.locator("h1")).to_have_text("Nothing needs a person")
+    assert page.url == f"{url}/#/overview"
+    page.get_by_role("button", name="Sign out").click()
+    expect(page.get_by_label("API key")).to_be_visible()
+    page.goto(link)
+    expect(page.get_by_role("alert")).to_contain_text("This link has been used")
+    page.goto("about:blank")
+
+
 def test_a_jwt_over_https_on_postgresql_and_a_server_that_stalls(serve, sh, database, https, issuer, open_console):
     (url, key), sh.store = issuer, database
     server = serve("--issuer", url, "--audience", "cell", *https)
@@ -34,7 +59,7 @@ def test_a_jwt_over_https_on_postgresql_and_a_server_that_stalls(serve, sh, data
     colleague = server.user("acme")
     claims = {"iss": url, "aud": "cell", "exp": time.time() + 600, "sub": "ops", "tenant": "acme", "role": "operator"}
     assert server.url.startswith("https://")
-    for screen in ("phone", "desk"):
+    for screen in sized(["desk"], ["phone", "desk"]):
         console = open_console(server.url, jwt.encode(claims, key, "ES256", {"kid": "one"}), screen)
         page = console.page
         colleague.post("/cells", source=TOOL, ask=["host"], name=screen)

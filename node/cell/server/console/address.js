@@ -18,11 +18,16 @@ function read(hash) {
   onChange();
 }
 
-/** A link to the present address, with these parameters changed. One that is empty or null is left out. */
-export function linkWith(changes, path = address.path) {
-  const given = Object.entries({ ...address.query, ...changes }).filter(([, value]) => value !== null && value !== "");
+function spell(path, query) {
+  const given = Object.entries(query).filter(([, value]) => value !== null && value !== "");
   return `#/${path.join("/")}${given.length ? `?${new URLSearchParams(given)}` : ""}`;
 }
+
+/** A link to another page. The parts of `path` may be any text. */
+export const linkTo = (path, query = {}) => spell(path.map(encodeURIComponent), query);
+
+/** A link to the present address, with these parameters changed. One that is empty or null is left out. */
+export const linkWith = (changes, path = address.path) => spell(path, { ...address.query, ...changes });
 
 /** Goes to `linkWith(changes, path)` without adding a step for Back. */
 export function amend(changes, path) {

@@ -25,6 +25,16 @@ export async function signIn(key) {
   Object.assign(session, { tenant, role });
 }
 
+/** Exchanges the token of a link from `cell serve --open` for a key. */
+export async function acceptInvitation(token) {
+  session.key = token;
+  return (await post("../../sign-in").catch(explainMissingRoute)).key;
+}
+
+function explainMissingRoute(error) {
+  throw error.code === "not-found" ? new Error("This link is from an earlier run of the server.") : error;
+}
+
 /** Reloading drops everything that was read with the credential. `reason` is kept for the sign-in form. */
 export function signOut(reason) {
   sessionStorage.removeItem("key");

@@ -27,7 +27,7 @@ export function cardsOf(cell) {
   const waits = cell.pending.toSorted((a, b) => URGENCY.indexOf(b.status) - URGENCY.indexOf(a.status));
   return [
     ...waits.map((wait) => operationCard(cell, wait)),
-    (cell.fault !== null || cell.faults.length > 0) && faultCard(cell),
+    (cell.fault !== null || cell.faults.length > 0 || cell.status === "stuck") && faultCard(cell),
     (cell.lifecycle === "paused" || cell.pausing) && pauseCard(cell),
   ].filter(Boolean);
 }
@@ -95,7 +95,11 @@ function faultCard(cell) {
     cell,
     status: "faulted",
     body: () => faultList(cell),
-    buttons: () => [control("Dismiss", () => commands.dismiss(cell, () => faultList(cell)))],
+    buttons: () => [
+      (cell.faults.length > 0 || cell.status === "stuck") &&
+        control("Redrive", () => commands.redrive(cell, () => faultList(cell))),
+      control("Dismiss", () => commands.dismiss(cell, () => faultList(cell))),
+    ],
   };
 }
 

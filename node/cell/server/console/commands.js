@@ -3,10 +3,12 @@
 //
 // `cell` is a cell's own view, and `wait` is one of its open operations.
 
+import { linkTo } from "./address.js";
 import { post } from "./api.js";
 import { confirmCommand } from "./dialog.js";
+import { REDRIVE_MEANS } from "./fault-commands.js";
 import { fieldBlock } from "./noun.js";
-import { label } from "./parts.js";
+import { counted, label } from "./parts.js";
 import { explain } from "./refusals.js";
 import { h } from "./screen.js";
 import { bodyWith, relocate } from "./typed.js";
@@ -201,6 +203,62 @@ function afterDismissal(cell) {
   if (cell.fault !== null) return { words: `${label(cell)} stays under Faults until the cause is fixed.`, tone: "ask" };
   return cell.changed ? done(`Dismissed the faults of ${label(cell)}.`) : nothingDone(`${label(cell)} had no faults.`);
 }
+
+/** `faults()` draws what is to be run again. */
+export const redrive = (cell, faults) =>
+  confirmCommand({
+    title: `Redrive the faults of ${label(cell)}?`,
+    body: () => [h("div.quoted.stack.bad", faults()), h("p", REDRIVE_MEANS)],
+    verb: "Redrive",
+    send: () => send(cell, "redrive", { seen: cell.head.index }, afterRedrive, null),
+  });
+
+function afterRedrive(cell) {
+  if (!cell.redriven.length) return nothingDone(`${label(cell)} had nothing to redrive.`);
+  const words = `Redrove ${counted(cell.redriven.length, "event")} of ${label(cell)}.`;
+  if (cell.status === "stuck") return { words: `${words} It is stuck again.`, tone: "bad" };
+  return { words, event: cell.redriven[0] };
+}
+
+export const pauseSchedule = (schedule) =>
+  switchSchedule(schedule, "Pause", "Nothing fires until it is resumed. What it has started goes on.");
+
+export const resumeSchedule = (schedule) =>
+  switchSchedule(schedule, "Resume", "It fires again from its next time on. The times that it missed are skipped.");
+
+function switchSchedule(schedule, verb, meaning) {
+  const subject = `the schedule ${schedule.name}`;
+  const describe = ({ changed }) =>
+    changed ? done(`${verb}d ${subject}.`) : nothingDone(`${subject} was ${verb.toLowerCase()}d already.`);
+  confirmCommand({
+    title: `${verb} ${subject}?`,
+    body: () => h("p", meaning),
+    verb,
+    send: () => send(schedule, verb.toLowerCase(), {}, describe, null),
+  });
+}
+
+/** `version` is a row of `programs`. A key runs once, so sending this again starts nothing twice. */
+export const start = ({ program, code }) =>
+  confirmCommand({
+    title: `Start a workflow of ${program}`,
+    body: () => [
+      h("label", "Its key, such as an order's number", h("input", { name: "key", required: true, autocomplete: "off" })),
+      jsonField(code === null ? "The function's argument, as JSON" : "Its event, as JSON"),
+    ],
+    verb: "Start",
+    async send({ key, json }) {
+      const path = `programs/${encodeURIComponent(program)}/start?states=false`;
+      const answer = await post(path, bodyWith({ key: key.trim() }, "value", json)).catch((error) => {
+        if (error.view) return error.view; // It was started, and faulted at once.
+        throw relocate(error);
+      });
+      const { cell, name, event, fault, duplicate } = answer;
+      const link = { href: linkTo(["cells", cell]), words: "Open it" };
+      if (duplicate) return { ...nothingDone(`${name} was started already, with this value.`), link };
+      return { words: `Started ${name}.`, event, faults: fault === null ? [] : [{ event, reason: fault }], link };
+    },
+  });
 
 // With `wait: 0` the answer comes at once, and the server's worker goes on with any effect.
 

@@ -1,79 +1,68 @@
-// Lists: reading all their rows, searching them, and showing a part. The search and the length are in the address.
+// Lists. The server orders, filters and counts the rows, so a list reads only those that it shows.
+// The search and the length are in the address.
 
 import { address, amend } from "./address.js";
 import { get } from "./api.js";
-import { count } from "./parts.js";
+import { count, counted } from "./parts.js";
 import { h, redraw } from "./screen.js";
 
 const FIRST_ROWS = 50;
-const collator = new Intl.Collator("en", { numeric: true });
+const LARGEST_PAGE = 1000;
+const TYPING_MS = 150;
 
-/** Named cells come first. */
-export const byName = (a, b) => !a.name - !b.name || collator.compare(a.name ?? a.cell, b.name ?? b.cell);
+export const rowsWanted = (first = FIRST_ROWS) => Math.max(first, Math.trunc(Number(address.query.rows)) || 0);
 
-/** Text as it is compared in a search: without case or accents, however it was composed. */
-const folded = (text) =>
-  text
-    .normalize("NFKD")
-    .replace(/[\u0300-\u036f]/g, "")
-    .toUpperCase();
-
-/**
- * Every row of `cells` or `operations`. The order, the total and the search are made here, so they take all the pages.
- * `order` compares two rows, and `words` gives the texts by which one is found besides its cell.
- */
+/** The first rows of a resource that the server gives in pages, such as `cells` or `operations`. */
 export class Listing {
   rows = [];
-  isComplete = false;
-  #options;
-  #query;
-  #texts = new WeakMap();
+  isLoaded = false;
+  hasMore = false;
+  #resource;
+  #query = {};
 
-  constructor({ resource, order, words = () => [] }) {
-    this.#options = { resource, order, words };
+  constructor(resource) {
+    this.#resource = resource;
   }
 
-  async load(query, signal) {
-    const { resource, order } = this.#options;
-    if (JSON.stringify(query) !== this.#query) {
-      this.#query = JSON.stringify(query);
-      this.rows = [];
-      this.isComplete = false;
+  async load(query, signal, wanted = rowsWanted()) {
+    if (JSON.stringify(query) !== JSON.stringify(this.#query)) {
+      const isTyping = query.search && query.search !== this.#query.search;
+      Object.assign(this, { rows: [], isLoaded: false, hasMore: false });
+      this.#query = query;
+      // The server cannot be called off, so it is not asked about each letter.
+      if (isTyping) await new Promise((resolve) => setTimeout(resolve, TYPING_MS));
     }
     let found = [];
     let after = null;
-    do {
-      const page = await get(resource, { ...query, after }, signal);
-      found = found.concat(page[resource]);
+    // A filtered page may be short, so each request looks further than the one before.
+    for (let limit = wanted; ; limit *= 4) {
+      const page = await get(this.#resource, { ...query, after, limit: Math.min(limit, LARGEST_PAGE) }, signal);
+      signal.throwIfAborted();
+      found = found.concat(page[this.#resource]);
       after = page.next;
-      // The first time, rows are shown as they come. Waiting for twice as many keeps the sorting cheap.
-      if (!after || (!this.isComplete && found.length >= 2 * this.rows.length)) {
-        this.rows = found.toSorted(order);
-        this.isComplete = !after;
+      if (!after || found.length >= wanted) break;
+      if (!this.isLoaded) {
+        this.rows = found;
         redraw();
       }
-    } while (after);
-  }
-
-  /** The rows that match the search. Each of its words must be in a row's texts, or begin its cell's id. */
-  get matches() {
-    const wanted = folded(address.query.search ?? "").match(/\S+/g) ?? [];
-    const has = (row, word) => this.#textOf(row).includes(word) || row.cell.startsWith(word.toLowerCase());
-    return wanted.length ? this.rows.filter((row) => wanted.every((word) => has(row, word))) : this.rows;
-  }
-
-  #textOf(row) {
-    if (!this.#texts.has(row)) this.#texts.set(row, folded([row.name, ...this.#options.words(row)].join("\n")));
-    return this.#texts.get(row);
+    }
+    Object.assign(this, { rows: found.slice(0, wanted), isLoaded: true, hasMore: !!after || found.length > wanted });
   }
 }
 
-const rowsWanted = () => (Number(address.query.rows) > 0 ? Number(address.query.rows) : FIRST_ROWS);
+/** Gives a function for a page's `moved`, which reloads `watch` when one of these parameters has changed. */
+export function reloadOn(watch, ...parameters) {
+  const read = () => JSON.stringify(parameters.map((name) => address.query[name]));
+  let last = read();
+  return () => {
+    if (read() === last) return;
+    last = read();
+    watch.now();
+  };
+}
 
-export const firstRows = (rows) => rows.slice(0, rowsWanted());
-
-export const moreButton = (rows) =>
-  rows.length > rowsWanted() && h("button.more", { onclick: () => amend({ rows: rowsWanted() * 2 }) }, "Show more");
+export const moreButton = ({ rows, hasMore }) =>
+  hasMore && h("button.more", { onclick: () => amend({ rows: rows.length * 2 }) }, "Show more");
 
 export const searchBox = (placeholder) =>
   h("input", {
@@ -84,9 +73,23 @@ export const searchBox = (placeholder) =>
     oninput: ({ target }) => amend({ search: target.value, rows: null }),
   });
 
-/** How many rows are shown, and of how many. */
-export function tally(rows, isComplete, noun) {
-  const all = `${count(rows.length)} ${noun}${rows.length === 1 ? "" : "s"}`;
-  const words = rows.length > rowsWanted() ? `${count(rowsWanted())} of ${all}` : all;
-  return h("span.tally", { role: "status" }, isComplete ? words : `${words} so far…`);
+/** How many rows are shown. `total` is the server's count of them all, which it does not have for a search. */
+export function tally({ rows, isLoaded, hasMore }, noun, total = null) {
+  let words = counted(rows.length, noun);
+  if (!isLoaded) words += " so far…";
+  else if (hasMore && total > rows.length) words = `${count(rows.length)} of ${counted(total, noun)}`;
+  else if (hasMore) words = `The first ${words}`;
+  return h("span.tally", { role: "status" }, words);
+}
+
+/**
+ * A column has a `title` and `draw(row)`. It may be a `number`, and `optional` if a narrow screen can do without it.
+ * `keyOf(row)` says which row is the same one from draw to draw.
+ */
+export function table(columns, rows, keyOf) {
+  const classes = ({ number, optional }) => `${number ? ".number" : ""}${optional ? ".optional" : ""}`;
+  const heading = (column) => h(`th${classes(column)}`, column.title);
+  const line = (row) => columns.map((column) => h(`td${classes(column)}`, column.draw(row)));
+  const lines = rows.map((row) => h("tr", { key: keyOf(row) }, line(row)));
+  return h("table.panel", h("thead", h("tr", columns.map(heading))), h("tbody", lines));
 }

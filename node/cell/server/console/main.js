@@ -8,14 +8,18 @@
 //   moved()           optional: called when the address changes within the page
 
 import { address, followAddress } from "./address.js";
-import { session, signIn, signOut, takeSignOutReason } from "./api.js";
+import { acceptInvitation, session, signIn, signOut, takeSignOutReason } from "./api.js";
 import { connect, connection } from "./connection.js";
 import { dialogView, leaveDialog } from "./dialog.js";
 import { hearFaults, noticeView } from "./notices.js";
 import { attentionPage } from "./pages/attention.js";
 import { cellPage } from "./pages/cell/page.js";
 import { cellsPage } from "./pages/cells.js";
+import { faultsPage } from "./pages/faults.js";
+import { overviewPage } from "./pages/overview.js";
+import { programPage, programsPage } from "./pages/programs.js";
 import { statesPage } from "./pages/states.js";
+import { timersPage } from "./pages/timers.js";
 import { problem, timeOf } from "./parts.js";
 import { withoutShell } from "./refusals.js";
 import { h, redraw, show } from "./screen.js";
@@ -23,7 +27,11 @@ import { h, redraw, show } from "./screen.js";
 // `page` is at #/PATH, and `itemPage` at #/PATH/ITEM.
 const TABS = [
   { path: "attention", title: "Attention", page: attentionPage },
+  { path: "overview", title: "Overview", page: overviewPage },
+  { path: "programs", title: "Programs", page: programsPage, itemPage: programPage },
   { path: "cells", title: "Cells", page: cellsPage, itemPage: cellPage },
+  { path: "faults", title: "Faults", page: faultsPage },
+  { path: "timers", title: "Timers", page: timersPage },
   { path: "state", title: "State", page: statesPage },
 ];
 const TICK_MS = 5000;
@@ -131,6 +139,16 @@ async function enter(key) {
   }, TICK_MS);
 }
 
+function enterByLink(token) {
+  history.replaceState(null, "", "#/overview");
+  showSignIn({ isBusy: true });
+  acceptInvitation(token).then(enter, (error) => showSignIn({ error }));
+}
+
+const invitation = () => location.hash.match(/^#\/sign-in\/(\w+)$/)?.[1];
 const reason = takeSignOutReason();
-if (session.key) enter(session.key);
+// A link that is pasted into an open tab changes only the part after the `#`, which loads nothing.
+addEventListener("hashchange", () => invitation() && location.reload());
+if (invitation()) enterByLink(invitation());
+else if (session.key) enter(session.key);
 else showSignIn({ error: reason && new Error(`You were signed out. ${withoutShell(reason)}`) });

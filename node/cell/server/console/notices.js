@@ -9,9 +9,12 @@ const REASON_CHARACTERS = 300;
 const heardFaults = new Map(); // Reasons by event. The stream may tell of one before the command's answer comes.
 let notice = null;
 
-/** `event` is the one that the command moved on, and `faults` are those that its answer reported. */
-export function announce({ words, tone = "good", event = null, faults = [] }) {
-  const fresh = { words, tone, event, faults: [...faults], isShown: true };
+/**
+ * `event` is the one that the command moved on, and `faults` are those that its answer reported.
+ * `link` is `{href, words}`, for a page to go on to.
+ */
+export function announce({ words, tone = "good", event = null, faults = [], link = null }) {
+  const fresh = { words, tone, event, link, faults: [...faults], isShown: true };
   notice = fresh;
   addHeardFault();
   setTimeout(() => toneOf(fresh) === "good" && hide(fresh), GOOD_NEWS_MS);
@@ -46,6 +49,7 @@ export function noticeView() {
   return h(
     `div.notice.${toneOf(notice)}`,
     h("p", notice.words, fault && ` ${subject}: ${fault.reason.slice(0, REASON_CHARACTERS)}`),
+    notice.link && h("a.name", { href: notice.link.href, onclick: () => hide(notice) }, notice.link.words),
     h("button.link", { onclick: () => hide(notice) }, "Close"),
   );
 }

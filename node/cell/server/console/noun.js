@@ -79,12 +79,6 @@ const coloured = ({ taken, cut }) => [taken.map(([kind, text]) => h(`span.json-$
 /** The beginning of a noun, on one line. */
 const nounLine = (value) => h("code.noun", coloured(take(pieces(value), 160)));
 
-/** The beginning of a noun, as text to search in. */
-export const nounText = (value) =>
-  take(pieces(value), FIRST_CHARACTERS)
-    .taken.map(([, text]) => text)
-    .join("");
-
 /** A noun laid out in full, a part at a time. `place` names where it is shown, to remember how much was asked for. */
 export function nounBlock(value, place) {
   const allowance = allowances.get(place) ?? FIRST_CHARACTERS;

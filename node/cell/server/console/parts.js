@@ -1,5 +1,6 @@
 // Small pieces that every page uses.
 
+import { linkTo } from "./address.js";
 import { may, session } from "./api.js";
 import { explain } from "./refusals.js";
 import { h } from "./screen.js";
@@ -22,7 +23,6 @@ export const TONES = {
   running: "busy",
   receiving: "busy",
   sleeping: "busy",
-  receiving: "busy",
   ready: "busy",
   idle: "plain",
   stuck: "bad",
@@ -30,20 +30,55 @@ export const TONES = {
   active: "good",
   paused: "held",
   retired: "plain",
+  done: "good",
+  failed: "bad",
+  cancelled: "held",
 };
 
 export const short = (particle) => particle.slice(0, 10);
 export const count = (number) => number.toLocaleString("en");
+export const counted = (number, noun) => `${count(number)} ${noun}${number === 1 ? "" : "s"}`;
 export const label = (cell) => cell.name ?? short(cell.cell);
 export const badge = (word, tone = TONES[word] ?? "plain") => h(`span.badge.${tone}`, word.replace("-", " "));
 export const cellLink = (cell) => h("a.name", { href: `#/cells/${cell.cell}`, title: cell.cell }, label(cell));
+export const targetLink = (name) => h("a.name", { href: linkTo(["cells", name]) }, isCellId(name) ? short(name) : name);
+export const programLink = (name) => h("a.name", { href: linkTo(["programs", name]) }, name);
+export const isCellId = (text) => /^[0-9a-f]{64}$/.test(text);
 export const particle = (id) => h("code.particle", { title: id }, id);
 export const problem = (error) => error && h("p.problem", { role: "alert" }, explain(error));
 export const empty = (title, ...words) => h("div.empty", h("h2", title), h("p", words));
 
+export const loading = (watch) => problem(watch.error) ?? h("p.quiet", "Loading…");
+export const section = (title, words) => h("div.group", h("h2", title), words && h("p", words));
+
+/** The badges of a cell. A workflow that has ended is idle and retired, which its ending says better. */
+export function standing({ status, lifecycle, ending, fault }) {
+  const words = ending ? [ending] : [status, lifecycle !== "active" && lifecycle];
+  if (fault !== null && ending !== "failed" && status !== "stuck") words.push("faulted");
+  return words.map((word) => word && badge(word));
+}
+
+export function grantsOf({ grants }) {
+  const acts = Object.entries(grants).map(([act, mode]) => (mode === "ask" ? `${act} (asks)` : act));
+  return acts.length ? `May use ${acts.join(", ")}` : "No grants";
+}
+
+export function duration(milliseconds) {
+  if (milliseconds < 1000) return `${milliseconds} ms`;
+  if (milliseconds < 60_000) return `${Math.floor(milliseconds / 100) / 10} s`;
+  const minutes = Math.floor(milliseconds / 60_000);
+  if (minutes < 60) return `${minutes} min ${Math.floor(milliseconds / 1000) % 60} s`;
+  const hours = Math.floor(minutes / 60);
+  return hours < 24 ? `${hours} h ${minutes % 60} min` : `${count(Math.floor(hours / 24))} d ${hours % 24} h`;
+}
+
 export const dayOf = (milliseconds) => days.format(milliseconds);
 export const timeOf = (milliseconds) => times.format(milliseconds);
-export const dated = (milliseconds) => h("time", `${dayOf(milliseconds)}, ${timeOf(milliseconds)}`);
+
+export function dated(milliseconds) {
+  const date = new Date(Number(milliseconds));
+  return h("time", Number.isNaN(date.getTime()) ? "in the far future" : `${dayOf(date)}, ${timeOf(date)}`);
+}
 
 export function when(milliseconds) {
   const date = new Date(Number(milliseconds));

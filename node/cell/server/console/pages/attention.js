@@ -3,27 +3,22 @@
 // The list has no buttons, so it may change at any time. Only the operator changes the selection.
 
 import { address, amend, linkWith } from "../address.js";
+import { get } from "../api.js";
 import { cardView, cardsOf, operationKey, readCell } from "../cards.js";
-import { Listing, byName, firstRows, moreButton, searchBox, tally } from "../listing.js";
-import { fieldLine, nounText } from "../noun.js";
+import { Listing, moreButton, reloadOn, rowsWanted, searchBox, tally } from "../listing.js";
+import { fieldLine } from "../noun.js";
 import { TONES, badge, count, empty, label, problem, when } from "../parts.js";
 import { h, redraw } from "../screen.js";
 import { Watch } from "../watch.js";
 
-const OPERATIONS = {
-  resource: "operations",
-  order: (a, b) => a.at - b.at || byName(a, b),
-  words: (wait) => [wait.act, wait.doubt, wait.operation, nounText(wait.arguments ?? null)],
-};
-const CELLS = { resource: "cells", order: byName, words: (cell) => [cell.fault, cell.reason] };
-
-// The most urgent come first. `summary` gives a row's second line.
+// The most urgent come first. `summary` gives a row's second line, and `total` takes the answer of `status`.
 const GROUPS = [
   {
     status: "unknown-outcome",
     title: "Unknown outcomes",
     advice: "It may or may not have happened. Check with the outside system, then say which.",
-    list: OPERATIONS,
+    resource: "operations",
+    total: ({ attention }) => attention.unknown_outcomes,
     query: { status: "unknown-outcome" },
     summary: operationSummary,
   },
@@ -31,15 +26,17 @@ const GROUPS = [
     status: "awaiting-approval",
     title: "Approvals",
     advice: "Nothing is carried out until you approve it.",
-    list: OPERATIONS,
+    resource: "operations",
+    total: ({ attention }) => attention.approvals,
     query: { status: "awaiting-approval" },
     summary: operationSummary,
   },
   {
     status: "faulted",
     title: "Faults",
-    advice: "Look into it on the cell's page, and dismiss it once it is dealt with.",
-    list: CELLS,
+    advice: "Redrive it once its cause is fixed, or dismiss it once it is dealt with.",
+    resource: "cells",
+    total: ({ faulted }) => faulted,
     query: { faulted: true, states: false },
     summary: (cell) => cell.fault,
   },
@@ -47,7 +44,8 @@ const GROUPS = [
     status: "paused",
     title: "Paused",
     advice: "Somebody paused this cell, or it came as a copy.",
-    list: CELLS,
+    resource: "cells",
+    total: ({ lifecycles }) => lifecycles.paused ?? 0,
     query: { status: "paused", states: false },
     summary: (cell) => cell.reason ?? `${count(cell.queued)} queued`,
   },
@@ -61,13 +59,18 @@ function operationSummary(wait) {
 const itemOf = ({ group, row }) => `${row.cell}_${row.operation ? operationKey(row) : group.status}`;
 
 export function attentionPage(signal) {
-  const groups = GROUPS.map((group) => ({ ...group, listing: new Listing(group.list) }));
+  const groups = GROUPS.map((group) => ({ ...group, listing: new Listing(group.resource) }));
   const lists = new Watch(loadLists, signal);
   const selection = new Watch(loadSelection, signal);
+  const reloadLists = reloadOn(lists, "search", "kind", "rows");
+  const chosen = () => groups.filter(({ status }) => status === (address.query.kind ?? status));
   let selected = select(address.query.item);
+  let figures = null;
 
   async function loadLists(signal) {
-    for (const { listing, query } of groups) await listing.load(query, signal);
+    const { search } = address.query;
+    const loads = chosen().map(({ listing, query }) => listing.load({ ...query, search }, signal));
+    [figures] = await Promise.all([get("status", {}, signal), ...loads]);
   }
 
   async function loadSelection(signal) {
@@ -82,6 +85,7 @@ export function attentionPage(signal) {
   }
 
   function moved() {
+    reloadLists();
     const left = selected.item;
     if (address.query.item === left) return;
     selected = select(address.query.item);
@@ -93,26 +97,27 @@ export function attentionPage(signal) {
   }
 
   function view() {
-    const chosen = groups.filter(({ status }) => status === (address.query.kind ?? status));
-    const entries = chosen.flatMap((group) => group.listing.matches.map((row) => ({ group, row })));
-    const isComplete = groups.every(({ listing }) => listing.isComplete);
+    const list = joined(chosen());
+    const entries = list.rows;
+    const isCounted = figures && !address.query.search;
+    const total = isCounted ? chosen().reduce((sum, group) => sum + group.total(figures), 0) : null;
     const position = entries.findIndex((entry) => itemOf(entry) === selected.item);
     if (position >= 0) selected.position = position;
     const next = entries[position >= 0 ? position + 1 : selected.position];
     return h(
       `div.attention${selected.item ? ".has-selection" : ""}`,
       h("h1.unseen", "Attention"),
-      h("div.tiles", groups.map(tile)),
-      h("div.toolbar", searchBox("Search names, acts, arguments and reasons"), tally(entries, isComplete, "item")),
+      h("div.tiles", groups.map((group) => tile(group, figures))),
+      h("div.toolbar", searchBox("Search names, acts and arguments"), tally(list, "item", total)),
       problem(lists.error),
       h(
         "div.split",
         h(
           "div.items.panel",
           { tabindex: -1 },
-          firstRows(entries).map(item),
-          moreButton(entries),
-          isComplete && !entries.length && nothing(),
+          entries.map(item),
+          moreButton(list),
+          list.isLoaded && !entries.length && nothing(),
         ),
         selected.item
           ? selectionView(selected, selection.error, next)
@@ -142,13 +147,23 @@ function select(item) {
   return { item, cell, key, card: null, hasEnded: false, position: 0 };
 }
 
-function tile({ status, title, listing }) {
-  const { rows, isComplete } = listing;
+/** The groups as one list. Each has read enough rows to fill it, so none is missing in between. */
+function joined(groups) {
+  const entries = groups.flatMap((group) => group.listing.rows.map((row) => ({ group, row })));
+  return {
+    rows: entries.slice(0, rowsWanted()),
+    isLoaded: groups.every(({ listing }) => listing.isLoaded),
+    hasMore: entries.length > rowsWanted() || groups.some(({ listing }) => listing.hasMore),
+  };
+}
+
+function tile({ status, title, total }, figures) {
+  const number = figures && total(figures);
   const isChosen = address.query.kind === status;
   return h(
-    `button.tile.${rows.length ? TONES[status] : "plain"}`,
+    `button.tile.${number ? TONES[status] : "plain"}`,
     { "aria-pressed": String(isChosen), onclick: () => amend({ kind: isChosen ? null : status, rows: null }) },
-    h("b", isComplete ? count(rows.length) : rows.length ? `${count(rows.length)}+` : "…"),
+    h("b", figures ? count(number) : "…"),
     h("span", title),
   );
 }

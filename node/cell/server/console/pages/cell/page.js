@@ -6,7 +6,8 @@ import { address, amend } from "../../address.js";
 import { cardView, cardsOf, readCell } from "../../cards.js";
 import * as commands from "../../commands.js";
 import { announce } from "../../notices.js";
-import { badge, control, count, dated, label, particle, problem, roleNote } from "../../parts.js";
+import { badge, control, count, dated, grantsOf, label, loading, particle, problem } from "../../parts.js";
+import { programLink, roleNote, standing } from "../../parts.js";
 import { explain } from "../../refusals.js";
 import { h, redraw } from "../../screen.js";
 import { Watch } from "../../watch.js";
@@ -14,6 +15,7 @@ import { FieldSearch } from "./field.js";
 import { graph } from "./graph.js";
 import { panel, recordView, scroller, sourcePanel, statePanel } from "./panels.js";
 import { Reader, STRETCH, readIndex } from "./reader.js";
+import { Timeline } from "./timeline.js";
 
 const FIRST_CARDS = 4;
 
@@ -24,6 +26,7 @@ export function cellPage(signal) {
   let reference = address.path[1]; // Once the cell is found this is its id, since a name can pass to another.
   const watch = new Watch(load, signal);
   const fieldSearch = new FieldSearch(() => new Reader(reference, signal));
+  const timeline = new Timeline(() => now, signal);
   const unfolded = new Map();
   let cardsShown = FIRST_CARDS;
   let now = null; // The cell as it is, which the buttons act on.
@@ -41,6 +44,8 @@ export function cellPage(signal) {
       if (error.code === "not-found") now = moment = null; // Nothing of a purged cell may stay on show.
       throw error;
     }
+    if (timeline.isWorkflow) timeline.watch.soon();
+    else timeline.watch.now();
     fieldSearch.follow();
     await loadMoment(reader);
   }
@@ -114,7 +119,7 @@ export function cellPage(signal) {
   }
 
   function view() {
-    if (!now) return problem(watch.error) ?? h("p.quiet", "Loading…");
+    if (!now) return loading(watch);
     const shown = !missing && moment;
     return [
       heading(now, event),
@@ -123,7 +128,7 @@ export function cellPage(signal) {
       problem(missing),
       h(
         "div.columns",
-        h("div.stack", cards(), shown && [sourcePanel(moment), statePanel(moment), fieldSearch.view()]),
+        h("div.stack", cards(), timeline.view(), shown && [sourcePanel(moment), statePanel(moment), fieldSearch.view()]),
         shown && historyPanel(),
       ),
     ];
@@ -131,7 +136,7 @@ export function cellPage(signal) {
 
   return {
     title: () => (now ? label(now) : "Cell"),
-    watches: [watch],
+    watches: [watch, timeline.watch],
     heard: ({ cell }) => (!now || cell === now.cell) && watch.soon(),
     tick: () => watch.soon(),
     moved: () => watch.now(),
@@ -141,12 +146,12 @@ export function cellPage(signal) {
 
 function heading(cell, event) {
   const isActive = cell.lifecycle === "active";
-  const grants = Object.entries(cell.grants).map(([act, mode]) => (mode === "ask" ? `${act} (asks)` : act));
-  const badges = [badge(cell.status), !isActive && badge(cell.lifecycle), cell.cancelling && badge("cancelling")];
+  const badges = [standing(cell), cell.cancelling && badge("cancelling")];
   const facts = [
+    cell.program !== null && h("span", programLink(cell.program), `, version ${cell.version}`),
     h("span", "Cell ", particle(cell.cell)),
     h("span", `${count(cell.queued)} queued`),
-    h("span", grants.length ? `May use ${grants.join(", ")}` : "No grants"),
+    h("span", grantsOf(cell)),
   ];
   return h(
     "div.heading",

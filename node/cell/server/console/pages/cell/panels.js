@@ -2,7 +2,7 @@
 
 import { address, amend } from "../../address.js";
 import { fieldBlock, nounBlock, size } from "../../noun.js";
-import { count, particle, problem, short } from "../../parts.js";
+import { count, isCellId, particle, problem, short, targetLink } from "../../parts.js";
 import { h } from "../../screen.js";
 import { spellPath } from "./paths.js";
 import { sourceView } from "./source.js";
@@ -51,15 +51,22 @@ export function statePanel({ view, from, changes, comparisonError }) {
 }
 
 export function sourcePanel({ source, file, mark }) {
-  const place = mark && h(`span.badge.${mark.tone}`, `${mark.words} line ${mark.line}, column ${mark.column}`);
-  return panel("source", [h("h2", "Source"), h("code.file", file), place], scroller(sourceView(source, mark)));
+  const column = mark?.column ? `, column ${mark.column}` : "";
+  const place = mark && h(`span.badge.${mark.tone}`, `${mark.words} line ${mark.line}${column}`);
+  const body = source === null ? h("p.quiet.unstored", "Its workers have the Python code.") : scroller(sourceView(source, mark));
+  return panel("source", [h("h2", "Source"), h("code.file", file), place], body);
 }
+
+/** The target of a schedule's terms may be a program. */
+const leadsToCell = (record, name) =>
+  name === "origin" ? isCellId(record.origin) : name === "target" && !(record.kind === "schedule" && record.starts);
 
 /** `open` takes a particle of this cell, or null to close the record. */
 export function recordView(record, open) {
   const link = (id, words) => h("button.link", { onclick: () => open(id) }, words);
   const shown = (name, value) => {
     if (name.startsWith("large_")) return link(record.id, `Load ${size(value)}`);
+    if (leadsToCell(record, name)) return targetLink(value);
     return LINKS.includes(name) ? link(value, short(value)) : nounBlock(value, `record ${name}`);
   };
   const fields = Object.entries(record).filter(

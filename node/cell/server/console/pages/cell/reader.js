@@ -5,6 +5,8 @@ import { count } from "../../parts.js";
 
 export const STRETCH = 40; // So many commits are drawn at once.
 
+const COMMITS_A_REQUEST = 250;
+
 const sources = new Map();
 
 /**
@@ -44,6 +46,16 @@ export class Reader {
 
   #get(part, query) {
     return get(this.#path + part, query, this.#signal);
+  }
+
+  present() {
+    return this.#get("", { states: false });
+  }
+
+  /** Some of the commits that follow the one at `index`. With null, it is the birth alone. */
+  async after(index) {
+    const limit = index === null ? 1 : COMMITS_A_REQUEST;
+    return (await this.#get("/history", { after: index, limit, states: false })).history;
   }
 
   record(particle) {
@@ -89,10 +101,11 @@ export class Reader {
     // An invocation ends on the code that it began with, which an upgrade may since have replaced.
     const running = fault ? await this.#get("", { at: commit.index - 1, states: false }) : view;
     const { code, file } = running.waiting_at ?? running;
-    if (!sources.has(code)) sources.set(code, (await this.record(code)).source);
+    // Python code is not stored, so it has a file and a line, and no source.
+    if (code && !sources.has(code)) sources.set(code, (await this.record(code)).source);
     const mark = fault
       ? { ...fault, tone: "bad", words: "faulted at" }
       : view.waiting_at && { ...view.waiting_at, tone: "ask", words: "waiting at" };
-    return markedFile(sources.get(code), file, mark);
+    return code ? markedFile(sources.get(code), file, mark) : { source: null, file: fault?.file ?? file, mark };
   }
 }
