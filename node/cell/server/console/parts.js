@@ -85,7 +85,7 @@ export function when(milliseconds) {
   if (Number.isNaN(date.getTime())) return h("time", "in the far future");
   const seconds = (date - Date.now()) / 1000;
   const [unit, length] = UNITS.find(([, length]) => Math.abs(seconds) >= length) ?? [];
-  const words = unit ? relative.format(Math.trunc(seconds / length), unit) : "just now";
+  const words = unit ? relative.format(Math.round(seconds / length), unit) : "just now";
   return h("time", { title: date.toString() }, words);
 }
 

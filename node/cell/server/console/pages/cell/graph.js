@@ -76,6 +76,7 @@ function threadsOf(rows) {
     if (!record || !threadOf(record)) continue;
     const thread = reach(threadOf(record), row);
     if (ENDINGS.includes(record.kind) && thread.newest === row) thread.top = row;
+    if (record.kind === "reception") reach(record.event, row).top = row;
     if (startsThread(record)) thread.bottom = row;
     if (BRANCHES.includes(record.kind)) thread.parent = reach(record.event, row);
   }
