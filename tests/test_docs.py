@@ -25,11 +25,12 @@ PAGES = sorted(path for folder in ("", "docs", "specs") for path in (ROOT / fold
 
 # What a reader would leave running is ended, or sent to the background; and what they would install is there.
 PRELUDE = """
+export BROWSER=true
 pip() { grep -q "^$(echo "$2" | tr -d '.[]') = " "$PROJECT"; }
 cell() {
     case "$1" in
     work) command cell "$@" --until-idle ;;
-    serve) BROWSER=true command cell "$@" --port "$PORT" & curl -sf --retry 9 --retry-connrefused "127.0.0.1:$PORT/health" ;;
+    serve) command cell "$@" --port "$PORT" & curl -sf --retry 9 --retry-connrefused "127.0.0.1:$PORT/health" ;;
     *) command cell "$@" ;;
     esac
 }
