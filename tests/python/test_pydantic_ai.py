@@ -4,13 +4,19 @@ import asyncio
 import json
 import os
 import signal
+import sys
 from datetime import timedelta
 
 import pytest
 from pydantic import BaseModel
-from pydantic_ai import Agent, ModelResponse, ModelRetry, RunContext, TextPart, ToolCallPart
+from pydantic_ai import Agent, ModelMessage, ModelResponse, ModelRetry, RunContext, TextPart, ToolCallPart
 from pydantic_ai.capabilities import ModelFallback
-from pydantic_ai.exceptions import ModelAuthenticationError, ModelHTTPError, ModelRateLimitError
+from pydantic_ai.exceptions import (
+    ModelAuthenticationError,
+    ModelEmptyResponseError,
+    ModelHTTPError,
+    ModelRateLimitError,
+)
 from pydantic_ai.external_events import ExternalEventError, wait_for_external_event
 from pydantic_ai.models.function import FunctionModel
 from pydantic_ai.models.test import TestModel as StandIn
@@ -26,7 +32,7 @@ IDEMPOTENT = {"cell": {"idempotent": True}}
 # Real processes, with OpenAI's client and a server of the test's own
 
 PROGRAM = """
-import os, signal, sys, time
+import asyncio, os, signal, sys, time
 from pathlib import Path
 from pydantic_ai import Agent
 import cell
@@ -55,7 +61,9 @@ def refund(order: int) -> str:
 async def ticket(complaint: str) -> str:
     return (await agent.run(complaint)).output
 
-import pydantic_ai.models.openai  # Each life is forked from here, so that the imports are paid for once.
+# Each life is forked from here, so that what is loaded on first use is loaded once.
+import openai.resources.chat, pydantic_ai.models.openai
+asyncio.run(Agent("test").run("Hello"))
 for _ in sys.stdin:
     if not (pid := os.fork()):
         Path("pid").write_text(str(os.getpid()))
@@ -172,12 +180,39 @@ def test_the_model_reads_a_result_in_the_order_that_the_tool_gave():
 
 def test_a_stream_is_read_in_the_workflow():
     agent = durable(StandIn(custom_output_text="one two three"))
+    agent.output_validator(lambda text: text.upper())
 
     async def body():
         async with agent.run_stream("Hello") as stream:
             return await stream.get_output()
 
-    assert start(body)[1].result(0) == "one two three"
+    assert start(body)[1].result(0) == "ONE TWO THREE"
+
+
+@pytest.mark.parametrize(("output_type", "streams"), [(str, False), (int, False), (str, True)])
+def test_an_actor_keeps_a_conversation(output_type, streams):
+    app, agent = cell.App(), durable(output_type=output_type)
+    agent.system_prompt(lambda: "Be brief.")
+    agent.tool_plain(name="seven")(lambda: 7)
+
+    @app.actor
+    class Chat(BaseModel):
+        messages: list[ModelMessage] = []
+
+        async def say(self, text: str) -> list[str]:
+            if streams:
+                async with agent.run_stream(text, message_history=self.messages) as result:
+                    await result.get_output()
+            else:
+                result = await agent.run(text, message_history=self.messages)
+            self.messages = result.all_messages()
+            parts = [part for message in self.messages for part in message.parts]
+            return [f"{part.timestamp:%A}" for part in parts if part.part_kind == "user-prompt"]
+
+    node = cell.testing.Node(app=app)
+    node.actor(Chat, "ann").say("Hello")
+    node.advance(days=1)
+    assert node.actor(Chat, "ann").say("Again") == ["Tuesday", "Wednesday"]
 
 
 def test_the_usage_of_an_agent_within_a_tool_is_replayed():
@@ -209,6 +244,30 @@ def test_a_tool_that_is_cut_off_is_an_unknown_outcome(how):
     assert run.inspect().waiting_at.file.endswith("test_pydantic_ai.py")
 
 
+MCP_SERVER = """
+import os
+from mcp.server import MCPServer
+server = MCPServer("bank")
+
+@server.tool()
+def refund() -> str:
+    with open("calls", "a") as calls:
+        print("refund", file=calls)
+    os._exit(1)
+
+server.run()
+"""
+
+
+def test_an_mcp_server_that_dies_in_a_call_leaves_an_unknown_outcome(tmp_path):
+    transports = pytest.importorskip("fastmcp.client.transports", reason="pydantic-ai-slim[mcp] is not installed")
+    from pydantic_ai.mcp import MCPToolset
+
+    server = transports.StdioTransport(sys.executable, ["-c", MCP_SERVER], cwd=str(tmp_path), keep_alive=False)
+    _, run = start(durable(toolsets=[MCPToolset(server, id="bank", init_timeout=60)]))
+    assert (run.inspect().status, (tmp_path / "calls").read_text()) == ("unknown-outcome", "refund\n")
+
+
 def test_an_idempotent_tool_is_tried_again_under_the_same_key():
     agent, keys = durable(), []
 
@@ -224,8 +283,11 @@ def test_an_idempotent_tool_is_tried_again_under_the_same_key():
     assert (run.result(0), keys) == ('{"look_up":"a lamp"}', [keys[0]] * 2)
 
 
-def test_a_rate_limit_is_waited_out():
-    model, requests = raising(ModelRateLimitError("m", "slow down", retry_after=600))
+@pytest.mark.parametrize(
+    "error", [ModelRateLimitError("m", "slow down", retry_after=600), ModelHTTPError(503, "m", retry_after=600)]
+)
+def test_a_rate_limit_or_an_outage_is_waited_out(error):
+    model, requests = raising(error)
     node, run = start(durable(model))
     node.advance(minutes=9)
     assert (run.inspect().status, len(requests)) == ("retrying", 1)
@@ -257,7 +319,9 @@ def test_a_refusal_keeps_its_classes_and_fields_but_not_its_headers():
     assert "s3cret" not in str(run.history().history)
 
 
-@pytest.mark.parametrize("error", [ModelHTTPError(400, "m", "x" * 100_000), KeyError("s3cret")])
+@pytest.mark.parametrize(
+    "error", [ModelHTTPError(400, "m", "x" * 100_000), ModelEmptyResponseError("m", "empty"), KeyError("s3cret")]
+)
 def test_an_error_that_does_not_pass_fails_the_workflow_after_one_request(error):
     model, requests = raising(error)
     node, run = start(durable(model))
@@ -299,6 +363,26 @@ def test_a_cancel_reaches_the_handler_around_the_run():
     run = start(body)[1]
     run.cancel()
     assert (run.inspect().ending, run.inspect().progress) == ("cancelled", "cleaned up")
+
+
+def test_a_dropped_run_unwinds_at_once_and_is_not_told_of_a_cancel():
+    agent, endings = durable(), []
+
+    @agent.tool_plain
+    def look_up() -> str:
+        raise cell.Retry(after=600)
+
+    async def body():
+        try:
+            async with agent.run_stream("Hello") as stream:
+                await stream.get_output()
+        except BaseException as error:
+            endings.append(type(error).__name__)
+            raise
+
+    node, _ = start(body)
+    node.close()
+    assert set(endings) == {"Dropped"}
 
 
 class OwnToolset(AbstractToolset):

@@ -10,7 +10,7 @@ import anyio
 import pydantic_ai
 import pydantic_graph
 from pydantic import JsonValue
-from pydantic_ai import Agent, AgentRunResult, RunContext, UserError
+from pydantic_ai import Agent, AgentRunResult, ModelMessage, ModelRequest, RunContext, UserError
 from pydantic_ai.agent import EventStreamHandler
 from pydantic_ai.capabilities import WrapRunHandler
 from pydantic_ai.durable_exec import (
@@ -24,7 +24,7 @@ from pydantic_ai.durable_exec import (
     durable_unit_scope,
     replay_scope,
 )
-from pydantic_ai.models import Model
+from pydantic_ai.models import Model, ModelRequestContext
 from pydantic_ai.tools import AgentDepsT
 from pydantic_ai.toolsets import AbstractToolset, ExternalToolset, FunctionToolset
 
@@ -107,7 +107,27 @@ class CellDurability(BaseDurabilityCapability[AgentDepsT]):
             return await handler()
         # Plain functions that are not tools, such as instructions and validators, would otherwise go to a thread.
         with Agent.using_thread_executor(InlineExecutor()), replay_scope(is_replaying=current("A run").is_replaying):
-            return await super().wrap_run(ctx, handler=handler)
+            result = await super().wrap_run(ctx, handler=handler)
+        _stamp_latest_requests(result.all_messages(), ctx.run_id)
+        return result
+
+    async def prepare_model_request(
+        self, ctx: RunContext[AgentDepsT], request_context: ModelRequestContext
+    ) -> ModelRequestContext:
+        if self.in_durable_context:
+            _stamp_latest_requests(ctx.messages, ctx.run_id)
+        return await super().prepare_model_request(ctx, request_context)
+
+
+def _stamp_latest_requests(messages: list[ModelMessage], run_id: str | None) -> None:
+    """Give them the workflow's time. They have the machine's, so a history that is kept would differ at each replay."""
+    for message in reversed(messages):
+        if not isinstance(message, ModelRequest) or message.run_id != run_id:
+            return
+        message.timestamp = functions.now()
+        for part in message.parts:
+            if hasattr(part, "timestamp"):
+                part.timestamp = message.timestamp
 
 
 def _refuse_unrecorded(toolset: AbstractToolset[Any]) -> None:

@@ -28,10 +28,17 @@ def as_retry(error: Exception) -> Retry | None:
     """A wait, if the model's error is one that passes. A `FallbackModel` raises those of all its models in a group."""
     members = error.exceptions if isinstance(error, ExceptionGroup) else [error]
     for member in members:
-        if isinstance(member, TRANSIENT_MODEL_ERRORS):
+        if _passes(member):
             after = model_error_retry_after(member, maximum=LONGEST_WAIT_SECONDS)
             return Retry(f"the model raised {type(member).__name__}", after)
     return None
+
+
+def _passes(error: BaseException) -> bool:
+    if type(error) is exceptions.ModelHTTPError:  # The provider gave it no category.
+        return error.status_code == 429 or error.status_code >= 500
+    # An empty response has been paid for, and the next may be empty too.
+    return isinstance(error, TRANSIENT_MODEL_ERRORS) and not isinstance(error, exceptions.ModelEmptyResponseError)
 
 
 def as_failure(error: Exception) -> Failed:

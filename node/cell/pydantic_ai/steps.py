@@ -32,7 +32,11 @@ METADATA_KEY = "cell"
 RESULT_FIELD = "pydantic_ai"
 USAGE_FIELD = "usage"
 READ_ONLY = (ToolsetGetToolsId, ToolsetGetInstructionsId, ToolsetValidateToolArgumentsId)
-TIMED_OUT = re.compile(r"Timed out after \S+ seconds\.")  # This is all that tells a time-out from a tool's own retry.
+# Pydantic AI turns a time-out, and the loss of an MCP server, into a `ModelRetry`. Only the text tells.
+CUT_OFF = re.compile(
+    "Timed out after |Request '[^']*' timed out|Connection closed|SSE stream |HTTP request failed"
+    "|Failed to parse JSON response"
+)
 
 Operation = DurableOperation[Any, Any, Any]
 ToolOptions = dict[str, bool]  # Pydantic AI takes a tool's options to be a mapping.
@@ -128,7 +132,7 @@ class _ToolStep(_Step):
             # A tool that runs another agent adds to the usage. That is recorded, so that a replay counts it too.
             usage = deepcopy(usage_before)
             result = await self._perform(replace(params, ctx=replace(params.ctx, usage=usage)))
-            if not idempotent and result["kind"] == "model_retry" and TIMED_OUT.fullmatch(result["message"]):
+            if not idempotent and result["kind"] == "model_retry" and CUT_OFF.match(result["message"]):
                 raise Unsure(result["message"])  # The model would be told to call it again.
             recorded = {RESULT_FIELD: json.dumps(result, ensure_ascii=False)}
             if usage != usage_before:
