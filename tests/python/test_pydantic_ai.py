@@ -32,7 +32,8 @@ IDEMPOTENT = {"cell": {"idempotent": True}}
 # Real processes, with OpenAI's client and a server of the test's own
 
 PROGRAM = """
-import asyncio, os, signal, sys, time
+import gc, os, signal, sys, time
+from contextlib import closing
 from pathlib import Path
 from pydantic_ai import Agent
 import cell
@@ -62,8 +63,9 @@ async def ticket(complaint: str) -> str:
     return (await agent.run(complaint)).output
 
 # Each life is forked from here, so that what is loaded on first use is loaded once.
-import openai.resources.chat, pydantic_ai.models.openai
-asyncio.run(Agent("test").run("Hello"))
+with closing(cell.testing.Node(app=app)) as node:
+    node.start(ticket, "0", "Warm up.").result(0)
+gc.freeze()
 for _ in sys.stdin:
     if not (pid := os.fork()):
         Path("pid").write_text(str(os.getpid()))
@@ -78,6 +80,9 @@ for _ in sys.stdin:
 
 def test_a_run_is_killed_in_each_kind_of_step(sh):
     def answer(request):
+        if request["messages"][0]["content"] == "Warm up.":
+            model.requests.clear()
+            return "Warm."
         if len(model.requests) == 1:
             os.kill(int((sh.directory / "pid").read_text()), signal.SIGKILL)
         heard = scripted.results(request)
