@@ -83,7 +83,6 @@ def test_an_interrupted_turn_is_kept_and_runs_nothing_more(session, model, tmp_p
     assert talk.advance(task="second")["answer"] == "fine"
     assert results(model.requests[-1]) == ["wrote 0 bytes to a"] and "stopped" in str(model.requests[-1]["messages"])
 
-    interrupt.clear()
     model.script = [Calls(*(("write_file", {"path": name, "content": ""}) for name in "bc"))]
     watcher = Watcher(lambda kind, words: kind == "tool" and interrupt.set(), interrupt=interrupt)
     assert talk.advance(watcher=watcher, task="third")["status"] == "interrupted"

@@ -21,7 +21,7 @@ def model():
 
 
 def test_the_routes_are_shut_by_default(user):
-    assert user.refused("POST", f"{TALK}/messages", task="go") == (403, "denied")
+    assert user.refused("POST", f"{TALK}/messages", task="go") == (404, "not-found")
 
 
 def test_a_named_tenant_talks_and_an_approval_carries_on(sh, serve, model):
@@ -30,8 +30,8 @@ def test_a_named_tenant_talks_and_an_approval_carries_on(sh, serve, model):
     sh.environment |= model.variables()
     server = serve("--agent", "acme:operator")
     operator = server.user("acme", "operator")
-    for outsider in (server.user("acme", "submitter"), server.user("other")):
-        assert outsider.refused("POST", f"{TALK}/messages", task="go") == (403, "denied")
+    assert server.user("acme", "submitter").refused("POST", f"{TALK}/messages", task="go") == (403, "denied")
+    assert server.user("other").refused("POST", f"{TALK}/messages", task="go") == (404, "not-found")
 
     def reaches(status, **query):
         eventually(lambda: operator.get(TALK)["status"] == status)

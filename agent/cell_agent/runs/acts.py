@@ -78,6 +78,8 @@ class Acts:
         brief, replays = read_brief(effect.arguments)
         self.report("model", f"{brief.receipt.tokens:,} tokens at most")
         said = self.caller(brief, replays, self.watcher.stream, self.watcher.interrupt)
+        if said.get("interrupted"):  # The turn ends here, and one that waits behind it must not.
+            self.watcher.interrupt.clear()
         if said["calls"] and said["text"].strip() and not self.watcher.stream:
             self.report("says", said["text"])
         return said

@@ -16,7 +16,7 @@ AFTER = {"after": Field(int, None, "Give only the log's entries after this commi
 
 def _service(call: Call) -> "Service":
     if (service := SERVICES.get(call.tenant)) is None:
-        raise cell.Denied("this server runs no agent for the tenant; its owner can give `cell serve --agent`")
+        raise cell.NotFound("this server runs no agent for the tenant; its owner can give `cell serve --agent`")
     call.caller.require(service.role)
     return service
 

@@ -7,6 +7,7 @@ import sys
 import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, redirect_stdout
+from itertools import permutations
 from pathlib import Path
 from typing import Any
 
@@ -58,7 +59,7 @@ def _agents(ctx: click.Context, option: click.Parameter, given: tuple[str, ...])
         if role not in ROLES[1:] or tenant in agents:
             raise click.BadParameter(f"give each tenant once, with a role from {', '.join(ROLES[1:])}")
         agents[tenant] = role, Path(workspace).resolve()
-    if len({workspace for _, workspace in agents.values()}) < len(agents):
+    if any(one.is_relative_to(other) for (_, one), (_, other) in permutations(agents.values(), 2)):
         raise click.BadParameter("tenants would read each other's files; give each a directory of its own")
     return agents
 
