@@ -127,7 +127,8 @@ class Actor:
         return self.methods[name]
 
     def encode_call(self, name: str, arguments: tuple[Any, ...], keywords: dict[str, Any]) -> Noun:
-        return {"method": name, "arguments": self.method(name).encode_arguments(arguments, keywords)}
+        event = {"method": name, "arguments": self.method(name).encode_arguments(arguments, keywords)}
+        return conversion.freeze(event, f"the call of `{name}`")
 
     async def run(self, start: Start) -> Result:
         event = plain(start.value)

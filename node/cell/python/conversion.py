@@ -109,4 +109,4 @@ def type_name(kind: Any) -> str:
 def encode_event(value: Any) -> Noun:
     """A dataclass or a model is stored with its class's name, which `receive` matches."""
     noun = encode(value, "the event")
-    return {TYPE_FIELD: type(value).__name__, **plain(noun)} if is_typed_event(value) else noun
+    return freeze({TYPE_FIELD: type(value).__name__, **plain(noun)}, "the event") if is_typed_event(value) else noun

@@ -30,7 +30,7 @@ class Asked:
     """Something that the code has asked for. It gets its number when its round ends."""
 
     act: str
-    arguments: Noun
+    arguments: Noun  # It must be frozen, since a replay compares its bytes with those that were stored.
     target: str | None = None
     wait_ms: int | None = None
     where: Where | None = None
