@@ -2,7 +2,6 @@
 
 import os
 from collections.abc import Mapping
-from pathlib import Path
 
 from cell.files import open_input
 from cell_model import limits
@@ -29,7 +28,9 @@ def read_imports(source: str, file: str) -> dict[str, str]:
     """
     if "import" not in source:
         return {}
-    from cell_rune.compiler.files import Sources  # lark is slow to import.
+    from pathlib import Path  # This and lark are slow to import.
+
+    from cell_rune.compiler.files import Sources
 
     folder = Path(file).parent.resolve()
     project = Path.cwd() if folder.is_relative_to(Path.cwd()) else folder
