@@ -1,37 +1,21 @@
 """Memory over HTTP. `cell serve` finds `register` by its entry point."""
 
-from functools import cache
 from typing import Any
 
-import cell
 from cell import Row
 from cell.server import Api, Call, Field, Signed
+from cell_agent.memory.cellstate import routes as cellstate
 from cell_agent.memory.entities import ENTITIES, Entity
-from cell_agent.memory.memory import QUERY, Memory
+from cell_agent.memory.memory import QUERY
 from cell_agent.memory.selection import FILTERS, SEARCH_FILTERS
+from cell_agent.memory.serving import memory_for, memory_of
 from cell_agent.memory.tables import ACCESS, Table, access, listing
-from cell_agent.policy import require_writable
-from cell_agent.states import States
 
 NONCE = {"nonce": Field(str, None, "Makes it safe to repeat. The header Idempotency-Key says the same.")}
 TENANT = {"tenant_id": Field(str, None, "If given, it must be the credential's.")}
 WRITE = NONCE | TENANT
 WARM = {"query": Field(str, ""), "tokens": Field(int, None, least=0)}
 COMPACT = {"scope_id": Field(str, None), "principles": Field(bool, False, "Also make level-2 notes from summaries.")}
-
-memory_for = cache(Memory)  # a tenant has one node, so its requests share one index
-
-
-def _memory(call: Call, writing: str | None = None) -> Memory:
-    """`writing` names the table that the request would change."""
-    for given in (call.query, call.body):
-        if isinstance(given, dict) and given.pop("tenant_id", None) not in (None, call.tenant):
-            raise cell.Denied(f"the credential is for the tenant {call.tenant!r}; give that `tenant_id`, or none")
-        if isinstance(given, dict) and given.get("all_owners") and call.role != "admin":
-            raise cell.Denied("`all_owners` needs the role admin; give the owner's `user_id` or `agent_id`")
-    if writing:
-        require_writable(States(call.node).pack().policy, writing)
-    return memory_for(call.node)
 
 
 def _signed(answer: Row) -> Signed | Row:
@@ -44,7 +28,7 @@ def _add_entity(api: Api, entity: Entity) -> None:
     every, one, kind = f"/{entity.table}", f"/{entity.table}/{{id}}", entity.kind
 
     def table(call: Call) -> Table:
-        found: Table = getattr(_memory(call, None if call.http.method == "GET" else entity.table), entity.table)
+        found: Table = getattr(memory_of(call, None if call.http.method == "GET" else entity.table), entity.table)
         return found
 
     @api.route("POST", every, role="submitter", body={**entity.fields, **WRITE}, summary=f"Add one {kind}.")
@@ -80,48 +64,49 @@ def _add_entity(api: Api, entity: Entity) -> None:
 
 def register(api: Api) -> None:
     api.on_stop.append(memory_for.cache_clear)
+    cellstate.register(api)
     for entity in ENTITIES.values():
         _add_entity(api, entity)
 
     @api.route("POST", "/scopes/{id}/close", role="submitter", body=WRITE)
     def close_scope(call: Call) -> Signed | Row:
         """Close a scope, and erase its turns."""
-        return _signed(_memory(call, "scopes").close_scope(call.path["id"], **call.body))
+        return _signed(memory_of(call, "scopes").close_scope(call.path["id"], **call.body))
 
     @api.route("POST", "/trajectories/{id}/close", role="submitter", body=WRITE)
     def close_trajectory(call: Call) -> Signed | Row:
         """Close a trajectory and its scopes."""
-        return _signed(_memory(call, "trajectories").close_trajectory(call.path["id"], **call.body))
+        return _signed(memory_of(call, "trajectories").close_trajectory(call.path["id"], **call.body))
 
     @api.route("POST", "/search", role="reader", body=QUERY | SEARCH_FILTERS | TENANT)
     def search(call: Call) -> dict[str, Any]:
         """Search notes, artifacts and the turns of open scopes."""
-        results = _memory(call).search(**call.body)
+        results = memory_of(call).search(**call.body)
         return {"results": results, "total": len(results)}
 
     @api.route("GET", "/memory", role="reader", query=WARM | FILTERS | TENANT)
     def read_tiers(call: Call) -> dict[str, Any]:
         """The bootstrap and hot tiers, and the warm notes for a query."""
-        memory, only = _memory(call), {name: call.query[name] for name in FILTERS}
+        memory, only = memory_of(call), {name: call.query[name] for name in FILTERS}
         return {"bootstrap": memory.bootstrap(), "hot": memory.hot(**only), "warm": memory.warm(**call.query)}
 
     @api.route("POST", "/memory/forget", role="operator", body={"ids": Field(list[str], None), **ACCESS, **TENANT})
     def forget(call: Call) -> Signed | Row:
         """Erase rows by their ids, or with a `user_id` alone a person, from the store's files."""
-        memory, ids = _memory(call, "notes"), call.body.pop("ids")
+        memory, ids = memory_of(call, "notes"), call.body.pop("ids")
         return _signed(memory.forget(ids, **call.body))
 
     @api.route("POST", "/memory/bootstrap", role="admin", body={"section": Field(str), "text": Field(str), **WRITE})
     def set_bootstrap(call: Call) -> Signed | Row:
         """Replace identity, policies or project_brief."""
-        return _signed(_memory(call, "bootstrap").set_bootstrap(**call.body))
+        return _signed(memory_of(call, "bootstrap").set_bootstrap(**call.body))
 
     @api.route("POST", "/memory/compact", role="submitter", body=COMPACT | TENANT)
     def compact(call: Call) -> Signed | Row:
         """Add turns to the hot summary and the notes."""
-        return _signed(_memory(call, "notes").compact(**call.body))
+        return _signed(memory_of(call, "notes").compact(**call.body))
 
     @api.route("POST", "/memory/gc", role="operator", body=TENANT)
     def gc(call: Call) -> Signed | Row:
         """Delete the notes and artifacts that have outlived their time."""
-        return _signed(_memory(call).gc())
+        return _signed(memory_of(call).gc())

@@ -198,6 +198,10 @@ class Turns(Table):
         old = self._ledger.reading(lambda now: self._find(now.state, id, asker, changing=True))
         return self._keep("update", {name: old.get(name) for name in self.entity.fields} | changes, nonce, id=id)
 
+    def position(self, turn: Mapping[str, Any]) -> int:
+        """How many turns of its scope come before it."""
+        return self._ledger.reading(lambda now: sum(id < turn["id"] for id in now.state["children"][turn["scope_id"]]))
+
     def _in_scope(self, state: Part, turn: Stored) -> Stored:
         """A scope is summarised as a whole, so all its turns have its owner."""
         scope = self._parent(state, turn["scope_id"])

@@ -1,6 +1,6 @@
 """The route table. Every route under /api/v1, built in or added, is a row of it, and no row lacks a role."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
 
@@ -8,7 +8,7 @@ from cell.client.blocking import Node
 from cell.server.fields import Fields
 from cell.worker.adapters import Adapter
 from cell_engine.roles import Caller, check_role
-from cell_model.errors import Invalid
+from cell_model.errors import Error, Invalid
 
 if TYPE_CHECKING:
     from starlette.requests import Request
@@ -69,12 +69,27 @@ class Route(NamedTuple):
     answer: Any  # This is the type of its answer, from which OpenAPI gets a schema.
 
 
+class Dialect(NamedTuple):
+    """The routes of another product's client. They serve a request that has this header and no bearer token."""
+
+    key_header: str
+    addresses: Sequence[str]  # These patterns may stand before /api/v1, and their names join `Call.path`.
+    no_route: Callable[[], Error]
+    api: "Api"
+
+
 class Api:
     def __init__(self, store: str) -> None:
         self.store = store  # its directory or address
         self.routes: list[Route] = []
         self.adapters: list[Adapter] = []  # run beside the owner's
         self.on_stop: list[Callable[[], object]] = []  # called after the last request, while the nodes are open
+        self.dialects: list[Dialect] = []
+
+    def dialect(self, *, key_header: str, addresses: Sequence[str], no_route: Callable[[], Error]) -> "Api":
+        """A route table of its own, for a client that sends its key in `key_header`. OpenAPI leaves it out."""
+        self.dialects.append(Dialect(key_header, addresses, no_route, Api(self.store)))
+        return self.dialects[-1].api
 
     def route(
         self,

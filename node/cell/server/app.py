@@ -18,7 +18,7 @@ from starlette.websockets import WebSocket
 
 from cell import tracing
 from cell.server import bodies, openapi, refusals
-from cell.server.api import JSON, PREFIX, Api, Call, Route, Signed
+from cell.server.api import JSON, PREFIX, Api, Call, Dialect, Route, Signed
 from cell.server.credentials import Credentials, bearer
 from cell.server.fields import read_body, read_query
 from cell.server.host import Host
@@ -51,6 +51,15 @@ class App:
         self._invitation = invitation
         self._host, self._credentials = host, Credentials(host, issuer)
         self._routes = [(compile_path(route.path)[0], route) for route in api.routes]
+        self._dialects = api.dialects
+        self._dialect_routes = {
+            dialect.key_header: [
+                (compile_path(address + route.path)[0], route)
+                for address in dialect.addresses
+                for route in dialect.api.routes
+            ]
+            for dialect in api.dialects
+        }
         self._description = openapi.describe(api)
         self._console = StaticFiles(directory=Path(__file__).with_name("console"), html=True, check_dir=False)
 
@@ -59,10 +68,19 @@ class App:
             return await Stream(WebSocket(scope, receive, send), self._host, self._credentials).serve()
         request = Request(scope, receive)
         try:
-            response = await (self._api(request) if scope["path"].startswith(PREFIX) else self._public(request))
+            token = bearer(request.headers.get("authorization", ""))
+            if not token and scope["path"] != "/health" and (dialect := self._dialect_of(request)):
+                response = await self._api(request, request.headers[dialect.key_header], dialect)
+            elif scope["path"].startswith(PREFIX):
+                response = await self._api(request, token, None)
+            else:
+                response = await self._public(request)
         except Exception as error:
             response = await self._refuse(error, None)
         await response(scope, receive, send)
+
+    def _dialect_of(self, request: Request) -> Dialect | None:
+        return next((dialect for dialect in self._dialects if dialect.key_header in request.headers), None)
 
     async def _public(self, request: Request) -> Response:
         """All that needs no key. None of it holds anything from the store."""
@@ -85,13 +103,12 @@ class App:
         response.headers.update(CONSOLE_HEADERS)
         return response
 
-    async def _api(self, request: Request) -> Response:
+    async def _api(self, request: Request, token: str, dialect: Dialect | None) -> Response:
         started, route, caller = time.perf_counter(), None, None
         tracing.inherit(request.headers.get(tracing.HEADER))
         try:
-            token = bearer(request.headers.get("authorization", ""))
             caller = await self._credentials.identify(token)
-            route, path = self._find(request)
+            route, path = self._find(request, dialect)
             self._credentials.admit(caller, route.role)
             async with self._host.tenant(caller.tenant).room:
                 response = await self._handle(route, path, caller, request)
@@ -101,13 +118,15 @@ class App:
         self._account(route, caller, response.status_code, time.perf_counter() - started)
         return response
 
-    def _find(self, request: Request) -> tuple[Route, dict[str, str]]:
+    def _find(self, request: Request, dialect: Dialect | None) -> tuple[Route, dict[str, str]]:
         path, others = request.scope["raw_path"].decode("latin-1"), []  # still quoted, since a name may hold a slash
-        for pattern, route in self._routes:
+        for pattern, route in self._dialect_routes[dialect.key_header] if dialect else self._routes:
             if match := pattern.match(path):
                 if route.method == request.method:
                     return route, {name: unquote(value) for name, value in match.groupdict().items()}
                 others.append(route.method)
+        if dialect:
+            raise dialect.no_route()
         if others:
             raise WrongMethod(f"this route takes {' or '.join(others)}", allow=others)
         raise NotFound("there is no such route; /openapi.json lists them")
