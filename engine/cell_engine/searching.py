@@ -5,6 +5,7 @@ import re
 import unicodedata
 
 from cell_engine import checks
+from cell_engine.lookup import SHORTEST_PREFIX
 from cell_model import Noun, measure, plain
 
 ACCENTS = re.compile("[\u0300-\u036f]")
@@ -29,7 +30,12 @@ class Search:
     def __bool__(self) -> bool:
         return bool(self._words)
 
-    def finds(self, cell: bytes, *texts: str | None) -> bool:
-        """Whether each word is in one of the texts, or begins the cell's id."""
-        searched, id = folded("\n".join(filter(None, texts))), cell.hex()
-        return all(word in searched or id.startswith(word) for word in self._words)
+    def finds(self, ids: list[bytes], *texts: str | None) -> bool:
+        """Whether each word is in one of the texts, or begins one of the ids."""
+        searched = folded("\n".join(filter(None, texts)))
+        return all(word in searched or _begins_one_of(ids, word) for word in self._words)
+
+
+def _begins_one_of(ids: list[bytes], word: str) -> bool:
+    """A shorter word, such as an order's number, would begin some ids by chance."""
+    return len(word) >= SHORTEST_PREFIX and any(id.hex().startswith(word) for id in ids)

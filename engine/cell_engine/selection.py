@@ -88,7 +88,7 @@ class Selection:
         return found
 
     def _has_content(self, id: bytes, cell: Glance, now: int) -> bool:
-        if self.search and not self.search.finds(id, cell.name):
+        if self.search and not self.search.finds([id], cell.name):
             return False
         return not self.where or self.where.holds(id.hex(), cell.state, cell.key, cell.progress, now, cell.chunks)
 

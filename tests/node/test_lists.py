@@ -37,6 +37,8 @@ def test_filters_choose_cells(shop):
     assert sorted(names(shop.list(where="progress.total > 30"))) == ["order/4", "order/5"]  # It faults for the others.
     assert names(shop.list(where='~key == "bob"')) == ["account/bob"]
     assert sorted(names(shop.list(search="ANN"))) == ["account/Ann", "account/Joanna"]
+    (joanna,) = shop.list(search="JOÁN account")
+    assert [names(shop.list(search=f"joanna {joanna.cell[:digits]}")) for digits in (5, 6)] == [[], ["account/Joanna"]]
     assert names(shop.pending(program="order", where='~key == "3"')) == ["order/3"]
     assert names(shop.pending(status="awaiting-executor")) == names(shop.list(status="awaiting-executor")) == ["alone"]
     shop.cell("order/2").submit("paid")

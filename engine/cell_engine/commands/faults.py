@@ -79,7 +79,7 @@ class ListFaults(Filtered[FaultsPage], name="faults"):
                 turn.fetched = fetched
                 listed = entries_at(turn, event, commit)
                 if search:
-                    listed = [entry for entry in listed if search.finds(turn.cell.id, turn.cell.name, entry.reason)]
+                    listed = [entry for entry in listed if search.finds([turn.cell.id], turn.cell.name, entry.reason)]
                 found += [_row(turn, entry) for entry in listed if self.kind in (None, entry.kind)]
         return FaultsPage(faults=found, next=page[-1].hex() if len(page) == self.limit else None)
 

@@ -185,7 +185,7 @@ class ListPending(StoreCommand[OperationsPage], name="pending"):
             if operation is None or operation.closed:  # It has been settled since the index was read.
                 continue
             wait = views.describe_operation(turn, operation)
-            is_found = not search or search.finds(cell.id, cell.name, *_texts(wait))
+            is_found = not search or search.finds([cell.id, operation.id], cell.name, *_texts(wait))
             if is_found and self.status in (None, wait["status"]):
                 yield {
                     "cell": cell.hex,
@@ -199,7 +199,7 @@ class ListPending(StoreCommand[OperationsPage], name="pending"):
 
 
 def _texts(wait: OpenOperation) -> list[str | None]:
-    return [wait.act, wait.operation, wait.doubt, wait.retry_reason, as_text(wait.arguments)]
+    return [wait.act, wait.doubt, wait.retry_reason, as_text(wait.arguments)]
 
 
 def _built(found: list[Any], nouns: tuple[str, ...], request: Request) -> list[Any]:

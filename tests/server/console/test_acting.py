@@ -5,7 +5,7 @@ import json
 import pytest
 
 from cell_agent.memory import Memory
-from support import eventually, kinds
+from support import eventually, kinds, sized
 
 expect = pytest.importorskip("playwright.sync_api").expect
 
@@ -104,11 +104,12 @@ def test_an_outcome_is_sent_exactly_and_only_its_own_fault_is_reported(console, 
     console.go("cells/ledger")
     console.begin("It happened")
     field = console.dialog.get_by_label("Its result")
-    for typed, place in (
+    mistakes = [
         ('1, "attempt": 2', "1, column 2"),
         ("[1,\n  paid]", "2, column 3"),
         ('{"a":1,"a":2}', "1, column 8"),
-    ):
+    ]
+    for typed, place in sized(mistakes[:1], mistakes):
         field.fill(typed)
         console.attempt("Record the outcome")
         expect(console.refusal).to_contain_text(f"at line {place}")

@@ -51,7 +51,8 @@ def test_a_workflow_is_started_followed_through_its_child_and_sent_an_event(desk
     expect(page.locator(".cells tbody a")).to_have_text([f"{program}/A-1"])
     assert not desk.scrolls_sideways()
 
-    desk.touch(page.locator(".cells tbody a"))
+    page.get_by_label("Search").fill("A-1")
+    desk.touch(page.locator(".named a"))
     timeline = page.locator(".timeline")
     desk.touch(timeline.get_by_role("link", name="parcel/A-1 #1?"))
     expect(timeline).to_contain_text("Waits for approval")

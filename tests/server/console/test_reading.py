@@ -6,6 +6,7 @@ from contextlib import suppress
 import pytest
 
 import cell
+from support import sized
 
 expect = pytest.importorskip("playwright.sync_api").expect
 
@@ -66,7 +67,7 @@ def test_history_goes_to_the_commit_that_is_asked_for_and_finds_when_a_field_cha
     tally = colleague.node.create(source, initial={"n": 0}, allow=["host"], name="tally")
     tally.submit_many([False] * 120)
     state = page.locator(".state pre").first
-    for absent in ("121", "seven"):
+    for absent in sized(["121"], ["121", "seven"]):
         console.go(f"cells/tally/{absent}")
         expect(page.get_by_role("alert")).to_contain_text(f"There is no commit {absent}.")
         expect(state).to_have_count(0)

@@ -34,10 +34,12 @@ export class CellList {
   counts = null;
   #listing = new Listing("cells");
   #program;
+  #named = null; // The cell whose whole name or key is the search.
 
   constructor(signal, program = null) {
     this.#program = program;
-    this.watch = new Watch((signal) => Promise.all([this.#loadRows(signal), this.#loadCounts(signal)]), signal);
+    const load = (signal) => Promise.all([this.#loadNamed(signal), this.#loadRows(signal), this.#loadCounts(signal)]);
+    this.watch = new Watch(load, signal);
     this.moved = reloadOn(this.watch, "search", "status", "where", "rows");
   }
 
@@ -45,6 +47,19 @@ export class CellList {
     const { search, status, where } = address.query;
     const filter = status === "faulted" ? { faulted: true } : { status };
     return this.#listing.load({ program: this.#program, search, where, states: false, ...filter }, signal);
+  }
+
+  /** A search may have to look at every cell, while a whole name is found at once. */
+  async #loadNamed(signal) {
+    const { search } = address.query;
+    if (!search?.trim()) return;
+    const prefix = this.#program === null || search.startsWith(`${this.#program}/`) ? "" : `${this.#program}/`;
+    const name = prefix + search.trim();
+    // Most searches are no name, and any other trouble is reported for the rows.
+    const cell = await get(`cells/${encodeURIComponent(name)}`, { states: false }, signal).catch(() => null);
+    if (signal.aborted) return;
+    this.#named = cell?.name === name ? { search, cell } : null;
+    redraw();
   }
 
   async #loadCounts(signal) {
@@ -58,6 +73,7 @@ export class CellList {
     const { search, status, where } = address.query;
     const listing = this.#listing;
     const total = this.counts && !search && !where ? countWith(this.counts, status) : null;
+    const named = search && this.#named?.search === search && this.#named.cell;
     const nothing = search || status || where ? empty("No cell matches", "Change the filters.") : whenEmpty;
     return [
       h(
@@ -68,6 +84,7 @@ export class CellList {
         !this.watch.error && tally(listing, "cell", total),
       ),
       problem(this.watch.error),
+      named && h("p.named", "Go to ", cellLink(named), " ", standing(named)),
       listing.rows.length ? table(COLUMNS, listing.rows, (row) => row.cell) : listing.isLoaded && nothing,
       moreButton(listing),
     ];
