@@ -18,7 +18,6 @@ from cell_agent import models
 from cell_agent.own import RUN_PREFIX
 from cell_agent.projects import find_agent
 from cell_agent.runs import Run, Watcher
-from cell_agent.serving.registry import SERVICES
 from cell_agent.workspace import checked
 
 LOG = logging.getLogger("cell.agent")
@@ -51,7 +50,6 @@ class Service:
             raise
         self._poller = Thread(target=self._poll, name=f"agent of {tenant}", daemon=True)
         self._poller.start()
-        SERVICES[tenant] = self
 
     def close(self) -> None:
         """Wait for the effects under way. The next server goes on with the runs."""

@@ -178,7 +178,7 @@ def serve(issuer: str | None, audience: str | None, agents: dict[str, tuple[str,
         """The server holds the store by now, so its agents can join it."""
         try:
             for tenant, (role, workspace) in agents.items():
-                part("serving.service").Service(SETTINGS.store, tenant, role, workspace)
+                part("serving.registry").start_service(SETTINGS.store, tenant, role, workspace)
         except Error:
             part("serving.registry").stop_services()
             raise
