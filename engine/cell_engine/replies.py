@@ -33,6 +33,7 @@ class Effect(NamedTuple):
     is_lookup: bool = False  # The attempt's outcome is unknown, and is to be looked up. Nothing is carried out.
     context: str | None = None  # What the event's sender gave as its `context`.
     trace: str | None = None  # The event's W3C `traceparent`.
+    round: str | None = None  # For Python code, the id of the last round that was recorded.
 
 
 class Finished(NamedTuple):

@@ -181,4 +181,5 @@ def _effect(turn: Turn, taken: OperationState) -> Effect:
         is_lookup=attempt.inquiry is not None and attempt.inquiry.stage == "asked",
         context=current.event.context,
         trace=current.trace,
+        round=current.rounds.last if current.rounds else None,
     )

@@ -39,6 +39,7 @@ class Invocation:
         self._is_workflow = is_workflow
         self.rounds = 0
         self.last_round = ""  # The id of the last round that it has run.
+        self.round_ids: set[str] = set()  # The ids of all that it has run.
         self._next_number = 0
         self._held_sends: list[Asked] = []
 
@@ -121,6 +122,7 @@ class Invocation:
         execution = self.execution
         execution.run_round(id, now, given.answers, patches)
         self.rounds, self.last_round = self.rounds + 1, id
+        self.round_ids.add(id)
         asked = execution.asked
         if execution.has_ended:  # Tasks that were left running end with it, so nothing that they wait for is started.
             asked = [each for each in asked if each.waiter is None]

@@ -204,7 +204,8 @@ class Runner:
     def with_closure(self, given: Adapter, effect: Effect) -> Flow[Adapter]:
         """The adapter of a `run_step`, with the closure that the code gave. That may take a replay."""
         alive = self._alive.get(effect.cell)
-        is_at_hand = alive and alive.invocation.execution.start.event == effect.event
+        # A run of a round that lost to another worker's has other draws and times, and so other closures.
+        is_at_hand = alive and effect.round in alive.invocation.round_ids
         closure = alive.invocation.closure(effect.number) if alive and is_at_hand else None
         if closure is None:
             try:
