@@ -10,10 +10,9 @@ from cell_engine.acts import act_named
 from cell_engine.code import machine, subject_of
 from cell_engine.faults import unlist
 from cell_engine.head import Ending, Invocation, Place
-from cell_engine.history import reading
-from cell_engine.history.fold import event_at, nonce_row, record
+from cell_engine.history.fold import record
 from cell_engine.history.fold_attempts import archived_attempts
-from cell_engine.history.fold_faults import ACT, Entry, entries
+from cell_engine.history.fold_faults import ACT, Entry
 from cell_engine.history.matching import Matching, Script, Wait, describe
 from cell_engine.history.observations import live_outside
 from cell_engine.history.playing import Run
@@ -21,20 +20,18 @@ from cell_engine.history.recording import Recording
 from cell_engine.history.replay import recording_from
 from cell_engine.invocation import conclude_run, denial_fault, direct_acts, limit_fault
 from cell_engine.lifecycle import unknown_outcome
-from cell_engine.messages import target_of
 from cell_engine.operations import AttemptState, OperationState, Settlement
 from cell_engine.port import rows
+from cell_engine.repeated_calls import UNCHANGED, require_safe_to_call_again
 from cell_engine.rerunning import Rerun, run_script
 from cell_engine.rounds import resuming
-from cell_engine.turn import Turn, load
+from cell_engine.turn import Turn
 from cell_engine.views import refusal
 from cell_model import freeze, limits, plain, unpack
 from cell_model import records as r
 from cell_model.errors import Conflict, Corrupt
 from cell_model.freezing import WRAPPED_NESTING
 from cell_rune import Fault, OutOfFuel, Suspended
-
-UNCHANGED = "Nothing has changed"
 
 
 def redrive(turn: Turn, stored: Turn, started: int, listed: list[Entry], loose: bool, must_check: bool) -> None:
@@ -174,23 +171,5 @@ def _require_known(turn: Turn, operation: OperationState) -> None:
 
 
 def _require_not_done_by_target(turn: Turn, wait: Wait) -> None:
-    """A call is not made afresh while its first event can still do, or has done, the work in the called cell."""
-    cell, target = turn.cell, wait.question.target
-    act = act_named(wait.question.act)
-    if not act.calls_target or act.starts_target:  # A child that is asked for again is joined, and does not run twice.
-        return
-    if not (address := target_of(turn.reader, cell, str(target))):
-        return
-    called = Turn(load(address, turn.reader), turn.reader, turn.now)
     for id in wait.operations:
-        bound = nonce_row(turn, keys.nonce(cell.space, cell.hex, id))
-        if bound is None or bound.cell != called.cell.id or called.cell.stored is None:
-            continue
-        event = reading.identify(called.cell, event_at(called, bound.admitted))
-        if bound.finished is None or any(type(fact) is r.Result for fact in called.commit_at(bound.finished).records):
-            raise Conflict(f"{target} is still answering this event's call. {UNCHANGED}; `cell work` lets it finish")
-        if any(entry.started is not None for entry in entries(called, event)):
-            raise Conflict(
-                f"this event's call is listed as a fault of {target}, and a new call could do its work twice. "
-                f"{UNCHANGED}; first run `cell redrive {called.cell.hex}`, or `cell dismiss` that cell"
-            )
+        require_safe_to_call_again(turn, wait.question.act, wait.question.target, id)

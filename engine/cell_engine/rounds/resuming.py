@@ -7,6 +7,7 @@ from cell_engine.history.fold import record
 from cell_engine.history.fold_faults import Entry
 from cell_engine.history.matching import Script
 from cell_engine.port import rows
+from cell_engine.repeated_calls import require_safe_to_call_again
 from cell_engine.turn import Turn
 from cell_model import records as r
 from cell_model.errors import Conflict
@@ -44,14 +45,18 @@ def redrive(turn: Turn, stored: Turn, started: int, listed: list[Entry], loose: 
 def _require_nothing_done(stored: Turn, past: Invocation, started: int, listed: list[Entry]) -> None:
     cell, end = stored.cell, max(entry.commit for entry in listed) + 1
     commits = rows(stored.reader, cell.prefix + keys.COMMITS, keys.number(started), keys.number(end))
-    facts = (fact for _, data in commits for fact in r.decode_commit(data, cell.chunks).records)
+    facts = [fact for _, data in commits for fact in r.decode_commit(data, cell.chunks).records]
     if any(entry.half_done for entry in listed) or any(isinstance(fact, IRREVERSIBLE) for fact in facts):
         raise Conflict(
             f"the event {past.id.hex()} has ended after a step, a message or a wait, and Python code that has ended "
             f"can only start afresh. Nothing has changed. `cell history {cell.hex}` shows what it did; once that is "
             f"dealt with, run `cell dismiss {cell.hex}`"
         )
+    for fact in facts:
+        if type(fact) is r.Operation:
+            require_safe_to_call_again(stored, fact.act, fact.target, r.record_id(cell.id, fact).hex())
 
 
 def _unlist(turn: Turn, event: r.Particle, listed: list[Entry]) -> None:
-    faults.unlist(turn, event, [entry for entry in listed if not (entry.is_bounce or entry.is_migration)])
+    """Python code is never given a late outcome, so such an entry stays, as a bounce does."""
+    faults.unlist(turn, event, [entry for entry in listed if entry.started is not None])
