@@ -37,6 +37,9 @@ def update_operation(turn: Turn, old: OperationState | None, new: OperationState
             rounds.answered.append(new.id)
         elif rounds:
             rounds.forget(cell.batch.pop(new.id).record.number)
+            if new.needs_idempotent_adapter:  # Only the retry would have told what became of its last attempt.
+                reason = f"the event gave up on `{new.record.act}` before its retry, and its effect may have happened"
+                list_fault(turn, HALF_DONE, new.record.event, reason)
 
 
 def recorded_operation(turn: Turn, id: Particle) -> OperationState:
