@@ -55,6 +55,8 @@ def _must_wait(turn: Turn) -> bool:
     cell = turn.cell
     for operation in list(cell.receives.values()):
         receiving.settle(turn, operation)
+    if child := cell.denied_child:
+        record(turn, r.Denial(child.record.event, child.record.act, child.id))
     if len(cell.batch) == 1:
         for operation in list(cell.open.values()):
             if operation.act.is_timer and operation.due == operation.at:  # It was asked for a time already past.

@@ -7,7 +7,7 @@ from operator import itemgetter
 from typing import NamedTuple
 
 from cell_engine import keys
-from cell_engine.acts import INBOX_ACTS, RUNTIME_ACTS, act_named, grant_for
+from cell_engine.acts import CHILD, INBOX_ACTS, RUNTIME_ACTS, act_named, grant_for
 from cell_engine.groups import Filed
 from cell_engine.head import (
     COPIED,
@@ -157,6 +157,14 @@ class Cell(Head):
         asked = operation.record
         return asked.window is not None and self.current is not None and asked.number >= self.current.window_next
 
+    @property
+    def denied_child(self) -> OperationState | None:
+        """The next child of a window, if the grant has gone and all that were started have ended."""
+        if not (self.windowed and self.open) or self.is_granted(CHILD):
+            return None
+        first = next(iter(self.open.values()))
+        return first if self.waits_for_window(first) else None
+
     def is_shown(self, operation: OperationState) -> bool:
         """Views and lists leave out the children whose turn has not come. If none has, the next stands for them."""
         return not self.waits_for_window(operation) or operation.id == next(iter(self.open))
@@ -193,6 +201,10 @@ class Cell(Head):
         )
 
     @property
+    def _must_deny_child(self) -> bool:
+        return self.lifecycle == "active" and self.denied_child is not None
+
+    @property
     def may_receive(self) -> bool:
         """Python code must first hear all that has happened, since it may then no longer want an event."""
         current = self.current
@@ -205,7 +217,7 @@ class Cell(Head):
         """The act that its open operations share, `READY` if it can run, and otherwise None."""
         if self.current and self.goes_in_rounds:
             return self._waiting_in_rounds(self.current)
-        if self.open and not (self.receives and self.must_search):
+        if self.open and not (self.receives and self.must_search) and not (self.windowed and self._must_deny_child):
             for operation in self.batch.values():  # Nothing is removed from `batch`, so its first entry is at hand.
                 return operation.record.act
         return (

@@ -65,6 +65,32 @@ class CountingStore(MemoryStore):
         return super().commit(change)
 
 
+@pytest.mark.parametrize("granted_after_ms", [500, 1050, 10_000])
+def test_revoking_child_stops_a_window_and_a_grant_lets_it_go_on(granted_after_ms):
+    shop = Shop()
+    batch = shop.node.start("batch", "b", {"count": 6, "window": 2})
+    batch.revoke("child")
+    shop.node.advance(granted_after_ms)
+    assert sorted(shop.begun) == [0, 1] and shop.released == []
+    batch.grant("child")
+    if granted_after_ms == 10_000:  # Both children have ended by then, so the parent has faulted.
+        assert batch.inspect().status == "stuck" and "`child` is not granted" in batch.inspect().fault
+        batch.redrive()
+    shop.node.advance(minutes=1)
+    assert batch.result() == {"failed": 0, "first": {"ok": 0}, "last": {"ok": 10}}
+    assert sorted(shop.begun) == [*range(6)] and shop.node.verify().ok
+
+
+def test_revoking_child_in_a_paused_parent_stops_its_window():
+    shop = Shop()
+    batch = shop.node.start("batch", "b", {"count": 6, "window": 2})
+    batch.pause()
+    shop.node.advance(minutes=1)
+    batch.revoke("child")
+    batch.resume()
+    assert batch.inspect().status == "stuck" and sorted(shop.begun) == [0, 1] and shop.node.verify().ok
+
+
 def test_a_window_bounds_the_children_at_a_linear_cost():
     costs = []
     for count in (100, sized(200, 10_000)):

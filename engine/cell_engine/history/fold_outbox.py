@@ -5,7 +5,7 @@ has been answered, so the program is not run again until all are done.
 """
 
 from cell_engine import keys
-from cell_engine.acts import CHILD_TIMED_OUT
+from cell_engine.acts import CHILD, CHILD_TIMED_OUT
 from cell_engine.operations import OperationState
 from cell_engine.outbox import CANCEL, REFUSAL, REPLY, REQUEST, START_CHILD, Message, MessageKind
 from cell_engine.state import Cell
@@ -52,9 +52,11 @@ def _has_left(cell: Cell, operation: OperationState) -> bool:
 
 
 def fill_window(turn: Turn) -> None:
-    """Start the next children that there is room for. A paused cell starts none."""
+    """Start the next children that there is room for. A cell that is paused, or has lost the grant, starts none."""
     cell, current = turn.cell, turn.cell.current
-    while current and current.window_room and cell.lifecycle == "active" and current.window_next in cell.windowed:
+    if not cell.windowed or cell.lifecycle != "active" or not cell.is_granted(CHILD):
+        return
+    while current and current.window_room and current.window_next in cell.windowed:
         operation = cell.batch[cell.windowed[current.window_next]]
         current.window_next += 1
         if not operation.closed:

@@ -62,6 +62,7 @@ def _set_grants(turn: Turn, grants: dict[str, str]) -> None:
     turn.cell.grants = grants
     for operation in list(turn.cell.open.values()):  # The grant decides which of them wait for approval.
         turn.cell.keep(operation)
+    fill_window(turn)
 
 
 def fold_lifecycle(turn: Turn, change: r.Lifecycle) -> None:
