@@ -82,7 +82,8 @@ def admit(turn: Turn, event: r.Event, from_cell: bool = False, queue_only: bool 
     key = keys.nonce(cell.space, event.origin, event.nonce)
     if bound := nonce_row(turn, key):
         holder, admitted = bound.cell, bound.admitted
-        if holder != cell.id or pack(event_at(turn, admitted)._replace(former=None, hops=event.hops)) != pack(event):
+        earlier = event_at(turn, admitted) if holder == cell.id else None
+        if earlier is None or pack(earlier._replace(former=None, hops=event.hops, chain=event.chain)) != pack(event):
             other = "with another payload or context"
             if holder != cell.id:
                 other = f"of cell {holder.hex()}, and a tenant's cells share their nonces"

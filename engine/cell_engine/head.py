@@ -137,6 +137,7 @@ class Invocation:
         self.only_open: Particle | None = None  # As of the head row, its open operation if it has just one.
         self.trace: str | None = None  # The W3C `traceparent` of its event.
         self.rounds: Rounds | None = None  # Python code has this in place of a checkpoint, from its first round on.
+        self.chain = event.chain  # The chain that `hops` counts in. It means nothing while that is 0.
 
     @property
     def commits_with_operations(self) -> list[int]:

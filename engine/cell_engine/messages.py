@@ -38,6 +38,10 @@ ENDLESS_CHAIN = (
     f"limit: {limits.HOPS:,} messages have each caused the next, with no outside cause and no pause, which is the "
     "limit. If the chain is meant to go on, put a pause in it, such as `{after: 1}` on a `send`"
 )
+WIDE_CHAIN = (
+    f"limit: one event has led to {limits.CHAIN_MESSAGES:,} messages that caused each other, with no outside cause and "
+    "no pause, which is the limit. If they are meant to go on, put a pause in them, such as `{after: 1}` on a `send`"
+)
 
 
 def outbox(turn: Turn, due_by: int | None = None) -> Iterator[Message]:
@@ -81,7 +85,7 @@ def is_wanted(sender: Cell, message: Message) -> bool:
     return message.kind != REQUEST or message.id in sender.open
 
 
-def receive(turn: Turn, sender: Cell, message: Message) -> str | None:
+def receive(turn: Turn, sender: Cell, message: Message, is_chain_spent: bool = False) -> str | None:
     """Admit a message to its target, and return None, or else the reason why it never can be admitted.
 
     This raises `Limit` if the inbox is full for now.
@@ -98,9 +102,13 @@ def receive(turn: Turn, sender: Cell, message: Message) -> str | None:
         return None
     if message.hops > limits.HOPS:
         return ENDLESS_CHAIN
+    if is_chain_spent and nonce_row(turn, keys.nonce(cell.space, sender.hex, message.id.hex())) is None:
+        return WIDE_CHAIN  # One that was admitted before a crash is not reported as lost.
     value = freeze(message.value, cell.chunks)
     turn.trace = message.trace
-    event = r.Event(sender.hex, message.id.hex(), value, None, message.kind in AWAITED, None, message.hops)
+    event = r.Event(
+        sender.hex, message.id.hex(), value, None, message.kind in AWAITED, None, message.hops, message.chain
+    )
     if message.kind in STARTS:
         return _receive_start(turn, sender, message, event)
     if cell.index < 0:

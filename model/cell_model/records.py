@@ -42,6 +42,7 @@ class Event(NamedTuple):
     call: bool  # The origin is a cell that waits for the reply.
     former: Particle | None = None
     hops: int = 0  # How many messages led to it, itself included, since the last outside cause or pause.
+    chain: str | None = None  # A name for that cause or pause, which all the messages that came of it share.
 
 
 class Trace(NamedTuple):

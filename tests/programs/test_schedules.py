@@ -251,6 +251,33 @@ def test_an_endless_chain_ends_as_a_listed_fault(monkeypatch, other):
 
 
 @pytest.mark.parametrize(
+    "source",
+    [
+        "send(~self, 1); send(~self, 1); 1",
+        'map(filter(["a", "b", "c"], fn(key) { key != ~key }), fn(key) { send("split/" + key, 1) }); 1',
+        'workflow; spawn("split/" + ~key + "0", 1); spawn("split/" + ~key + "1", 1); 1',
+    ],
+    ids=["to itself", "among three", "into new cells"],
+)
+def test_a_chain_that_branches_ends_as_listed_faults(monkeypatch, source):
+    monkeypatch.setattr(limits, "CHAIN_MESSAGES", 20)
+    node = cell.testing.Node()
+    node.deploy(source, name="split", allow=["spawn" if "spawn" in source else "send"])
+    node.start("split", "a", 1) if "spawn" in source else node.cell("split/a").submit(1)
+    faults = [*node.faults()]
+    assert 20 < len(faults) < 200 and all("messages that caused each other" in fault.reason for fault in faults)
+    assert node.verify().ok
+
+
+def test_chains_with_different_causes_are_counted_apart(monkeypatch):
+    monkeypatch.setattr(limits, "CHAIN_MESSAGES", 20)
+    node = cell.testing.Node()
+    counter = node.create("if event > 0 { send(~self, event - 1); } ~mem + 1", allow=["send"])
+    counter.submit_many([20, 20, 20])
+    assert counter.inspect().state == 63 and not [*node.faults()]
+
+
+@pytest.mark.parametrize(
     ("step", "rounds"),
     [
         ("send(~self, 1, {after: 1})", 50),

@@ -82,12 +82,14 @@ class Receive(Transition[list[Delivered], list[Delivered]]):
 
     sender: Cell
     incoming: list[Message]
+    spent_chains: Collection[str]  # These have had as many messages as a chain may.
 
     def decide(self, turn: Turn) -> list[Delivered]:
         delivered = []
         for message in self.incoming:
             try:
-                delivered.append(Delivered(message, messages.receive(turn, self.sender, message)))
+                failure = messages.receive(turn, self.sender, message, message.chain in self.spent_chains)
+                delivered.append(Delivered(message, failure))
             except Limit:
                 break
         return delivered

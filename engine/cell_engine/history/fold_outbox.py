@@ -6,6 +6,7 @@ has been answered, so the program is not run again until all are done.
 
 from cell_engine import keys
 from cell_engine.acts import CHILD, CHILD_TIMED_OUT
+from cell_engine.head import Invocation
 from cell_engine.operations import OperationState
 from cell_engine.outbox import CANCEL, REFUSAL, REPLY, REQUEST, START_CHILD, Message, MessageKind
 from cell_engine.state import Cell
@@ -13,12 +14,15 @@ from cell_engine.turn import Turn
 from cell_model import Noun, pack
 from cell_model import records as r
 
+CHAIN_NAME_DIGITS = 12
+
 
 def add_to_outbox(turn: Turn, kind: MessageKind, id: r.Particle, target: str, value: Noun, due: int = 0) -> None:
     cell, current, number = turn.cell, turn.cell.current, turn.cell.messages_sent
     hops = current.hops + 1 if current and not due else 0
+    chain = _chain_of(cell, current) if current and not due else None
     trace = current.trace if current and not due else None  # A job that repeats must not be one trace for ever.
-    message = Message(kind, id, target, value, due, number, current.id if current else None, hops, trace)
+    message = Message(kind, id, target, value, due, number, current.id if current else None, hops, trace, chain)
     turn.writes[keys.message(cell.address, due, number)] = pack(message)
     if due and (due, number) < cell.outbox_start.delayed:  # The clock has stepped back.
         cell.outbox_start = cell.outbox_start._replace(delayed=(due, number))
@@ -26,6 +30,11 @@ def add_to_outbox(turn: Turn, kind: MessageKind, id: r.Particle, target: str, va
     cell.delayed_messages += bool(due)
     if not cell.held:
         turn.set_timer(due, keys.number(number))
+
+
+def _chain_of(cell: Cell, current: Invocation) -> str | None:
+    """A new chain is named after the commit that sends its first messages."""
+    return current.chain if current.hops else f"{cell.hex[:CHAIN_NAME_DIGITS]}:{cell.index + 1}"
 
 
 def open_operation(turn: Turn, operation: OperationState) -> None:

@@ -37,6 +37,8 @@ def fold_reception(turn: Turn, reception: r.Reception) -> tuple[r.Event, int]:
     if found is None or type(event) is not r.Event or (found.taken_at or cell.index + 1) <= cell.index:
         raise Corrupt(f"a `receive` takes event {reception.event.hex()}, which is not in the inbox")
     inbox.take(turn, reception.position)
+    if event.hops > current.hops:
+        current.chain = event.chain
     current.hops = event.hops and max(event.hops, current.hops)  # An event from outside begins a new chain.
     update_operation(turn, operation, operation.with_attempts((), Settlement(True, event.value)))
     return event, found.admitted

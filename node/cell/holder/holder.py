@@ -132,7 +132,8 @@ class Holder(Link):
             return
         if patience is not Patience.ANYTHING:
             raise WouldWait
-        part, steps = request._replace(taker=None, watcher=None), deliver(address, None)
+        part = request._replace(taker=None, watcher=None)
+        steps = deliver(address, None, self.background.scheduler.chains)
         with suppress(StopIteration):
             target, transition, _ = next(steps)
             while True:

@@ -3,6 +3,7 @@
 from collections.abc import Generator
 from typing import Any, NamedTuple
 
+from cell.holder.chains import ChainCounts
 from cell_engine import messages
 from cell_engine.commands.base import Transition
 from cell_engine.commands.upkeep import MESSAGES_AT_ONCE, Conclude, Delivered, Outbox, ReadOutbox, Receive
@@ -22,7 +23,7 @@ class Slice(NamedTuple):
 Steps = Generator[Slice, Any, bool]
 
 
-def deliver(address: bytes, outbox: Outbox | None) -> Steps:
+def deliver(address: bytes, outbox: Outbox | None, chains: ChainCounts) -> Steps:
     """Deliver a page of the cell's messages that are due, and the next if that was a whole one."""
     full: set[bytes] = set()
     while True:
@@ -36,10 +37,11 @@ def deliver(address: bytes, outbox: Outbox | None) -> Steps:
                 delivered.append(Delivered(message, messages.missing(message) if wanted else None))
         for target, incoming in by_target.items():
             try:
-                received = yield Slice(target, Receive(outbox.sender, incoming))
+                received = yield Slice(target, Receive(outbox.sender, incoming, chains.spent(incoming)))
             except NotFound:  # It has been purged meanwhile.
                 received = [Delivered(message, messages.missing(message)) for message in incoming]
             delivered += received
+            chains.add(each.message for each in received)
             if len(received) < len(incoming):
                 full.add(target)
         if delivered:

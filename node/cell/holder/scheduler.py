@@ -13,6 +13,7 @@ from dataclasses import dataclass
 from enum import Enum, auto
 from functools import partial
 
+from cell.holder.chains import ChainCounts
 from cell.holder.fault_log import FaultLog
 from cell.holder.jobs import Slice, Steps, deliver
 from cell.holder.retention import Retention
@@ -60,6 +61,7 @@ class Scheduler:
         self._timers = Timers(store)
         self._retention = Retention(store, clock, turns.forget)
         self.faults = FaultLog()
+        self.chains = ChainCounts()
         self._jobs: dict[tuple[Kind, bytes], Job] = {}
         self._quick: deque[Job] = deque()
         self._long: deque[Job] = deque()
@@ -127,14 +129,14 @@ class Scheduler:
         with self._lock:
             self._timers.note_time(fired.now)
             if fired.outbox.page:
-                self._add(Kind.MESSAGES, address, deliver(address, fired.outbox))
+                self._add(Kind.MESSAGES, address, deliver(address, fired.outbox, self.chains))
         return fired.look_again
 
     def _steps_of(self, kind: Kind, address: bytes) -> Steps:
         if kind is Kind.TIMERS:
             return (yield from self._fire_timers(address))
         if kind is Kind.MESSAGES:
-            return (yield from deliver(address, None))
+            return (yield from deliver(address, None, self.chains))
         yield Slice(address, RunBacklog())  # If more is left after that, the job is asked for again.
         return False
 
