@@ -81,6 +81,16 @@ def test_revoking_child_stops_a_window_and_a_grant_lets_it_go_on(granted_after_m
     assert sorted(shop.begun) == [*range(6)] and shop.node.verify().ok
 
 
+def test_a_window_goes_on_after_its_parent_is_moved_to_new_code():
+    shop = Shop()
+    batch = shop.node.start("batch", "b", {"count": 6, "window": 2})
+    shop.node.advance(1500)
+    shop.node.deploy(BATCH.rstrip() + ".last", name="batch")
+    batch.redrive(live=True)
+    shop.node.advance(minutes=1)
+    assert batch.result() == {"ok": 10} and shop.begun == [*range(6)] and shop.node.verify().ok
+
+
 def test_revoking_child_in_a_paused_parent_stops_its_window():
     shop = Shop()
     batch = shop.node.start("batch", "b", {"count": 6, "window": 2})

@@ -111,6 +111,7 @@ def _redrive(turn: Turn, redrive: r.Redrive) -> None:
         raise Corrupt(f"a redrive of event {redrive.event.hex()} does not lead to that event")
     if old and old.id == again.id:
         again.admitted, again.batch, again.cancel = old.admitted, old.batch, old.cancel
+        again.window_next, again.window_room = old.window_next, old.window_room
         cell.current = again
         return
     turn.writes[keys.nonce(cell.space, again.event.origin, again.event.nonce)] = pack((cell.id, again.admitted, None))
