@@ -1,5 +1,6 @@
 """Python code that calls, starts and hears from other cells. The testing node replays it at every step."""
 
+import asyncio
 import time
 from dataclasses import dataclass, field
 
@@ -24,6 +25,34 @@ class Seats:
     async def hold(self, who: str, note: str = "") -> int:
         self.held.append(who)
         return len(self.held)
+
+    async def release(self, who: str) -> None:
+        if who == "stubborn":
+            raise cell.Failed("the seat stays taken")
+        await asyncio.sleep(1)
+        self.held.remove(who)
+
+
+@app.workflow
+async def release(who: str) -> None:
+    await cell.actor(Seats, "hall").release(who)
+
+
+@app.workflow
+async def book(way: str) -> None:
+    seats, who = cell.actor(Seats, "hall"), cell.key()
+    await seats.hold(who)
+    try:
+        await cell.receive(Signed, timeout=60)
+    except (TimeoutError, asyncio.CancelledError):
+        if way == "actor":
+            await seats.release(who)
+        elif way == "call":
+            await cell.call("Seats/hall", {"method": "release", "arguments": {"who": who}})
+        else:
+            await cell.child(release, who, who)
+        cell.publish("released")
+        raise
 
 
 @app.workflow
@@ -55,3 +84,30 @@ def test_actor_calls_and_typed_events_survive_a_restart(tmp_path, size):
         assert run.result(10) == 1
         assert node.verify(app=app).ok
         assert node.cell("log/called").inspect().state == "ann"
+
+
+@pytest.mark.parametrize("way", ["actor", "call", "child"])
+@pytest.mark.parametrize("ending", ["failed", "cancelled"])
+def test_a_call_or_a_child_in_a_handler_compensates(node, way, ending):
+    run = node.start(book, "ann", way)
+    if ending == "cancelled":
+        run.cancel()
+    node.advance(minutes=2)
+    assert run.inspect().ending == ending
+    assert node.cell("Seats/hall").inspect().state == {"held": []}
+    assert node.faults() == []
+
+
+def test_a_compensating_call_that_fails_leaves_it_half_done(node):
+    node.start(book, "stubborn", "actor")
+    node.advance(minutes=2)
+    assert [(fault.name, fault.kind) for fault in node.faults()] == [("book/stubborn", "half-done")]
+
+
+def test_a_cancel_does_not_cut_a_compensating_call_short(node):
+    run = node.start(book, "ann", "actor")
+    node.advance(seconds=60)
+    run.cancel()
+    node.advance(seconds=1)
+    assert (run.inspect().progress, run.inspect().ending) == ("released", "failed")
+    assert node.faults() == []

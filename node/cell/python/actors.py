@@ -7,7 +7,7 @@ from cell.client.workflows import Key, key_text
 from cell.python import places
 from cell.python.app import actor_of
 from cell.python.execution import Asked, current
-from cell.python.functions import Duration, decoded, milliseconds
+from cell.python.functions import Duration, ask_effect, milliseconds
 from cell_engine.acts import CALL
 from cell_engine.programs.versions import cell_name
 from cell_model import Noun
@@ -46,6 +46,6 @@ def actor(kind: type[T], key: Key, *, timeout: Duration | None = None) -> T:
 
     def deliver(name: str, event: Noun, decode: Callable[[Noun], Any]) -> Any:
         asked = Asked(CALL, event, name, milliseconds(timeout, "`timeout`"), places.of_caller())
-        return decoded(current("`cell.actor`"), asked, decode)
+        return ask_effect(current("`cell.actor`"), asked, decode)
 
     return cast(T, ActorProxy(kind, key, deliver))

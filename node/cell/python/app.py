@@ -1,14 +1,14 @@
 """An app: the steps, workflows and actors that are deployed and served together."""
 
 import inspect
-from collections.abc import Awaitable, Callable, Coroutine
+from collections.abc import Callable, Coroutine
 from dataclasses import is_dataclass
 from functools import cached_property, update_wrapper
 from typing import Any, Generic, ParamSpec, Protocol, TypedDict, TypeVar, Unpack, overload
 
 from cell.python import conversion, places
 from cell.python.execution import Asked, Result, current
-from cell.python.functions import answer_to
+from cell.python.functions import ask_effect
 from cell.python.signatures import Signature
 from cell.worker.adapters import Adapter, Failed, adapter
 from cell_engine.programs.versions import check_name
@@ -53,12 +53,7 @@ class Step(Generic[P, T]):
     def __call__(self, *arguments: P.args, **keywords: P.kwargs) -> Coroutine[Any, Any, T]:
         execution = current(f"The step `{self.name}`, whose plain function is `{self.name}.function`,")
         asked = Asked(self.name, self._signature.encode_arguments(arguments, keywords), where=places.of_caller())
-        asked.handling = execution.handled_error()
-        return self._result(answer_to(execution, asked))
-
-    async def _result(self, answer: Awaitable[Noun]) -> T:
-        result: T = self._signature.decode_result(await answer)
-        return result
+        return ask_effect(execution, asked, self._signature.decode_result)
 
     def _arguments(self, effect: Effect) -> dict[str, Any]:
         try:

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 
 from cell.python import guard, places
 from cell.python.loop import Dropped, PrivateLoop
-from cell_engine.acts import RECEIVE, SLEEP
+from cell_engine.acts import CHILD, RECEIVE, SLEEP
 from cell_engine.rounds.protocol import CANCEL, Given, Start, Where
 from cell_model import Noun, digest
 
@@ -37,7 +37,7 @@ class Asked:
     # This is what waits for the answer. An emit or a send has nothing.
     waiter: "asyncio.Future[Given] | asyncio.TimerHandle | None" = None
     function: Callable[[], Any] | None = None  # The closure of a `run_step`.
-    handling: BaseException | None = None  # The error in whose handler a step was asked for.
+    handling: BaseException | None = None  # The error in whose handler a step, a call or a child was asked for.
     number: int | None = None
 
     @property
@@ -98,8 +98,12 @@ class Execution(PrivateLoop):
         self.main = super().create_task(self._body(), context=Context())
 
     def _is_compensating(self) -> bool:
-        """Whether an error's handler waits for a step. A cancel would cut the handler short, so it waits for that."""
-        return any(asked.handling and not asked.is_withdrawn for asked in (*self.open.values(), *self.asked))
+        """Whether an error's handler waits for a step or a call. A cancel would cut it short, so it waits for that.
+
+        It does not wait for a child, which may take days and has handlers of its own.
+        """
+        waits = (*self.open.values(), *self.asked)
+        return any(asked.handling and asked.act != CHILD and not asked.is_withdrawn for asked in waits)
 
     def _cancel(self) -> None:
         assert self.main

@@ -49,10 +49,6 @@ def milliseconds(duration: Duration | None, what: str) -> int | None:
     return max(0, ceil(round(seconds * 1000, 3)))
 
 
-async def answer_to(execution: Execution, asked: Asked) -> Noun:
-    return _value_of(await execution.ask(asked), asked)
-
-
 def _value_of(given: Given, asked: Asked) -> Noun:
     if given.ok:
         return given.value
@@ -118,11 +114,17 @@ def call(target: str, value: Any, *, timeout: Duration | None = None) -> Corouti
     """Give another cell an event, and wait for its reply."""
     event, limit = conversion.encode_event(value), milliseconds(timeout, "`timeout`")
     asked = Asked(acts.CALL, event, checks.label(target, "a target"), limit, places.of_caller())
-    return decoded(current("`cell.call`"), asked, plain)
+    return ask_effect(current("`cell.call`"), asked, plain)
+
+
+def ask_effect(execution: Execution, asked: Asked, decode: Callable[[Noun], T]) -> Coroutine[Any, Any, T]:
+    """Ask for a step, a call or a child. In an error's handler, each of these counts as its compensation."""
+    asked.handling = execution.handled_error()
+    return decoded(execution, asked, decode)
 
 
 async def decoded(execution: Execution, asked: Asked, decode: Callable[[Noun], T]) -> T:
-    return decode(await answer_to(execution, asked))
+    return decode(_value_of(await execution.ask(asked), asked))
 
 
 @overload
@@ -160,7 +162,7 @@ def child(name: str, value: Any, /) -> Coroutine[Any, Any, Any]: ...
 def child(*arguments: Any) -> Coroutine[Any, Any, Any]:
     """Start a workflow, given as PROGRAM/KEY or as a function and a key, and wait for its result."""
     name, value, decode = _workflow_call(*arguments)
-    return decoded(current("`cell.child`"), Asked(acts.CHILD, value, name, where=places.of_caller()), decode)
+    return ask_effect(current("`cell.child`"), Asked(acts.CHILD, value, name, where=places.of_caller()), decode)
 
 
 @overload
@@ -203,5 +205,4 @@ def run_step(
     label = checks.label(name, "a step's name")
     arguments = label if about is None else conversion.encode({"step": label, "about": about}, "`about`")
     asked = Asked(act, arguments, where=places.of_caller(), function=function)
-    asked.handling = execution.handled_error()
-    return decoded(execution, asked, lambda result: conversion.decode(result, returns, f"the result of {name!r}"))
+    return ask_effect(execution, asked, lambda result: conversion.decode(result, returns, f"the result of {name!r}"))
