@@ -64,10 +64,17 @@ async def tell_everyone(note: str) -> int:
     return count
 
 
+@app.workflow
+async def start_others(arguments: list[str | int]) -> int:
+    cell.spawn("double", "spawned", 1)
+    return await cell.child(*arguments)
+
+
 @pytest.fixture
 def node():
     node = cell.testing.Node(app=app)
     node.deploy("event.by", "log")
+    node.deploy("workflow; event * 2", "double")
     return node
 
 
@@ -111,3 +118,13 @@ def test_a_cancel_does_not_cut_a_compensating_call_short(node):
     node.advance(seconds=1)
     assert (run.inspect().progress, run.inspect().ending) == ("released", "failed")
     assert node.faults() == []
+
+
+@pytest.mark.parametrize("arguments", [["double", "a", 4], ["double/a", 4]])
+def test_a_child_in_rune_is_named_with_its_key_or_beside_it(node, arguments):
+    assert node.execute(start_others, "1", arguments) == 8
+    assert [node.cell(f"double/{key}").result() for key in ("a", "spawned")] == [8, 2]
+
+
+def test_a_child_with_too_few_arguments_says_what_it_takes(node):
+    assert "take a workflow, a key and a value" in node.start(start_others, "1", ["double"]).inspect().fault

@@ -158,15 +158,19 @@ def receive(*patterns: Any, timeout: Duration | None = None) -> Coroutine[Any, A
 @overload
 def child(workflow: Startable[T, U], key: str, value: T, /) -> Coroutine[Any, Any, U]: ...
 @overload
+def child(program: str, key: str, value: Any, /) -> Coroutine[Any, Any, Any]: ...
+@overload
 def child(name: str, value: Any, /) -> Coroutine[Any, Any, Any]: ...
 def child(*arguments: Any) -> Coroutine[Any, Any, Any]:
-    """Start a workflow, given as PROGRAM/KEY or as a function and a key, and wait for its result."""
+    """Start a workflow, given as PROGRAM/KEY or as a function or a program and a key, and wait for its result."""
     name, value, decode = _workflow_call(*arguments)
     return ask_effect(current("`cell.child`"), Asked(acts.CHILD, value, name, where=places.of_caller()), decode)
 
 
 @overload
 def spawn(workflow: Startable[T, Any], key: str, value: T, /) -> None: ...
+@overload
+def spawn(program: str, key: str, value: Any, /) -> None: ...
 @overload
 def spawn(name: str, value: Any, /) -> None: ...
 def spawn(*arguments: Any) -> None:
@@ -175,12 +179,18 @@ def spawn(*arguments: Any) -> None:
     current("`cell.spawn`").tell(Asked(acts.SPAWN, value, name, where=places.of_caller()))
 
 
-def _workflow_call(target: Any, *rest: Any) -> tuple[str, Noun, Callable[[Noun], Any]]:
-    if isinstance(target, str):
-        (value,) = rest
-        return checks.label(target, "a workflow's name"), conversion.encode(value, "the argument"), plain
-    own_key, value = rest
-    return cell_name(target.name, own_key), target.encode_argument(value), target.decode_result
+def _workflow_call(*arguments: Any) -> tuple[str, Noun, Callable[[Noun], Any]]:
+    match arguments:
+        case (str(name), value):
+            return checks.label(name, "a workflow's name"), conversion.encode(value, "the argument"), plain
+        case (str(program), own_key, value):
+            return cell_name(program, own_key), conversion.encode(value, "the argument"), plain
+        case (workflow, own_key, value) if hasattr(workflow, "encode_argument"):
+            return cell_name(workflow.name, own_key), workflow.encode_argument(value), workflow.decode_result
+    raise Invalid(
+        "`cell.child` and `cell.spawn` take a workflow, a key and a value. The workflow is a function that has "
+        "`@app.workflow`, or a program's name"
+    )
 
 
 @overload
