@@ -128,3 +128,11 @@ def test_a_child_in_rune_is_named_with_its_key_or_beside_it(node, arguments):
 
 def test_a_child_with_too_few_arguments_says_what_it_takes(node):
     assert "take a workflow, a key and a value" in node.start(start_others, "1", ["double"]).inspect().fault
+
+
+def test_a_schedule_takes_a_workflow_and_checks_its_value(node):
+    with pytest.raises(cell.Invalid, match="the argument `note` of `tell_everyone`"):
+        node.schedule("nightly", "0 2 * * *", tell_everyone, 7)
+    node.schedule("nightly", "0 2 * * *", tell_everyone, "good night")
+    node.advance(days=2)
+    assert node.cell("Seats/hall").inspect().state == {"held": ["ann", "ann"]}

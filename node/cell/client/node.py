@@ -30,6 +30,7 @@ from cell_engine.commands.schedules import (
     RemoveSchedule,
     ResumeSchedule,
     ScheduleRow,
+    ScheduleView,
 )
 from cell_engine.commands.status import GetStatus
 from cell_engine.commands.timers import ListTimers, TimerRow
@@ -49,6 +50,7 @@ FROM_SOURCE: Any = object()  # Null is a state like any other, so it cannot stan
 
 if TYPE_CHECKING:
     from cell.python.app import App
+    from cell.python.functions import Startable
 
     class Deployment(Deployed, FleetRehearsal):
         """`deploy` answers with the fields of one of these two, depending on `dry_run`."""
@@ -206,7 +208,17 @@ class NodeMethods(Driven):
 
         return cast(T, ActorProxy(kind, key, deliver))
 
-    schedule = command_method(AddSchedule)
+    @flow_method
+    def schedule(
+        self, name: str, cron: str, target: "str | Startable[Any, Any]", value: Any = None, zone: str = "UTC"
+    ) -> Flow[ScheduleView]:
+        """Give a cell an event, or start a workflow with the key NAME@TIME, at each time of a cron expression.
+
+        The same terms again change nothing, and other terms under the same name replace them.
+        """
+        target_name, stored, _ = workflows.resolve(target, value)
+        return self._session.ask(AddSchedule(name, cron, target_name, stored, zone))
+
     pause_schedule = command_method(PauseSchedule)
     resume_schedule = command_method(ResumeSchedule)
     remove_schedule = command_method(RemoveSchedule)

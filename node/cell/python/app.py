@@ -79,7 +79,10 @@ class Workflow(Generic[I, T]):
         self.function, self.name, self.keep = function, name, keep
         self._signature = Signature(function)
         if not inspect.iscoroutinefunction(function) or len(self._signature.names) != 1:
-            raise Invalid(f"the workflow `{name}` must be an `async def` of one argument")
+            raise Invalid(
+                f"the workflow `{name}` must be an `async def` of one argument. Put several values in a dataclass, "
+                "and write `_: None` if it needs none"
+            )
 
     def __call__(self, argument: I, /) -> Coroutine[Any, Any, T]:
         """Run it as a part of the caller, as any function. `cell.child` runs it as a workflow of its own."""
