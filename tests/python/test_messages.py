@@ -136,3 +136,11 @@ def test_a_schedule_takes_a_workflow_and_checks_its_value(node):
     node.schedule("nightly", "0 2 * * *", tell_everyone, "good night")
     node.advance(days=2)
     assert node.cell("Seats/hall").inspect().state == {"held": ["ann", "ann"]}
+
+
+def test_what_ended_half_done_is_not_offered_for_a_redrive_that_would_be_refused(node):
+    node.start(book, "stubborn", "actor")
+    node.advance(minutes=2)
+    (fault,) = node.faults()
+    assert fault.next.startswith("cell dismiss ")
+    assert node.redrive(program="book").matched == 0
