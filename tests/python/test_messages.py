@@ -144,3 +144,24 @@ def test_what_ended_half_done_is_not_offered_for_a_redrive_that_would_be_refused
     (fault,) = node.faults()
     assert fault.next.startswith("cell dismiss ")
     assert node.redrive(program="book").matched == 0
+
+
+def test_a_malformed_event_names_a_way_out_that_works():
+    app, is_mended = cell.App(), False
+
+    @app.workflow
+    async def contract(_: None) -> str:
+        while True:
+            try:
+                return (await cell.receive(Signed)).by
+            except cell.Invalid:
+                if not is_mended:
+                    raise
+
+    run = cell.testing.Node(app=app).start(contract, "1", None)
+    run.submit({"type": "Signed", "bye": "ann"})
+    run.submit(Signed("bob"))
+    assert "`Signed` does not fit" in run.inspect().fault and "catch `cell.Invalid`" in run.inspect().fault
+    is_mended = True
+    run.redrive()
+    assert run.result() == "bob"

@@ -149,7 +149,13 @@ def receive(*patterns: Any, timeout: Duration | None = None) -> Coroutine[Any, A
         value = plain(event)
         name = value.get(conversion.TYPE_FIELD) if isinstance(value, dict) else None
         kind = classes.get(name) if isinstance(name, str) else None
-        return value if kind is None else conversion.decode(value, kind, "the event")
+        try:
+            return value if kind is None else conversion.decode(value, kind, f"the event `{name}`")
+        except Invalid as error:
+            raise Invalid(
+                f"{error}. To pass over such an event, catch `cell.Invalid` here and receive again; `cell redrive` "
+                "then lets a stuck workflow go on"
+            ) from None
 
     frozen, limit = conversion.encode(wanted or [{}], "a pattern"), milliseconds(timeout, "`timeout`")
     return decoded(current("`cell.receive`"), Asked(acts.RECEIVE, frozen, None, limit, places.of_caller()), decode)
