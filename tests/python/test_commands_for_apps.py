@@ -234,3 +234,16 @@ def test_the_code_changes_under_a_hundred_waiting_workflows():
                 [],
             )
             assert node.cell(names[0]).verify(app=app_of(cure, calls)).python.replayed == 1
+
+
+def test_status_on_a_terminal_shows_a_workers_steps_without_the_runtimes_acts(sh):
+    app = cell.App()
+    app.step(name="note")(lambda: None)
+
+    @app.workflow
+    async def flow(_: None) -> None: ...
+
+    with cell.open(sh.store, app=app) as node:
+        eventually(lambda: node.status().workers)
+        shown = sh.on_terminal("status")
+    assert "  note" in shown and "python__" not in shown

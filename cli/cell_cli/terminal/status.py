@@ -3,6 +3,7 @@
 import click
 
 from cell_cli.terminal.text import Fields, coloured, dim, labelled, safe, table
+from cell_engine.rounds.acts import PYTHON_PREFIX
 
 ATTENTION = {
     "unknown_outcomes": ("unknown outcomes", "cell pending --status unknown-outcome"),
@@ -26,7 +27,7 @@ def status(answer: Fields) -> str:
         ("needs you", "\n".join(needs) or click.style("nothing", fg="green")),
         ("cells", f"{answer['cells']:,}"),
         ("timers", f"{_duration(answer['timer_lag_ms'])} late" if answer["timer_lag_ms"] else "on time"),
-        ("workers", "\n".join(safe("  ".join([row["worker"], *row["acts"]])) for row in answer["workers"]) or "none"),
+        ("workers", "\n".join(map(_worker, answer["workers"])) or "none"),
     ]
     programs = [(safe(row["program"] or "(no program)"), _counts(row)) for row in answer["programs"]]
     waits = [
@@ -53,3 +54,8 @@ def _counts(row: Fields) -> str:
 
 def _duration(ms: int) -> str:
     return next((f"{ms // length:,} {unit}" for unit, length in UNITS if ms >= 2 * length), f"{ms:,} ms")
+
+
+def _worker(row: Fields) -> str:
+    """Each Python program adds three acts of the runtime's own, which would bury the steps."""
+    return safe("  ".join([row["worker"], *(act for act in row["acts"] if not act.startswith(PYTHON_PREFIX))]))
