@@ -79,7 +79,9 @@ def is_made(path: str, may_create: bool) -> bool:
             return is_made(path, may_create)
         raise Corrupt(f"the store {path} has lost its {FORMAT_FILE} file. {WAY_OUT}")
     if not may_create:
-        raise NotFound(f"there is no store at {path}. Check `--store` or $CELL_STORE; `cell create` makes a new one")
+        raise NotFound(
+            f"there is no store at {path}. Check `--store` or $CELL_STORE; `cell create` or `cell deploy` makes one"
+        )
     if MAKING not in names and names - {LOCK_FILE}:
         raise Invalid(f"{path} holds other files, so it will not be made a store; choose a new or empty directory")
     return False
