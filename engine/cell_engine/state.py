@@ -38,7 +38,7 @@ READY = ""  # In place of an act, this says that the cell waits only to be run.
 FORMAT_1_HEAD_FIELDS = 20
 
 # What `Cell.size` counts for a cell and for an operation, and for each stored byte once it is Python objects.
-CELL_BYTES, OPERATION_BYTES, BYTES_PER_STORED_BYTE = 3000, 600, 6
+CELL_BYTES, OPERATION_BYTES, BYTES_PER_STORED_BYTE = 3800, 1600, 6
 
 
 def _read_chunk(reader: Reader, address: bytes, particle: bytes) -> bytes | None:
