@@ -367,3 +367,17 @@ def test_a_coroutine_that_is_dropped_does_not_change_its_report():
     assert [each.withdrawn for each in rounds] == [[], []]
     node.advance(seconds=60)
     assert run.inspect().ending == "failed"
+
+
+def test_a_child_that_is_not_deployed_holds_its_parent_up():
+    async def body(note):
+        await note("paid")
+        return await cell.child("plan/1", "planned")
+
+    app, calls = app_that(body)
+    node = cell.testing.Node(app=app)
+    run = node.start("flow", "1")
+    assert (run.inspect().status, "no program 'plan'" in run.inspect().fault) == ("stuck", True)
+    node.deploy("workflow; event", "plan")
+    run.redrive()
+    assert (run.result(0), calls, node.faults()) == ("planned", ["paid"], [])

@@ -3,12 +3,13 @@
 from collections.abc import Iterator
 
 from cell_engine import checks
-from cell_engine.acts import EMIT, INLINE_ACTS, RUNTIME_ACTS, SPAWN, act_named, grant_for
+from cell_engine.acts import CHILD, EMIT, INLINE_ACTS, RUNTIME_ACTS, SPAWN, act_named, grant_for
 from cell_engine.head import Invocation
 from cell_engine.history.fold import record
 from cell_engine.history.fold_faults import ACT, DIFFERENCE, ERROR, FAIL
 from cell_engine.invocation import denial_fault, end_with
 from cell_engine.operations import OperationState
+from cell_engine.programs import versions
 from cell_engine.programs.migrating import catch_up
 from cell_engine.rounds.protocol import CANCEL, Ending, Given, Output, Start, Stop, Task
 from cell_engine.turn import Turn
@@ -95,6 +96,12 @@ def _fault_before_round(turn: Turn, current: Invocation, stop: Stop) -> r.Fault 
         if output.act in INLINE_ACTS and cell.grants.get(grant_for(output.act)) == "ask":
             reason = f"denied: Python code does not wait for an approval of `{output.act}`; grant it without `--ask`"
             return r.Fault(current.id, "denied", reason, None, None)
+    # A slip in deploying must not reach the code as a failure, for which it would undo its work.
+    started = (output.target or "" for output in stop.outputs if output.act in (CHILD, SPAWN))
+    for program in dict.fromkeys(name.partition(versions.SEPARATOR)[0] for name in started):
+        if versions.latest(turn.reader, cell.space, program) is None:
+            reason = f"error: there is no program {program!r} to start. Deploy it, and then run `cell redrive`"
+            return _fault(current, stop, Ending("bug", reason=reason))
     return None
 
 
