@@ -75,6 +75,18 @@ def test_an_answer_is_found_by_the_question_before_it(node):
     assert memory.search("Bo's holiday")[0].content == "Lisbon."
 
 
+def test_a_date_in_a_query_finds_what_was_told_just_after_it(node):
+    memory = Memory(node)
+    task = memory.trajectories.add(title="chat").id
+    for day, line in [("2023-05-02", "I had dinner with Mum."), ("2024-01-01", "I had dinner with Bo.")]:
+        memory.turns.add(scope_id=memory.scopes.add(trajectory_id=task).id, role="user", content=line, created_at=day)
+    for date in ("30 April 2023", "April 30th, 2023", "2023-04-30", "in May", "April"):
+        assert memory.search(f"dinner {date}")[0].content == "I had dinner with Mum."
+    assert contents(memory.search("What happened on 31 December?")) == ["I had dinner with Bo."]
+    for no_date in ("99 February 0000", "9999-12-99"):
+        assert memory.search(f"dinner {no_date}")[0].content == "I had dinner with Bo."
+
+
 @pytest.mark.parametrize("embedder", [None, Colours()], ids=["words", "vectors"])
 def test_results_do_not_depend_on_how_the_index_came_about(node, embedder):
     chance, memory, ids = random.Random(1), Memory(node, embedder=embedder), []
@@ -156,4 +168,4 @@ def test_an_embedder_that_cannot_be_loaded_is_named(node, tmp_path):
 def test_recall_on_a_long_conversation(node, shared):
     conversation = json.loads(shared("recall/locomo-dev.jsonl").read_text("utf-8").splitlines()[1])
     shares = [*runpy.run_path(ROOT / "benchmarks/memory.py")["recalls"](Memory(node), conversation)]
-    assert sum(shares) / len(shares) >= 0.76
+    assert sum(shares) / len(shares) >= 0.8

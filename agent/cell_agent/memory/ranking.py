@@ -11,11 +11,12 @@ Rarity is counted among the rows that the asker can find, so a score tells nothi
 """
 
 import math
-from collections import Counter, defaultdict
-from collections.abc import Iterator, Mapping, Sequence
+from collections import Counter
+from collections.abc import Mapping
+from datetime import date
 from typing import Any, NamedTuple
 
-from cell_agent.memory import words
+from cell_agent.memory import dates, words
 from cell_agent.memory.entities import created_at, expiry, parse_time
 from cell_agent.memory.ledger import digest
 from cell_agent.memory.owners import Owner
@@ -32,12 +33,6 @@ YEARLY_GAIN, FIRST_YEAR, LAST_YEAR = 1.03, -20, 40  # counted from 2025
 WRITE_GAIN = 2e-7  # of two equal rows the later wins, by more than 32 bits lose
 LIGHTEST, HEAVIEST = 1 / 8, 15
 
-# An answer seldom repeats the question's words, so a turn shares its score with those so many places from it.
-SHARES = {-2: 0.1, -1: 0.3, 0: 1.0, 1: 0.2, 2: 0.2}
-SHARES_OF_QUESTION = SHARES | {0: 0.7, 1: 0.5}
-BEST_TURN, COVERAGE = 0.25, 0.4  # what each gains of its scope's best score, and of the terms that the scope has
-SPEAKER = 0.3  # of the top score, for the turns of someone whom the query names
-
 
 class Entry(NamedTuple):
     """A row as search sees it."""
@@ -51,6 +46,8 @@ class Entry(NamedTuple):
     labels: frozenset[str]  # what it can be filtered by
     speaker: frozenset[str]
     asks: bool
+    tells_when: bool
+    day: date
     weight: float
     expiry: float | None
 
@@ -71,7 +68,9 @@ def entry_of(kind: str, row: Mapping[str, Any]) -> Entry:
     heading = words.terms(" ".join([title_of(row), *row.get("tags", ())]))
     speaker = words.terms(row.get("name") or "")
     made = parse_time(created_at(row))
-    date = words.terms(words.spell_date(made)) if kind == "turn" and row["created_at"] else []
+    when = words.terms(words.spell_date(made)) if kind == "turn" and row["created_at"] else []
+    if kind == "turn":
+        when.append(dates.month_term(made.month))
     repeated = [term for term, count in Counter(body).items() if count > 1]
     years = min(max(made.timestamp() / 31_557_600 - 55, FIRST_YEAR), LAST_YEAR)
     weight = (
@@ -86,11 +85,13 @@ def entry_of(kind: str, row: Mapping[str, Any]) -> Entry:
         kind,
         row,
         shelf_of(Owner.of(row)),
-        frozenset([EVERY_ROW, *body, *heading, *speaker, *date]),
+        frozenset([EVERY_ROW, *body, *heading, *speaker, *when]),
         frozenset([*repeated, *heading]),
         frozenset([f"kind {kind}", *labels_of(row)]),
         frozenset(speaker),
         "?" in row["content"] or "\uff1f" in row["content"],
+        kind == "turn" and dates.TELLS_WHEN.search(row["content"]) is not None,
+        made.date(),
         min(max(weight, LIGHTEST), HEAVIEST),
         expiry(row),
     )
@@ -118,17 +119,3 @@ def rarities(holders: Mapping[str, int], rows: int) -> dict[str, float]:
         rarity = math.log(1 + (rows - count + 0.5) / (count + 0.5)) * (FRAGMENT if words.is_fragment(term) else 1)
         found[term] = math.ceil(rarity * GRAIN / 8) * 8 / GRAIN  # a stress is so many eighths
     return found
-
-
-def in_context(query: Query, conversation: Sequence[Entry], own: Mapping[int, float]) -> Iterator[tuple[float, Entry]]:
-    """The scores of a scope's turns, given the scores of those that match, by their positions."""
-    shared: dict[int, float] = defaultdict(float)
-    covered: set[str] = set()
-    for position, score in sorted(own.items()):
-        turn = conversation[position]
-        covered |= query.rarities.keys() & turn.terms
-        for offset, share in (SHARES_OF_QUESTION if turn.asks else SHARES).items():
-            if 0 <= position + offset < len(conversation):
-                shared[position + offset] += share * score
-    topic = BEST_TURN * max(own.values()) + COVERAGE * sum(map(query.rarities.__getitem__, covered))
-    return (((score + topic) / (1 + BEST_TURN + COVERAGE), conversation[at]) for at, score in shared.items())

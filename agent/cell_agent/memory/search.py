@@ -10,13 +10,15 @@ import threading
 import time
 from bisect import bisect_left, insort
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from itertools import islice
 from operator import attrgetter
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import cell
 from cell_agent.memory import ranking, words
+from cell_agent.memory.conversations import Scope, score_turns
+from cell_agent.memory.dates import Period
 from cell_agent.memory.embeddings import Embedder
 from cell_agent.memory.entities import ENTITIES
 from cell_agent.memory.index import Index, explaining, locked, remove_indexes
@@ -61,7 +63,10 @@ class Entries(dict[str, Entry]):
         return len(self.holders.get((shelf, term), ()))
 
     def matching(self, query: Query) -> set[str]:
-        return set().union(*(self.holders.get((shelf, term), ()) for shelf in query.shelves for term in query.rarities))
+        return self.having(query.shelves, query.rarities)
+
+    def having(self, shelves: Iterable[str], terms: Collection[str]) -> set[str]:
+        return set().union(*(self.holders.get((shelf, term), ()) for shelf in shelves for term in terms))
 
 
 def _changed_rows(before: Moment, after: Moment) -> Iterator[tuple[str, str, Mapping[str, Any] | None]]:
@@ -200,7 +205,7 @@ class Search:
             likeness = (
                 self._vectors.likeness(self._without_speakers(text, shelves), shelves, rows) if self._vectors else {}
             )
-            found = [*self._find_lasting(query, likeness, limit), *self._find_turns(query, likeness)]
+            found = [*self._find_lasting(query, likeness, limit), *self._find_turns(query, text, likeness)]
         return heapq.nsmallest(limit, found, key=lambda one: (-one.score, one.kind, one.row["id"]))
 
     def _holders(self, shelf: str, term: str) -> int:
@@ -215,22 +220,21 @@ class Search:
             if entry and query.admits(entry):
                 yield Found((query.match(entry) + likeness.get(key, 0)) * entry.weight, entry.kind, entry.row)
 
-    def _find_turns(self, query: Query, likeness: Mapping[str, float]) -> Iterator[Found]:
-        own: dict[str, dict[int, float]] = defaultdict(dict)
-        for key in self._turns.matching(query) | (likeness.keys() & self._turns.keys()):
+    def _find_turns(self, query: Query, text: str, likeness: Mapping[str, float]) -> Iterator[Found]:
+        period = Period.named_in(text)
+        keys = self._turns.matching(query) | (likeness.keys() & self._turns.keys())
+        if period:
+            in_months = self._turns.having(query.shelves, period.month_terms())
+            keys |= {key for key in in_months if period.is_near(self._turns[key].day)}
+        scopes: dict[str, Scope] = {}
+        for key in keys:
             if query.admits(entry := self._turns[key]):
-                scope = entry.row["scope_id"]
-                position = bisect_left(self._conversations[scope], key, key=_key)
-                own[scope][position] = (query.match(entry) + likeness.get(key, 0)) * entry.weight
-        scored = [
-            found
-            for scope, matches in own.items()
-            for found in ranking.in_context(query, self._conversations[scope], matches)
-        ]
-        bonus = ranking.SPEAKER * max((score for score, _ in scored), default=0)
-        for score, entry in scored:
+                if (id := entry.row["scope_id"]) not in scopes:
+                    scopes[id] = Scope(self._conversations[id], {})
+                scopes[id].likeness[bisect_left(scopes[id].turns, key, key=_key)] = likeness.get(key, 0)
+        for score, entry in score_turns(query, text, period, [*scopes.values()]):
             if query.admits(entry):  # A filter may leave out the neighbour of a match.
-                yield Found(score + (0 if entry.speaker.isdisjoint(query.rarities) else bonus), "turn", entry.row)
+                yield Found(score, "turn", entry.row)
 
     def _without_speakers(self, text: str, shelves: list[str]) -> str:
         """A name pulls a query's vector towards every greeting, and the speaker's bonus has it covered."""
