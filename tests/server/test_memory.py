@@ -2,6 +2,8 @@
 
 import json
 
+import jsonschema
+
 import cell
 from cell_agent import Memory
 
@@ -101,3 +103,34 @@ def test_an_erasure_from_a_remote_node_reaches_the_servers_index(served, user):
         assert not any(b"m3n7c1vx" in file.read_bytes() for file in files)
         memory.restore(snapshot)
     assert [note["id"] for note in user.get("/notes", all_owners=True)["notes"]] == [kept.id]
+
+
+def test_answers_keep_to_their_schemas(served, user):
+    document = served.http.get(f"{served.url}/openapi.json").json()
+
+    def check(method, path, id=None, **body):
+        answer = user.answer(method, path.format(id=id), json=body or None)
+        content = document["paths"]["/api/v1" + path][method.lower()]["responses"]["200"]["content"]
+        schema = content["application/json"]["schema"]
+        assert "$ref" in schema
+        jsonschema.Draft202012Validator(schema | {"components": document["components"]}).validate(answer)
+        return answer.get("id")
+
+    check("POST", "/deployments", agent_id=check("POST", "/agents", name="coder"), pack="reader")
+    task = check("POST", "/trajectories", title="Plan")
+    scope = check("POST", "/scopes", trajectory_id=task)
+    check("GET", "/turns/{id}", check("POST", "/turns", scope_id=scope, role="user", content="We plan it"))
+    check(
+        "DELETE", "/artifacts/{id}", check("POST", "/artifacts", trajectory_id=task, type="a", title="b", content="c")
+    )
+    check("PATCH", "/notes/{id}", check("POST", "/notes", content="A plan"), importance=1)
+    check("POST", "/search", query="plan")
+    check("POST", "/memory/compact")
+    check("POST", "/memory/bootstrap", section="identity", text="A planner")
+    check("POST", "/scopes/{id}/close", scope)
+    check("POST", "/memory/gc")
+    check("POST", "/memory/forget", user_id="ann")
+    for path in ("/states", "/states/deploy", "/states/restore", "/states/forget"):
+        check("POST", path, name="first")
+    for path in ("/notes", "/memory", "/states"):
+        check("GET", path)

@@ -5,6 +5,7 @@ from typing import Any
 import cell
 from cell.server import Api, Call, Field, Signed
 from cell_agent.serving.routes import register as register_sessions
+from cell_agent.states import answers
 from cell_agent.states.states import WAIT_SECONDS, States
 
 AGENT = {"agent_id": Field(str, None, "Whose states. By default, those of the tenant's unnamed agent.")}
@@ -24,25 +25,29 @@ def _signed(answer: dict[str, Any]) -> Signed:
 def register(api: Api) -> None:
     register_sessions(api)
 
-    @api.route("GET", "/states", role="reader", query=AGENT)
+    @api.route("GET", "/states", role="reader", query=AGENT, answer=answers.StatesOverview)
     def overview(call: Call) -> dict[str, Any]:
         """List the saved states, the deployed pack and the starters."""
         return _states(call).overview()
 
     parts = {"name": Field(str), "code": Field(bool, True), "memory": Field(bool, True), **AGENT}
 
-    @api.route("POST", "/states", role="operator", body=parts)
+    @api.route("POST", "/states", role="operator", body=parts, answer=answers.StateSaved)
     def save(call: Call) -> Signed:
         """Save the code, the memory or both under a name."""
         return _signed(_states(call).save(**call.body))
 
-    @api.route("POST", "/states/deploy", role="admin", body={"name": Field(str), **WAIT})
+    @api.route("POST", "/states/deploy", role="admin", body={"name": Field(str), **WAIT}, answer=answers.StateDeployed)
     def deploy(call: Call) -> Signed:
         """Deploy a starter, or a saved state's code. Memory stays."""
         return _signed(_states(call).deploy(call.body["name"], call.body["wait"]))
 
     @api.route(
-        "POST", "/states/restore", role="admin", body={"name": Field(str, None), "empty": Field(bool, False), **WAIT}
+        "POST",
+        "/states/restore",
+        role="admin",
+        body={"name": Field(str, None), "empty": Field(bool, False), **WAIT},
+        answer=answers.StateRestored,
     )
     def restore(call: Call) -> Signed:
         """Restore a saved state's memory, or empty the memory. Code stays."""
@@ -50,7 +55,9 @@ def register(api: Api) -> None:
             raise cell.Invalid("give either `name` or `empty`")
         return _signed(_states(call).restore(call.body["name"], call.body["wait"]))
 
-    @api.route("POST", "/states/forget", role="admin", body={"name": Field(str), **AGENT})
+    @api.route(
+        "POST", "/states/forget", role="admin", body={"name": Field(str), **AGENT}, answer=answers.StateForgotten
+    )
     def forget(call: Call) -> Signed:
         """Remove a saved state."""
         return _signed(_states(call).forget(call.body["name"]))
