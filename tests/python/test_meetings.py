@@ -9,6 +9,8 @@ import pytest
 import cell
 from cell.python.rebuilding import new_invocation
 from cell.python.runner import Runner
+from cell.stores.memory import MemoryStore
+from cell.worker.worker import Worker
 from cell_engine.commands.base import Request
 from cell_engine.commands.rounds import ReportRound
 
@@ -97,3 +99,27 @@ def test_giving_up_on_an_idempotent_step_that_may_have_happened_is_listed(is_pau
     (fault,) = node.faults()
     assert fault.kind == "half-done" and "`reserve`" in fault.reason and "may have happened" in fault.reason
     assert node.verify().ok
+
+
+def test_a_worker_with_other_code_cannot_keep_a_workflow_stuck(monkeypatch):
+    """That worker is the first to take whatever is offered, and the one whose code matches takes no offer at all."""
+
+    def make_app(seconds):
+        app = cell.App()
+
+        @app.workflow
+        async def nap(_: None) -> str:
+            await asyncio.sleep(seconds)
+            return "rested"
+
+        return app
+
+    store = MemoryStore()
+    cell.testing.Node(app=make_app(1), store=store).start("nap", "1")
+    other = cell.testing.Node(app=make_app(2), store=store)
+    other.advance(seconds=5)
+    assert other.cell("nap/1").inspect().status == "stuck"
+    monkeypatch.setattr(Worker, "take_offers", lambda worker: (yield from ()))
+    matching = cell.testing.Node(app=make_app(1), store=store, now=other.now)
+    assert matching.cell("nap/1").inspect().state == "rested"
+    assert not [*matching.faults()] and matching.verify(app=make_app(1)).ok

@@ -63,6 +63,7 @@ class ReportRound(Transition[Visit, bool], name="report_round"):
         )
 
     def decide(self, turn: Turn) -> bool:
+        resuming.resume_if_matched(turn, self.stop)
         return rules.report(turn, self.stop)
 
     def runs_on(self, decision: bool) -> bool:
@@ -78,8 +79,8 @@ class RoundsPage(Answer):
     cell: str
     rounds: list[Noun]  # Each is the row of a `PastRound`.
     starts: list[Noun]  # Each is the row of a `Start`.
-    loose_before: int  # This and `differs` are of the live invocation.
-    differs: bool
+    loose_before: int  # This and `stuck_round` are of the live invocation.
+    stuck_round: Noun  # If it is stuck on a difference, this is the row of the `Task` that could not be run.
     next: int | None
     loosened: dict[str, int]  # By event, `loose_before` as a loose redrive among these commits set it.
     results: dict[str, list[Noun]]  # By the id of the round that gave them, the state and the reply.
@@ -103,7 +104,7 @@ class ReadRounds(Query[RoundsPage], name="rounds"):
             rounds=[each for _, each in found],
             starts=[_start(turn, commit, each) for commit, each in found if each.number == 0],
             loose_before=rounds.loose_before if rounds else 0,
-            differs=bool(rounds and rounds.differs),
+            stuck_round=rules.next_task(turn) if rounds and rounds.differs else None,
             next=commits[-1].number + 1 if commits and commits[-1].number < cell.index else None,
             loosened={
                 fact.event.hex(): _rounds_before(turn, commit)
@@ -130,20 +131,3 @@ def _start(turn: Turn, commit: r.Commit, first_round: PastRound) -> Start:
     then = turn if live and live.id.hex() == first_round.event else reading.at(turn, commit.number - 1)
     assert then.cell.current
     return rules.start_of(then, then.cell.current)
-
-
-class CarryOn(Transition[Visit, None], name="carry_on"):
-    """Let an invocation go on that was stuck on a difference, now that a worker has code which matches its rounds."""
-
-    role = "operator"
-    advances = True
-
-    last_round: str
-
-    def decide(self, turn: Turn) -> None:
-        current = turn.cell.current
-        if current and current.rounds and current.rounds.differs and current.rounds.last == self.last_round:
-            resuming.resume(turn, current, loose=False)
-
-    def report(self, turn: Turn, decision: None) -> Visit:
-        return visit(turn)

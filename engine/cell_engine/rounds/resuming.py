@@ -8,6 +8,7 @@ from cell_engine.history.fold_faults import Entry
 from cell_engine.history.matching import Script
 from cell_engine.port import rows
 from cell_engine.repeated_calls import require_safe_to_call_again
+from cell_engine.rounds.protocol import Stop
 from cell_engine.turn import Turn
 from cell_model import records as r
 from cell_model.errors import Conflict
@@ -21,6 +22,18 @@ def resume(turn: Turn, current: Invocation, loose: bool) -> None:
     record(turn, r.Resumption(current.id, loose, turn.cell.commit))
     _unlist(turn, current.id, faults.listed_by_event(turn, current.id.hex()).get(current.id, []))
     turn.seal()
+
+
+def resume_if_matched(turn: Turn, stop: Stop) -> None:
+    """A worker that has run the round on which an invocation is stuck has code that matches.
+
+    The resumption and the round are one change. Otherwise a worker with other code could be first each time.
+    """
+    current = turn.cell.current
+    if not (current and current.rounds and current.rounds.differs) or (stop.ending and stop.ending.how == "difference"):
+        return
+    if (stop.event, stop.number) == (current.id.hex(), current.rounds.count):
+        resume(turn, current, loose=False)
 
 
 def went_in_rounds(stored: Turn, started: int) -> bool:

@@ -17,7 +17,7 @@ from cell.worker.adapters import Adapter, Failed, Retry, adapter
 from cell.worker.steps import Flow
 from cell_engine.commands.base import Command, Request
 from cell_engine.commands.listing import ListCells
-from cell_engine.commands.rounds import CarryOn, ReportRound
+from cell_engine.commands.rounds import ReportRound
 from cell_engine.commands.working import Claim
 from cell_engine.effects import BY_HAND
 from cell_engine.replies import Effect, Reply, RunRound
@@ -155,16 +155,20 @@ class Runner:
         return resumed
 
     def _resume(self, tenant: str, cell: str) -> Flow[bool]:
-        if not (yield from read_rounds(tenant, cell, None)).differs:
+        def send(command: Command[Any]) -> Flow[Reply]:
+            reply: Reply = yield Request(command, tenant, os.urandom(16).hex(), cell)
+            return reply
+
+        if (row := (yield from read_rounds(tenant, cell, None)).raw["stuck_round"]) is None:
             return False  # It has met a bug, and waits for `redrive`.
+        task = Task.from_row(row)
         try:
-            invocation = yield from rebuild(self.app, tenant, cell)
+            alive = yield from self._at(task, tenant, None)
         except Different:
             return False
-        if invocation:
-            self._keep(invocation)
-            yield Request(CarryOn(invocation.last_round), tenant, os.urandom(16).hex(), cell)
-        return invocation is not None
+        if alive:
+            yield from self._run_and_report(task, tenant, alive, send)
+        return alive is not None
 
     # The coroutines that are alive
 
