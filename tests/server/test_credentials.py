@@ -68,6 +68,13 @@ def test_a_reader_has_no_route_that_writes(routes):
         "count_faults",
         "changes",
         "cell_faults",
+        "faults",
+        "feed",
+        "follow_feed",
+        "programs",
+        "schedules",
+        "status",
+        "timers",
     }
     posts = {path for method, path, role in routes if role == "reader" and method != "get"}
     assert {path for path in posts if path.startswith(("/cells", "/commands"))} == {f"/commands/{r}" for r in reads}

@@ -4,7 +4,7 @@ from collections import Counter
 
 import pytest
 
-import cell
+from simulation.catching import catching_seed
 from simulation.features import feed
 from simulation.registry import BUGS
 from simulation.soak import run
@@ -46,7 +46,4 @@ def test_a_run_repeats_exactly_from_its_seed(seed):
 
 @pytest.mark.parametrize("name", BUGS)
 def test_a_planted_bug_is_caught(name):
-    bug = BUGS[name]
-    with bug.planting, pytest.raises((AssertionError, LookupError, cell.Corrupt), match=bug.symptom):
-        for seed in range(60):
-            run(seed, bug.favours, steps=120)
+    assert catching_seed(name) is not None
