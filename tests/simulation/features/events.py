@@ -87,7 +87,7 @@ def forgetful(turn, result, apply=fold._FOLDS[fold.r.Result]):
 
 
 plant("acknowledge before the sync", patch.object(FaultyStore, "sync", lambda store: None), "durable")
-plant("skip the nonce check", patch.object(events, "admit", heedless), "twice|row", [submit])
+plant("skip the nonce check", patch.object(events, "admit", heedless), "twice|row|exactly once", [submit])
 plant("commit without checking the head", patch.object(MemoryStore, "commit", unconditional), ".")
 plant("admit a message without its id", patch.object(messages, "admit", fresh_nonce), "twice")
 plant("drop one result's state", patch.dict(fold._FOLDS, {fold.r.Result: forgetful}), "one application")

@@ -26,6 +26,18 @@ def end_adapter(world, chance):
             driver.end_call(call, chance.choice([Returned(1)] * 8 + odd))
 
 
+@move(0.5)
+def refuse_a_report(world, chance):
+    """An adapter returns, and the holder is too busy to take its result."""
+    if calls := [(driver, call) for driver, call in world.calls() if not call.overran]:
+        driver, call = chance.choice(calls)
+        driver.end_call(call, Returned(1))
+        driver.step(call.task, chance)
+        error = cell.Busy("a planned refusal")
+        world.tell("request failed", driver.process, call.task.step, error)
+        call.task.throw(error)
+
+
 @move(3)
 def interrupt_adapter(world, chance):
     """Ctrl-C cuts short an adapter that runs on its caller's thread, and then reaches the caller."""
@@ -137,7 +149,7 @@ plant(
     "report a result only once",
     patch.object(Performer, "send_again", giving_up),
     "threw a result away|lacks its result",
-    [*BUSY, end_adapter],
+    [*BUSY, refuse_a_report],
 )
 plant(
     "stop without waiting",
