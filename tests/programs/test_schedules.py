@@ -266,7 +266,8 @@ def test_a_chain_that_branches_ends_as_listed_faults(monkeypatch, source):
     node.start("split", "a", 1) if "spawn" in source else node.cell("split/a").submit(1)
     faults = [*node.faults()]
     assert 20 < len(faults) < 200 and all("messages that caused each other" in fault.reason for fault in faults)
-    assert node.verify().ok
+    first = node.faults(limit=1)
+    assert first + node.faults(after=first.next) == faults and node.verify().ok
 
 
 def test_chains_with_different_causes_are_counted_apart(monkeypatch):

@@ -28,5 +28,6 @@ def read_pages(session: Session, first: Any, field: str, limit: int | None) -> F
         answer = yield from session.ask(replace(first, after=rows.next, limit=wanted))
         rows += answer[field]
         rows.next = answer.next
-        if rows.next is None or len(rows) == limit:
+        # A page can go over its limit, since the faults of one event and commit are never parted.
+        if rows.next is None or (limit is not None and len(rows) >= limit):
             return rows
