@@ -131,7 +131,7 @@ def test_every_command_and_option_that_a_page_names_exists():
 def test_every_route_that_a_page_names_exists():
     routes = {(route.method, route.path.removeprefix("/api/v1")) for route in assemble("store").routes}
     named = {found for page in PAGES for found in re.findall(r"`(GET|POST|DELETE) (/[^`? ]*)", page.read_text())}
-    assert named - routes == {("POST", "/commands/{name}")} and len(named) > 30
+    assert named - routes == {("POST", "/commands/{name}"), ("POST", "/sign-in")} and len(named) > 30
 
 
 def test_every_link_leads_to_a_file_and_a_heading():

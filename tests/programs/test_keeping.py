@@ -25,7 +25,7 @@ def populate(node):
         deploy(node, number)
         node.cell(f"log/{key}").submit(key)
     deploy(node, 3)
-    node.deploy("workflow; event * 2", name="double", keep="30d")
+    node.deploy("workflow; event * 2", name="double", keep="5200w")  # It outlasts a move to the real clock.
     node.execute("double", "1", 21)
     node.deploy("~mem", name="unused")
 
