@@ -18,8 +18,9 @@ test: $(READY)
 	$(MAKE) --no-print-directory --jobs 2 lint pytest
 
 # Each worker takes a run of neighbouring files, so that few of their servers are started twice.
+# Many tests wait for other processes, so two cores have room for three workers.
 pytest: $(READY)
-	$(BIN)/pytest -n 2 --dist worksteal -q
+	$(BIN)/pytest -n 3 --dist worksteal -q
 
 lint: $(READY)
 	$(BIN)/ruff check .

@@ -7,7 +7,7 @@ from hypothesis import HealthCheck, settings
 
 import cell
 import postgres
-from support import ROOT, Shell
+from support import ROOT, Shell, sized
 
 settings.register_profile(
     "seeded", derandomize=True, deadline=None, database=None, suppress_health_check=list(HealthCheck)
@@ -30,6 +30,19 @@ def pytest_collection():
     finally:
         gc.freeze()
         gc.enable()
+
+
+def pytest_collection_modifyitems(config, items):
+    """Leave the long tests to `make soak`. The agent reaches a store only through cell, so its PostgreSQL ones too."""
+    if sized(False, True) or config.option.keyword:
+        return
+
+    def is_long(item):
+        on_postgres = hasattr(item, "callspec") and item.callspec.params.get("store") == "postgres"
+        return item.get_closest_marker("soak") or (on_postgres and item.path.parent.name == "agent")
+
+    config.hook.pytest_deselected(items=[item for item in items if is_long(item)])
+    items[:] = [item for item in items if not is_long(item)]
 
 
 @pytest.fixture(scope="session")

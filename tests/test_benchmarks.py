@@ -72,6 +72,7 @@ def bench(page, *words, program=("run.py",)):
     return subprocess.run(command, cwd=BENCHMARKS, capture_output=True, text=True, timeout=120)
 
 
+@pytest.mark.soak
 def test_rows_come_out_and_are_written_to_the_pages(page):
     names = ["order-commits", "effect-restate", "inspect-at", "order-python", "call", "wake"]
     done = bench(page, "--json", "--rounds", "2", "--minutes", "0.001", *names, program=("-c", WITHOUT_PEERS))

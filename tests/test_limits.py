@@ -80,6 +80,7 @@ GREEDY = [
 ]
 
 
+@pytest.mark.soak
 def test_no_program_outruns_the_step_limit_or_memory(sh):
     body = (
         f"for source in {GREEDY!r}:\n try: run(source)\n except cell.Limit: continue\n sys.exit(source)\nnode.close()"

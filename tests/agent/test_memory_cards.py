@@ -37,6 +37,7 @@ def kept(memory):
     return [{name: note[name] for name in FIELDS} for note in memory.notes]
 
 
+@pytest.mark.soak
 def test_any_note_survives_export_and_import_also_through_a_windows_editor(memories, tmp_path):
     source, copy = memories
     note, folder = source.notes.add(content="x", abstraction_level=2), tmp_path / "cards"
@@ -93,6 +94,7 @@ def test_an_export_stays_in_its_folder(memories, tmp_path):
     assert kept(copy) == kept(source)
 
 
+@pytest.mark.soak
 def test_the_commands(sh):
     sh.refused("not-found", "memory", "search", "anything")
     note = sh("memory", "add", "Deploys are frozen on Fridays", "--type", "decision", "--tag", "ops")

@@ -138,6 +138,7 @@ def test_a_person_is_erased_from_files_index_and_saved_states_and_others_keep_al
         assert memory.notes.get(his.id, user_id="bob") and node.verify().ok and not node.list(faulted=True)
 
 
+@pytest.mark.soak
 def test_a_kill_during_an_erasure_is_made_good_by_the_next_process(agent, tmp_path):
     with cell.open(tmp_path / "whole") as node:
         fill(node)
@@ -155,6 +156,7 @@ def test_a_kill_during_an_erasure_is_made_good_by_the_next_process(agent, tmp_pa
     assert ended == 0 and last > 10
 
 
+@pytest.mark.soak
 def test_others_go_on_writing_and_reading_during_erasures(tmp_path):
     with cell.open(tmp_path / "store") as node, ThreadPoolExecutor() as pool:
         Memory(node).add_notes({"content": f"filler {number}"} for number in range(100))
@@ -185,6 +187,7 @@ def test_what_the_first_format_stored_can_be_forgotten_and_its_saved_state_still
         assert not memory.artifacts.list().artifacts
 
 
+@pytest.mark.soak
 def test_the_commands(agent):
     hers = ("--user", "ann")
     old = agent("memory", "add", f"The database is {MARKER}", *hers, "--namespace", "project/shop")["id"]

@@ -88,6 +88,7 @@ def test_a_date_in_a_query_finds_what_was_told_just_after_it(node):
 
 
 @pytest.mark.parametrize("embedder", [None, Colours()], ids=["words", "vectors"])
+@pytest.mark.soak
 def test_results_do_not_depend_on_how_the_index_came_about(node, embedder):
     chance, memory, ids = random.Random(1), Memory(node, embedder=embedder), []
     vocabulary = ["red", "blue", "fox", "owl", "elm", "oak", "sun", "fog"]
@@ -129,6 +130,7 @@ def test_an_index_that_is_damaged_or_of_another_history_is_rebuilt(tmp_path):
         assert Memory(node).search("second") and all(file.exists() for file in sound)
 
 
+@pytest.mark.soak
 def test_other_processes_writes_are_found_at_once_and_after_they_are_killed(anywhere):
     with cell.open(anywhere.store) as node:
         memory, writers = Memory(node), [anywhere.python(WRITER, name) for name in "ab"]
@@ -165,6 +167,7 @@ def test_an_embedder_that_cannot_be_loaded_is_named(node, tmp_path):
         Memory(node, embedder=str(tmp_path)).search("anything")
 
 
+@pytest.mark.soak
 def test_recall_on_a_long_conversation(node, shared):
     conversation = json.loads(shared("recall/locomo-dev.jsonl").read_text("utf-8").splitlines()[1])
     shares = [*runpy.run_path(ROOT / "benchmarks/memory.py")["recalls"](Memory(node), conversation)]

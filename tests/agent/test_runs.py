@@ -38,6 +38,7 @@ def test_with_no_model_it_says_how_to_set_one(agent, model):
     assert model.requests == agent("list")["cells"] == []
 
 
+@pytest.mark.soak
 def test_killed_after_each_step_in_turn_it_repeats_nothing(agent, model):
     agent("agent", "deploy", agent.write("agent.toml", COMMANDS))
     agent.write("a.txt", "alpha")
@@ -206,6 +207,7 @@ def test_a_result_too_large_for_the_prompt_is_cut_and_not_dropped(agent, model):
     assert "start" in result and result.endswith("[cut to fit the prompt]")
 
 
+@pytest.mark.soak
 def test_later_runs_recall_and_prompts_stay_within_budget(tmp_path, model):
     (tmp_path / "agent.toml").write_text(COMMANDS + "[budgets]\nprompt = 4450\nanswer = 500")
     with cell.open(tmp_path / "store") as node:

@@ -158,6 +158,7 @@ def test_an_edit_shows_its_diff_and_can_be_allowed_for_the_session(session, mode
     assert read_log(handle, denied["index"] - 1)[0] == denied
 
 
+@pytest.mark.soak
 def test_a_hundred_steps_keep_the_first_plan_at_a_flat_cost(session, model, node, tmp_path):
     talk, steps = session("budgets.steps = 100"), []
     (tmp_path / "long").write_text("a line of some words\n" * 150)

@@ -66,6 +66,7 @@ def test_a_restore_keeps_code_and_is_undone_from_its_backup(agent):
 
 
 @pytest.mark.parametrize("swap", [("deploy", "blind.toml"), ("restore", "then")], ids=["deploy", "restore"])
+@pytest.mark.soak
 def test_a_kill_after_any_write_leaves_the_old_or_the_new(agent, swap):
     agent.write("blind.toml", BLIND)
     remember(agent, "old")

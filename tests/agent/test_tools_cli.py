@@ -22,6 +22,7 @@ def test_tools_and_rules_can_be_looked_at(sh, node):
     assert "edit-workspace" in sh.on_terminal("agent", "policy", "explain", "--pack", "coder")
 
 
+@pytest.mark.soak
 def test_a_run_uses_an_mcp_tool_once_another_process_approves(sh, node):
     server = f'command = ["{CELL}", "mcp", "--store", "other"]\nclasses = {{recall = "read_only"}}'
     sh("agent", "deploy", sh.write("agent.toml", f'name = "linked"\n[tools.mcp.other]\n{server}'))

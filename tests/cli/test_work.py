@@ -47,6 +47,7 @@ def test_an_idempotent_adapter_is_retried_under_the_same_operation(sh):
     assert (sh("inspect", tool)["state"], effects(sh)) == (5, [operation, operation])
 
 
+@pytest.mark.soak
 def test_the_lease_of_a_worker_that_did_not_hold_the_store_lapses(sh):
     with cell.open(sh.store) as node:
         tool = node.create(TOOL, allow=["host"])
@@ -116,6 +117,7 @@ def test_a_timer_fires_once_across_restarts_also_when_overdue(sh):
 
 
 @pytest.mark.usefixtures("anywhere")
+@pytest.mark.soak
 def test_200_unknown_outcomes_are_found_and_settled(sh):
     with cell.open(sh.store) as node:
         for n in range(200):

@@ -201,6 +201,7 @@ for node in nodes * 2:
 """
 
 
+@pytest.mark.soak
 def test_256_descriptors_serve_300_clients_that_stay_connected(sh, holder):
     finish(sh.python(CROWD))
     assert sh("inspect", "total")["state"] == 600 and sh("verify")["ok"]
@@ -274,6 +275,7 @@ def test_a_child_forked_during_an_export_can_take_the_store_over(sh):
     assert sh("verify")["cells"] == 1
 
 
+@pytest.mark.soak
 def test_forks_in_the_midst_of_checkpoints_harm_neither_side(sh):
     finish(sh.python(FORKS))
     assert sh("inspect", "total")["state"] == 1200 and sh("verify")["ok"]

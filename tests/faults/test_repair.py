@@ -75,6 +75,7 @@ def test_it_gets_past_a_lost_or_cut_file(victim, truth, loss):
         assert report["commits"] == truth["verify"] or "journal" in loss
 
 
+@pytest.mark.soak
 def test_it_gets_past_flipped_bits(sound, truth, tmp_path):
     for file, offset, bit in islice(flips(sound, random.Random(4)), sized(13, 26)):
         victim = shutil.copytree(sound, tmp_path / "victim")

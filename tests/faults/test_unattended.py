@@ -47,6 +47,7 @@ def find(effect):
 """
 
 
+@pytest.mark.soak
 def test_each_order_is_charged_once_through_kills_and_an_outage_of_an_hour(sh):
     orders, step, kills = sized(12, 1000), sized(30, 4), 0
     with cell.open(sh.store) as node:
@@ -106,6 +107,7 @@ def submitted(node, count, value=0):
     return tools
 
 
+@pytest.mark.soak
 def test_limits_hold_across_three_workers(anywhere):
     anywhere.write("limited.py", LIMITED)
     with cell.open(anywhere.store) as node:

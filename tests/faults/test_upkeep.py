@@ -2,6 +2,8 @@
 
 import os
 
+import pytest
+
 import cell
 from cell.stores.embedded import store as embedded
 from cell_engine.port import Change
@@ -9,6 +11,7 @@ from faults.wreckage import files, journal_end, tables
 from support import eventually
 
 
+@pytest.mark.soak
 def test_opening_and_closing_leaves_a_bounded_number_of_files(tmp_path, monkeypatch):
     monkeypatch.setattr(embedded, "JOURNAL_BYTES_AT_REST", 2000)  # a checkpoint every few commands, not every 200
     store, counts = tmp_path / "store", []

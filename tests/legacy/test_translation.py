@@ -28,6 +28,7 @@ def run(source, event=5, act=None, here=None, steps=1_000_000):
     return plain(stop.state) if type(stop) is Done else type(stop)
 
 
+@pytest.mark.soak
 def test_generated_programs_give_the_same_values_and_acts_as_a_direct_evaluation():
     programs, finished = sized(80, 250), 0
     for seed in range(programs):
@@ -106,6 +107,7 @@ def test_a_context_reads_as_four_words():
     assert run("~here", here="order 7") is run("~here", here="g" * 64) is Fault
 
 
+@pytest.mark.soak
 def test_the_step_limit_lets_finish_what_finished_and_ends_what_did_not():
     turns = "let n = event; loop { if n == 0 { 1 } else { rebind n = n - 1; { %s; continue } } }"
     assert run(turns % "0", 50_000) == 1  # the original took over 20 steps a turn

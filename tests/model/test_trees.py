@@ -127,6 +127,7 @@ def edit_text(rng, tree, model):
         (edit_text, lambda rng: words(rng, 20_000)),
     ],
 )
+@pytest.mark.soak
 def test_any_way_of_building_gives_one_particle(edit, start, seed):
     rng, disk, proven = random.Random(seed), Disk(), set()
     value = model = start(rng)
@@ -174,6 +175,7 @@ def test_every_prefix_and_suffix_is_canonical():
     ],
     ids=["update", "insert", "append", "dequeue", "zeros", "bits", "text"],
 )
+@pytest.mark.soak
 def test_a_small_change_reads_and_writes_a_few_kilobytes(start, change):
     disk, written = Disk(), []
     value = disk.save(start())

@@ -46,6 +46,7 @@ def test_close_waits_for_the_effects_of_cancelled_callers(tmp_path, kind, turns)
         assert sorted(row.cell for row in node.list() if row.state == 1) == done_at_close == sorted(done)
 
 
+@pytest.mark.soak
 def test_async_effects_that_use_their_own_node_take_no_threads():
     count, threads, store = 1100 if SCALE == 1 else 20_000, [], MemoryStore()
     with cell.open(store) as maker:

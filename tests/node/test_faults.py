@@ -65,6 +65,7 @@ def test_a_refusal_is_listed_only_if_its_sender_cannot_be_told(stepped):
     assert [(row.name, row.kind, row.reason) for row in stepped.faults()] == [("shop", "undelivered", "closed")]
 
 
+@pytest.mark.soak
 def test_an_entry_outlasts_a_thousand_events_a_backup_and_the_cell_s_retirement(node, tmp_path):
     counter = node.create("~mem + event", name="counter")
     with pytest.raises(cell.Faulted) as refusal:

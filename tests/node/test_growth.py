@@ -21,6 +21,7 @@ def calls_made(work):
 
 
 @pytest.mark.parametrize("idempotent", [False, True])
+@pytest.mark.soak
 def test_a_fan_out_whose_adapter_raises_costs_the_same_for_each_operation(idempotent, caplog):
     caplog.set_level("CRITICAL", "cell")
 

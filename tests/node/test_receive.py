@@ -178,6 +178,7 @@ class CountingStore(MemoryStore):
         ("{n} if n == round => n", {"other": 1}, 1500),
     ],
 )
+@pytest.mark.soak
 def test_unmatched_events_do_not_make_later_receives_dearer(arm, noise, many):
     def cost(unmatched):
         store = CountingStore()

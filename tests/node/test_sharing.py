@@ -19,6 +19,7 @@ def start_holder(sh):
     return holder
 
 
+@pytest.mark.soak
 def test_40_processes_submit_at_once_under_20_nonces(sh):
     counter = sh.create(COUNTER)
     racers = [sh.start("submit", counter, n % 20, "--nonce", n % 20) for n in range(40)]

@@ -111,6 +111,7 @@ def test_a_run_is_killed_in_each_kind_of_step(sh):
     assert [len(scripted.results(request)) for request in model.requests] == [0, 0, 1, 2]
 
 
+@pytest.mark.soak
 def test_the_example(sh):
     sh.environment.pop("MODEL", None)
     sh("deploy", f"{EXAMPLES / 'support_agent.py'}:app")

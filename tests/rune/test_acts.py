@@ -83,6 +83,7 @@ def test_a_checkpoint_holds_only_what_is_live():
     assert b"subject" not in saved
 
 
+@pytest.mark.soak
 def test_the_cost_of_an_act_does_not_grow():
     source = "let seen = []; for x in event { rebind seen = push(seen, host(x)); } seen"
     event = [f"item number {n:04}" for n in range(1500)]

@@ -103,6 +103,7 @@ def test_a_long_line_is_clipped_round_the_caret():
 
 
 @pytest.mark.parametrize("name", LARGE)
+@pytest.mark.soak
 def test_large_programs(name):
     source, state = LARGE[name]
     assert run(source, 1, new_machines=False).state == state

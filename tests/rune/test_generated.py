@@ -151,6 +151,7 @@ def test_steps_do_not_depend_on_representation_or_on_in_line_cases(monkeypatch):
 
 
 @pytest.mark.parametrize("length", [1, 7, 40])
+@pytest.mark.soak
 def test_a_function_runs_the_same_in_regions(monkeypatch, length):
     def outcomes():
         return [(trip.steps, [pack(act.checkpoint) for act in trip.acts]) for trip in map(agree, FEW_SEEDS)]
@@ -161,6 +162,7 @@ def test_a_function_runs_the_same_in_regions(monkeypatch, length):
     assert outcomes() == usual
 
 
+@pytest.mark.soak
 def test_leaving_out_overflow_checks_changes_no_result():
     """Numbers of every size go round loops, in which the generator bounds what it can."""
     random = Random(1)
@@ -196,6 +198,7 @@ def test_leaving_out_overflow_checks_changes_no_result():
     assert 100 < codes.count(None) < 350
 
 
+@pytest.mark.soak
 def test_any_fuel_that_suffices_gives_the_same_run():
     for seed in range(1, 16):
         source = Writer(seed).program()

@@ -120,6 +120,7 @@ def test_a_fault_has_its_place_and_the_emits_before_it():
 
 
 @pytest.mark.parametrize("name", BUILTIN_NAMES)
+@pytest.mark.soak
 def test_no_argument_crashes_a_builtin(name):
     """Every mix of arguments gives a value or a fault that can be caught."""
     source = f"""

@@ -45,6 +45,7 @@ def test_a_passed_limit_is_named_and_cannot_be_caught(source, limit):
     assert limit in stop.reason
 
 
+@pytest.mark.soak
 def test_a_state_that_is_cheap_to_build_and_dear_to_store_is_refused_and_leaves_no_chunks():
     machine, chunks = Machine(compile_source("let x = range(400); map(range(40_000), fn(_) { x })")), Chunks()
     stop = machine.start(Subject(0, 0, "", "", None, 0), 500_000, (), chunks)

@@ -29,6 +29,7 @@ def waiting(user):
     return {name: taken[name] for name in ("cell", "operation", "attempt")}
 
 
+@pytest.mark.soak
 def test_schemathesis_finds_no_server_error(served, user, waiting):
     schema = schemathesis.openapi.from_dict(served.http.get(f"{served.url}/openapi.json").json())
     schema.validate()

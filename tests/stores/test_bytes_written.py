@@ -33,6 +33,7 @@ def test_one_change_among_100_000_items_writes_a_few_kilobytes(source, initial):
         assert "key-94981" in view.state and len(view.state) >= 100_000
 
 
+@pytest.mark.soak
 def test_a_loop_that_appends_and_acts_writes_in_proportion_to_its_length():
     def written(length):
         store = Counting()

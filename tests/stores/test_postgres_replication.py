@@ -49,6 +49,7 @@ def test_another_node_shows_nothing_that_the_standby_lacks(database, postgres_se
         assert (reads[0].result().state, export.result().cells) == (1, 2)
 
 
+@pytest.mark.soak
 def test_a_failover_between_two_hosts_loses_nothing_acknowledged():
     with postgres.running() as primary, postgres.running(primary) as standby, ThreadPoolExecutor() as pool:
         primary.execute("ALTER SYSTEM SET synchronous_standby_names = '*'")

@@ -107,6 +107,7 @@ with cell.open(sys.argv[1], adapters=[cell.adapter("host")(print)]) as node:
 
 
 @pytest.mark.parametrize("command", ["submit", "python", "work"])
+@pytest.mark.soak
 def test_ctrl_c_ends_a_command_that_waits_on_a_lock(database, postgres_server, sh, command):
     sh.store = database
     with cell.open(database) as node:

@@ -142,6 +142,7 @@ def test_an_outcome_is_sent_exactly_and_only_its_own_fault_is_reported(console, 
     assert not list(colleague.node.list(faulted=True))
 
 
+@pytest.mark.soak
 def test_a_notice_tells_of_a_later_fault_a_recorded_one_and_work_that_a_colleague_did(console, colleague):
     colleague.in_doubt("failed")
     approved, denied = colleague.asking("approved"), colleague.asking("denied")
@@ -174,6 +175,7 @@ def test_a_notice_tells_of_a_later_fault_a_recorded_one_and_work_that_a_colleagu
     expect(console.notice).to_contain_text("Submitted the event to moody. The event then faulted: no")
 
 
+@pytest.mark.soak
 def test_going_back_from_a_waiting_swap_leaves_the_memory_alone(console, colleague, user):
     node, page = colleague.node, console.page
     Memory(node).add_notes([{"content": "kept"}])

@@ -62,6 +62,7 @@ def test_a_list_has_a_true_order_and_total_and_a_search_that_back_keeps(console,
     expect(page.get_by_label("Status")).to_have_value("paused")
 
 
+@pytest.mark.soak
 def test_history_goes_to_the_commit_that_is_asked_for_and_finds_when_a_field_changed(console, colleague):
     page, source = console.page, "let n = ~mem.n + 1;\nif event { host(n); }\n({n: n, late: n > 41})"
     tally = colleague.node.create(source, initial={"n": 0}, allow=["host"], name="tally")
@@ -111,6 +112,7 @@ def test_markup_is_text(open_console, served, user, colleague):
     expect(page.locator("main img, dialog img, b:text('bold')")).to_have_count(0)
 
 
+@pytest.mark.soak
 def test_a_value_that_is_too_large_for_an_answer_is_named_by_its_size(console, colleague):
     megabytes = 'let text = "x"; for i in range(20) { rebind text = text + text; } let many = [];'
     megabytes += "for i in range(event) { rebind many = push(many, text); }"

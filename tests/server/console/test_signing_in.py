@@ -52,6 +52,7 @@ def test_open_leads_from_an_empty_folder_to_the_console_by_a_link_that_works_onc
     page.goto("about:blank")
 
 
+@pytest.mark.soak
 def test_a_jwt_over_https_on_postgresql_and_a_server_that_stalls(serve, sh, database, https, issuer, open_console):
     (url, key), sh.store = issuer, database
     server = serve("--issuer", url, "--audience", "cell", *https)
