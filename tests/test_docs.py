@@ -21,7 +21,8 @@ from cell_cli.main import cli
 from legacy.writer import OldCell, OldStore
 from support import CELL, COUNTER, EXAMPLES, ROOT
 
-PAGES = sorted(path for folder in ("", "docs", "specs") for path in (ROOT / folder).glob("*.md"))
+FOLDERS = ("", "docs", "docs/guides", "docs/reference", "specs")
+PAGES = sorted(path for folder in FOLDERS for path in (ROOT / folder).glob("*.md"))
 
 # What a reader would leave running is ended, or sent to the background; and what they would install is there.
 PRELUDE = """

@@ -1,4 +1,4 @@
-"""What a plugin's author imports. docs/tools.md describes it."""
+"""What a plugin's author imports. docs/guides/tools.md describes it."""
 
 from cell_agent.tools.plugins import API, Agent, MemoryProvider, Plugin, Surface
 from cell_agent.tools.tool import Call, Tool

@@ -1,4 +1,4 @@
-"""`repair`: salvaging a damaged store into a fresh one. docs/repair.md describes the report."""
+"""`repair`: salvaging a damaged store into a fresh one. docs/guides/repair.md describes the report."""
 
 import os
 import shutil

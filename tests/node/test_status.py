@@ -21,7 +21,7 @@ from cell_engine import keys
 from cell_engine.port import Change, rows
 from support import CELL, COUNTER, ROOT, TOOL, assert_counts_agree, eventually
 
-DEPLOYMENT = (ROOT / "docs/deployment.md").read_text()
+DEPLOYMENT = (ROOT / "docs/guides/deployment.md").read_text()
 
 
 def with_one_of_everything(node):

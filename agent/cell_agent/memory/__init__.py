@@ -1,4 +1,4 @@
-"""Long-term memory in which every change is a commit. docs/memory.md is the manual."""
+"""Long-term memory in which every change is a commit. docs/guides/memory.md is the manual."""
 
 from cell_agent.memory.compaction import Summariser
 from cell_agent.memory.embeddings import Embedder, load_embedder

@@ -2,7 +2,7 @@
 
 An answer seldom repeats the question's words, so a turn also scores for what is said around it. Each term counts once,
 from the turn that gives it the most, so a passage with all the query's terms beats one that repeats a single term.
-The weights were fitted as docs/memory.md describes.
+The weights were fitted as docs/guides/memory.md describes.
 """
 
 from collections import defaultdict

@@ -1,4 +1,4 @@
-"""Packs: all that an agent can do, as one value. docs/agent.md describes the manifest."""
+"""Packs: all that an agent can do, as one value. docs/guides/agent.md describes the manifest."""
 
 from cell_agent.packs.manifest import STARTERS, read_pack, starter, write_starter
 from cell_agent.packs.pack import ACTS, Budgets, Pack

@@ -1,4 +1,4 @@
-"""`cell serve`. These names are for packages that add routes, and need no extra; docs/server.md describes them."""
+"""`cell serve`. These names are for packages that add routes, as docs/reference/server.md says. They need no extra."""
 
 from cell.server.api import Api, Call, Signed
 from cell.server.fields import Field, read_body
