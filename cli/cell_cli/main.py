@@ -13,7 +13,7 @@ from cell_model.errors import Error, Limit, Storage
 
 # A command's module is imported only when it is used.
 TASKS = {
-    "Write programs": {"programs": "check eval", "deploying": "deploy programs"},
+    "Write programs": {"projects": "init", "programs": "check eval", "deploying": "deploy programs"},
     "Run cells": {"deploying": "start", "cells": "create submit run inspect list"},
     "Keep time": {"schedules": "timers schedule"},
     "Carry out effects": {"serving": "work", "effects": "pending take outcome fail retry settle approve deny"},
@@ -64,8 +64,9 @@ def cli() -> None:
 
     \b
     Example:
-      cell create counter.rune --name counter
-      cell submit counter 7
+      cell init shop
+      cell deploy order.rune --allow charge
+      cell start order/1042 '{"item": "lamp"}'
     """
 
 

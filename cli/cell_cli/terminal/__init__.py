@@ -5,7 +5,7 @@ from collections.abc import Callable
 from cell_cli.terminal.agent import audit, checks, imported, notes, results, run, states
 from cell_cli.terminal.cells import cells, faults, many, operations, view
 from cell_cli.terminal.history import changes, commit, feed, history, rehearsal
-from cell_cli.terminal.programs import app_check, deployment, fleet_rehearsal, programs
+from cell_cli.terminal.programs import app_check, deployment, fleet_rehearsal, programs, project
 from cell_cli.terminal.schedules import schedule, schedules, timers
 from cell_cli.terminal.status import status
 from cell_cli.terminal.text import Fields, fields, rows
@@ -30,6 +30,7 @@ LAYOUTS: dict[str, Callable[[Fields], str]] = {
         deployment,
         fleet_rehearsal,
         programs,
+        project,
         timers,
         schedule,
         schedules,

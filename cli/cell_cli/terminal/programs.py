@@ -65,3 +65,11 @@ def app_check(answer: Fields) -> str:
     if lines:
         lines.append(dim("These would be stuck. `cell.patched` lets the code take its new path for new work only."))
     return "\n\n".join(filter(None, [labelled(summary), "\n".join(lines)]))
+
+
+def project(answer: Fields) -> str:
+    written, commands = ("".join(f"\n  {safe(line)}" for line in answer[name]) for name in ("files", "commands"))
+    return (
+        f"The project has these files:{written}\n\n"
+        f"Run its tests, which need pytest, and then take one order from start to end:{commands}"
+    )
