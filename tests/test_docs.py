@@ -42,6 +42,24 @@ def blocks(page, language):
     return re.findall(rf"^```{language}\n(.*?)^```", page.read_text(), re.MULTILINE | re.DOTALL)
 
 
+def programs_on(page):
+    """A block of Python that imports nothing goes on from the block before it."""
+    programs = []
+    for block in blocks(page, "python"):
+        if re.search(r"^(import|from) ", block, re.MULTILINE):
+            programs.append(block)
+        else:
+            programs[-1] += block
+    return programs
+
+
+def save_named_blocks(sh, page):
+    """A reader saves a block that begins with a file's name, as a comment, under that name."""
+    for block in blocks(page, "python") + blocks(page, "rune"):
+        if named := re.match(r"(?:#|//) (\w+\.(?:py|rune))\n", block):
+            sh.write(named[1], block)
+
+
 def pages_with(language, but=()):
     return pytest.mark.parametrize(
         "page", [page for page in PAGES if blocks(page, language) and page.stem not in but], ids=lambda page: page.stem
@@ -66,8 +84,10 @@ def a_store_in_use(sh):
 @pages_with("python")
 def test_the_python_on_a_page_runs(sh, page):
     (sh.directory / "examples").symlink_to(EXAMPLES)
-    for program in blocks(page, "python"):
-        done = sh.complete([sys.executable, "-c", program])
+    save_named_blocks(sh, page)
+    for program in programs_on(page):
+        calls = "".join(f"{test}()\n" for test in re.findall(r"^def (test_\w+)", program, re.MULTILINE))
+        done = sh.complete([sys.executable, "-c", program + calls])
         assert done.returncode == 0, done.stderr
 
 
@@ -78,6 +98,7 @@ def test_the_commands_on_a_page_run_and_print_what_it_says(sh, page, request):
         if re.search(rf"\b({program}|serve)\b", script) and not shutil.which(program):
             pytest.skip(f"{program} is not installed")
     (sh.directory / "examples").symlink_to(EXAMPLES)
+    save_named_blocks(sh, page)
     if page.stem in ("deployment", "history", "incidents", "repair", "tools"):
         a_store_in_use(sh)
     if page.stem == "migrating":
