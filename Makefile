@@ -11,7 +11,7 @@ SMOKE ?= tests/formats tests/stores/test_port.py tests/stores/test_postgres_setu
 	$(addprefix tests/server/test_,credentials.py routes.py stream.py) \
 	$(addprefix tests/agent/test_,mcp.py memory_cards.py memory_search.py models.py policy.py tools.py)
 
-.PHONY: test pytest lint demo bench figures soak fuzz lowest
+.PHONY: test pytest lint reference demo bench figures soak fuzz lowest
 
 # The linters use one core, so they run beside the tests.
 test: $(READY)
@@ -27,6 +27,9 @@ lint: $(READY)
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+reference: $(READY)
+	$(BIN)/python tools/generate.py
 
 demo: $(READY)
 	PATH="$(abspath $(BIN)):$$PATH" sh examples/demo.sh

@@ -52,7 +52,11 @@ def _setting(name: str, **more: Any) -> Callable[[Any], Any]:
 
 
 common_options = options(
-    _setting("--store", metavar="DIR", help="The store.  [default: $CELL_STORE, then bbg]"),
+    _setting(
+        "--store",
+        metavar="DIR",
+        help="A directory, or a database's or server's address.  [default: $CELL_STORE, then bbg]",
+    ),
     _setting("--tenant", metavar="NAME", help="Whose cells.  [default: local; all, for work and backups]"),
     _setting("--json", is_flag=True, help="Answer in JSON, as when piped."),
     _setting("--no-state", is_flag=True, help="Leave the state out of the answer."),

@@ -1,7 +1,6 @@
 """What programs give, and how they fault."""
 
 import json
-from pathlib import Path
 
 import pytest
 
@@ -137,11 +136,6 @@ def test_no_argument_crashes_a_builtin(name):
         }}
         failed"""
     assert run(source, {"text": "é" * 600, "list": [1000] * 350}, new_machines=False).state > 0
-
-
-def test_the_reference_lists_every_builtin():
-    reference = (Path(__file__).parents[2] / "specs" / "rune.md").read_text(encoding="utf-8")
-    assert [name for name in BUILTIN_NAMES if f"`{name}(" not in reference] == []
 
 
 @pytest.mark.parametrize("rest", ["y", "[y][0]", "(y)", "let z = y; z", "if y > 0 { y } else { 0 }"])

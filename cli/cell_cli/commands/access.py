@@ -17,7 +17,7 @@ def key_group() -> None:
 
 
 @command("create", "cell key create --tenant acme --role submitter", under=key_group)
-@click.option("--role", type=click.Choice(ROLES), default="admin", show_default=True)
+@click.option("--role", type=click.Choice(ROLES), default="admin", show_default=True, help="What the key may do.")
 @click.option("--expires", type=click.IntRange(1), metavar="SECONDS", help="Its lifetime.  [default: until revoked]")
 def create_key(role: str, expires: int | None) -> None:
     """Make a key for a tenant. It is shown only now: the store keeps a hash."""

@@ -30,7 +30,9 @@ from cell_engine.commands.workflows import Execute
 @click.option("--no-grants", is_flag=True, help="Grant nothing, in place of what the last version granted.")
 @click.option("--steps", type=click.IntRange(1), metavar="N", help="The limit for one event.  [default: 10,000,000]")
 @click.option("--migrate", metavar="EXPRESSION", help="Makes each cell's new state from ~mem.")
-@click.option("--replaces", type=click.IntRange(1), metavar="VERSION", help="--migrate corrects that version's.")
+@click.option(
+    "--replaces", type=click.IntRange(1), metavar="VERSION", help="With --migrate: correct that version's migration."
+)
 @click.option("--keep", metavar="DURATION", help="How long a retired cell is kept, such as 30d.  [default: forever]")
 @click.option("--dry-run", is_flag=True, help="Change nothing; replay the cells' past on the new code.")
 def deploy(file: str, name: str | None, no_grants: bool, dry_run: bool, replaces: int | None, **terms: Any) -> None:

@@ -23,7 +23,7 @@ owner_options = options(
 all_owners_option = click.option("--all-owners", is_flag=True, help="Whoever owns it.")
 note_options = options(
     click.option("--type", metavar="TYPE", help="fact, lesson, decision, snippet or semantic.  [default: fact]"),
-    click.option("--tag", "tags", metavar="TAG", multiple=True),
+    click.option("--tag", "tags", metavar="TAG", multiple=True, help="Give the note a tag. Repeat it for more."),
     click.option("--namespace", metavar="NAME", help="org, team, project or user, alone or as in project/shop."),
     click.option("--importance", type=float, help="From 0 to 1.  [default: 0.5]"),
     click.option("--level", "abstraction_level", type=int, help="0 an observation, 1 a summary, 2 a principle."),
@@ -61,7 +61,7 @@ def add(tags: tuple[str, ...], **fields: Any) -> None:
 @all_owners_option
 @click.option("--superseded", is_flag=True, help="Also the notes that were corrected.")
 @click.option("--after", metavar="ID", help="The `next` of the page before.")
-@click.option("--limit", type=int, default=100, show_default=True)
+@click.option("--limit", type=int, default=100, show_default=True, help="At most this many notes.")
 def list_notes(**asked: Any) -> None:
     """List the notes that an owner finds, oldest first."""
     with open_memory() as memory:
@@ -110,7 +110,7 @@ def forget(ids: tuple[str, ...], yes: bool, **who: Any) -> None:
 
 @command("search", "cell memory search 'when can we deploy?' --limit 3", under=memory_group)
 @click.argument("query")
-@click.option("--limit", type=int, default=10, show_default=True)
+@click.option("--limit", type=int, default=10, show_default=True, help="At most this many results.")
 @click.option("--kind", "kinds", metavar="KIND", multiple=True, help="Only this of note, artifact and turn.")
 @click.option("--tag", "tags", metavar="TAG", multiple=True, help="Only what has one of these.")
 @click.option("--namespace", metavar="NAME", help="Only what is in it.")

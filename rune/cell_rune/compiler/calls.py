@@ -7,6 +7,7 @@ from cell_rune.compiler.destinations import Destination
 from cell_rune.compiler.names import member_of, unknown_name
 from cell_rune.compiler.syntax import CompileError, Node, show
 from cell_rune.library.acts import HOST_ACTS, OPTIONS
+from cell_rune.library.catalogue import BUILTINS
 from cell_rune.library.registry import ANY_NUMBER
 from cell_rune.values import counted
 
@@ -18,7 +19,7 @@ def _call(context: Context, node: Node, destination: Destination | None) -> Lowe
     callee, arguments = node.parts
     callee = member_of(context, callee) or callee
     if builtin := builtin_of(context, callee):
-        _check_arity(node, builtin.name, builtin.arity)
+        _check_arity(node, builtin.name, builtin.arity, is_builtin=True)
         return (yield _call_builtin(context, node, builtin, destination))
     context.forward(callee, result_of(context, callee), destination)
     if callee.kind == "index" and callee.parts[1].kind == "constant":
@@ -83,11 +84,12 @@ def _check_options(builtin: Builtin, arguments: list[Node]) -> None:
             raise CompileError(at, f"{show(builtin.name)} has only the option `{allowed}`, not {show(key)}{advice}")
 
 
-def _check_arity(call: Node, name: str, arity: range) -> None:
+def _check_arity(call: Node, name: str, arity: range, is_builtin: bool = False) -> None:
     if (given := len(call.parts[1])) in arity:
         return
     if arity[-1] == ANY_NUMBER:
         takes = f"at least {counted(arity[0], 'argument')}"
     else:
         takes = " or ".join([*map(str, arity[:-1]), counted(arity[-1], "argument")])
-    raise CompileError(call, f"{show(name)} takes {takes}, but is given {given}")
+    advice = f"; write `{BUILTINS[name].signature}`" if is_builtin and name in BUILTINS else ""
+    raise CompileError(call, f"{show(name)} takes {takes}, but is given {given}{advice}")
