@@ -15,10 +15,16 @@ def source(name):
     return (EXAMPLES / f"{name}.rune").read_text()
 
 
-def test_the_demo():
+def test_the_demo_kills_a_worker_and_charges_each_order_once():
     path = f"{os.path.dirname(CELL)}:{os.environ['PATH']}"
     done = subprocess.run(["sh", EXAMPLES / "demo.sh"], env=os.environ | {"PATH": path}, capture_output=True, text=True)
-    assert "state 12" in done.stdout.splitlines()[-1] and "state 42" in done.stdout.splitlines()[-1]
+    assert (done.returncode, done.stderr) == (0, "")
+    after_the_kill, at_the_end = (" ".join(part.split()) for part in done.stdout.split("$ cell list")[1:])
+    assert after_the_kill.startswith("checkout/1042 unknown-outcome order/1043 unknown-outcome")
+    assert at_the_end.startswith(
+        "checkout/1042 done shipped against receipt-1042 order/1043 done shipped against receipt-1043 "
+        "$ cat bank.txt order 1042 was charged 950 cents order 1043 was charged 400 cents The bank has 2 charges"
+    )
 
 
 def test_an_order_is_shipped_once_paid_and_released_if_it_is_cancelled(sh):
