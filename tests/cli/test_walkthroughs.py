@@ -1,4 +1,4 @@
-"""The stories that the README tells, a new process for each command."""
+"""Whole stories on the command line, with a new process for each command."""
 
 import pytest
 
