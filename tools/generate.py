@@ -17,7 +17,7 @@ from cell_rune.highlighting import KEYWORDS, NAME, SOFT_KEYWORDS, SUBJECTS
 from cell_rune.library.catalogue import BUILTINS, SECTIONS, Entry
 
 ROOT = Path(__file__).resolve().parents[1]
-RANGE = re.compile(r"\[[\d<=]*x[\d<>=]*\]|; [\d<=]*x[\d<>=]+(?=\])")  # Click adds a number's bounds, such as [x>=1].
+RANGE = re.compile(r"\[[\d<=]*x[\d<>=]*\]|; [\d<=]*x[\d<>=.]+(?=\])")  # Click adds a number's bounds, such as [x>=1].
 NOTICE = "<!-- `make reference` writes this page from the code. Edit {} instead. -->"
 
 COMMANDS_INTRODUCTION = """\

@@ -1,16 +1,18 @@
 """What all commands share: the global options, opening the store, and printing the answer."""
 
+import inspect
+import os
 import re
 import shlex
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import closing, contextmanager
+from contextlib import ExitStack, closing, contextmanager
 from functools import cache, reduce
 from typing import Any, TypeVar
 
 import click
 
 import cell
-from cell import Answer, Denied, Error, Handle, Node
+from cell import Answer, Denied, Error, Handle, Node, NotFound
 from cell.client.connecting import open_session
 from cell.stores.embedded import directory
 from cell.worker.threads import ThreadDriver
@@ -64,7 +66,7 @@ common_options = options(
 
 
 class Command(click.Command):
-    """Reads `-5` as a value, and still refuses a mistyped option."""
+    """Reads `-5` as a value, and still refuses a mistyped option. Wrong usage is answered with an example."""
 
     NEGATIVE = re.compile(r"-(\d|Infinity)")
 
@@ -74,7 +76,13 @@ class Command(click.Command):
             f" {arg}" if self.NEGATIVE.match(arg) and before not in takes_value else arg
             for before, arg in zip(["", *args], args, strict=False)
         ]
-        rest = super().parse_args(ctx, [*marked])
+        try:
+            rest = super().parse_args(ctx, [*marked])
+        except click.UsageError as error:
+            if not isinstance(error, click.MissingParameter) and type(error) is not click.UsageError:
+                raise  # Click says well enough what is wrong with one option.
+            parts = (error.format_message(), inspect.cleandoc(self.help or ""), (self.epilog or "").lstrip("\b\n"))
+            raise click.UsageError("\n\n".join(parts), ctx) from None
         originals = {new: old for new, old in zip(marked, args, strict=True) if new != old}
         ctx.params = {name: originals.get(v, v) if isinstance(v, str) else v for name, v in ctx.params.items()}
         return rest
@@ -128,8 +136,23 @@ def ask_as_owner(asked: base.Command[A], tenant: str | None = None, create: bool
 
 @contextmanager
 def open_cell(reference: str, **how: bool) -> Iterator[Handle]:
-    with open_node(**how) as node:
-        yield node.cell(reference)
+    with ExitStack() as stack:
+        try:
+            handle = stack.enter_context(open_node(**how)).cell(reference)
+        except NotFound as error:
+            raise NotFound(f"{error}{_mistaken_for_cell(reference)}", **error.details) from None
+        yield handle
+
+
+def _mistaken_for_cell(reference: str) -> str:
+    """What the user may have meant by a name that no cell has."""
+    if reference.endswith(".py") and os.path.isfile(reference):
+        return ". That is a Python file: `cell work FILE` runs its app or its adapters"
+    if reference.endswith(".rune") and os.path.isfile(reference):
+        return ". That is a source file: `cell eval FILE` tries it, and `cell deploy FILE` makes it a program"
+    if " " in reference and click.get_current_context().info_name == "run":
+        return ". To give an agent a task, use `cell agent run TASK`"
+    return ""
 
 
 def act(reference: str, do: Callable[[Handle], Mapping[str, Any]], layout: str = "view", **how: bool) -> None:

@@ -1,12 +1,13 @@
 """What users bring: source files, JSON values, and files of JSON Lines."""
 
+import os
 import sys
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from itertools import chain
 from typing import Any, BinaryIO
 
-from cell.files import open_input
+from cell.files import open_input, size_of
 from cell_model import limits
 from cell_model.errors import Error, Invalid, Limit
 from cell_model.jsontext import parse_json
@@ -29,13 +30,18 @@ def decode(data: bytes, what: str) -> str:
 def read_text(path: str, most: int, limit: str) -> str:
     with opened(path) as file:
         data = file.read(most + 1)
-    name = "standard input" if path == "-" else path
-    if len(data) > most:
-        raise Limit(f"{name} is larger than the limit of {limit}")
+        name = "standard input" if path == "-" else path
+        if len(data) > most:
+            raise Limit(f"{name} is {size_of(file, most)}, which is larger than the limit of {limit}")
     return decode(data, name)
 
 
 def read_source(path: str) -> str:
+    if path.endswith(".py"):
+        raise Invalid(
+            f"{path} is Python, and this command takes rune. An app in Python is run by `cell deploy`, `cell start` "
+            "and `cell work`"
+        )
     return read_text(path, 2 * limits.SOURCE_BYTES + 3, "1 MiB for source")  # room for a BOM and CRLFs
 
 
@@ -45,8 +51,7 @@ def read_value(argument: str, state: bool = False) -> Any:
         try:
             return parse_json(argument)
         except Invalid as error:
-            hint = "; text needs JSON's quotes inside the shell's, as in '\"hello\"'" if argument[:1].isalpha() else ""
-            raise Invalid(f"{error}{hint}", **error.details) from None
+            raise Invalid(f"{error}{_shell_advice(argument, str(error))}", **error.details) from None
     path = argument.removeprefix("@")
     text = read_text(
         path, *((limits.STATE_BYTES, "1 GiB for a state") if state else (JSON_BYTES, "16 MiB for a value"))
@@ -54,7 +59,19 @@ def read_value(argument: str, state: bool = False) -> Any:
     try:
         return parse_json(text)
     except Error as error:
-        raise type(error)(f"{'standard input' if path == '-' else path}: {error}", **error.details) from None
+        name = "standard input" if path == "-" else path
+        way = ". To submit one event for each line, give `--lines FILE`" if "a second value" in str(error) else ""
+        raise type(error)(f"{name}: {error}{way}", **error.details) from None
+
+
+def _shell_advice(argument: str, problem: str) -> str:
+    """A shell takes the quotes out of an argument, so the user may well have typed them."""
+    if os.path.isfile(argument):
+        return f". To read the value from that file, write @{argument}"
+    if "need double quotes" not in problem:
+        return ""
+    example = '{"item": "lamp"}' if argument.startswith(("{", "[")) or "=" in argument else '"hello"'
+    return f", inside the shell's single ones, as in '{example}'"
 
 
 def json_lines(file: BinaryIO, name: str) -> Iterator[Any]:
@@ -63,12 +80,14 @@ def json_lines(file: BinaryIO, name: str) -> Iterator[Any]:
     for number, line in enumerate(chain.from_iterable(map(bytes.splitlines, pieces)), 1):
         try:
             if len(line) > JSON_BYTES:
-                raise Limit("it is larger than the limit of 16 MiB for a value")
+                raise Limit(f"it is over {JSON_BYTES:,} bytes, which is larger than the limit of 16 MiB for a value")
             if text := decode(line, "it").strip(" \t\r\n"):
                 yield parse_json(text)
         except Error as error:
             problem = str(error).replace("line 1, ", "")
-            way = "; each line must be one whole JSON value" if "column" in error.details else ""
+            way = ". Each line must be one whole JSON value" if "before its brackets" in problem else ""
+            if way and number == 1:
+                way += "; `jq -c '.[]'` turns a list into such lines, and `jq -c .` an indented value"
             raise type(error)(f"{name}, line {number}: {problem}{way}. Nothing was done", line=number) from None
 
 

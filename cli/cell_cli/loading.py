@@ -80,6 +80,8 @@ def load(target: str) -> object:
 
 def _load_module(place: str) -> ModuleType:
     is_file = os.path.isfile(place)
+    if is_file and place.endswith(".rune"):
+        raise Invalid(f"{place} is rune, which `cell deploy` takes; give this command the Python file of its adapters")
     if not is_file and (place.endswith(".py") or not all(map(str.isidentifier, place.split(".")))):
         raise NotFound(f"there is no file {place}")
     try:

@@ -25,6 +25,20 @@ TASKS = {
     "Run an agent": {"agent": "agent pack doctor", "memory": "memory", "mcp": "mcp"},
 }
 MODULES = {name: module for task in TASKS.values() for module, names in task.items() for name in names.split()}
+# What people who know other tools are likely to type, and the command that does it here.
+OTHER_WORDS = {
+    **dict.fromkeys(("log", "logs"), "history"),
+    **dict.fromkeys(("send", "signal"), "submit"),
+    **dict.fromkeys(("get", "describe"), "inspect"),
+    **dict.fromkeys(("delete", "remove", "rm"), "retire"),
+    **dict.fromkeys(("stop", "kill", "terminate"), "cancel"),
+    "ls": "list",
+    "new": "init",
+    "backup": "export",
+    "restore": "import",
+    "help": "--help",
+    "version": "--version",
+}
 
 
 class Commands(click.Group):
@@ -43,8 +57,15 @@ class Commands(click.Group):
         if not ctx.resilient_parsing and args[0] not in self.list_commands(ctx):
             from difflib import get_close_matches
 
-            near = get_close_matches(args[0], self.list_commands(ctx), 1)
-            ctx.fail(f"No such command {args[0]!r}." + (f" Did you mean {near[0]!r}?" if near else ""))
+            near = (
+                [OTHER_WORDS[args[0]]]
+                if args[0] in OTHER_WORDS
+                else get_close_matches(args[0], self.list_commands(ctx), 1)
+            )
+            ctx.fail(
+                f"No such command {args[0]!r}."
+                + (f" Did you mean {near[0]!r}?" if near else " `cell --help` lists them.")
+            )
         return super().resolve_command(ctx, args)
 
     def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:

@@ -7,7 +7,7 @@ from cell_engine import checks, keys
 from cell_engine.history.fold_attempts import archived_attempts, attempt_of
 from cell_engine.operations import AttemptState, OperationState
 from cell_engine.port import Reader, past
-from cell_engine.programs.versions import program_named_in
+from cell_engine.programs.versions import latest, program_named_in
 from cell_engine.turn import Turn
 from cell_model.errors import Invalid, NotFound
 from cell_model.records import Particle, program_cell_id
@@ -50,6 +50,11 @@ def find_cell(reader: Reader, tenant: str, reference: str, purged_too: bool = Fa
             raise Unborn(f"the actor {reference} has had no event yet; its first one makes it")
         if not purged_too:
             raise NotFound(f"cell {reference} was purged")
+    if found is None and latest(reader, space, reference):
+        raise NotFound(
+            f"{reference} is a program, and its cells are named {reference}/KEY. "
+            f"`cell list --program {reference}` shows them"
+        )
     if found is None:
         raise NotFound(f"there is no cell {reference!r}{_length_hint(reference)}. `cell list` shows them all")
     return space + found

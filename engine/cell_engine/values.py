@@ -12,6 +12,7 @@ from typing import Any
 
 from cell_model import Chunks, Noun, Tree, freeze, limits
 from cell_model.errors import Invalid, Limit
+from cell_model.freezing import Survey
 
 _AS_THEY_ARE = frozenset({type(None), bool, int, float, str})
 
@@ -19,9 +20,25 @@ _AS_THEY_ARE = frozenset({type(None), bool, int, float, str})
 def freeze_given(value: Any, chunks: Chunks, limit: int, what: str) -> Noun:
     """Freeze a value. Nearly all are nouns already, so the others are converted only once that has failed."""
     try:
-        return freeze(value, chunks, limit, what)
-    except Invalid:
-        return freeze(to_noun(value), chunks, limit, what)
+        try:
+            return freeze(value, chunks, limit, what)
+        except Invalid:
+            return freeze(value := to_noun(value), chunks, limit, what)
+    except Limit as error:
+        if error.details.get("limit") != limits.VALUE_BYTES:
+            raise
+        way = "Keep large data elsewhere, and pass a reference to it"
+        raise Limit(f"{error}: it is {_size_in_words(value)}. {way}", **error.details) from None
+
+
+def _size_in_words(value: Noun) -> str:
+    """Measuring stops at twice the limit, so that a refusal stays quick however large the value is."""
+    most = 2 * limits.VALUE_BYTES
+    try:
+        _, size, _ = Survey().run([value], most, limits.NESTING)
+    except (Invalid, Limit) as error:
+        return f"over {most if 'limit' in error.details else limits.VALUE_BYTES:,} bytes"
+    return f"{size:,} bytes"
 
 
 def to_noun(value: Any) -> Noun:

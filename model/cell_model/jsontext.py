@@ -13,16 +13,29 @@ from cell_model.trees import plain
 
 _TOKEN = re.compile(r'("(?:[^"\\]++|\\.)*+")(\s*+:)?|[{}]|NaN|-?Infinity|-?\d++[.eE][-+.eE\d]*+|\d++')
 _SURROGATE = re.compile("[\ud800-\udfff]")
+# What people write where JSON's parser stops, and what to tell them. The first that matches there is the cause.
+_CAUSES = {
+    r"```|~~~": "this is a Markdown fence; keep only the JSON between the fences",
+    r"//|/\*|#": "this is a comment, and JSON has none; take it out",
+    r"'": "JSON puts text and keys in double quotes, not single ones",
+    r"[“”„‘’]": "this is a curly quote; JSON needs a straight one",  # noqa: RUF001
+    r"(True|False|None)\b": "JSON writes true, false and null, in lower case",
+}
 
 
-def parse_json(text: str, depth: int = limits.NESTING) -> Noun:
-    """The plain noun that a JSON text spells. A leading byte order mark is ignored."""
+def parse_json(text: str, depth: int = limits.NESTING, *, advise: bool = True) -> Noun:
+    """The plain noun that a JSON text spells. A leading byte order mark is ignored.
+
+    Without `advise`, an error has only the parser's own words. A program can catch those and keep them in its state,
+    so they must not change when the advice does.
+    """
     text = text.removeprefix("\ufeff")
     try:
         value = json.loads(text, object_pairs_hook=_map)
         measure(value, depth)
     except json.JSONDecodeError as error:
-        raise _invalid(text, error.pos, error.msg.removesuffix(" at").removesuffix(" starting").lower()) from None
+        problem = error.msg.removesuffix(" at").removesuffix(" starting").lower()
+        raise _invalid(text, error.pos, _cause(text, error.pos, problem) if advise else problem) from None
     except Invalid as error:
         raise _locate(text) or error from None
     except RecursionError:
@@ -46,6 +59,29 @@ def _map(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
     if len(result) < len(pairs):
         raise Invalid("a key is repeated")
     return result
+
+
+def _cause(text: str, offset: int, problem: str) -> str:
+    """Why the parser stopped at `offset`, if that is a common mistake. Otherwise it is the parser's `problem`."""
+    before, rest = text[:offset].rstrip(), text[offset:]
+    if not text.strip():
+        return "it is empty; JSON writes no value as null"
+    if "trailing comma" in problem or (before.endswith(",") and rest.startswith(("]", "}"))):
+        return "JSON allows no comma after the last item; take it out"
+    if not problem.startswith(("expecting", "extra data")):
+        return problem
+    for pattern, cause in _CAUSES.items():
+        if re.match(pattern, rest):
+            return cause
+    if not rest:
+        return "it ends before its brackets are closed"
+    if rest[0].isdigit() and text[offset - 1 : offset] == "0":
+        return "a number cannot begin with 0; put a code such as a postcode in double quotes"
+    if problem == "extra data" and "\n" in text[len(before) : offset]:
+        return "a second value begins here, and only one is expected"
+    if rest[0].isalpha() and problem.startswith(("expecting value", "expecting property")):
+        return "text and keys need double quotes"
+    return problem
 
 
 def _locate(text: str) -> Invalid | None:

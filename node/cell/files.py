@@ -1,5 +1,6 @@
 """Opening a file that a user has named."""
 
+import os
 from typing import BinaryIO
 
 from cell_model.errors import Invalid, NotFound
@@ -9,6 +10,13 @@ def open_input(path: str) -> BinaryIO:
     try:
         return open(path, "rb")
     except FileNotFoundError:
-        raise NotFound(f"there is no file {path}") from None
+        advice = f"; did you mean {path}.rune?" if os.path.isfile(f"{path}.rune") else ""
+        raise NotFound(f"there is no file {path}{advice}") from None
     except OSError as error:
         raise Invalid(f"cannot read {path}: {error.strerror}") from None
+
+
+def size_of(file: BinaryIO, most: int) -> str:
+    """The size of a file that has more than `most` bytes, in words. That of a pipe is not known."""
+    size = os.fstat(file.fileno()).st_size
+    return f"{size:,} bytes" if size > most else f"over {most:,} bytes"

@@ -14,7 +14,7 @@ from cell_rune.compiler import compile_source
 from rune.driver import run
 
 ERRORS = [
-    ("", "must end in the next state"),
+    ("", "is empty"),
     ("1;", "nothing follows this `;`"),
     ("if event { 1 }", "this `if` has no `else`"),
     ("match event { 1 => 1, _ => { emit(1); } }", "nothing follows this `;`"),

@@ -56,11 +56,13 @@ AMBIGUOUS = [
     ("host::charge(1, {retries: 3})", "`host::charge` has only the option `timeout`, not `retries`"),
     ("host.all([1], {timeout: event, timeot: 1})", "not `timeot`"),
     ('send("a", 1, {..event, delay: 5}); 0', "`send` has only the option `after`, not `delay`"),
-    *((f"let n = 1; {use}", '`"order-" + text(n)`') for use in (
+    *((f"let n = 1; {use}", 'as in `"order-" + text(') for use in (
         '"order-${n}"', '["${ n + 1 }"]', '{a: "${text(n)}"}', '{"${n}": 1}', 'match event { "${n}" => 1 }',
         'fn f() { "${HOME}/${n.id}" } f()',
     )),
     ('"${event.id}"', "write the `$` as `\\u0024`"),
+    ('"${event.id}"', '`"order-" + text(event.id)`'),
+    ('"order/${uuid()}"', '`"order-" + text(uuid())`'),
     ('initial "${~now}"; 0', "the value of `~now`"),
 ]  # fmt: skip
 

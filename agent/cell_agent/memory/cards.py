@@ -220,8 +220,8 @@ def is_same(card: Mapping[str, Any], stored: Mapping[str, Any] | None) -> bool:
 def read_text(file: Path) -> str:
     if not file.is_file():
         raise cell.Invalid("it is not a plain file")
-    if file.stat().st_size > LARGEST_FILE:
-        raise cell.Limit(f"a card is at most {LARGEST_FILE:,} bytes")
+    if (size := file.stat().st_size) > LARGEST_FILE:
+        raise cell.Limit(f"it is {size:,} bytes, and a card is at most {LARGEST_FILE:,} bytes")
     return file.read_text("utf-8-sig")
 
 

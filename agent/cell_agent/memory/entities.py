@@ -161,7 +161,7 @@ def check_text(name: str, text: Any, longest: int) -> str:
     if not isinstance(text, str):
         raise cell.Invalid(f"`{name}` must be text")
     if len(text) > longest:
-        raise cell.Limit(f"`{name}` is longer than the limit of {longest:,} characters")
+        raise cell.Limit(f"`{name}` has {len(text):,} characters, and the limit is {longest:,}")
     try:
         text.encode()
     except UnicodeError:

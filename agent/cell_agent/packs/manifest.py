@@ -142,8 +142,8 @@ def _loop(path: Path) -> str:
 def _text(path: Path) -> str:
     if not path.is_file():
         raise cell.NotFound(f"there is no file {path}")
-    if path.stat().st_size > FILE_BYTES:
-        raise cell.Limit(f"{path} is larger than the limit of 1 MiB for a pack's file")
+    if (size := path.stat().st_size) > FILE_BYTES:
+        raise cell.Limit(f"{path} is {size:,} bytes, which is larger than the limit of 1 MiB for a pack's file")
     try:
         return path.read_text(encoding="utf-8-sig")
     except UnicodeDecodeError:

@@ -72,7 +72,10 @@ def submit(reference: str, value: str | None, lines: str | None, **options: Any)
 @cell_argument
 @wait_option
 def run(reference: str, wait: float | None) -> None:
-    """Fire a cell's overdue timers, and advance it until it has to wait."""
+    """Fire a cell's overdue timers, and advance it until it has to wait.
+
+    To give an agent a task, use `cell agent run`. To run adapters or an app in Python, use `cell work`.
+    """
     act(reference, lambda handle: handle.run(wait=wait), long=True, waits=bool(wait))
 
 

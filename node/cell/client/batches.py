@@ -11,7 +11,7 @@ from cell_engine.commands.effects import ROW_IDS, ROW_VERDICTS, RefusedRow, Sett
 from cell_engine.commands.events import BATCH_EVENTS, BatchView, CountFaults, SubmitBatch
 from cell_engine.values import to_noun
 from cell_model import Noun, limits, measure, plain
-from cell_model.errors import Error, Invalid, Limit
+from cell_model.errors import Conflict, Error, Invalid, Limit
 
 BATCH_BYTES = 4 * limits.MIB
 
@@ -70,13 +70,23 @@ def submit_many(session: Session, cell: str, stream: Stream) -> Flow[BatchView]:
             faults = (yield session.request(count_faults, cell)).answer
             tally.add_faults(count_faults.first, faults.faulted, faults.refusal)
     except Error as error:
-        way = f"The {tally.done:,} before it are in; submit them all again under the nonce {prefix!r} to add the rest"
-        message = f"{error}. {way}" if tally.done else str(error)
+        message = f"{error}. {_way_on(error, prefix, tally.done)}" if tally.done else str(error)
         raise type(error)(message, **error.details, nonce=prefix, done=tally.done) from None
     # A repeat under a prefix that nobody else knew is only a request that was sent twice.
     duplicates = 0 if stream.nonce is None else tally.duplicates
     fields.update(admitted=tally.done - duplicates, duplicates=duplicates, faulted=tally.faulted, nonce=prefix)
     return session.accept(BatchView(**fields).with_refusal(tally.refusal()))
+
+
+def _way_on(error: Error, prefix: str, done: int) -> str:
+    """How to add the rest of a stream. The same stream again helps only if the cause was not in the stream."""
+    before = "The event before it is in" if done == 1 else f"The {done:,} events before it are in"
+    if isinstance(error, Conflict):
+        return (
+            f"{before}. The nonce {prefix!r} was used for a stream that differs from here on, so leave out the "
+            f"first {done:,} and submit the rest under a new nonce"
+        )
+    return f"{before}. Put that right, and then submit them all under the nonce {prefix!r}, which adds only the rest"
 
 
 def _submit_batch(

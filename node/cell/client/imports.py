@@ -3,7 +3,7 @@
 import os
 from collections.abc import Mapping
 
-from cell.files import open_input
+from cell.files import open_input, size_of
 from cell_model import limits
 from cell_model.errors import Invalid, Limit
 
@@ -41,8 +41,10 @@ def read_imports(source: str, file: str) -> dict[str, str]:
             raise Invalid(f"it is outside the project, {project}; move it in, or work from a folder that holds both")
         with open_input(path) as opened:
             data = opened.read(MOST_BYTES + 1)
-        if len(data) > MOST_BYTES:
-            raise Limit("it is larger than the limit of 1 MiB for a source")
+            if len(data) > MOST_BYTES:
+                raise Limit(
+                    f"it is {size_of(opened, MOST_BYTES)}, which is larger than the limit of 1 MiB for a source"
+                )
         try:
             return data.decode("utf-8-sig")
         except UnicodeDecodeError as error:

@@ -20,7 +20,9 @@ ENVELOPE_LEVELS = 4  # that a body may put around a noun, whose own depth the co
 async def pieces(request: Request, most: int) -> AsyncIterator[bytes]:
     def require_within(size: int) -> None:
         if size > most:
-            raise TooLarge(f"the body is larger than this server's limit of {most:,} bytes")
+            raise TooLarge(
+                f"the body is at least {size:,} bytes, which is larger than this server's limit of {most:,} bytes"
+            )
 
     require_within(int(request.headers.get("content-length", 0)))
     size = 0

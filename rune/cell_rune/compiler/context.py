@@ -13,6 +13,7 @@ from cell_model import Noun, pack
 from cell_rune.compiler.assembly import Assembly, Gap, NamedFunction, Scopes, Variable
 from cell_rune.compiler.destinations import Destination, Omission
 from cell_rune.compiler.syntax import CompileError, Node, Place, Template, show
+from cell_rune.library.chance import DRAWS
 from cell_rune.program import Function
 from cell_rune.stops import Subject
 
@@ -88,12 +89,12 @@ class Context:
         return ~number
 
     def _literally(self, template: Template) -> str:
-        for name in template.names:
-            if name in SUBJECTS or isinstance(self.scopes.find(name), Variable):
+        for inside, name in template.placeholders.items():
+            if name in SUBJECTS or name in DRAWS or isinstance(self.scopes.find(name), Variable):
                 raise CompileError(
                     template.token,
-                    f"rune does not fill in `${{…}}` in text, so this would not hold the value of {show(name)}. "
-                    f"Join text with `+`, as in {show(f'{_EXAMPLE} + text({name})')}; "
+                    f"rune does not fill in `${{…}}` in text, so this would not hold the value of {show(inside)}. "
+                    f"Join text with `+`, as in {show(f'{_EXAMPLE} + text({inside})')}; "
                     "to keep these very characters, write the `$` as `\\u0024`",
                 )
         return str(template)

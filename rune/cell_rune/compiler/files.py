@@ -7,7 +7,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass, field
 
 from cell_model import limits
-from cell_model.errors import Error, Limit
+from cell_model.errors import Error, Limit, Syntax
 from cell_rune.compiler.parser import parse
 from cell_rune.compiler.syntax import CompileError, Node, show
 from cell_rune.source import FILE_MARK, beside, excerpt, imported_files, locate, normalise
@@ -38,8 +38,10 @@ class Sources:
         self.stored, self._file, self._read = normalise(source), file, read
         self.imported: dict[str, File] = {}  # Each comes after those that it imports.
         self._opened = 0
-        if _is_too_large(self.stored):
-            raise Limit(f"{file} is larger than {SIZE_LIMIT}")
+        if (size := _size(self.stored)) > limits.SOURCE_BYTES:
+            raise Limit(f"{file} is {size:,} bytes, which is larger than {SIZE_LIMIT}")
+        if not self.stored.strip():
+            raise Syntax(f"{file} is empty; the shortest program is `~mem`", file=file, line=1, column=1)
         with self.placing_errors():
             self.own = self._parse([posixpath.basename(file)], self.stored, 0)
 
@@ -87,16 +89,16 @@ class Sources:
         except Error as error:
             raise CompileError(at, f"cannot import {show(at.parts[0])}: {error}") from None
         heading = f"{self.stored}{FILE_MARK}{name}\n"
-        if _is_too_large(heading + text):
-            raise CompileError(at, f"with this file, the program is larger than {SIZE_LIMIT}", Limit)
+        if (size := _size(heading + text)) > limits.SOURCE_BYTES:
+            raise CompileError(at, f"with this file, the program is {size:,} bytes, which is over {SIZE_LIMIT}", Limit)
         self.stored = heading + text
         file = self._parse(chain, text, heading.count("\n"))
         self.imported[name] = file
         return file
 
 
-def _is_too_large(text: str) -> bool:
-    return len(text) > limits.SOURCE_BYTES or len(text.encode(errors="replace")) > limits.SOURCE_BYTES
+def _size(text: str) -> int:
+    return len(text.encode(errors="replace"))
 
 
 def _checked(at: Node, path: str) -> str:

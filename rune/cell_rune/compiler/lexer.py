@@ -34,10 +34,14 @@ _FLOAT = re.compile(r"(?:0|[1-9][0-9]*(?:_[0-9]+)*)(?:\.[0-9]+(?:_[0-9]+)*)?(?:[
 _SURROGATE = re.compile("[\ud800-\udfff]")
 _PLACEHOLDER = re.compile(r"\$\{([^{}]*+)\}")
 _FIRST_VARIABLE = re.compile(r"(?<![\w.])~?[^\W\d]\w*+(?!\s*\()")
+_FIRST_CALL = re.compile(r"(?<![\w.])(?:uuid|random)(?=\(\))")
 _CLOSERS = {"(": ")", "[": "]", "{": "}"}
 _ADVICE_FOR_STRAY_MARKS = {
     '"': "this text is not closed on its line; write a line break as \\n",
     "'": "text stands in double quotes",
+    **dict.fromkeys("“”„", "this is a curly quote; text stands in straight double quotes"),
+    "`": "rune has no backticks; take out any Markdown fence, and put text in double quotes and join it with `+`",
+    "?": "there is no `?`; write `if a { b } else { c }`, or `get(map, key, default)`",
     "/*": "this comment is never closed",
     "#": "a comment begins with //",
     "&": "write `&&`, or `bit_and(a, b)`",
@@ -131,10 +135,14 @@ def value_of(token: Token) -> Any:
 
 def _template(token: Token, text: str) -> str:
     """The written text is searched, and not what it stands for, so that an escaped `$` is plainly meant as one."""
-    variables = map(_FIRST_VARIABLE.search, _PLACEHOLDER.findall(token.value))
     template = Template(text)
-    template.token, template.names = token, [found[0] for found in variables if found]
-    return template if template.names else text
+    template.token = token
+    template.placeholders = {
+        inside.strip(): found[0]
+        for inside in _PLACEHOLDER.findall(token.value)
+        if (found := _FIRST_VARIABLE.search(inside) or _FIRST_CALL.search(inside))
+    }
+    return template if template.placeholders else text
 
 
 def _number(token: Token) -> int | float:

@@ -11,6 +11,7 @@ _FROM_OTHER_LANGUAGES = {
     "nil": "null",
     "str": "text",
     "append": "push",
+    "print": "emit",
 }
 
 

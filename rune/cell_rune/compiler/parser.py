@@ -21,6 +21,18 @@ _FROM_OTHER_LANGUAGES = {
     "var": "let",
     "const": "let",
     "def": "fn",
+    "function": "fn",
+    "throw": "fail(…)",
+    "raise": "fail(…)",
+}
+# Each key is the last good token and the unexpected one after it. None stands for any token.
+_ADVICE_BY_TOKENS = {
+    ("await", None): "rune needs no `await`: an act waits by itself",
+    ("mut", None): "rune needs no `mut`: `rebind` changes any variable",
+    ("==", "="): "rune compares with `==`",
+    ("!=", "="): "rune compares with `!=`",
+    (None, "=>"): "`=>` follows the pattern of an arm, and a function is `fn(x) { … }`",
+    (None, ".."): "`..` only spreads; a run of numbers is `range(from, to)`",
 }
 
 
@@ -207,6 +219,11 @@ def _advice(token: Token, previous: Token, acceptable: set[str]) -> str:
     for word in (token, previous):
         if word.type == "NAME" and word.value in _FROM_OTHER_LANGUAGES:
             return f"; rune writes `{word.value}` as `{_FROM_OTHER_LANGUAGES[word.value]}`"
+    if previous.value == "f" and token.type == "TEXT":
+        return '; rune fills nothing into text, so join it with `+`, as in `"order-" + text(n)`'
+    for pair in ((previous.value, text), (previous.value, None), (None, text)):
+        if pair in _ADVICE_BY_TOKENS and (pair[0] or previous.type in ("NAME", "NUMBER")):
+            return f"; {_ADVICE_BY_TOKENS[pair]}"
     if previous.value == "import":
         return '; an import is written `import "money.rune" as money;`'
     if text == "=" and "OPERATOR" in acceptable:

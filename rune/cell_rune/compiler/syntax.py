@@ -45,7 +45,7 @@ class Template(str):
     """A text literal with `${name}` in it. It is a mistake if the name is in scope, which only lowering knows."""
 
     token: Token
-    names: list[str]
+    placeholders: dict[str, str]  # This maps what each `${…}` holds to the first name in it.
 
 
 class CompileError(Exception):

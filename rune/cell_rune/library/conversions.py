@@ -101,7 +101,7 @@ def from_json(run: Run, value: Value) -> Value:
     text = read_text(run, "`from_json`", value)
     run.spend(2 * sum(map(text.count, ",:\\")) + CONTAINER_STEPS * sum(map(text.count, "[{")))
     try:
-        return jsontext.parse_json(text)
+        return jsontext.parse_json(text, advise=False)
     except Invalid as error:
         raise fault(str(error)) from None
 

@@ -35,7 +35,7 @@ def socket_path(directory: str) -> Iterator[str]:
 
 def frame(payload: bytes) -> bytes:
     if len(payload) > LARGEST_FRAME:
-        raise Limit("the request or its answer is larger than the limit of 2 GiB")
+        raise Limit(f"the request or its answer is {len(payload):,} bytes, which is larger than the limit of 2 GiB")
     return len(payload).to_bytes(HEADER_BYTES) + payload
 
 
