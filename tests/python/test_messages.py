@@ -165,3 +165,25 @@ def test_a_malformed_event_names_a_way_out_that_works():
     is_mended = True
     run.redrive()
     assert run.result() == "bob"
+
+
+@pytest.mark.parametrize("note", ["", "x" * 100_000], ids=["small", "large"])
+def test_a_worker_with_an_older_class_keeps_the_fields_that_it_lacks(tmp_path, note):
+    newer = cell.App()
+
+    @newer.actor(name="Seats")
+    @dataclass
+    class NotedSeats:
+        held: list[str] = field(default_factory=list)
+        notes: list[str] = field(default_factory=list)
+
+        async def hold(self, who: str, note: str = "") -> int:
+            self.held.append(who)
+            self.notes.append(note)
+            return len(self.held)
+
+    for who, release, kind in [("ann", newer, NotedSeats), ("bob", app, Seats), ("cy", newer, NotedSeats)]:
+        with cell.open(tmp_path / "bbg", app=release) as node:
+            node.actor(kind, "hall", timeout=30).hold(who, note + who)
+            state = node.cell("Seats/hall").inspect().state
+    assert state == {"held": ["ann", "bob", "cy"], "notes": [note + "ann", note + "cy"]}

@@ -140,7 +140,18 @@ class Actor:
         state = self.kind() if start.state is None else conversion.decode(start.state, self.kind, "the state")
         result = method.function(state, **arguments)
         reply = method.encode_result(await result if inspect.isawaitable(result) else result)
-        return Result(conversion.encode_as(state, self.kind, "the state", limits.STATE_BYTES), reply)
+        encoded = conversion.encode_as(state, self.kind, "the state", limits.STATE_BYTES)
+        return Result(self._with_unknown_fields(encoded, start.state), reply)
+
+    def _with_unknown_fields(self, state: Noun, before: Noun) -> Noun:
+        """During a release or after a rollback, a worker's class lacks fields that other workers have stored.
+
+        A pydantic model is left to its `extra` setting, since its validators may have renamed such a field.
+        """
+        if before is None or not is_dataclass(self.kind):
+            return state
+        unknown = {name: plain(value) for name, value in before.items() if name not in state}
+        return conversion.freeze(plain(state) | unknown, "the state", limits.STATE_BYTES) if unknown else state
 
 
 Program = Workflow[Any, Any] | Actor
