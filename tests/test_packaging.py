@@ -34,6 +34,6 @@ def test_a_missing_extra_names_its_install_command(sh):
     }
     for extra, commands in needs.items():
         for command in commands:
-            child = sh.python(hiding, *command.split(), "starlette uvicorn tantivy jsonschema psycopg", fresh=True)
+            child = sh.python(hiding, *command.split(), "starlette uvicorn tantivy psycopg", fresh=True)
             assert f"pip install '.[{extra}]'" in child.communicate(timeout=60)[1], command
     assert not [*sh.directory.iterdir()]

@@ -27,8 +27,7 @@ model_options = options(
 
 def _require_extra() -> None:
     """Most of its packages are imported only when they are used, which would be halfway through a command."""
-    for package in ("tantivy", "jsonschema"):
-        import_extra(package, "agent")
+    import_extra("tantivy", "agent")
 
 
 def part(name: str) -> Any:

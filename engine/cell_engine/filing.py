@@ -22,6 +22,7 @@ from cell_engine.statuses import WAITS as BY_URGENCY
 from cell_engine.statuses import cell_status, status_unless_running
 
 NO_OPERATION = bytes(NUMBER_BYTES + SHORT_ID_BYTES)
+_WITH_LOOKUP = Group(WAITS, None, has_lookup=True)[Group._fields.index("act") + 1 :]  # The fields that follow the act.
 
 Writes = dict[bytes, bytes | None]
 
@@ -80,7 +81,8 @@ def _refile_operations(cell: Cell, filed: Filed, writes: Writes) -> None:
             )
             number = (record.number % 256**NUMBER_BYTES).to_bytes(NUMBER_BYTES)
             position = (attempt or operation).at.to_bytes(8) + cell.id + number + id[:SHORT_ID_BYTES]
-            new_key = _prefix(cell.space, WAITS, cell.program, *standing, record.act) + position
+            like = _WITH_LOOKUP if attempt and attempt.awaits_lookup else ()
+            new_key = _prefix(cell.space, WAITS, cell.program, *standing, record.act, *like) + position
             operations[id] = new_key, standing
             waits[standing] = waits.get(standing, 0) + 1
         if old_key != new_key:

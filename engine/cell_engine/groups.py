@@ -43,6 +43,7 @@ class Group(NamedTuple):
     imported: bool = False
     faulted: bool = False  # `list --faulted` shows the cell.
     has_faults: bool = False  # It is stuck, or `faults` has an entry for it.
+    has_lookup: bool = False  # The operation's outcome is unknown, and its adapter's lookup may still settle it.
 
     def prefix(self, space: bytes) -> bytes:
         """What its members' keys begin with. Fields at the end that hold their default are left out."""

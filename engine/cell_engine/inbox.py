@@ -71,6 +71,16 @@ def move_on(turn: Turn) -> int | None:
     return None
 
 
+def drain(turn: Turn) -> Iterator[int]:
+    """Empty the inbox, and give the index of the commit that admitted each event that was waiting."""
+    cell, read_until = turn.cell, 0
+    while (admitted := move_on(turn)) is not None:
+        if cell.finished >= read_until:
+            read_until = min(cell.finished + SCAN_PAGE, cell.admitted)
+            _read_ahead(turn, range(cell.finished, read_until))
+        yield admitted
+
+
 def waiting(turn: Turn, start: int) -> Iterator[tuple[int, int]]:
     """From `start` on, the position of each event that waits, and the index of the commit that admitted it."""
     position, read_until, page = start, start + 1, 2

@@ -177,7 +177,7 @@ def consequences(
         yield r.Send(event, number, send.target, send.value, turn.now + send.after if send.after else 0, send.starts)
         number += 1
     if type(stop) is Fault and stop.undone:
-        yield r.Undone(event, stop.undone.started, stop.undone.failures or None)
+        yield r.Undone(event, stop.undone.started, stop.undone.failures or None, stop.undone.kept_line)
     if type(stop) is Done:
         yield r.Result(event, stop.state, stop.reply, steps)
     elif type(stop) is Suspended:

@@ -11,6 +11,7 @@ from cell_model import Noun
 from cell_model.records import Operation, Particle
 
 # An idempotent attempt's lease is first looked at after this long, so that quick effects never cost a check.
+PATIENT_LOOKUPS = 10
 LEASE_CHECK_MS = 1000
 
 
@@ -46,6 +47,11 @@ class AttemptState(NamedTuple):
     def was_repeated_in_doubt(self) -> bool:
         """Whether it was retried only because its adapter is idempotent."""
         return self.retried == "automatic" and self.deferral is None
+
+    @property
+    def awaits_lookup(self) -> bool:
+        """Whether a lookup is expected to settle it. After a few without an answer, a person should look too."""
+        return self.inquiry is not None and self.inquiry.asked <= PATIENT_LOOKUPS
 
     @classmethod
     def from_row(cls, row: Noun) -> "AttemptState":

@@ -19,10 +19,9 @@ from cell_engine.history.playing import Run
 from cell_engine.history.recording import Recording
 from cell_engine.history.replay import recording_from
 from cell_engine.invocation import conclude_run, denial_fault, direct_acts, limit_fault
-from cell_engine.lifecycle import unknown_outcome
 from cell_engine.operations import AttemptState, OperationState, Settlement
 from cell_engine.port import rows
-from cell_engine.repeated_calls import UNCHANGED, require_safe_to_call_again
+from cell_engine.repeated_calls import UNCHANGED, require_known, require_safe_to_call_again
 from cell_engine.rerunning import Rerun, run_script
 from cell_engine.rounds import resuming
 from cell_engine.turn import Turn
@@ -138,7 +137,7 @@ def _as_known_now(turn: Turn, wait: Wait) -> Wait:
             if outcome := _late_outcome(turn, operation):
                 answers[position], happened = outcome, True
             elif answer is None and not operation.answer:
-                _require_known(turn, operation)
+                require_known(turn, operation)
     return wait._replace(answers=answers, happened=happened, resumed_at=wait.resumed_at or turn.now)
 
 
@@ -161,13 +160,6 @@ def _late_outcome(turn: Turn, operation: OperationState) -> Settlement | None:
             if type(fact) is r.Outcome and fact.operation == operation.id:
                 return Settlement(True, fact.value)
     return None
-
-
-def _require_known(turn: Turn, operation: OperationState) -> None:
-    """A new operation has a new id, so it must not stand in for an attempt that only the same id made safe to retry."""
-    for attempt in operation.attempts[-1:]:
-        if attempt.result is None and attempt.retried != "asked":
-            raise unknown_outcome(turn.cell, operation.id, attempt.id, "redrive")
 
 
 def _require_not_done_by_target(turn: Turn, wait: Wait) -> None:

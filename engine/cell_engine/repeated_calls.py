@@ -1,11 +1,13 @@
-"""The rule by which a redrive, of rune or of Python code, may make a call afresh."""
+"""The rules by which a redrive, of rune or of Python code, may ask for an operation afresh."""
 
 from cell_engine import keys
 from cell_engine.acts import act_named
 from cell_engine.history import reading
 from cell_engine.history.fold import event_at, nonce_row
 from cell_engine.history.fold_faults import entries
+from cell_engine.lifecycle import unknown_outcome
 from cell_engine.messages import target_of
+from cell_engine.operations import OperationState
 from cell_engine.turn import Turn, load
 from cell_model import records as r
 from cell_model.errors import Conflict
@@ -32,3 +34,10 @@ def require_safe_to_call_again(turn: Turn, act: str, target: object, operation: 
             f"this event's call is listed as a fault of {target}, and a new call could do its work twice. "
             f"{UNCHANGED}; first run `cell redrive {called.cell.hex}`, or `cell dismiss` that cell"
         )
+
+
+def require_known(turn: Turn, operation: OperationState) -> None:
+    """A new operation has a new id, so it must not stand in for an attempt that only the same id made safe to retry."""
+    for attempt in operation.attempts[-1:]:
+        if attempt.result is None and attempt.retried != "asked":
+            raise unknown_outcome(turn.cell, operation.id, attempt.id, "redrive")

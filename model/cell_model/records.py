@@ -264,6 +264,7 @@ class Redrive(NamedTuple):
     counted: int  # The event's emits, operations and sends are numbered on from here.
     acted: bool  # An effect of the event has happened.
     after: Particle
+    rounds: Noun = None  # Python code is given its earlier rounds in place of the script's waits.
 
 
 class Result(NamedTuple):
@@ -296,6 +297,7 @@ class Undone(NamedTuple):
     event: Particle
     blocks: int
     failures: str | None  # Why some of them failed.
+    kept_line: int = 0  # The line of an effect whose outcome came with the cancel, and which has no block.
 
 
 class Cancel(NamedTuple):

@@ -111,10 +111,10 @@ def _load_extras(
         if type(undos) not in LISTS:
             raise ValueError("its `undo` blocks are not a list")
     if "undoing" in extras:
-        cause, reason, line, column, started, failures = extras.get("undoing")
+        cause, reason, line, column, started, failures, kept = extras.get("undoing")
         if cause not in (None, "fail", "act"):
             raise ValueError("it undoes for an unknown cause")
-        run.undoing = Undoing(cause, str(reason), int(line), int(column), abs(int(started)), str(failures))
+        run.undoing = Undoing(cause, str(reason), int(line), int(column), abs(int(started)), str(failures), int(kept))
     if "receiving" not in extras:
         return None
     function, captured, began = extras.get("receiving")

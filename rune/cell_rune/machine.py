@@ -81,8 +81,9 @@ class Machine:
         elif ok and deferred is not None:
             perform(run, deferred)
             value = None
-        elif ok:
-            self._flag_effect(frames, value)
+        elif ok and self._is_effect(frames[-1], value):
+            self._flag_effect(frames)
+            run.late_effect_line = position[0] if run.cancelled else 0
         failing: type[Failure] = ProgramError if run.error_at else ActFailure
         while frames:
             frame = frames.pop()
@@ -147,11 +148,12 @@ class Machine:
         fault = Fault(steps, run.emitted, code, undone.reason, undone.line, undone.column, undone.cause or "fail")
         return fault._replace(sends=list(map(_send, run.sends)), published=run.published, undone=undone)
 
-    def _flag_effect(self, frames: list[Frame], outcome: Noun) -> None:
-        """If an act's outcome is that of an effect, tell each `try` that is under way, in whichever frame."""
-        op = self._piece(frames[-1]).instructions[-1].op
-        if op not in EFFECTS or (op in BATCH_ACTS and not _any_succeeded(outcome)):
-            return
+    def _is_effect(self, waiting: Frame, outcome: Noun) -> bool:
+        op = self._piece(waiting).instructions[-1].op
+        return op in EFFECTS and (op not in BATCH_ACTS or _any_succeeded(outcome))
+
+    def _flag_effect(self, frames: list[Frame]) -> None:
+        """Tell each `try` that is under way, in whichever frame, that an effect has happened."""
         for frame in frames:
             for register in frame.registers.keys() & self._linker.flow(frame.function).effect_flags:
                 frame.registers[register] = True

@@ -43,6 +43,7 @@ class Run:
         "error_at",
         "fuel",
         "initial_fuel",
+        "late_effect_line",
         "leaf",
         "matcher",
         "outside",
@@ -74,6 +75,7 @@ class Run:
         self.sends_before_undo = 0  # How many sends there were when this run last registered an `undo` block.
         self.undoing: Undoing | None = None
         self.cancelled = False
+        self.late_effect_line = 0  # That of an effect whose outcome came with the cancel, until an `undo` follows it.
         self.reason: Value = None  # The reason of the fault that is being caught.
         self.error_at: Position | None = None  # Where that fault arose, if it is a ProgramError.
         self.copied = 0  # The bytes of the copies that no operation has paid for.

@@ -47,6 +47,7 @@ class Undoing(NamedTuple):
     column: int
     started: int = 0  # How many blocks it has started.
     failures: str = ""  # Why some of them failed.
+    kept_line: int = 0  # The line of an effect whose outcome came with the cancel, if no `undo` followed it.
 
 
 class Done(NamedTuple):

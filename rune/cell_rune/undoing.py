@@ -1,7 +1,8 @@
 """When an invocation turns to its `undo` blocks, and what it keeps of them. The machine runs the blocks.
 
 A cancel that comes with an effect's outcome does not stop the program at once. It runs on, unseen, to its next stop,
-so that the `undo` which follows the effect is registered.
+so that the `undo` which follows the effect is registered. If none follows, that effect stays while the earlier ones
+are undone, and the engine is told so.
 """
 
 from itertools import islice
@@ -19,7 +20,7 @@ def begins(run: Run, cause: BaseException | None, position: Position, is_workflo
     if run.undoing or run.fuel < 0:
         return False
     if run.cancelled:
-        run.undoing = Undoing(None, "", *position)
+        run.undoing = Undoing(None, "", *position, kept_line=run.late_effect_line if len(run.undos) else 0)
         run.emitted, run.published = [], ()
     elif len(run.undos) and isinstance(cause, Failure) and not isinstance(cause, ProgramError):
         run.undoing = Undoing("act" if isinstance(cause, ActFailure) else "fail", str(cause), *position)

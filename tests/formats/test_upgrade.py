@@ -23,6 +23,7 @@ from cell_engine.history import rebuild
 from cell_engine.port import Change, rows
 from cell_model import Chunks, digest, pack
 from cell_model import records as r
+from postgres import PASSWORD
 from support import histories, read_feed
 
 HERE = Path(__file__).parent
@@ -59,6 +60,15 @@ def old_rows(tmp_path, monkeypatch):
 
 def table_of(key):
     return key[key.index(b"\0") + 1 + keys.ID_BYTES :][:1] if key[:1] == keys.OWNED else key[:1]
+
+
+@pytest.mark.parametrize("is_terminal", [True, False])
+def test_a_long_upgrade_says_so_on_a_terminal(store, reset, is_terminal, monkeypatch, capsys):
+    monkeypatch.setattr("cell.stores.upgrading.FIRST_WORD_SECONDS", 0)
+    monkeypatch.setattr("sys.stderr.isatty", lambda: is_terminal)
+    cell.open(store).close()
+    said = capsys.readouterr().err
+    assert (said.count("to format 2, which is done once"), PASSWORD in said) == (is_terminal, False)
 
 
 def test_only_derived_rows_change(tmp_path, monkeypatch):
@@ -141,7 +151,7 @@ def test_a_damaged_cell_does_not_keep_the_others_shut(tmp_path, monkeypatch):
     node = cell.testing.Node(store=store)
     address = b"local\0" + bytes.fromhex(node.cell("total").id)
     store.commit(Change({}, {keys.OWNED + address + keys.COMMITS + keys.number(1): b"damaged"}))
-    rebuild.rebuild(store)
+    rebuild.rebuild(store, lambda cells: None)
     node = cell.testing.Node(store=store)
     assert node.cell("large").verify().ok and node.cell("total").inspect().state == 12
     with pytest.raises(cell.Corrupt, match="commit"):

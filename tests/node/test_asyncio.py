@@ -3,12 +3,14 @@
 import asyncio
 import os
 import threading
+import time
 from contextvars import ContextVar
 
 import pytest
 
 import cell
 from cell.stores.memory import MemoryStore
+from cell.transport.socket.shared import SharedStore
 from support import TOOL
 
 SCALE = int(os.environ.get("CELL_TEST_SCALE", "1"))
@@ -110,3 +112,18 @@ def test_a_migration_runs_off_the_loop():
     committers = []
     asyncio.run(main())
     assert committers and threading.current_thread() not in committers
+
+
+def test_a_burst_of_requests_that_need_threads_shares_a_few(tmp_path, monkeypatch):
+    monkeypatch.setattr(SharedStore, "call", slowly(SharedStore.call))
+
+    async def main():
+        async with cell.open_async(tmp_path / "store") as node:
+            await asyncio.gather(*(node.create("0") for _ in range(200)))
+            return sum(thread.name.startswith("cell-request") for thread in threading.enumerate())
+
+    assert 1 < asyncio.run(main()) <= 64
+
+
+def slowly(call):
+    return lambda *arguments: time.sleep(0.05) or call(*arguments)

@@ -110,3 +110,31 @@ def test_the_caches_of_code_are_bounded_in_bytes(monkeypatch):
         assert cell.evaluate(f'len("{"x" * 10_000}") + {number}').state == 10_000 + number
     for cache in (code._machines, code._compiled):
         assert 0 < cache.size <= 1 << 20 and len(cache._values) < 5
+
+
+class RoundTrips(MemoryStore):
+    count = 0
+
+    def get(self, key):
+        self.count += 1
+        return super().get(key)
+
+    def get_many(self, wanted):
+        self.count += 1
+        return {key: MemoryStore.get(self, key) for key in wanted}
+
+
+def test_unread_events_are_read_in_pages_and_verified_in_proportion(monkeypatch):
+    monkeypatch.setattr("cell_engine.history.verify.WINDOW_COMMITS", 2)
+
+    def calls_to_verify(unread):
+        node = cell.testing.Node(store=(trips := RoundTrips()))
+        node.deploy('workflow; receive { "never" => 0 }', "job")
+        job = node.start("job", "1")
+        job.submit_many(range(unread))
+        trips.count = 0
+        job.cancel()
+        assert trips.count < 30
+        return calls_made(job.verify)
+
+    assert calls_to_verify(400) < 11 * calls_to_verify(40)

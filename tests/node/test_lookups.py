@@ -57,6 +57,13 @@ def test_anything_else_is_asked_again_later():
     assert (tool.inspect().state, len(asked), len(charged), node.verify().ok) == (None, 5, 1, True)
 
 
+def test_it_needs_a_person_only_once_the_lookups_bring_nothing():
+    node, _, _, asked = lost_charge(OSError())
+    assert (node.status().ok, node.status().statuses) == (True, {"unknown-outcome": 1})
+    node.advance(minutes=10)
+    assert (len(asked) > 10, node.status().attention.unknown_outcomes, node.verify().ok) == (True, 1, True)
+
+
 def test_a_person_may_settle_it_first():
     node, tool, _, asked = lost_charge("found")
     view = tool.inspect()

@@ -179,3 +179,15 @@ def test_the_documented_unit_runs_a_worker_whose_metrics_feed_the_documented_ale
     path = sh.directory / sh.write("cell.service", block("ini").replace(program, str(CELL)))
     checked = subprocess.run(["systemd-analyze", "verify", path], capture_output=True, text=True)
     assert checked.returncode == 0 and "cell.service" not in checked.stderr, checked.stderr
+
+
+def test_schedules_are_counted_apart_from_the_cells_that_stand_alone():
+    node = cell.testing.Node()
+    node.deploy("workflow; 1", "report")
+    for name in ("kept", "paused", "removed"):
+        node.schedule(name, "0 2 * * *", "report")
+    node.pause_schedule("paused")
+    node.remove_schedule("removed")
+    assert (node.status().schedules, node.status().programs) == (2, [])
+    node.create("0")
+    assert [(row.cells, row.lifecycles) for row in node.status().programs] == [(1, {"active": 1})]

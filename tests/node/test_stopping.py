@@ -182,6 +182,22 @@ def test_sigterm_stops_a_worker_whose_holder_is_stopped(sh):
     assert json.loads(worker.communicate(timeout=40)[0])["acts"] == ["host"]
 
 
+@pytest.mark.soak
+@pytest.mark.parametrize("is_serving", [False, True])
+def test_sigterm_stops_a_server_whose_holder_is_stopped(sh, is_serving):
+    cell.open(sh.store).close()
+    holder = start_holder(sh)
+    if not is_serving:
+        holder.send_signal(signal.SIGSTOP)
+    sh.write("ready.py", "import cell\napp = cell.App()\napp.step(name='one')(lambda: 1)\nprint('loaded', flush=True)")
+    server = sh.start("serve", "ready.py", "--port", "0")
+    (server.stdout if is_serving else server.stderr).readline()
+    holder.send_signal(signal.SIGSTOP)
+    time.sleep(0.3)  # It is then waiting for the holder.
+    server.terminate()
+    assert server.wait(30) in (0, 1, -signal.SIGTERM)
+
+
 def test_adapters_that_hang_past_their_time_out_are_bounded():
     release, started = threading.Event(), []
     hang = cell.adapter("host", timeout=0.01)(lambda effect: started.append(1) or (release.wait() and 1))

@@ -156,6 +156,34 @@ def test_cancel_compensates_the_items_of_an_all_that_succeeded(bench):
     assert (bench.done, actor.inspect().state) == (["first"], 0)
 
 
+@pytest.mark.parametrize(
+    ("last", "lines"),
+    [
+        ("host::ship(1)", [2]),
+        ('host::ship(1); host("next"); undo { host("too late") }', [2]),
+        ("host::ship.all([1, 2])", [2]),
+        ('host::ship(1); undo { host("recall") }', []),
+        ('host::ship("lost")', []),
+    ],
+)
+def test_an_effect_that_a_cancel_came_too_late_for_is_listed_unless_it_is_undone(last, lines):
+    done = []
+
+    @cell.adapter("ship")
+    def ship(effect):
+        node.cell("job/1").cancel()
+        if effect.arguments == "lost":
+            raise cell.Failed("no van")
+
+    node = cell.testing.Node(adapters=[ship, cell.adapter("host")(lambda effect: done.append(effect.arguments))])
+    node.deploy(f'workflow; host("pay"); undo {{ host("refund") }}\n{last}', "job", allow=["host", "ship"])
+    job = node.start("job", "1")
+    assert (job.inspect().ending, done[-1], node.verify().ok) == ("cancelled", "refund", True)
+    assert [(row.kind, row.line, row.next.split()[1]) for row in node.faults()] == [
+        ("half-done", line, "dismiss") for line in lines
+    ]
+
+
 @pytest.mark.parametrize(("force", "undone"), [(False, ["r"]), (True, [])])
 def test_a_workflow_is_cancelled_once_its_running_effect_is_settled(store, force, undone):
     began, may_end, released = threading.Event(), threading.Event(), []

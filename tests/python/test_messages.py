@@ -138,14 +138,6 @@ def test_a_schedule_takes_a_workflow_and_checks_its_value(node):
     assert node.cell("Seats/hall").inspect().state == {"held": ["ann", "ann"]}
 
 
-def test_what_ended_half_done_is_not_offered_for_a_redrive_that_would_be_refused(node):
-    node.start(book, "stubborn", "actor")
-    node.advance(minutes=2)
-    (fault,) = node.faults()
-    assert fault.next.startswith("cell dismiss ")
-    assert node.redrive(program="book").matched == 0
-
-
 def test_a_malformed_event_names_a_way_out_that_works():
     app, is_mended = cell.App(), False
 

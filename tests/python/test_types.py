@@ -152,3 +152,65 @@ def test_a_wrong_argument_is_a_type_error(tmp_path):
     printed = subprocess.run(line, cwd=ROOT, capture_output=True, encoding="utf-8").stdout
     wrong = {number for number, text in enumerate(TYPED.split("\n"), 1) if text.endswith("# wrong")}
     assert set(map(int, re.findall(r"workflows.py:(\d+): error", printed))) == wrong, printed
+
+
+class Parcel(pydantic.BaseModel):
+    to: Customer
+    title: str = pydantic.Field(pattern="^[a-z]+$")
+
+
+@dataclass
+class Shipment:
+    parcel: Parcel
+    price: Decimal
+    tags: set[str]
+
+
+PARCEL = {"to": {"name": "Ann", "since": "2030-01-02T03:04:05Z", "credit": 1}, "title": "lamp"}
+
+
+@pytest.mark.parametrize(
+    ("change", "cause"),
+    [
+        ({"price": "cheap"}, "At $.price: 'cheap' is not a 'decimal'"),
+        ({"tags": None}, "At $.tags: None is not of type 'array'"),
+        ({"parcel": {**PARCEL, "to": {}}}, "At $.parcel.to: 'name' is a required property"),
+        ({"parcel": {**PARCEL, "title": 7}}, "At $.parcel.title: 7 is not of type 'string'"),
+    ],
+)
+def test_a_start_by_name_refuses_a_bad_argument_and_leaves_the_key_free(change, cause):
+    app = cell.App()
+
+    @app.workflow
+    async def send(shipment: Shipment) -> str:
+        return f"{shipment.price} {len(shipment.tags)}"
+
+    node, good = cell.testing.Node(app=app), {"parcel": PARCEL, "price": 9.5, "tags": ["a", "a"], "more": 1}
+    with pytest.raises(cell.Invalid, match=re.escape(cause)):
+        node.start("send", "1", good | change)
+    with pytest.raises(cell.Invalid, match=re.escape(cause)):
+        node.schedule("daily", "@daily", "send", good | change)
+    parent = node.create('try { child("send/1", event) } catch why { why }', allow=["child"])
+    assert cause in parent.submit(good | change).state
+    assert (node.execute("send", "1", good), node.verify().ok) == ("9.5 1", True)
+
+
+def test_check_reads_the_state_of_an_idle_actor_as_its_new_class():
+    def app_with(kind, default):
+        app = cell.App()
+
+        @app.actor
+        @dataclass
+        class Counter:
+            count: kind = default
+
+            def touch(self) -> None: ...
+
+        return app, Counter
+
+    app, counter = app_with(int, 0)
+    node = cell.testing.Node(app=app)
+    node.actor(counter, "a").touch()
+    assert (node.check(app).ok, node.check(app).states) == (True, 1)
+    (found,) = node.check(app_with(str, "")[0]).differences
+    assert (found.name, "Expected `str`, got `int` - at `$.count`" in found.reason) == ("Counter/a", True)

@@ -29,7 +29,7 @@ IDLE_CHECK_SECONDS = 0.02
 POSITIVE = click.IntRange(1)
 
 
-def stop_on_signals(hurry: Callable[[], None] = lambda: None) -> threading.Event:
+def stop_on_signals(hurry: Callable[[], None]) -> threading.Event:
     """The first SIGTERM or Ctrl-C sets the event and calls `hurry`. The second ends the process as it stands."""
     stop = threading.Event()
 
@@ -185,4 +185,4 @@ def serve(issuer: str | None, audience: str | None, agents: dict[str, tuple[str,
         click.echo(json.dumps(facts), out)
 
     with redirect_stdout(sys.stderr):  # standard output is for that one line
-        running.serve(settings, announce, stop_on_signals())
+        running.serve(settings, announce, stop_on_signals)

@@ -57,13 +57,18 @@ def fleet_rehearsal(answer: Fields) -> str:
 
 
 def app_check(answer: Fields) -> str:
-    summary = [("replayed", f"{answer['checked']:,} waiting invocations"), ("different", f"{answer['different']:,}")]
+    summary = [
+        ("replayed", f"{answer['checked']:,} waiting invocations"),
+        ("read", f"{answer['states']:,} actors' states"),
+        ("different", f"{answer['different']:,}"),
+    ]
     summary += [
         ("not in app", f"{safe(program)}, with {count:,} waiting") for program, count in answer["not_in_app"].items()
     ]
     lines = [f"{safe(row['name'])}  {dim(place(row))}\n  {safe(row['reason'])}" for row in answer["differences"]]
     if lines:
-        lines.append(dim("These would be stuck. `cell.patched` lets the code take its new path for new work only."))
+        lines.append(dim("These could not go on. `cell.patched` lets code take a new path for new work only."))
+        lines.append(dim("An actor's class must still take its stored fields, so give a new field a new name."))
     return "\n\n".join(filter(None, [labelled(summary), "\n".join(lines)]))
 
 

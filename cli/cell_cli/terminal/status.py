@@ -26,6 +26,7 @@ def status(answer: Fields) -> str:
     summary = [
         ("needs you", "\n".join(needs) or click.style("nothing", fg="green")),
         ("cells", f"{answer['cells']:,}"),
+        *([("schedules", f"{answer['schedules']:,}")] if answer["schedules"] else []),
         ("timers", f"{_duration(answer['timer_lag_ms'])} late" if answer["timer_lag_ms"] else "on time"),
         ("workers", "\n".join(map(_worker, answer["workers"])) or "none"),
     ]

@@ -94,9 +94,6 @@ def _start(after: str | None) -> bytes:
 
 def is_to_be_redriven(cell: Cell, entry: Entry) -> bool:
     """Whether running its event again is the usual way out. Nobody expects what was cancelled to go on."""
-    has_ended = cell.current is None or cell.current.id != entry.event
-    if cell.goes_in_rounds and has_ended and entry.half_done:
-        return False  # Python code that has ended can only start afresh, which would repeat its effect.
     was_cancelled = entry.cancelled or (cell.ending == "cancelled" and entry.kind != "half-done")
     return entry.can_run and not was_cancelled and (cell.is_workflow or cell.lifecycle != "retired")
 

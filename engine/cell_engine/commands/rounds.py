@@ -28,6 +28,7 @@ class DeployPython(StoreCommand[Acknowledgement], name="deploy_python"):
     allow: list[str]
     ask: list[str]
     keep: str | None
+    argument: str | None = None  # The JSON Schema of a workflow's argument.
 
     def run(self, holder: Holder, request: Request, progress: Progress | None) -> Acknowledgement:
         space, name = keys.space(request.tenant), versions.check_name(self.name)
@@ -35,7 +36,13 @@ class DeployPython(StoreCommand[Acknowledgement], name="deploy_python"):
         # While a new version is rolled out, the workers that still have the old one need its steps.
         granted = (latest.grants if latest else {}) | grants.table(self.allow, self.ask)
         proposal = deploying.Proposal(
-            name, self.is_workflow, Code(b"", b"", ""), {}, dict(sorted(granted.items())), keep=self.keep
+            name,
+            self.is_workflow,
+            Code(b"", b"", ""),
+            contents={},
+            grants=dict(sorted(granted.items())),
+            keep=self.keep,
+            argument=self.argument,
         )
         deploying.deploy(holder.store, space, proposal, holder.clock(), request.confined)
         return Acknowledgement()
@@ -128,6 +135,7 @@ def _rounds_before(turn: Turn, commit: r.Commit) -> int:
 
 def _start(turn: Turn, commit: r.Commit, first_round: PastRound) -> Start:
     live = turn.cell.live
-    then = turn if live and live.id.hex() == first_round.event else reading.at(turn, commit.number - 1)
+    is_live = live and live.id.hex() == first_round.event and commit.number >= (live.started or 0)
+    then = turn if is_live else reading.at(turn, commit.number - 1)
     assert then.cell.current
     return rules.start_of(then, then.cell.current)

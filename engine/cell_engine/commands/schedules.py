@@ -16,8 +16,9 @@ from cell_engine.head import Timetable
 from cell_engine.history.fold import record
 from cell_engine.lookup import find_recipient
 from cell_engine.outbox import TICK
-from cell_engine.port import get_many, rows
+from cell_engine.port import Reader, get_many, rows
 from cell_engine.programs import versions
+from cell_engine.programs.arguments import require_fitting
 from cell_engine.state import Cell
 from cell_engine.ticking import NAME_PREFIX, name_of
 from cell_engine.turn import Turn, read_many
@@ -68,9 +69,17 @@ class ScheduleView(Answer):
     receipt: Receipt = SOMETIMES
 
 
-def _live_timetable(cell: Cell) -> Timetable | None:
+def live_timetable(cell: Cell) -> Timetable | None:
     table = cell.timetable
     return table if table and table.next is not None and cell.lifecycle != "retired" else None
+
+
+def schedule_cells(store: Reader, space: bytes, now: int) -> list[Turn]:
+    """The cells of a tenant's schedules, with those that have been removed."""
+    users = rows(store, keys.CODE_USERS + space + SOURCE_PARTICLE)
+    stored = get_many(store, [keys.HEADS + space + key[-keys.ID_BYTES :] for key, _ in users])
+    heads = {key[len(keys.HEADS) :]: head for key, head in stored.items() if head}
+    return [turn for turn in read_many(store, heads, now, operations=False) if turn.cell.timetable]
 
 
 def _describe(cell: Cell, table: Timetable) -> ScheduleRow:
@@ -113,7 +122,7 @@ class ScheduleCommand(Transition[ScheduleView, bool]):
         return keys.space(request.tenant) + r.cell_id(_birth(request.tenant, self.name)), self
 
     def decide(self, turn: Turn) -> bool:
-        if _live_timetable(turn.cell) is None:
+        if live_timetable(turn.cell) is None:
             raise NotFound(f"there is no schedule {self.name!r}. `cell schedule list` shows them all")
         self.act(turn)
         return bool(turn.records)
@@ -146,7 +155,7 @@ class AddSchedule(ScheduleCommand, name="add_schedule"):
     def decide(self, turn: Turn) -> bool:
         from cell_engine.cron import times_after  # Most processes never need the libraries.
 
-        cell, table = turn.cell, _live_timetable(turn.cell)
+        cell, table = turn.cell, live_timetable(turn.cell)
         lifecycle.require_unretired(cell, "schedule add")
         cron = " ".join(checks.text(self.cron, "a cron expression", checks.LABEL_BYTES).split())
         zone = checks.label(self.zone, "a time zone")
@@ -177,6 +186,7 @@ class AddSchedule(ScheduleCommand, name="add_schedule"):
             raise Conflict(f"{target!r} names both a workflow program and a cell; give the cell's id, or rename one")
         if version and version.is_workflow:
             versions.cell_name(target, f"{self.name}@0000-00-00T00:00:00Z")
+            require_fitting(version, self.value)
             return True
         if version and not is_a_cell:
             raise Invalid(f"{target!r} is an actor program, so name one of its cells, as in {target}/KEY")
@@ -230,11 +240,8 @@ class ListSchedules(StoreCommand[ScheduleList], name="schedules"):
     route = "GET /schedules"
 
     def run(self, holder: Holder, request: Request, progress: Progress | None) -> ScheduleList:
-        store, space = holder.store, keys.space(request.tenant)
-        users = rows(store, keys.CODE_USERS + space + SOURCE_PARTICLE)
-        stored = get_many(store, [keys.HEADS + space + key[-keys.ID_BYTES :] for key, _ in users])
-        heads = {key[len(keys.HEADS) :]: head for key, head in stored.items() if head}
-        cells = sorted((turn.cell for turn in read_many(store, heads, holder.clock(), operations=False)), key=name_of)
-        found: Any = [_describe(cell, table) for cell in cells if (table := _live_timetable(cell))]
+        turns = schedule_cells(holder.store, keys.space(request.tenant), holder.clock())
+        cells = sorted((turn.cell for turn in turns), key=name_of)
+        found: Any = [_describe(cell, table) for cell in cells if (table := live_timetable(cell))]
         built: Any = abridged(found) if request.confined else [{**row, "value": plain(row["value"])} for row in found]
         return ScheduleList(schedules=built)

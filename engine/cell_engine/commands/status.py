@@ -1,7 +1,7 @@
 """`status`: how many cells and operations there are of each kind, and whether any needs a person.
 
 It reads the counts of groups, and the first member of each group that waits. So its cost follows the number of
-programs, acts and workers, and not the number of cells.
+programs, schedules, acts and workers, and not the number of cells.
 """
 
 from collections import Counter, defaultdict
@@ -11,6 +11,7 @@ from typing import NamedTuple
 from cell_engine import groups, keys, leases, views
 from cell_engine.answers import Answer, Row
 from cell_engine.commands.base import Holder, Progress, Request, StoreCommand
+from cell_engine.commands.schedules import live_timetable, schedule_cells
 from cell_engine.groups import Group
 from cell_engine.port import Reader
 from cell_engine.turn import Turn, load, read_many
@@ -30,7 +31,7 @@ class Counts(Row):
 
 
 class ProgramCounts(Counts):
-    """The counts of one program's cells, or with no program of the cells that stand alone."""
+    """The counts of one program's cells, or with no program of the cells that stand alone and are not schedules."""
 
     program: str | None
 
@@ -73,6 +74,7 @@ class StoreStatus(Answer):
     lifecycles: dict[str, int]
     endings: dict[str, int]
     programs: list[ProgramCounts]
+    schedules: int
     operations: int
     waiting: list[WaitingRow]
     timer_lag_ms: int
@@ -92,21 +94,23 @@ class GetStatus(StoreCommand[StoreStatus], name="status"):
         for row in waiting:
             by_status[row["status"]] += row["count"] if row["act"] else 0
         attention = Attention(
-            unknown_outcomes=by_status["unknown-outcome"],
+            unknown_outcomes=by_status["unknown-outcome"] - census.awaiting_lookups(),
             approvals=by_status["awaiting-approval"],
             faults=sum(count for group, count in cells if group.has_faults),
         )
         by_program = defaultdict(list)
         for tally in cells:
             by_program[tally.group.program].append(tally)
+        schedules = schedule_cells(holder.store, keys.space(request.tenant), holder.clock())
+        by_program[None] += [Tally(_group_of(turn), -1) for turn in schedules]
+        programs = [ProgramCounts(program=name, **_counts(by_program[name])) for name in sorted(by_program, key=_text)]
         return StoreStatus(
             tenant=request.tenant,
             ok=not any(attention.values()),
             attention=attention,
             **_counts(cells),
-            programs=[
-                ProgramCounts(program=name, **_counts(by_program[name])) for name in sorted(by_program, key=_text)
-            ],
+            programs=[row for row in programs if row["cells"] > 0],
+            schedules=sum(live_timetable(turn.cell) is not None for turn in schedules),
             operations=by_status.total(),
             waiting=waiting,
             timer_lag_ms=census.timer_lag(),
@@ -163,6 +167,11 @@ class Census:
                 )
         return sorted(found.values(), key=lambda row: row["oldest_at"])
 
+    def awaiting_lookups(self) -> int:
+        """How many unknown outcomes their adapters will settle by themselves."""
+        counts = self._groups.items()
+        return sum(count for group, count in counts if group.has_lookup and self._status(group) == "unknown-outcome")
+
     def timer_lag(self) -> int:
         """For how long the most overdue timer has been due. If many others lie before it, this is an upper bound."""
         overdue = self._store.scan(keys.TIMERS, keys.TIMERS + keys.number(self._now), MOST_TIMERS_READ)
@@ -195,13 +204,18 @@ def _workers(holder: Holder, request: Request, waiting: list[WaitingRow]) -> lis
     ]
 
 
+def _group_of(turn: Turn) -> Group:
+    cell = turn.cell
+    return Group(groups.CELLS, cell.program, views.status_of(turn), lifecycle=cell.lifecycle, faulted=cell.is_faulted)
+
+
 def _counts(tallies: list[Tally]) -> Counts:
     def by(field: str) -> dict[str, int]:
         counts: Counter[str] = Counter()
         for group, members in tallies:
             if word := getattr(group, field):
                 counts[word] += members
-        return dict(sorted(counts.items()))
+        return dict(sorted((+counts).items()))
 
     return Counts(
         cells=sum(tally.members for tally in tallies),

@@ -39,13 +39,14 @@ class Start(FollowsStart, name="start"):
     program: str
     key: Annotated[str, "Any printable text. The cell is named PROGRAM/KEY."]
     value: EventValue
+    is_checked: Annotated[bool, "The caller has checked the value against the workflow's annotation."] = False
 
     def prepare(self, holder: Holder, request: Request) -> tuple[bytes, Transition[EventView, Any]]:
         return address_for(request.tenant, cell_name(self.program, self.key)), self
 
     def decide(self, turn: Turn) -> Follow:
         event = make_event(turn, self.value, turn.request, DEFAULT_ORIGIN, None)
-        if start_workflow(turn, f"{self.program}/{self.key}", event):
+        if start_workflow(turn, f"{self.program}/{self.key}", event, self.is_checked):
             return _following(event)
         first = event_at(turn, START_COMMIT)
         return _following(first, duplicate=first.nonce != turn.request)  # The same request may come twice.

@@ -17,22 +17,30 @@ from cell_engine.turn import Turn
 from cell_engine.waiting import will_move
 from cell_model.errors import Invalid
 
+LOGGED_CHARACTERS = 1000
+
 
 class FaultPlace(Row):
-    """Where an event faulted. The reason is left out, since it may quote the event and this goes to a log."""
+    """Where an event faulted, for a log.
+
+    A reason may quote the event, and a purge cannot reach a log. So only Python code has one, as it has tracebacks.
+    """
 
     cell: str
     name: str | None
     event: str
     file: str | None
     line: int | None
+    reason: str | None
 
 
 def fault_places(turn: Turn) -> list[FaultPlace]:
     cell, places = turn.cell, []
     for ending in turn.faults:
         file, line = file_and_line(turn, ending.where) if ending.where else (None, None)
-        places.append(FaultPlace(cell=cell.hex, name=cell.name, event=ending.event.hex(), file=file, line=line))
+        reason = (ending.fault or "")[:LOGGED_CHARACTERS] if cell.goes_in_rounds else None
+        event = ending.event.hex()
+        places.append(FaultPlace(cell=cell.hex, name=cell.name, event=event, file=file, line=line, reason=reason))
     return places
 
 

@@ -40,7 +40,7 @@ from cell_engine.history.fold_outbox import (
 )
 from cell_engine.history.fold_schedules import fold_occurrence, fold_schedule, fold_unschedule
 from cell_engine.history.fold_terms import fold_birth, fold_grant, fold_lifecycle, fold_migration_fault, fold_upgrade
-from cell_engine.history.fold_waits import fold_cancel_request, fold_look, fold_reception
+from cell_engine.history.fold_waits import fold_cancel_request, fold_look, fold_reception, fold_undone
 from cell_engine.operations import OperationState
 from cell_engine.outbox import ONE_WAY, REFUSAL, REPLY, START_ALONE, Message, OutboxStart
 from cell_engine.rounds.fold import fold_resumption, fold_round
@@ -169,12 +169,6 @@ def _settle_unrun(turn: Turn, event: r.Event, admitted: int, fate: Fate) -> None
         add_to_outbox(turn, REFUSAL, bytes.fromhex(event.nonce), event.origin, f"refused: {UNREAD_REASON}", 0)
 
 
-def _undone(turn: Turn, undone: r.Undone) -> None:
-    current = _running(turn, undone.event)
-    current.compensated = undone.blocks > 0 and undone.failures is None
-    current.undo_failures = undone.failures
-
-
 def _checkpoint(turn: Turn, checkpoint: r.Checkpoint) -> None:
     cell, current = turn.cell, _running(turn, checkpoint.event)
     current.steps, current.frames, current.many = checkpoint.steps, checkpoint.frames, checkpoint.many
@@ -274,7 +268,7 @@ def _end_workflow(turn: Turn, code: str | None) -> None:
     cell.ending = "done" if code is None else "cancelled" if code == CANCELLED else "failed"
     cell.lifecycle, cell.retired_at, cell.bookmarks = "retired", turn.now, []
     answer_joins(turn)
-    while (admitted := inbox.move_on(turn)) is not None:
+    for admitted in inbox.drain(turn):
         event = event_at(turn, admitted)
         list_fault(turn, UNREAD, record_id(cell.id, event), UNREAD_REASON)
         _settle_unrun(turn, event, admitted, "unread")
@@ -352,7 +346,7 @@ _FOLDS: dict[type, Callable[[Turn, Any], None]] = {
     r.Look: fold_look,
     r.Reception: _reception,
     r.CancelRequest: lambda turn, request: fold_cancel_request(turn, _running(turn, request.event), request),
-    r.Undone: _undone,
+    r.Undone: lambda turn, undone: fold_undone(turn, _running(turn, undone.event), undone),
     r.Denial: _denial,
     r.Result: _result,
     r.Fault: _fault,

@@ -1,8 +1,9 @@
 """The part of the fold that follows a `receive` through the inbox, and a cancel to its end."""
 
 from cell_engine import inbox
-from cell_engine.head import FORCED, GRACEFUL, Bookmark, Invocation
+from cell_engine.head import FORCED, GRACEFUL, Bookmark, Invocation, Place
 from cell_engine.history.fold_attempts import update_operation
+from cell_engine.history.fold_faults import HALF_DONE, list_fault
 from cell_engine.operations import OperationState, Settlement
 from cell_engine.state import Cell
 from cell_engine.turn import Turn
@@ -10,6 +11,7 @@ from cell_model import records as r
 from cell_model.errors import Corrupt
 
 BOOKMARKS_KEPT = 16
+KEPT_EFFECT = "it was cancelled, and its last effect happened and has no `undo` block, so that one was not undone"
 
 
 def _open_receive(turn: Turn, id: r.Particle) -> tuple[Invocation, OperationState]:
@@ -60,3 +62,11 @@ def fold_cancel_request(turn: Turn, current: Invocation, request: r.CancelReques
     for operation in list(turn.cell.open.values()):
         if not holds_up_cancel(turn.cell, operation, request.force):
             update_operation(turn, operation, operation._replace(closed=True))
+
+
+def fold_undone(turn: Turn, current: Invocation, undone: r.Undone) -> None:
+    current.compensated = undone.blocks > 0 and undone.failures is None
+    current.undo_failures = undone.failures
+    if undone.kept_line and current.code:
+        where = Place(current.code.source, current.code.file, undone.kept_line, 1)
+        list_fault(turn, HALF_DONE, current.id, KEPT_EFFECT, where=where, started=current.started, cancelled=True)

@@ -7,6 +7,9 @@ A cell's head is written last, and carries the format. A rebuild that was killed
 first cell whose head is old. Until it has finished, the store must keep everyone else out.
 """
 
+from collections.abc import Callable
+from functools import partial
+
 from cell_engine import feed, keys
 from cell_engine.filing import members_of
 from cell_engine.history import reading
@@ -22,16 +25,16 @@ ROWS_PER_CHANGE = 4096  # This bounds the memory that a rebuild takes, however l
 Writes = dict[bytes, bytes | None]
 
 
-def rebuild(store: Store) -> None:
+def rebuild(store: Store, progress: Callable[[int], None]) -> None:
     """Rebuild the rows of every cell whose head is of an earlier format, and make that durable.
 
     A damaged cell is left as it is, so that it cannot keep the others shut. It goes on working as far as it did
-    before, and `verify` reports it.
+    before, and `verify` reports it. `progress` is told, again and again, how many cells are done.
     """
     _feed_purged_cells(store)
     pending = Change(expect={}, writes={})
     entries: list[FeedEntry] = []
-    for key, head in rows(store, keys.HEADS):
+    for done, (key, head) in enumerate(rows(store, keys.HEADS)):
         address = key[len(keys.HEADS) :]
         pending.writes[keys.FORMAT_1_FLAGS + address] = None
         try:
@@ -41,7 +44,7 @@ def rebuild(store: Store) -> None:
             continue
         if old.stored_format < FORMAT:
             pending.expect[key] = head
-            pending.writes.update(_fold_again(store, old))
+            pending.writes.update(_fold_again(store, old, partial(progress, done)))
             if key in pending.writes and old.stored_format == 1:  # That format had no feed.
                 entries.append(feed.commits_entry(old.address, 0, old.index))
         if len(pending.writes) >= ROWS_PER_CHANGE:
@@ -57,7 +60,7 @@ def _feed_purged_cells(store: Store) -> None:
         _save(store, Change({}, {}, feed=entries))
 
 
-def _fold_again(store: Store, old: Cell) -> Writes:
+def _fold_again(store: Store, old: Cell, on_commit: Callable[[], None]) -> Writes:
     """Return the cell's head and the rows that are not saved yet. Those of a long history are saved on the way."""
     turn = Turn(Cell(old.address, store), store, 0)
     cell = turn.cell
@@ -65,6 +68,7 @@ def _fold_again(store: Store, old: Cell) -> Writes:
     try:
         with blaming(turn):
             for data in sound_commits(store, old):
+                on_commit()
                 reading.refold(turn, decode_commit(data, cell.chunks), data)
                 del turn.writes[cell.prefix + keys.COMMITS + keys.number(cell.index)]
                 if len(turn.writes) >= ROWS_PER_CHANGE:

@@ -51,14 +51,17 @@ class Audit:
 
     def run(self, noted: str | None, progress: Callable[[int], None]) -> bool:
         """Raise `Corrupt` at the first thing that differs. Return whether the id of a commit begins with `noted`."""
-        turn, cell, found = self.turn, self.turn.cell, False
+        turn, cell, found, left = self.turn, self.turn.cell, False, 0
         self.stored.restore(turn.need(keys.HEADS + cell.address, "the head"))
         with blaming(turn):
             for data in sound_commits(self.reader, self.stored):
                 self._fold(data)
                 found = found or (noted is not None and cell.commit.hex().startswith(noted))
                 if cell.index % WINDOW_COMMITS == WINDOW_COMMITS - 1:
-                    self._compare(final=False)
+                    # The rows that are left are read again each time, so that is done only when they have doubled.
+                    if len(turn.writes) >= 2 * left:
+                        self._compare(final=False)
+                        left = len(turn.writes)
                     progress(WINDOW_COMMITS)
             turn.writes = turn.change(rewrite_head=True).writes
         self._compare(final=True)

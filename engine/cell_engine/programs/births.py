@@ -10,6 +10,7 @@ from cell_engine.code import machine
 from cell_engine.history.fold import event_at, record
 from cell_engine.lookup import address_for, missing
 from cell_engine.programs import versions
+from cell_engine.programs.arguments import require_fitting
 from cell_engine.programs.versions import Version
 from cell_engine.turn import Turn
 from cell_model import freeze, limits, pack
@@ -28,10 +29,11 @@ def make_actor(turn: Turn, name: str) -> None:
     _make_cell(turn, version, name)
 
 
-def start_workflow(turn: Turn, name: str, event: r.Event) -> bool:
+def start_workflow(turn: Turn, name: str, event: r.Event, is_checked: bool = False) -> bool:
     """Make the workflow PROGRAM/KEY with the event that it is to run, and return whether it is new.
 
     The turn is on `address_for(tenant, name)`. If the workflow exists, it must have been started with the same value.
+    With `is_checked`, the caller has the workflow's code and has checked the value against that.
     """
     cell = turn.cell
     if cell.index >= 0:
@@ -43,6 +45,8 @@ def start_workflow(turn: Turn, name: str, event: r.Event) -> bool:
     version = versions.require_latest(turn.reader, cell.space, name.partition(versions.SEPARATOR)[0])
     if not version.is_workflow:
         raise _is_an_actor(name)
+    if version.argument and not is_checked:
+        require_fitting(version, event.value)
     _make_cell(turn, version, name)
     if turn.assume_new_nonce:
         turn.fetched[keys.nonce(cell.space, event.origin, event.nonce)] = None

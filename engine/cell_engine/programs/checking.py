@@ -22,6 +22,7 @@ def check_form(row: bytes) -> Version:
         codes = [version.code] if version.migration is None else [version.code, version.migration]
         is_sound = (
             type(version.is_workflow) is type(version.is_stand_in) is bool
+            and isinstance(version.argument, str | None)
             and all(checks.act(act) and mode in ("allow", "ask") for act, mode in version.grants.items())
             and all((type(code.source), type(code.program), type(code.file)) == (bytes, bytes, str) for code in codes)
             and all(len(particle) == keys.ID_BYTES for particle in version.particles)

@@ -33,6 +33,7 @@ class Proposal(NamedTuple):
     keep: str | None = None
     migration: Code | None = None
     replaces: int | None = None
+    argument: str | None = None  # As in `Version`. It does not carry over.
 
 
 class Deployment(NamedTuple):
@@ -57,15 +58,8 @@ def withdraw_acts(store: Store, space: bytes, acts: set[str], now: int) -> None:
         grants = {act: mode for act, mode in latest.grants.items() if act not in acts}
         if grants == latest.grants:
             return latest
-        return Version(
-            latest.program,
-            latest.number + 1,
-            latest.is_workflow,
-            latest.code,
-            grants,
-            latest.steps,
-            latest.keep,
-            at=now,
+        return latest._replace(
+            number=latest.number + 1, grants=grants, migration=None, replaces=None, at=now, is_stand_in=False
         )
 
     for _, version in versions.all_programs(store, space):
@@ -128,6 +122,7 @@ def next_version(reader: Reader, space: bytes, latest: Version | None, proposal:
         migration=migration,
         replaces=proposal.replaces if migration else None,
         at=now,
+        argument=proposal.argument,
     )
     return latest if latest and not migration and _terms(version) == _terms(latest) else version
 
@@ -138,7 +133,7 @@ def _a(version: Version) -> str:
 
 def _terms(version: Version) -> tuple[object, ...]:
     """The name of the file is not among them, since one application may be installed in several places."""
-    return version.code.source, version.code.program, version.grants, version.steps, version.keep
+    return version.code.source, version.code.program, version.grants, version.steps, version.keep, version.argument
 
 
 def _came_with_this_source(reader: Reader, space: bytes, latest: Version, proposal: Proposal, migration: Code) -> bool:

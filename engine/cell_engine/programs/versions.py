@@ -28,6 +28,7 @@ class Version(NamedTuple):
     replaces: int | None = None  # The migration is not this version's own, and stands in for that earlier version's.
     at: int = 0
     is_stand_in: bool = False  # `repair` made it up for one that was lost, whose migration nobody knows.
+    argument: str | None = None  # The JSON Schema of a Python workflow's argument, as text.
 
     @property
     def kind(self) -> str:

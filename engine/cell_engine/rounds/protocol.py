@@ -34,6 +34,7 @@ class Start(NamedTuple):
     event: str
     value: Noun
     state: Noun
+    earlier: Noun = None  # If the event is redriven, this is its `Earlier`, as a noun.
 
 
 class Task(NamedTuple):
@@ -69,6 +70,28 @@ class PastRound(NamedTuple):
         return past._replace(
             answers=[Given(*each) for each in past.answers], outputs=[Output(*each) for each in past.outputs]
         )
+
+
+class Earlier(NamedTuple):
+    """What an event had been through when it ended. After a redrive, the code goes through that again first."""
+
+    # Their outputs are only those that stand. The code may ask for more, and does so afresh in its first new round.
+    rounds: list[PastRound]
+    answers: list[Given]  # These came after the last of the rounds.
+    counted: int  # New outputs are numbered on from here.
+    loose: bool
+
+    def to_noun(self) -> Noun:
+        rounds = [
+            [*past._replace(answers=[*map(list, past.answers)], outputs=[*map(list, past.outputs)])]  # type: ignore[list-item]
+            for past in self.rounds
+        ]
+        return [rounds, [*map(list, self.answers)], self.counted, self.loose]
+
+    @classmethod
+    def from_noun(cls, noun: Noun) -> "Earlier":
+        rounds, answers, counted, loose = noun
+        return cls([*map(PastRound.from_row, rounds)], [Given(*each) for each in answers], counted, loose)
 
 
 class Where(NamedTuple):

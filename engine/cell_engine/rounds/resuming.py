@@ -1,20 +1,23 @@
-"""`redrive` for Python code. A round that faults is not recorded, so a stuck invocation only has to be let go on."""
+"""`redrive` for Python code. A round that faults is not recorded, so a stuck invocation only has to be let go on.
 
-from cell_engine import faults, keys
+An event that has ended gets a new invocation, whose code first goes through what the event did before.
+"""
+
+from cell_engine import faults
+from cell_engine.acts import EMIT
 from cell_engine.head import Invocation
 from cell_engine.history import reading
 from cell_engine.history.fold import record
 from cell_engine.history.fold_faults import Entry
 from cell_engine.history.matching import Script
-from cell_engine.port import rows
-from cell_engine.repeated_calls import require_safe_to_call_again
+from cell_engine.repeated_calls import UNCHANGED
+from cell_engine.rounds.earlier import what_it_did
 from cell_engine.rounds.protocol import Stop
 from cell_engine.turn import Turn
+from cell_model import freeze, limits
 from cell_model import records as r
 from cell_model.errors import Conflict
-
-# After one of these, an invocation cannot start afresh without doing something twice, or missing an event.
-IRREVERSIBLE = (r.Outcome, r.Doubt, r.Reception, r.Send)
+from cell_model.freezing import WRAPPED_NESTING
 
 
 def resume(turn: Turn, current: Invocation, loose: bool) -> None:
@@ -44,32 +47,26 @@ def went_in_rounds(stored: Turn, started: int) -> bool:
 def redrive(turn: Turn, stored: Turn, started: int, listed: list[Entry], loose: bool) -> None:
     cell, past = turn.cell, reading.at(stored, started - 1).cell.current
     assert past
-    if cell.current and cell.current.id == past.id:
-        return resume(turn, cell.current, loose)
-    _require_nothing_done(stored, past, started, listed)
+    current = cell.current if cell.current and cell.current.id == past.id else None
+    if current and (current.rounds or current.redrive is None):
+        return resume(turn, current, loose)
+    if cell.code.program:
+        raise Conflict(f"the event ran on Python code, and the program is now written in rune. {UNCHANGED}")
+    last = max((entry.commit for entry in listed), default=started)
+    earlier, acted = what_it_did(stored, past, started, last, loose)
+    emitted = [each.arguments for round in earlier.rounds for each in round.outputs if each.act == EMIT]
+    script, rounds = (
+        freeze(noun, cell.chunks, limits.STATE_BYTES, "what the event was given", WRAPPED_NESTING)
+        for noun in (Script(turn.now, [], emitted, []).to_noun(), earlier.to_noun())
+    )
     first = stored.commit_at(past.admitted).records[0]
     admitted = first.admitted if type(first) is r.Redrive else past.admitted
     turn.seal()
-    record(turn, r.Redrive(past.id, admitted, Script(turn.now, [], [], []).to_noun(), loose, 0, False, cell.commit))
+    record(turn, r.Redrive(past.id, admitted, script, loose, earlier.counted, acted, cell.commit, rounds))
     _unlist(turn, past.id, listed)
     turn.seal()
 
 
-def _require_nothing_done(stored: Turn, past: Invocation, started: int, listed: list[Entry]) -> None:
-    cell, end = stored.cell, max(entry.commit for entry in listed) + 1
-    commits = rows(stored.reader, cell.prefix + keys.COMMITS, keys.number(started), keys.number(end))
-    facts = [fact for _, data in commits for fact in r.decode_commit(data, cell.chunks).records]
-    if any(entry.half_done for entry in listed) or any(isinstance(fact, IRREVERSIBLE) for fact in facts):
-        raise Conflict(
-            f"the event {past.id.hex()} has ended after a step, a message or a wait, and Python code that has ended "
-            f"can only start afresh. Nothing has changed. `cell history {cell.hex}` shows what it did; once that is "
-            f"dealt with, run `cell dismiss {cell.hex}`"
-        )
-    for fact in facts:
-        if type(fact) is r.Operation:
-            require_safe_to_call_again(stored, fact.act, fact.target, r.record_id(cell.id, fact).hex())
-
-
 def _unlist(turn: Turn, event: r.Particle, listed: list[Entry]) -> None:
-    """Python code is never given a late outcome, so such an entry stays, as a bounce does."""
+    """The code may not be waiting for a late outcome even now, so such an entry stays, as a bounce does."""
     faults.unlist(turn, event, [entry for entry in listed if entry.started is not None])

@@ -27,14 +27,21 @@ def next_task(turn: Turn) -> Task:
     answers = [given(cell.batch[id]) for id in rounds.answered] if rounds else []
     if cell.is_cancel_due:
         answers.append(Given(CANCEL, False, None))
-    return Task(
-        start_of(turn, current), rounds.count if rounds else 0, rounds.last if rounds else "", turn.now, answers
-    )
+    start = start_of(turn, current, is_first_round=rounds is None)
+    return Task(start, rounds.count if rounds else 0, rounds.last if rounds else "", turn.now, answers)
 
 
-def start_of(turn: Turn, current: Invocation) -> Start:
+def start_of(turn: Turn, current: Invocation, is_first_round: bool = True) -> Start:
     cell = turn.cell
-    return Start(cell.hex, cell.program or "", cell.key or "", current.id.hex(), current.event.value, cell.state)
+    begins_with = current.event.value, cell.state, earlier_of(turn, current) if is_first_round else None
+    return Start(cell.hex, cell.program or "", cell.key or "", current.id.hex(), *begins_with)
+
+
+def earlier_of(turn: Turn, current: Invocation) -> Noun:
+    """The `Earlier` of an invocation that a redrive began, as a noun, and otherwise None."""
+    index = current.emits.redrive if current.emits else None
+    first = None if index is None else turn.commit_at(index).records[0]
+    return first.rounds if type(first) is r.Redrive else None
 
 
 def given(operation: OperationState) -> Given:

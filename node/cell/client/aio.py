@@ -11,6 +11,7 @@ from cell.client.handle import CellMethods
 from cell.client.methods import Awaited
 from cell.client.node import AwaitedNode, Found, NodeMethods
 from cell.client.session import Session
+from cell.link import Link
 from cell.worker.adapters import Adapter, by_act
 from cell.worker.aio import AsyncioDriver
 from cell_engine import checks
@@ -109,7 +110,7 @@ class AsyncNode(NodeMethods, AwaitedNode[AsyncHandle]):
         except asyncio.CancelledError:  # The thread goes on, and would hold the store with nobody to close it.
             connecting.add_done_callback(_close_unwanted)
             raise
-        self._driver = AsyncioDriver(self._session.link)
+        self._driver = self._driver_for(self._session.link)
         self._drive = self._driver.run
         try:
             await self._drive(
@@ -119,6 +120,9 @@ class AsyncNode(NodeMethods, AwaitedNode[AsyncHandle]):
             await self.close()
             raise
         return self
+
+    def _driver_for(self, link: Link) -> AsyncioDriver:
+        return AsyncioDriver(link)
 
     def __await__(self) -> Generator[Any, None, Self]:
         return self.__aenter__().__await__()

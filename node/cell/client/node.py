@@ -177,7 +177,7 @@ class NodeMethods(Driven):
         With the same value again it gives the same cell, and with another it raises `Conflict`.
         """
         name, stored, decode = workflows.resolve(program, value)
-        view = yield from workflows.start(self._session, name, key, stored)
+        view = yield from workflows.start(self._session, name, key, stored, is_checked=decode is not None)
         return self._handle(Found(view.raw["cell"], started=view, decode=decode))
 
     @flow_method
@@ -186,7 +186,8 @@ class NodeMethods(Driven):
     ) -> Flow[Any]:
         """Start a workflow and return its result, as `start` and then `result` do."""
         name, stored, decode = workflows.resolve(program, value)
-        return workflows.decoded(workflows.execute(self._session, name, key, stored, timeout), decode)
+        result = workflows.execute(self._session, name, key, stored, timeout, is_checked=decode is not None)
+        return workflows.decoded(result, decode)
 
     @handle_method
     def workflow(self, program: Any, key: workflows.Key) -> Flow[Any]:

@@ -38,9 +38,9 @@ def decoded(result: Flow[Any], decode: Decode | None) -> Flow[Any]:
     return decode(value) if decode else value
 
 
-def start(session: Session, program: str, key: Key, value: Noun) -> Flow[EventView]:
+def start(session: Session, program: str, key: Key, value: Noun, is_checked: bool = False) -> Flow[EventView]:
     """It does not raise if the workflow fails at once, since whoever waits for the result is told of that."""
-    request = session.request(Start(program, key_text(key), value))
+    request = session.request(Start(program, key_text(key), value, is_checked))
     reply = (yield from session.worker.hand_over(request)) if session.worker else (yield request)
     view: EventView = reply.answer
     view.read_after_close = session.read_after_close
@@ -56,13 +56,15 @@ def follow(
     return view
 
 
-def execute(session: Session, program: str, key: Key, value: Noun, timeout: float | None) -> Flow[Any]:
+def execute(
+    session: Session, program: str, key: Key, value: Noun, timeout: float | None, is_checked: bool
+) -> Flow[Any]:
     if _checked(timeout) is None:  # The caller's own thread then runs the effects, which is the quickest way.
-        view = yield from follow(session, Execute(program, key_text(key), value), None)
+        view = yield from follow(session, Execute(program, key_text(key), value, is_checked), None)
         if view.raw["ending"]:
             return _result_in(session, view)
     else:
-        view = yield from start(session, program, key, value)
+        view = yield from start(session, program, key, value, is_checked)
     return (yield from result(session, view.cell, timeout))
 
 

@@ -91,6 +91,12 @@ class Workflow(Generic[I, T]):
     def encode_argument(self, value: I) -> Noun:
         return self._signature.encode_argument(self._signature.names[0], value)
 
+    def argument_schema(self) -> str | None:
+        try:
+            return conversion.schema_of(self._signature.annotations.get(self._signature.names[0], Any))
+        except Invalid:
+            return None  # Whoever starts or runs it is told what is wrong with its annotations.
+
     def decode_result(self, result: Noun) -> T:
         decoded: T = self._signature.decode_result(result)
         return decoded
@@ -128,6 +134,9 @@ class Actor:
         event = {"method": name, "arguments": self.method(name).encode_arguments(arguments, keywords)}
         return conversion.freeze(event, f"the call of `{name}`")
 
+    def decode_state(self, state: Noun) -> Any:
+        return self.kind() if state is None else conversion.decode(state, self.kind, "the state")
+
     async def run(self, start: Start) -> Result:
         event = plain(start.value)
         try:
@@ -137,7 +146,7 @@ class Actor:
             arguments = method.decode_arguments(event.get("arguments", {}))
         except Invalid as error:
             raise Failed(str(error)) from None
-        state = self.kind() if start.state is None else conversion.decode(start.state, self.kind, "the state")
+        state = self.decode_state(start.state)
         result = method.function(state, **arguments)
         reply = method.encode_result(await result if inspect.isawaitable(result) else result)
         encoded = conversion.encode_as(state, self.kind, "the state", limits.STATE_BYTES)

@@ -7,10 +7,11 @@ from typing import TYPE_CHECKING, Any
 from cell.worker.steps import Flow
 from cell_engine.answers import Answer, Row
 from cell_engine.commands.base import Command
-from cell_engine.commands.listing import ListCells, ListTenants
+from cell_engine.commands.listing import CellRow, ListCells, ListTenants
 from cell_engine.commands.programs import ListPrograms
 from cell_engine.commands.queries import Inspect
 from cell_engine.commands.verifying import PythonCells, Verification, Verify
+from cell_engine.rounds.protocol import Where
 from cell_model.errors import Conflict, Invalid, NotFound
 
 if TYPE_CHECKING:
@@ -34,10 +35,11 @@ class CodeDifference(Row):
 
 
 class AppCheck(Answer):
-    """How the waiting invocations fare on an app's code. It lists up to 100 differences."""
+    """How the waiting invocations and the actors' states fare on an app's code. It lists up to 100 differences."""
 
     ok: bool
     checked: int
+    states: int  # How many actors' states were read as their classes.
     different: int
     differences: list[CodeDifference]
     not_in_app: dict[str, int]  # How many invocations wait in each Python program that the app does not have.
@@ -50,11 +52,11 @@ class _Replayer:
         if not isinstance(app, App):
             raise Invalid(f"`app` is a `cell.App`, not {type(app).__name__}")
         self._session, self.app = session, app
-        self.replayed, self.different = 0, 0
+        self.replayed, self.states, self.different = 0, 0, 0
         self.differences: list[CodeDifference] = []
 
-    def ask(self, command: Command[Any], tenant: str) -> Flow[Any]:
-        return (yield self._session.request(command)._replace(tenant=tenant, everyone=False)).answer
+    def ask(self, command: Command[Any], tenant: str, cell: str | None = None) -> Flow[Any]:
+        return (yield self._session.request(command, cell)._replace(tenant=tenant, everyone=False)).answer
 
     def python_programs(self) -> Flow[list[tuple[str, str]]]:
         """Each program that has a version in Python, after its tenant."""
@@ -69,6 +71,30 @@ class _Replayer:
     def page(self, tenant: str, program: str, status: str | None, after: str | None) -> Flow[Any]:
         return self.ask(ListCells(program=program, status=status, states=False, after=after), tenant)
 
+    def check(self, tenant: str, row: CellRow) -> Flow[None]:
+        """An actor's state must fit its class, and a live invocation must replay."""
+        from cell.python.app import Actor
+
+        if isinstance(actor := self.app.programs[row.program or ""], Actor):
+            self.states += 1
+            try:
+                view = yield from self.ask(Inspect(), tenant, row.cell)
+            except NotFound:
+                return None  # It has been purged since it was listed.
+            try:
+                actor.decode_state(view.raw["state"])
+            except Exception as error:  # The class's own code runs too, and may raise anything.
+                return self._note(tenant, row.cell, row.name or "", str(error), None)
+        if row.status != "idle":
+            self.replayed += yield from self.replay(tenant, row.cell, row.name or "", whole=False)
+
+    def _note(self, tenant: str, cell: str, name: str, reason: str, where: Where | None) -> None:
+        self.different += 1
+        file, line = where or (None, None)
+        if len(self.differences) < MOST_LISTED:
+            found = CodeDifference(tenant=tenant, cell=cell, name=name, reason=reason, file=file, line=line)
+            self.differences.append(found)
+
     def replay(self, tenant: str, cell: str, name: str, *, whole: bool) -> Flow[bool]:
         """Replay the live invocation or the whole history, and return whether Python code had any part in it."""
         from cell.python import rebuilding
@@ -80,13 +106,7 @@ class _Replayer:
             if invocation := (yield from rebuilding.rebuild(self.app, tenant, cell)):
                 invocation.close()
         except Different as difference:
-            self.different += 1
-            file, line = difference.where or (None, None)
-            if len(self.differences) < MOST_LISTED:
-                reason = str(difference)
-                self.differences.append(
-                    CodeDifference(tenant=tenant, cell=cell, name=name, reason=reason, file=file, line=line)
-                )
+            self._note(tenant, cell, name, str(difference), difference.where)
         except NotFound:
             return False  # It has been purged since it was listed.
         return True
@@ -99,16 +119,15 @@ def check(session: "Session", app: "App") -> Flow[AppCheck]:
         while after is not None:
             page = yield from replayer.page(tenant, program, lifecycle, after or None)
             for row in page.cells:
-                if row.status == "idle":
-                    continue
                 if program in app.programs:
-                    replayer.replayed += yield from replayer.replay(tenant, row.cell, row.name, whole=False)
-                else:
+                    yield from replayer.check(tenant, row)
+                elif row.status != "idle":
                     not_in_app[program] += 1
             after = page.next
     return AppCheck(
         ok=not replayer.different,
         checked=replayer.replayed,
+        states=replayer.states,
         different=replayer.different,
         differences=replayer.differences,
         not_in_app=dict(not_in_app),

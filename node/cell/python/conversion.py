@@ -1,5 +1,7 @@
 """Between a program's typed values and the JSON that is stored. The annotations decide, and no class's path is kept."""
 
+import json
+import re
 import sys
 from collections.abc import Callable
 from dataclasses import fields, is_dataclass
@@ -66,6 +68,35 @@ def annotations_of(target: Callable[..., Any]) -> dict[str, Any]:
 def return_annotation(function: Callable[..., Any]) -> Any:
     is_annotated = "return" in getattr(function, "__annotations__", ())
     return annotations_of(function)["return"] if is_annotated else Any
+
+
+def schema_of(annotation: Any) -> str | None:
+    """A JSON Schema that the values which fit an annotation meet, as text, or None if there is nothing to say."""
+    try:
+        text = json.dumps(msgspec.json.schema(annotation, schema_hook=_schema_of_other))
+        schema = json.loads(text, object_hook=_loosened)
+    except (TypeError, ValueError, RuntimeError, re.error):  # Not every type has one. The worker still checks.
+        return None
+    return json.dumps(schema, sort_keys=True, separators=(",", ":")) if schema else None
+
+
+def _schema_of_other(kind: Any) -> dict[str, Any]:
+    # The id makes the model's references point into its own definitions.
+    return {**kind.model_json_schema(), "$id": f"urn:cell:{kind.__name__}"} if is_model(kind) else {"not": False}
+
+
+def _loosened(schema: dict[str, Any]) -> dict[str, Any]:
+    """Allow what `decode` allows. Prose and defaults are dropped, so that an edit to them makes no new version."""
+    if isinstance(pattern := schema.get("pattern"), str):
+        re.compile(pattern)  # A model's may be in another dialect.
+    if schema.get("format") == "decimal":
+        schema["type"] = ["number", "string"]
+    if schema.get("uniqueItems") is True:
+        del schema["uniqueItems"]
+    for name in ("title", "description", "default"):
+        if not isinstance(schema.get(name), dict):  # A map may be the schema of a field that has such a name.
+            schema.pop(name, None)
+    return schema
 
 
 def is_model(kind: Any) -> bool:

@@ -1,10 +1,10 @@
-"""Deploying an app's programs. Only their names and grants are stored, and the code stays with the workers."""
+"""Deploying an app's programs. Their names, grants and arguments' schemas are stored. The code stays with workers."""
 
 from collections.abc import Callable, Iterator
 from typing import Any
 
 from cell.log import log
-from cell.python.app import App
+from cell.python.app import App, Workflow
 from cell.worker.steps import Flow
 from cell_engine.acts import RUNTIME_ACTS, grant_for
 from cell_engine.commands.base import Command
@@ -41,4 +41,5 @@ def deployments(app: App) -> Iterator[DeployPython]:
     asked = [step.name for step in app.steps.values() if step.ask]
     for name, program in app.programs.items():
         closures = [closure_act(name, idempotent) for idempotent in (False, True)]
-        yield DeployPython(name, program.is_workflow, allowed + closures, asked, program.keep)
+        argument = program.argument_schema() if isinstance(program, Workflow) else None
+        yield DeployPython(name, program.is_workflow, allowed + closures, asked, program.keep, argument)

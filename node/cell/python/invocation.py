@@ -13,7 +13,7 @@ from cell.worker.adapters import Failed
 from cell.worker.interrupts import is_from_signal
 from cell_engine.acts import RECEIVE, SEND, SPAWN
 from cell_engine.history.matching import SHOWN_CHARACTERS, Question, spell
-from cell_engine.rounds.protocol import CANCEL, Ending, Output, PastRound, Start, Stop, Task, Where
+from cell_engine.rounds.protocol import CANCEL, Earlier, Ending, Given, Output, PastRound, Start, Stop, Task, Where
 from cell_model import Noun, pack
 from cell_model.jsontext import to_json
 
@@ -21,6 +21,7 @@ WAYS_ON = (
     "Nothing has run. A worker with the earlier code, or one whose change is behind `cell.patched`, carries on by "
     "itself. If the two are the same effect, `cell redrive --loose` matches by the act's name alone"
 )
+NOT_REDRIVEN = "Nothing has run. If the two are the same effect, `cell redrive --loose` matches by the act's name alone"
 REASON_LENGTH = 2000
 MESSAGES = (SEND, SPAWN)
 
@@ -47,8 +48,10 @@ class Invocation:
         """Run a new round. If it ends in a bug, the invocation is of no further use."""
         execution, ending, where = self.execution, None, None
         try:
-            outputs = [*map(self._numbered, self._run_round(id, task.now, task, None))]
+            outputs = [*map(self._numbered, self._run_round(id, task.now, task.answers, None))]
             ending, where = self._ending()
+        except Different as difference:  # It is of a redriven event, which is listed again and holds up no other.
+            outputs, ending, where = [], Ending("bug", reason=f"{difference}. {NOT_REDRIVEN}"), difference.where
         except Exception as error:
             if is_from_signal(error):
                 raise
@@ -78,16 +81,14 @@ class Invocation:
     def replay(self, past: PastRound, is_loose: bool = False) -> None:
         """Raise `Different` unless the code does what it did. Within a round, the order of its outputs is free."""
         try:
-            asked = self._run_round(past.id, past.now, past, past.patches)
+            asked = self._run_round(past.id, past.now, past.answers, past.patches, is_loose)
         except Exception as error:
-            if is_from_signal(error):
+            if is_from_signal(error) or isinstance(error, Different):
                 raise
             raise Different(f"nothing, as it raises {type(error).__name__}", _listed(past.outputs), None) from error
         unmatched = self._match(asked, past, is_loose)
         if unmatched.asked or unmatched.recorded:
-            first = unmatched.asked[0] if unmatched.asked else None
-            where = (first and first.where) or self._waiting_at()
-            raise Different(_listed(unmatched.asked) if first else self._instead(), _listed(unmatched.recorded), where)
+            raise self._difference(unmatched)
         for number in () if self.execution.has_ended else past.withdrawn:
             if still := self.execution.open.get(number):
                 raise Different(f"an answer to {_shown(still)}", "that it gave up on that", still.where)
@@ -118,11 +119,43 @@ class Invocation:
         asked = self.execution.open.get(number)
         return asked.function if asked else None
 
-    def _run_round(self, id: str, now: int, given: Task | PastRound, patches: list[str] | None) -> list[Asked]:
-        execution = self.execution
-        execution.run_round(id, now, given.answers, patches)
+    def _run_round(
+        self, id: str, now: int, answers: list[Given], patches: list[str] | None, is_loose: bool = False
+    ) -> list[Asked]:
+        is_redriven = self.rounds == 0 and self.execution.start.earlier is not None
         self.rounds, self.last_round = self.rounds + 1, id
         self.round_ids.add(id)
+        if not is_redriven:
+            return self._run_code(id, now, answers, patches)
+        earlier = Earlier.from_noun(self.execution.start.earlier)
+        afresh = self._go_through(earlier.rounds, earlier.loose or is_loose)
+        asked = self._run_code(id, now, earlier.answers + answers, patches)
+        self._next_number, self.execution.withdrawn = earlier.counted, []  # The earlier operations are all closed.
+        return self._still_wanted(afresh) + asked
+
+    def _go_through(self, rounds: list[PastRound], is_loose: bool) -> list[Asked]:
+        """Give the code what its event was given before a redrive, and return what else it has asked for."""
+        afresh: list[Asked] = []
+        for past in rounds:
+            asked = self._run_code(past.id, past.now, past.answers, past.patches)
+            unmatched = self._match(self._still_wanted(afresh) + asked, past, is_loose)
+            if unmatched.recorded:
+                raise self._difference(unmatched)
+            afresh = unmatched.asked
+        return afresh
+
+    def _still_wanted(self, asked: list[Asked]) -> list[Asked]:
+        has_ended = self.execution.has_ended
+        return [each for each in asked if each.waiter is None or not (has_ended or each.is_withdrawn)]
+
+    def _difference(self, unmatched: "_Unmatched") -> Different:
+        first = unmatched.asked[0] if unmatched.asked else None
+        where = (first and first.where) or self._waiting_at()
+        return Different(_listed(unmatched.asked) if first else self._instead(), _listed(unmatched.recorded), where)
+
+    def _run_code(self, id: str, now: int, answers: list[Given], patches: list[str] | None) -> list[Asked]:
+        execution = self.execution
+        execution.run_round(id, now, answers, patches)
         asked = execution.asked
         if execution.has_ended:  # Tasks that were left running end with it, so nothing that they wait for is started.
             asked = [each for each in asked if each.waiter is None]

@@ -11,10 +11,11 @@ from prometheus_client import CollectorRegistry, Gauge, Histogram
 from cell.client.aio import AsyncNode
 from cell.client.blocking import Node
 from cell.client.session import Session
+from cell.link import Link
 from cell.python.app import App
 from cell.server.receipts import Signer
 from cell.worker.adapters import Adapter
-from cell.worker.aio import AsyncioDriver
+from cell.worker.aio import THREADS, AsyncioDriver
 from cell.worker.steps import Flow
 from cell_engine.answers import Answer
 from cell_engine.commands.access import SigningKey
@@ -45,7 +46,12 @@ class Host(AsyncNode):
     ) -> None:
         super().__init__(store, adapters=adapters, app=app, concurrency=concurrency)
         self.limits = limits
+        self.on_connected: Callable[[Link], object] = lambda link: None  # It is called before any work is taken.
         self._tenants: dict[str, Tenant] = {}
+
+    def _driver_for(self, link: Link) -> AsyncioDriver:
+        self.on_connected(link)
+        return AsyncioDriver(link, THREADS)  # One tenant's long requests must leave threads for the others.
 
     async def __aenter__(self) -> Self:
         await super().__aenter__()

@@ -13,6 +13,7 @@ from typing import NamedTuple
 import uvicorn
 import uvloop
 
+from cell.link import Link
 from cell.log import log
 from cell.python.app import App as PythonApp
 from cell.server.app import ACCESS_LOG, App
@@ -54,24 +55,43 @@ class JsonLines(logging.Formatter):
     """An exception's text may quote a payload, so only its type and its frames are written."""
 
     def format(self, record: logging.LogRecord) -> str:
-        line = {"at": round(record.created * 1000), "level": record.levelname.lower(), "message": record.getMessage()}
+        message = getattr(record, "discreet", None) or record.getMessage()
+        line = {"at": round(record.created * 1000), "level": record.levelname.lower(), "message": message}
         if record.exc_info and (error := record.exc_info[1]):
             frames = traceback.extract_tb(error.__traceback__)
             line |= {"exception": type(error).__name__, "frames": [f"{at.filename}:{at.lineno}" for at in frames]}
         return json.dumps(line | getattr(record, "facts", {}))
 
 
+# It takes over SIGTERM and Ctrl-C. A signal then calls the function that it is given, and sets the event.
+StopOnSignals = Callable[[Callable[[], None]], threading.Event]
+
+
+class Stopping:
+    """Opening the store may wait long for another process. Until that is over, a signal simply ends this one."""
+
+    def __init__(self, stop_on_signals: StopOnSignals) -> None:
+        self._stop_on_signals = stop_on_signals
+
+    def watch(self, link: Link) -> None:
+        self.hurry = link.hurry
+        self.asked = self._stop_on_signals(link.hurry)
+
+
 class Server(uvicorn.Server):
-    def __init__(self, config: uvicorn.Config, must_stop: Callable[[], bool]) -> None:
+    def __init__(self, config: uvicorn.Config, host: Host, stopping: Stopping) -> None:
         super().__init__(config)
-        self._must_stop = must_stop
+        self._host, self._stopping = host, stopping
 
     async def on_tick(self, counter: int) -> bool:
-        return await super().on_tick(counter) or self._must_stop()
+        must_stop = await super().on_tick(counter) or self._stopping.asked.is_set() or self._host.failure is not None
+        if must_stop:
+            self._stopping.hurry()  # The requests under way must not wait for a holder that has been stopped.
+        return must_stop
 
 
-def serve(settings: Settings, announce: Callable[[dict[str, str]], None], stop: threading.Event) -> None:
-    """Until a signal comes, `stop` is set or the store fails."""
+def serve(settings: Settings, announce: Callable[[dict[str, str]], None], stop_on_signals: StopOnSignals) -> None:
+    """Serve until a signal comes or the store fails."""
     handler = logging.StreamHandler()
     handler.setFormatter(JsonLines())
     logging.basicConfig(handlers=[handler], force=True)
@@ -81,7 +101,7 @@ def serve(settings: Settings, announce: Callable[[dict[str, str]], None], stop: 
     with _listen(settings.host, settings.port) as listener:
         if settings.opens_console:
             require_loopback(listener.getsockname()[0])
-        uvloop.run(_serve(settings, listener, announce, stop))
+        uvloop.run(_serve(settings, listener, announce, Stopping(stop_on_signals)))
     log().info("stopped")
 
 
@@ -93,11 +113,13 @@ def _listen(host: str, port: int) -> socket.socket:
 
 
 async def _serve(
-    settings: Settings, listener: socket.socket, announce: Callable[[dict[str, str]], None], stop: threading.Event
+    settings: Settings, listener: socket.socket, announce: Callable[[dict[str, str]], None], stopping: Stopping
 ) -> None:
     api = assemble(directory.choose(settings.store))
     adapters = [*settings.adapters, *api.adapters]
-    async with Host(api.store, adapters, settings.app, settings.concurrency, settings.limits) as host:
+    host = Host(api.store, adapters, settings.app, settings.concurrency, settings.limits)
+    host.on_connected = stopping.watch
+    async with host:
         invitation = Invitation() if settings.opens_console else None
         config = _configure(App(api, host, settings.issuer, invitation), settings)
         name = f"[{settings.host}]" if ":" in settings.host else settings.host
@@ -107,7 +129,7 @@ async def _serve(
         log().info("serving", extra={"facts": {"url": url}})
         try:
             with opened_in_browser(link) if link else nullcontext():
-                await Server(config, lambda: stop.is_set() or host.failure is not None).serve([listener])
+                await Server(config, host, stopping).serve([listener])
         finally:
             for finish in api.on_stop:
                 await host.aside(finish)

@@ -38,7 +38,8 @@ from cell_model.errors import Error
 
 T = TypeVar("T")
 
-THREADS = 1024  # This bounds each pool. Its threads are made only as they are needed.
+THREADS = 1024  # This bounds what may block for long, such as adapters. Threads are made only as they are needed.
+REQUEST_THREADS = 64  # A request keeps the interpreter busy or waits for a connection, so more would gain nothing.
 # While syncs are this quick, the loop waits for them itself. A trip to another thread would take longer than they do.
 QUICK_SYNC_SECONDS = 0.001
 
@@ -46,12 +47,12 @@ QUICK_SYNC_SECONDS = 0.001
 class AsyncioDriver:
     """It belongs to the loop that made it."""
 
-    def __init__(self, link: Link) -> None:
+    def __init__(self, link: Link, request_threads: int = REQUEST_THREADS) -> None:
         self.link = link
         self._loop = asyncio.get_running_loop()
         self.threads = ThreadDriver(link, self._loop, self._spawn_from_any_thread)  # For flows that must block.
         # Requests have a pool of their own, so they never wait behind adapters that are waiting for them.
-        self._requests = ThreadPoolExecutor(THREADS, "cell-request")
+        self._requests = ThreadPoolExecutor(request_threads, "cell-request")
         self._blocking = ThreadPoolExecutor(THREADS, "cell-blocking")
         self._syncer = ThreadPoolExecutor(1, "cell-sync")
         self._tasks: set[asyncio.Task[Any]] = set()

@@ -154,7 +154,10 @@ class Performer:
     def log_faults(self, faults: list[FaultPlace]) -> None:
         for fault in faults:
             place = f" at {fault.file}:{fault.line}" if fault.line else ""
-            log().warning("cell %s faulted%s; `cell history` says why", fault.name or fault.cell, place)
+            faulted = f"cell {fault.name or fault.cell} faulted{place}"
+            discreet = f"{faulted}; `cell history` says why"  # A server's log never quotes a payload, as a reason may.
+            message = discreet if fault.reason is None else f"{faulted}: {fault.reason!r}"
+            log().warning("%s", message, extra={"discreet": discreet})
         with self._lock:
             self.reported["faults"] += len(faults)
 

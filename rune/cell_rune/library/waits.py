@@ -57,4 +57,4 @@ def undo(run: Run, block: Value) -> None:
         raise wrong_type("`undo`", "a function", block)
     if run.undoing is None:  # A compensation is not itself compensated.
         run.undos = push(run, run.undos, [block.function, block.captured], owned=list)
-        run.sends_before_undo = len(run.sends)
+        run.sends_before_undo, run.late_effect_line = len(run.sends), 0

@@ -14,10 +14,10 @@ def upgrade_if_old(path: str, store: Store) -> None:
     """The caller holds the directory's lock, and `store` is open on it."""
     if directory.read_format(path) not in (directory.FORMAT_1, directory.UPGRADING):
         return
-    from cell_engine.history.rebuild import rebuild  # It is needed once in a store's life.
+    from cell.stores.upgrading import rebuild_aloud  # It is needed once in a store's life.
 
     _write_format(path, directory.UPGRADING)  # From here on, the older version refuses the store.
-    rebuild(store)
+    rebuild_aloud(store, path)
     _write_format(path, directory.FORMAT)
 
 

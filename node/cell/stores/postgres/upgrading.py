@@ -7,7 +7,7 @@ from psycopg.errors import InsufficientPrivilege
 from cell.stores.postgres.database import Database
 from cell.stores.postgres.schema import CURRENT, FORMAT_1, LOCK_SPACE, SCHEMA_LOCK, read_format, run_script
 from cell.stores.postgres.session import Connection
-from cell_engine.history.rebuild import rebuild
+from cell.stores.upgrading import rebuild_aloud
 from cell_engine.port import Store
 from cell_model.errors import Busy, Storage
 from cell_model.records import FORMAT
@@ -45,7 +45,7 @@ def upgrade(database: Database, store: Store) -> None:
             _require_no_older_node(database, connection)
             _change_schema(database, connection)
         if read_format(database, connection) != CURRENT:
-            rebuild(store)
+            rebuild_aloud(store, database.name)
             connection.execute("UPDATE cell.format SET upgrading = false")
         connection.execute("SELECT pg_advisory_unlock(%s, %s)", (LOCK_SPACE, SCHEMA_LOCK))
 
