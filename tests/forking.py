@@ -50,19 +50,16 @@ def be_the_command(die_after, counting, later):
 
 
 def warm_up():
-    """Import what an agent needs, and make a first request, which imports much more and builds its validators."""
-    from contextlib import closing
+    """Make a whole run, which imports all that an agent needs and builds the SDK's validators."""
+    import tempfile
+    from pathlib import Path
 
     import cell
-    import cell_agent.doctor
-    import cell_agent.runs  # noqa: F401
+    import cell_agent.doctor  # noqa: F401
     import cell_cli.commands.agent  # noqa: F401
     import scripted
-    from cell_agent import BriefBuilder, models
-    from cell_agent.models.calling import Caller
-    from cell_agent.secrets import Secrets
+    from cell_agent.runs import Run
 
-    cell.check("0")
-    with scripted.Model() as server, closing(Caller(models.choose({}, server.options()), Secrets([]))) as caller:
-        server.script = ["ready"]
-        caller(BriefBuilder().build())
+    with tempfile.TemporaryDirectory() as folder, scripted.Model() as server, cell.open(f"{folder}/store") as node:
+        server.script = [scripted.call("list_files"), "ready"]
+        Run.start(node, "warm up", Path(folder), server.options()).advance()

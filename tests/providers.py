@@ -12,9 +12,9 @@ def schema_complaints(name, schema):
     if schema.get("type") != "object" or schema.keys() & {"anyOf", "oneOf", "allOf", "enum", "not"}:
         yield f"the schema of {name} must be a plain object at the top level"
     for part in (schema, *schema.get("properties", {}).values()):
-        if part.get("type") == "object" and "properties" not in part:
+        if isinstance(part, dict) and part.get("type") == "object" and "properties" not in part:
             yield f"an object in the schema of {name} is missing properties"
-        if part.get("type") == "array" and "items" not in part:
+        if isinstance(part, dict) and part.get("type") == "array" and "items" not in part:
             yield f"an array in the schema of {name} is missing items"
 
 

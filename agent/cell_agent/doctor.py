@@ -7,9 +7,9 @@ from typing import Any
 
 import cell
 from cell_agent import models
+from cell_agent.own import RUN_PREFIX
 from cell_agent.packs import read_pack
 from cell_agent.projects import find_agent
-from cell_agent.states import RUN_PREFIX
 from cell_agent.workspace import open_toolbox, undeployed_manifest
 
 PROBE = {"command": "true"}

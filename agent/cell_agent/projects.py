@@ -12,10 +12,9 @@ from hashlib import sha256
 from pathlib import Path
 
 import cell
-from cell_agent.own import STATES
+from cell_agent.own import MANIFEST, STATES
 from cell_agent.states.states import SEAL, States
 
-MANIFEST = "agent.toml"
 # This cell is made once and never changes. Its first state says which project has the unnamed agent.
 HOME = f"{STATES} home"
 BESIDE_STORE = "beside-store"

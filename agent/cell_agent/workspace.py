@@ -6,9 +6,10 @@ from pathlib import Path
 
 import cell
 from cell_agent.memory import Memory
+from cell_agent.own import MANIFEST
 from cell_agent.packs import Pack, read_pack
 from cell_agent.policy import Policy
-from cell_agent.projects import MANIFEST, find_agent, label_of, project_of
+from cell_agent.projects import find_agent, label_of, project_of
 from cell_agent.states import States
 from cell_agent.tools import Toolbox
 from cell_agent.tools.notes import Notes

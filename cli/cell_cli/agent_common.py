@@ -1,5 +1,7 @@
 """What the agent layer's commands share. They import it only when they run, so `--help` needs no extra."""
 
+import gc
+import logging
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -9,7 +11,9 @@ import click
 
 import cell
 from cell.extras import import_extra
-from cell_cli.common import open_node, options, show
+from cell_cli.common import fields, open_node, options, require_owner, show
+
+YOUNG_OBJECTS = 100_000  # Python looks for cycles after 700 by default.
 
 workspace_option = click.option(
     "--workspace", type=click.Path(path_type=Path), default=".", metavar="DIR", help="Where its tools work."
@@ -31,6 +35,7 @@ def _require_extra() -> None:
 
 
 def part(name: str) -> Any:
+    """Import a module of `cell_agent`, or say which extra to install."""
     _require_extra()
     return import_extra(f"cell_agent.{name}", "agent")
 
@@ -48,3 +53,21 @@ def open_agent(create: bool = False) -> Iterator[cell.Node]:
     _require_extra()
     with open_node(create=create, waits=True) as node:
         yield node
+
+
+def open_to_run(*, create: bool) -> cell.Node:
+    """Open the store for a command that drives a run."""
+    require_owner()
+    _require_extra()
+    logging.getLogger("cell").addHandler(logging.NullHandler())  # A run reports its own trouble.
+    # Importing a model's SDK makes a million objects, and searching them for cycles again and again is slow.
+    gc.set_threshold(YOUNG_OBJECTS)
+    return open_node(create=create, long=True)
+
+
+def with_ways_on(error: cell.Error, go_on: str) -> cell.Error:
+    """Add to the error of a run that has stalled the commands that continue it and that give it up."""
+    if not error.details.get("stalled"):
+        return error
+    give_up = fields({"next": f"cell deny {error.details['cell']} {error.details['operation']}"})["next"]
+    return type(error)(f"{error}: `{go_on}`. To give it up: `{give_up}`", **error.details)

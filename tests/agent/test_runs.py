@@ -58,7 +58,7 @@ def test_killed_after_each_step_in_turn_it_repeats_nothing(agent, model):
         else:  # the command was taken, and the kill came before it began
             assert (view["status"], view["arguments"]["tool"]) == ("unknown-outcome", "run_command")
             agent("retry", view["cell"], view["operation"], view["attempt"], later=later)
-    assert (view["answer"], kills) == (expected, 12)
+    assert (view["answer"], kills) == (expected, 13)
     assert len(model.requests) == 2 * 3
     assert (agent.directory / "log").read_text() == "ran\n" * 2
     assert agent("agent", "states")["notes"] == 1  # Both runs learned the same.

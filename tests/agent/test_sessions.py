@@ -1,8 +1,6 @@
 """Conversations: follow-ups, streaming, questions, sub-agents, summaries and the log."""
 
 import json
-import os
-import pty
 import signal
 from threading import Event
 
@@ -13,11 +11,11 @@ from cell_agent.briefs import estimate_tokens
 from cell_agent.packs import read_pack
 from cell_agent.runs import Run, Watcher, allow_for_session, list_sessions, read_log
 from cell_agent.states import States
-from scripted import Calls, Ended, Stalling, Status, call, results
+from scripted import CUT, Calls, Ended, Stalling, Status, call, results
+from support import eventually, sized
 
 APIS = {"chat": "qwen3", "responses": "gpt-5.6", "messages": "claude-opus-5-5"}
-SOAK = bool(os.environ.get("CELL_SOAK"))
-KILL_EVERY = 1 if SOAK else 6  # A process is killed once it has recorded this many outcomes.
+TROUBLE = ["report_retry", "report_doubt"]
 
 
 @pytest.fixture
@@ -40,24 +38,44 @@ def tools_in(request):
     return [tool["function"]["name"] for tool in request.get("tools", ())]
 
 
-@pytest.mark.parametrize("api", APIS if SOAK else ["chat"])
+@pytest.mark.parametrize("api", sized(["chat"], APIS))
 def test_three_turns_with_kills_make_no_finished_call_again(agent, model, api):
+    """The soak kills after every commit. Otherwise it is after each retry and doubt, and after a few outcomes."""
     agent.write("a.txt", "alpha")
-    model.thinking, model.script = "Let me look.", ["reply-1", call("read_file", path="a.txt"), "reply-2", "reply-3"]
+    agent("agent", "deploy", agent.write("agent.toml", 'name = "a"\nbudgets = {retries = 20, backoff_ms = 1}'))
+    model.thinking = "Let me look."
+    model.script = [Stalling(""), "reply-1", Status(500), call("read_file", path="a.txt"), CUT, "reply-2", "reply-3"]
     options = model.options(api) | {"model": APIS[api], "name": None}
     flags = [word for name, value in options.items() if value for word in (f"--{name.replace('_', '-')}", value)]
     kills = 0
+
+    def line(turn):
+        return "agent", "run", "--session", "talk", "--nonce", turn, f"ask-{turn}", *flags
+
+    def run(turn, counting, die_after=1):
+        """Return the answer, or None if the process was killed."""
+        nonlocal kills
+        done = agent.run(*line(turn), die_after=die_after, counting=counting, later=5 * kills)
+        assert done.returncode in (0, -signal.SIGKILL), done.stderr
+        kills += bool(done.returncode)
+        return None if done.returncode else json.loads(done.stdout)["answer"]
+
+    def take_a_step(turn):
+        if sized(True, False):
+            return run(turn, TROUBLE) if turn == 2 else run(turn, ["report_outcome"], die_after=4)
+        # A process first commits that its forerunner's attempt is in doubt, and a new attempt. One is killed there.
+        return run(turn, ["submit", "claim"]) or run(turn, ["report_outcome", *TROUBLE])
+
+    assert run(1, ["create"]) is None
+    in_flight = agent.start(*line(1))
+    eventually(lambda: model.requests)
+    in_flight.kill()
+    in_flight.wait()
     for turn in (1, 2, 3):
-        line = ("agent", "run", "--session", "talk", "--nonce", turn, f"ask-{turn}", *flags)
-        if SOAK:
-            for command in ["create"] * (turn == 1) + ["submit"]:
-                assert agent.run(*line, die_after=1, counting=[command], later=5 * kills).returncode == -signal.SIGKILL
-                kills += 1
-        while (done := agent.run(*line, die_after=KILL_EVERY, counting=["report_outcome"], later=5 * kills)).returncode:
-            assert done.returncode == -signal.SIGKILL, done.stderr
-            kills += 1
-        assert json.loads(done.stdout)["answer"] == f"reply-{turn}"
-    assert kills >= (20 if SOAK else 1) and len(model.requests) == 4
+        while not (answer := take_a_step(turn)):
+            assert kills < 200
+        assert answer == f"reply-{turn}"
+    assert kills >= sized(4, 40) and len(model.requests) == 7 and not model.script
     last = json.dumps(model.requests[-1])
     places = [last.rindex(words) for words in ("ask-1", "reply-1", "ask-2", "alpha", "reply-2", "ask-3")]
     assert places == sorted(places)
@@ -192,31 +210,88 @@ def test_chat_goes_on_in_another_process_and_has_a_log(agent, model):
     assert kinds[:6] == ["task", "model", "call", "result", "model", "learned"]
 
 
-def test_at_a_terminal_ctrl_c_interrupts_and_an_approval_shows_a_diff(agent, model):
-    agent.write("a", "one\n")
-    model.script = [Stalling("Thinking hard "), call("edit_file", path="a", old="one", new="two"), "Edited."]
-    leader, follower = pty.openpty()
-    child = agent.start("agent", "chat", stdin=follower, stdout=follower, stderr=follower)
-    os.close(follower)
-    with open(leader, "r+b", buffering=0) as screen:
+def test_a_deploy_reaches_a_turn_that_is_under_way(session, model, tmp_path):
+    talk = session()
+    model.script = [call("write_file", path="a", content=""), call("read_file", path="b"), "done"]
 
-        def expect(words):
-            shown = b""
-            while words not in shown:
-                shown += screen.read(1)
+    def tighten_and_approve(handle, wait):
+        session('[[policy.deny]]\ntool = ["write_file", "read_file"]')
+        return bool(handle.approve(wait["operation"]))
 
-        expect(b"> ")
-        screen.write(b"think\n")
-        expect(b"Thinking hard")
-        child.send_signal(signal.SIGINT)
-        for words in (b"interrupted", b"> "):
-            expect(words)
-        screen.write(b"edit\n")
-        for words in (b"-one", b"+two", b"[a]lways"):
-            expect(words)
-        screen.write(b"a\n")
-        for words in (b"Edited.", b"> "):
-            expect(words)
-        screen.write(b"\x04")
-        assert child.wait() == 0
-    assert (agent.directory / "a").read_text() == "two\n"
+    talk.advance(watcher=Watcher(attend=tighten_and_approve), task="go")
+    assert ["policy.deny[0]" in result for result in results(model.requests[-1])] == [True, True]
+    assert not (tmp_path / "a").exists()
+
+
+def test_a_session_follows_its_pack_to_another_model(session, model):
+    talk = session()
+    model.script = ["one", "two"]
+    session("model.temperature = 0.5")
+    talk.advance(task="first")
+    session(f'model = {{name = "moved", base_url = "{model.options()["base_url"]}"}}')
+    talk.advance(task="second")
+    assert [(one["model"], one.get("temperature")) for one in model.requests] == [("qwen3", 0.5), ("moved", None)]
+
+
+def test_an_event_can_neither_raise_the_budgets_nor_lose_the_conversation(session, model, node):
+    talk = session("budgets.steps = 1")
+    model.script = ["Hello.", call("list_files")]
+    talk.advance(task="first")
+    with pytest.raises(cell.Faulted, match="a task is text"):
+        node.cell(talk.id).submit({"task": 7}, origin="admin:tenant")
+    node.cell(talk.id).submit({"task": "spend", "budgets": {"steps": 99, "tokens": 10**9}}, origin="admin:tenant")
+    with pytest.raises(cell.Limit) as stalled:
+        talk.advance()
+    node.cell(talk.id).deny(stalled.value.details["operation"])
+    assert len(model.requests) == 2 and "Hello." in str(node.cell(talk.id).inspect().state["conversation"])
+
+
+def test_a_message_is_refused_if_it_cannot_fit_and_said_to_be_kept_if_it_waits(session, model):
+    talk = session()
+    with pytest.raises(cell.Limit, match="in a file"):
+        talk.advance(task="many words " * 20_000)
+    model.script = [Status(401), Status(401), "one", "two"]
+    with pytest.raises(cell.Faulted) as stalled:
+        talk.advance(task="first")
+    assert "queued" not in stalled.value.details
+    with pytest.raises(cell.Faulted, match="do not send it again") as stalled:
+        talk.advance(task="second")
+    assert stalled.value.details["queued"] and talk.advance()["answer"] == "two"
+
+
+def test_an_interrupt_ends_the_pause_before_a_retry(session, model, node):
+    talk, interrupt = session(), Event()
+    model.script = [Status(429, retry_after="60")]
+    watcher = Watcher(lambda kind, words: kind == "failed" and interrupt.set(), interrupt=interrupt)
+    assert talk.advance(watcher=watcher, task="go")["status"] == "interrupted" and len(model.requests) == 1
+    retry, end = read_log(node.cell(talk.id))[-2:]
+    assert (retry["kind"], end["kind"]) == ("retry", "interrupted") and end["at"] - retry["at"] < 60_000
+
+
+def test_a_summary_that_spends_the_tokens_is_the_last_call(session, model):
+    talk = session("budgets.tokens = 100\nbudgets.prompt = 3000\nbudgets.answer = 100\ntools.builtin = []")
+    model.script = ["many words " * 2000, "A summary."]
+    talk.advance(task="first")
+    with pytest.raises(cell.Limit, match=r"budgets\.tokens"):
+        talk.advance(task="second")
+    assert len(model.requests) == 2
+
+
+def test_what_is_recalled_leaves_the_start_of_the_prompt_unchanged(session, model):
+    talk = session('[[policy.allow]]\ntool = "remember"')
+    model.script = ["one", "two", "three"]
+    for task in ("first", "second", "third"):
+        talk.advance(task=task)
+    *_, before, last = (request["messages"] for request in model.requests)
+    assert last[:2] == before[:2] and last[-1]["content"].startswith("Recalled data")
+
+
+def test_an_approval_is_for_the_diff_that_was_shown(session, model, node, tmp_path):
+    talk = session()
+    (tmp_path / "a").write_text("old\n")
+    model.script = [call("write_file", path="a", content="new\n"), "done"]
+    waiting = talk.advance(task="write")
+    (tmp_path / "a").write_text("old\nand a day's work\n")
+    node.cell(talk.id).approve(waiting["operation"])
+    talk.advance()
+    assert "has changed" in results(model.requests[-1])[0] and "work" in (tmp_path / "a").read_text()

@@ -248,13 +248,29 @@ def test_a_name_is_judged_by_its_addresses_and_looked_up_once(use, site):
 
 
 @pytest.mark.parametrize(
-    ("encoding", "ending"), [("utf-8", "\n"), ("utf-8-sig", "\r\n"), ("utf-16", "\r\n"), ("latin-1", "\n")]
+    ("encoding", "ending"),
+    [("utf-8", "\n"), ("utf-8", "\r"), ("utf-8-sig", "\r\n"), ("utf-16", "\r\n"), ("latin-1", "\n")],
 )
 def test_an_edit_changes_only_its_text(use, work, encoding, ending):
     (work / "a").write_text("café\none\ntwo\n", encoding, newline=ending)
     (work / "wanted").write_text("café\n1\n2\n3\n", encoding, newline=ending)
     use("edit_file", approved=True, path="a", old="one\ntwo", new="1\n2\n3")
     assert (work / "a").read_bytes() == (work / "wanted").read_bytes()
+
+
+def test_an_edit_keeps_mixed_line_ends_and_never_mixes_encodings(use, work):
+    (work / "a").write_bytes(b"caf\xe9\r\none\ntwo\r\nthree\none\r\ntwo")
+    with pytest.raises(cell.Failed, match="more than once"):
+        use("edit_file", approved=True, path="a", old="one\ntwo", new="1")
+    with pytest.raises(cell.Failed, match="not UTF-8"):
+        use("edit_file", approved=True, path="a", old="three", new="tr\u00e8s")
+    with pytest.raises(cell.Failed, match="not in the file"):
+        use("edit_file", approved=True, path="a", old="\r", new="", all=True)
+    use("edit_file", approved=True, path="a", old="one\ntwo", new="1\n2", all=True)
+    assert (work / "a").read_bytes() == b"caf\xe9\r\n1\n2\r\nthree\n1\r\n2"
+    (work / "a").write_text("one", "utf-32")
+    with pytest.raises(cell.Failed, match="not text"):
+        use("edit_file", approved=True, path="a", old="o", new="0")
 
 
 def test_an_edit_needs_one_match_and_obeys_the_rules_on_writing_and_reading(use, work):

@@ -37,7 +37,12 @@ def test_a_named_tenant_talks_and_an_approval_carries_on(sh, serve, model):
         eventually(lambda: operator.get(TALK)["status"] == status)
         return operator.get(TALK, **query)
 
-    model.script = [call("write_file", path="out", content="x"), "Written.", Stalling("")]
+    model.script = [
+        call("write_file", path="out", content="x"),
+        "Written.",
+        Stalling(""),
+        call("run_command", command="true"),
+    ]
     assert [operator.post(f"{TALK}/messages", task="go", nonce="1")["duplicate"] for _ in "12"] == [False, True]
     waiting = reaches("awaiting-approval")
     operator.post(f"/cells/{waiting['cell']}/operations/{waiting['operation']}/approve")
@@ -47,6 +52,10 @@ def test_a_named_tenant_talks_and_an_approval_carries_on(sh, serve, model):
     operator.post(f"{TALK}/messages", task="more")
     eventually(lambda: len(model.requests) == 3)
     assert operator.post(f"{TALK}/interrupt")["interrupted"] and reaches("idle")["ending"] == "interrupted"
+    operator.post(f"{TALK}/messages", task="again")
+    reaches("awaiting-approval")
+    assert operator.post(f"{TALK}/interrupt")["interrupted"] and reaches("idle")["ending"] == "interrupted"
+    assert not operator.post(f"{TALK}/interrupt")["interrupted"] and len(model.requests) == 4
     assert [row["session"] for row in operator.get("/agent/sessions")["sessions"]] == ["talk"]
     server.process.terminate()
     assert server.process.wait() == 0

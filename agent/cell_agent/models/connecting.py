@@ -2,9 +2,11 @@
 
 import os
 from collections.abc import Awaitable, Callable
+from functools import cache
 from typing import NamedTuple, cast
 from urllib.parse import urlsplit
 
+import httpx2
 from pydantic_ai import models
 from pydantic_ai.settings import ModelSettings
 
@@ -12,6 +14,8 @@ from cell_agent.models.settings import Model
 
 OPENAI_HOSTS = (".api.openai.com",)
 AZURE_HOSTS = (".azure.com",)
+# Reading the certificate authorities takes longer than a whole step, and a session connects anew for each turn.
+_tls_context = cache(httpx2.create_ssl_context)
 
 
 class Connection(NamedTuple):
@@ -31,7 +35,7 @@ def connect(model: Model) -> Connection:
 
 
 def _openai(model: Model, key: str, common: ModelSettings) -> Connection:
-    from openai import AsyncOpenAI
+    from openai import AsyncOpenAI, DefaultAsyncHttpxClient
     from pydantic_ai.models.openai import OpenAIResponsesModel, OpenAIResponsesModelSettings
     from pydantic_ai.profiles import merge_profile
     from pydantic_ai.profiles.openai import OpenAIModelProfile
@@ -39,7 +43,8 @@ def _openai(model: Model, key: str, common: ModelSettings) -> Connection:
 
     from cell_agent.models.lenient_chat import LenientChatModel
 
-    client = AsyncOpenAI(api_key=key, base_url=model.base_url, max_retries=0)
+    http = DefaultAsyncHttpxClient(verify=_tls_context())
+    client = AsyncOpenAI(api_key=key, base_url=model.base_url, max_retries=0, http_client=http)
     provider = OpenAIProvider(openai_client=client)
     profile = provider.model_profile(model.name) or {}
     host = f".{urlsplit(str(client.base_url)).hostname}"
@@ -63,14 +68,15 @@ def _openai(model: Model, key: str, common: ModelSettings) -> Connection:
 
 
 def _anthropic(model: Model, key: str, common: ModelSettings) -> Connection:
-    from anthropic import AsyncAnthropic
+    from anthropic import AsyncAnthropic, DefaultAsyncHttpxClient
     from pydantic_ai.models.anthropic import AnthropicModel, AnthropicModelSettings
     from pydantic_ai.providers.anthropic import AnthropicProvider
 
     url = model.base_url and model.base_url.rstrip("/").removesuffix("/v1")  # The SDK adds that itself.
     # Later versions of the API take no temperature for any model.
     headers = {} if model.temperature is None else {"anthropic-version": "2023-06-01"}
-    client = AsyncAnthropic(api_key=key, base_url=url, max_retries=0, default_headers=headers)
+    http = DefaultAsyncHttpxClient(verify=_tls_context())
+    client = AsyncAnthropic(api_key=key, base_url=url, max_retries=0, default_headers=headers, http_client=http)
     claude = AnthropicModel(model.name, provider=AnthropicProvider(anthropic_client=client))
     settings = cast(AnthropicModelSettings, common)
     if model.effort:

@@ -10,6 +10,7 @@ from typing import Any
 
 import cell
 from cell_agent import models
+from cell_agent.own import MANIFEST
 from cell_agent.packs.pack import ACTS, STOCK_LOOP, Budgets, Pack
 from cell_agent.policy import Policy
 from cell_agent.tools.checking import check_settings
@@ -18,7 +19,7 @@ HERE = Path(__file__).parent
 STARTERS = ("reader", "coder")  # the first is the default
 FILE_BYTES = 1 << 20
 
-MANIFEST: dict[str, type] = {
+KEYS: dict[str, type] = {
     "name": str, "description": str, "identity": str, "loop": str, "skills": list, "secrets": list,
     "model": dict, "budgets": dict, "tools": dict, "policy": dict,
 }  # fmt: skip
@@ -58,7 +59,7 @@ def write_starter(name: str, path: Path, model: dict[str, Any]) -> None:
 def read_pack(given: str | Path) -> Pack:
     """From a starter's name, a manifest, or a directory that holds `agent.toml`."""
     path = _starter_file(str(given)) if given in STARTERS else Path(given)
-    path = path / "agent.toml" if path.is_dir() else path
+    path = path / MANIFEST if path.is_dir() else path
     try:
         table = tomllib.loads(_text(path))
         json.dumps(table, allow_nan=False)
@@ -80,14 +81,14 @@ def check_manifest(given: object) -> None:
         table = tomllib.loads(given) if isinstance(given, str) else given
         if not isinstance(table, dict):
             raise cell.Invalid("it is not an object")
-        _check_table(table, MANIFEST, "")
-        _pack({key: value for key, value in table.items() if key not in ("loop", "skills")}, HERE / "agent.toml")
+        _check_table(table, KEYS, "")
+        _pack({key: value for key, value in table.items() if key not in ("loop", "skills")}, HERE / MANIFEST)
     except (cell.Invalid, tomllib.TOMLDecodeError, RecursionError) as error:
         raise cell.Invalid(f"`pack` must be {' or '.join(STARTERS)}, or a valid manifest: {error}") from None
 
 
 def _pack(table: dict[str, Any], path: Path) -> Pack:
-    _check_table(table, MANIFEST, "")
+    _check_table(table, KEYS, "")
     if not table.get("name"):
         raise cell.Invalid('it needs a name, such as name = "helper"')
     _check_table(table.get("model", {}), models.SETTINGS, "model.")

@@ -12,6 +12,8 @@ from itertools import accumulate, takewhile
 from pathlib import Path
 from typing import NamedTuple
 
+from cell_agent.own import MANIFEST
+
 DATA_SUFFIXES = ("", ".json", ".toml", ".yaml", ".yml", ".ini", ".txt", ".xml", ".csv", ".db")
 SECRET_NAMES = (
     ".env*", "*.env", "*.env.*", ".flaskenv", ".dev.vars", "*.tfvars", "*.tfstate*",
@@ -29,7 +31,6 @@ SHADOW = "/etc/shadow"
 HOME_PLACES = ("*", ".*/*", ".config/*/*")
 UNSEARCHED = frozenset({".git", ".venv", "node_modules", "__pycache__"})
 SECRET_PLACES = [Path(place).parts for place in ("/proc", "/sys", "/dev", SHADOW)]
-MANIFEST = "agent.toml"  # deployed or not, since it may be deployed next
 OWN_CODE = (sysconfig.get_path("purelib"), sysconfig.get_path("scripts"), Path(__file__).parents[1])
 
 
@@ -79,7 +80,8 @@ class Places:
 
     def _guard(self, given: Path, real: Path, writing: bool) -> str | None:
         parts = _folded(real)
-        if _within(parts, self._protected) or _in_a_store(real) or (writing and real.name.casefold() == MANIFEST):
+        is_manifest = real.name.casefold() == MANIFEST  # Even one that is not deployed may be deployed next.
+        if _within(parts, self._protected) or _in_a_store(real) or (writing and is_manifest):
             return "guard:protected"
         names = [_folded(self._name(path)) for path in (Path(os.path.normpath(given)), real)]
         if any(map(_is_secret, names)) or _within(parts, self._secret):

@@ -2,24 +2,30 @@
 
 import json
 from collections.abc import Callable
+from contextlib import AbstractContextManager, ExitStack
 from dataclasses import asdict, dataclass
-from typing import Any
+from functools import partial
+from typing import TYPE_CHECKING, Any
 
 import cell
-from cell_agent.models.calling import Caller
 from cell_agent.packs import ACTS, Pack
 from cell_agent.policy import Decision
 from cell_agent.runs.briefing import CUT, brief_for, read_brief
 from cell_agent.runs.remembering import WorkspaceMemory
 from cell_agent.runs.summaries import count_oldest, summary_brief
-from cell_agent.runs.watching import Watcher
+from cell_agent.runs.watching import INTERRUPTION, Watcher
 from cell_agent.secrets import Secrets
 from cell_agent.tools import Toolbox
 from cell_agent.tools.conversing import is_offered
 
+if TYPE_CHECKING:
+    from cell_agent.models.calling import Caller
+
 NEVER_REPEATED = ("act", "ask")
 MODEL_ACTS = ("model", "summarise")
-INTERRUPTED = Decision("deny", "call:interrupted", "the person interrupted the turn")
+INTERRUPTED = Decision("deny", "call:interrupted", INTERRUPTION)
+LOCAL_ATTEMPTS = 5  # An act that costs nothing, such as reading a file, may be cut off this many times.
+LOCAL_BACKOFF_SECONDS = 0.02
 
 
 def spent_budget(value: Any) -> str | None:
@@ -29,44 +35,31 @@ def spent_budget(value: Any) -> str | None:
 
 @dataclass
 class Acts:
+    """What each act of the loop does under one pack. An act is served by the method of its name."""
+
     pack: Pack
     toolbox: Toolbox
     memory: WorkspaceMemory
-    caller: Caller
+    caller: "Caller"
     secrets: Secrets
     watcher: Watcher
 
-    def adapters(self, mark: str) -> list[cell.Adapter]:
-        budgets = self.pack.budgets
-        return [
-            cell.adapter(
-                f"{act}_{mark}",
-                idempotent=act not in NEVER_REPEATED,
-                attempts=budgets.retries + 1 if act in MODEL_ACTS else 5,
-                backoff=budgets.backoff_ms / 1000 if act in MODEL_ACTS else 0.02,
-            )(self._scrubbed(getattr(self, act)))
-            for act in ACTS
-        ]
+    def serve(self, act: str, effect: cell.Effect) -> Any:
+        refusal: Exception
+        try:
+            return self.secrets.scrub(getattr(self, act)(effect))
+        except cell.Retry as error:
+            kind, refusal = "failed", cell.Retry(self.secrets.scrub(str(error)), error.after)
+        except (cell.Failed, cell.Invalid, cell.Limit) as error:
+            kind, refusal = "failed", cell.Failed(self.secrets.scrub(str(error)))
+        except Exception as error:
+            reason = str(error) if isinstance(error, cell.Unsure) else f"{type(error).__name__}: {error}"
+            kind, refusal = "unsure", cell.Unsure(self.secrets.scrub(reason))
+        self.report(kind, str(refusal))
+        raise refusal  # It is raised out here so that it does not carry the error that was not scrubbed.
 
     def report(self, kind: str, words: str) -> None:
         self.watcher.report(kind, self.secrets.scrub(words))
-
-    def _scrubbed(self, serve: Callable[[cell.Effect], Any]) -> Callable[[cell.Effect], Any]:
-        def scrubbed(effect: cell.Effect) -> Any:
-            refusal: Exception
-            try:
-                return self.secrets.scrub(serve(effect))
-            except cell.Retry as error:
-                kind, refusal = "failed", cell.Retry(self.secrets.scrub(str(error)), error.after)
-            except (cell.Failed, cell.Invalid, cell.Limit) as error:
-                kind, refusal = "failed", cell.Failed(self.secrets.scrub(str(error)))
-            except Exception as error:
-                reason = str(error) if isinstance(error, cell.Unsure) else f"{type(error).__name__}: {error}"
-                kind, refusal = "unsure", cell.Unsure(self.secrets.scrub(reason))
-            self.report(kind, str(refusal))
-            raise refusal
-
-        return scrubbed
 
     def brief(self, effect: cell.Effect) -> Any:
         brief = brief_for(self.pack, self.toolbox, self.memory, effect.arguments)
@@ -127,9 +120,13 @@ class Acts:
     def ask(self, effect: cell.Effect) -> Any:
         """The core offers this act only once a person has approved it, which may have been days ago."""
         asked = effect.arguments
-        now = self.secrets.scrub(self.toolbox.decide(asked["tool"], asked["arguments"])._asdict())
-        if now["verdict"] == "ask" and "rule" in asked and asked.get("reason") != now["reason"]:
-            raise cell.Failed(f"the call now leads elsewhere than when it was approved, so ask again: {now['reason']}")
+        name, arguments = asked["tool"], asked["arguments"]
+        now = self.secrets.scrub(self.toolbox.decide(name, arguments)._asdict())
+        if now["verdict"] == "ask" and "rule" in asked:
+            if asked.get("reason") != now["reason"]:
+                raise cell.Failed(f"the call leads elsewhere than when it was approved, so ask again: {now['reason']}")
+            if asked.get("diff") not in (None, self.secrets.scrub(self.toolbox.preview(name, arguments))):
+                raise cell.Failed("the file has changed since its diff was shown, so read it and ask again")
         return self.act(effect, approved=True)
 
     def stall(self, effect: cell.Effect) -> Any:
@@ -138,6 +135,7 @@ class Acts:
 
     def learn(self, effect: cell.Effect) -> Any:
         """Learning is judged as a call of `remember` is. An answer does not wait for approval, so `ask` is a no."""
+        self.watcher.interrupt.clear()  # It came too late for this turn, and is not meant for the next.
         decision = self.toolbox.decide("remember", {"content": "the task and its answer"})
         if decision.verdict != "allow":
             self.report("note", f"the answer is not remembered ({decision.rule})")
@@ -146,3 +144,48 @@ class Acts:
 
     def _class_of(self, name: str) -> str | None:
         return next((tool["class"] for tool in self.toolbox.catalogue() if tool["name"] == name), None)
+
+
+class Adapters:
+    """A run's adapters. Each act is served under the pack that `read_pack` gives at that moment.
+
+    So a deploy reaches a session even while one process drives it through many turns, or waits for an approval.
+    """
+
+    def __init__(
+        self, read_pack: Callable[[], Pack], open_acts: Callable[[Pack], AbstractContextManager[Acts]]
+    ) -> None:
+        self._read_pack, self._open_acts = read_pack, open_acts
+        self._resources = ExitStack()
+        self._acts: Acts | None = None
+
+    def start(self, mark: str) -> list[cell.Adapter]:
+        """Start the pack's tools, and return an adapter for each act."""
+        budgets = self._current().pack.budgets
+        return [
+            cell.adapter(
+                f"{act}_{mark}",
+                idempotent=act not in NEVER_REPEATED,
+                attempts=budgets.retries + 1 if act in MODEL_ACTS else LOCAL_ATTEMPTS,
+                backoff=budgets.backoff_ms / 1000 if act in MODEL_ACTS else LOCAL_BACKOFF_SECONDS,
+            )(partial(self._serve, act))
+            for act in ACTS
+        ]
+
+    def close(self) -> None:
+        self._acts = None
+        self._resources.close()
+
+    def _serve(self, act: str, effect: cell.Effect) -> Any:
+        try:
+            acts = self._current()
+        except cell.Error as error:
+            raise cell.Failed(f"the deployed pack cannot be used: {error}") from None
+        return acts.serve(act, effect)
+
+    def _current(self) -> Acts:
+        pack = self._read_pack()
+        if self._acts is None or self._acts.pack != pack:
+            self.close()
+            self._acts = self._resources.enter_context(self._open_acts(pack))
+        return self._acts

@@ -4,6 +4,7 @@ from collections.abc import Iterator, Mapping
 from typing import Any
 
 import cell
+from cell_agent.tools import conversing
 
 Entry = dict[str, Any]
 
@@ -56,7 +57,7 @@ class _Reader:
             yield {"kind": "denied", **subject, "reason": record["reason"]}
         elif kind in TROUBLE:
             yield {"kind": TROUBLE[kind], **subject, "reason": record["reason"]}
-        elif act in TOOL_ACTS:
+        elif act in TOOL_ACTS and asked.get("tool") not in conversing.NAMES:  # The loop gives those their results.
             yield {"kind": "result", **subject, "text": self._noun(record, "value")}
         elif act == "learn" and record.get("value"):
             yield {"kind": "learned", "note": record["value"]}
@@ -65,7 +66,8 @@ class _Reader:
                 ruling = {name: value.get(name) for name in ("verdict", "rule", "reason", "diff")}
                 yield {"kind": "call", **subject, "arguments": asked.get("arguments"), **ruling}
             elif act == "model":
-                yield {"kind": "model", **{name: value.get(name) for name in ("model", "tokens", "text")}}
+                kind = "interrupted" if value.get("interrupted") else "model"
+                yield {"kind": kind, **{name: value.get(name) for name in ("model", "tokens", "text")}}
             elif value.get("count"):
                 yield {"kind": "summary", "tokens": value.get("tokens"), "text": value.get("summary")}
 

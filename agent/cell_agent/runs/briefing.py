@@ -9,6 +9,7 @@ import cell
 from cell_agent import briefs
 from cell_agent.models.replay import take_replay, thinking_in, with_replay
 from cell_agent.packs import Budgets, Pack
+from cell_agent.runs.remembering import AS_DATA
 from cell_agent.tools import Toolbox
 from cell_agent.tools.conversing import is_offered
 
@@ -64,7 +65,7 @@ class Turn:
 
 def brief_for(pack: Pack, toolbox: Toolbox, memory: briefs.Source, context: dict[str, Any]) -> dict[str, Any]:
     """Return a brief as JSON, in which the steps that were kept still have their replays."""
-    budgets, messages = pack.budgets, context["messages"]
+    budgets, earlier, messages = pack.budgets, context.get("earlier", ()), context["messages"]
     tools = [
         briefs.Tool(tool["name"], tool["description"], tool["schema"])
         for tool in toolbox.catalogue()
@@ -81,20 +82,33 @@ def brief_for(pack: Pack, toolbox: Toolbox, memory: briefs.Source, context: dict
         .budget(briefs.TokenBudget(budgets.prompt, budgets.answer))
     )
     room = budgets.prompt - budgets.answer
-    while True:  # were the newest results dropped as too large, the model would only ask for them again
+    # The newest step is cut until it fits. If it were dropped, the model would only make its calls again.
+    while True:
         room //= 2
-        turns = [*_turns([*context.get("earlier", ()), {"role": "user", "content": context["task"]}, *messages], room)]
+        turns = [*_turns([*earlier, {"role": "user", "content": context["task"]}, *messages], room)]
         brief = builder.build(briefs.Context(history=[turn.counted for turn in turns]))
         if tools and not messages and len(brief.tools) < len(tools):
             raise cell.Limit("the tools do not all fit in the prompt; raise `budgets.prompt`, or turn some off")
         kept = [turns[int(entry.item)] for entry in brief.receipt.kept if entry.source == briefs.History.name]
         if kept[-1] is turns[-1]:
-            recalled = [message.to_json() for message in brief.messages[: -len(kept)]]
-            return brief.to_json() | {"messages": recalled + [turn.to_json() for turn in kept]}
+            return brief.to_json() | {"messages": _in_order(brief, kept, task=turns[len(earlier)])}
         if not room:
             raise cell.Limit(
                 "the model's last step does not fit in its next prompt; raise `budgets.prompt` in the pack"
             )
+
+
+def _in_order(brief: briefs.Brief, kept: list[Turn], task: Turn) -> list[dict[str, Any]]:
+    """Put what was recalled just ahead of the task, and not ahead of the whole conversation.
+
+    It differs from one turn to the next, and a model's server can reuse only the part of a prompt before a change.
+    """
+    given = [message.to_json() for message in brief.messages[: -len(kept)]]
+    recalled = [message for message in given if message["content"].startswith(AS_DATA)]
+    summary = [message for message in given if not message["content"].startswith(AS_DATA)]
+    start = next((index for index, turn in enumerate(kept) if turn is task), 0)
+    conversation = [turn.to_json() for turn in kept]
+    return [*summary, *conversation[:start], *recalled, *conversation[start:]]
 
 
 def read_brief(given: Any) -> tuple[briefs.Brief, dict[int, str]]:

@@ -9,46 +9,43 @@ A session is a run that takes many tasks. Each is an event of its cell, and the 
 
 import os
 import re
-import time
-from collections.abc import Callable, Mapping
-from contextlib import closing, suppress
+from collections.abc import Iterator, Mapping
+from contextlib import closing, contextmanager, suppress
 from dataclasses import asdict, replace
 from datetime import UTC, datetime
-from functools import partial
+from functools import cache, partial
 from hashlib import sha256
 from pathlib import Path
 from typing import Any, Self
 
 import cell
 from cell_agent import models
+from cell_agent.briefs import estimate_tokens
 from cell_agent.memory import Memory
-from cell_agent.models.calling import Caller
-from cell_agent.own import RUN_PREFIX, SESSION_PREFIX, birth_of_run
+from cell_agent.own import RUN_PREFIX, SESSION_PREFIX, birth_of_run, is_run, mark_of
 from cell_agent.packs import ACTS, Pack
 from cell_agent.projects import find_agent, label_of, project_of
-from cell_agent.runs.acts import Acts, spent_budget
-from cell_agent.runs.allowing import approve_if_allowed
+from cell_agent.runs.acts import Acts, Adapters
+from cell_agent.runs.answers import Answers
+from cell_agent.runs.driving import ENDED, POLL_SECONDS, Driver
 from cell_agent.runs.remembering import WorkspaceMemory
 from cell_agent.runs.watching import Watcher
 from cell_agent.states import States
 from cell_agent.workspace import checked, namespace_of, toolbox_of
 
 HOST_ACT = re.compile(rf"\bhost\s*::\s*({'|'.join(ACTS)})\b")
-POLL_SECONDS = 0.1
 LONGEST_NAME_BYTES = 200
 ORIGIN = "admin:run"
-NEEDS_A_PERSON = ("awaiting-approval", "unknown-outcome")
 
 
 class Run:
     def __init__(self, node: cell.Node, reference: str) -> None:
         birth = node.cell(reference).inspect(0)
-        self.node, self.id, self.name = node, birth.cell, birth.name or ""
-        self._mark = self.name.rpartition("-")[2]
-        # A key cannot grant these acts, so terms that come with them are the owner's.
-        if not self.name.startswith(RUN_PREFIX) or f"act_{self._mark}" not in birth.grants:
+        if not is_run(birth.name or "", birth.grants):
             raise cell.Invalid(f"the cell {reference} is no run of an agent")
+        self.node, self.id, self.name = node, birth.cell, birth.name or ""
         self.terms = birth.state
+        self._first_pack = Pack.of(self.terms["pack"])
         self.agent_id: str | None = self.terms.get("agent_id")
         self.session: str | None = self.terms.get("session")
 
@@ -60,7 +57,6 @@ class Run:
 
         `options` may name a model's `provider`, `name`, `base_url` and `api`.
         """
-        _require_words(task)
         name = f"{RUN_PREFIX}{datetime.now(UTC):%Y%m%d-%H%M%S.%f}"[:-3] + f"-{os.urandom(5).hex()}"
         return cls(node, _create(node, name, {"task": task}, workspace, options, agent))
 
@@ -85,14 +81,14 @@ class Run:
 
     @classmethod
     def latest(cls, node: cell.Node, workspace: Path) -> Self:
-        """The workspace's last unfinished run or session, or else its last."""
+        """Return the workspace's last unfinished run or session, or else its last."""
 
         def rank(row: Mapping[str, Any]) -> tuple[bool, int, str]:
             is_session = row["name"].startswith(SESSION_PREFIX)
             is_unfinished = row["lifecycle"] != "retired" and not (is_session and row["status"] == "idle")
             return is_unfinished, row["changed_at" if is_session else "created_at"], row["name"]
 
-        rows = [row for row in node.list(states=False) if (row.name or "").startswith(RUN_PREFIX)]
+        rows = [row for row in node.list(search=RUN_PREFIX, states=False) if (row.name or "").startswith(RUN_PREFIX)]
         for row in sorted(rows, key=rank, reverse=True):
             with suppress(cell.Invalid, cell.NotFound):
                 if (run := cls(node, row.cell)).terms["workspace"] == str(workspace.resolve()):
@@ -115,36 +111,54 @@ class Run:
 
         A session may be given a `task`, which it takes after any that it has. The same `nonce` is the same turn.
         """
-        watcher, first, pack = watcher or Watcher(), Pack.of(self.terms["pack"]), self._pack()
+        watcher, answers = watcher or Watcher(), Answers(self.name, self.id, self.session)
         event: dict[str, Any] | None = None
         if task is not None:
             event, nonce = self._message(task), nonce or os.urandom(16).hex()
         elif not self.session:
-            event, nonce = {"task": self.terms["task"], "budgets": asdict(first.budgets)}, self.name
-        model = models.choose(self.terms["model"], options or {})
+            event, nonce = {"task": self.terms["task"], "budgets": asdict(self._first_pack.budgets)}, self.name
+        read_pack = self._pack if self.session else cache(self._pack)
+        with (
+            closing(Adapters(read_pack, partial(self._open_acts, options or {}, watcher))) as adapters,
+            cell.open(self.node, adapters=adapters.start(mark_of(self.name)), tenant=self.node.tenant_id) as serving,
+        ):
+            handle, wait = serving.cell(self.id), POLL_SECONDS if watcher.leave else None
+            # To submit an event again admits nothing, and goes on with it.
+            go_on = partial(handle.submit, event, nonce=nonce, origin=ORIGIN) if event else handle.run
+            try:
+                view = Driver(handle, watcher).see_through(partial(go_on, wait=wait))
+            except cell.Error as error:
+                if error.view is None:
+                    raise
+                self._retire_unless_session()
+                raise answers.ended(type(error), error.view.fault) from None
+        if view.status in ENDED:
+            self._retire_unless_session()
+        return answers.of(view)
+
+    @contextmanager
+    def _open_acts(self, options: Mapping[str, Any], watcher: Watcher, pack: Pack) -> Iterator[Acts]:
+        model = models.choose(self._model_settings(pack), options)
+        from cell_agent.models.calling import Caller  # It takes seconds to import, and only this needs it.
+
         secrets, memory, workspace = pack.guard(), Memory(self.node), Path(self.terms["workspace"])
         remembered = WorkspaceMemory(memory, self.agent_id, namespace_of(self.node, workspace), pack.budgets.warm)
         with (
             toolbox_of(self.node, pack, workspace, memory, self.agent_id) as toolbox,
             closing(Caller(model, secrets)) as caller,
         ):
-            adapters = Acts(pack, toolbox, remembered, caller, secrets, watcher).adapters(self._mark)
-            with cell.open(self.node, adapters=adapters, tenant=self.node.tenant_id) as serving:
-                handle, wait = serving.cell(self.id), POLL_SECONDS if watcher.leave else None
-                # To submit an event again admits nothing, and goes on with it.
-                go_on = partial(handle.submit, event, nonce=nonce, origin=ORIGIN) if event else handle.run
-                view = self._see_through(handle, partial(go_on, wait=wait), watcher)
-        return self._answer(view)
+            yield Acts(pack, toolbox, remembered, caller, secrets, watcher)
 
     def _message(self, task: str) -> dict[str, Any]:
         if not self.session:
             raise cell.Invalid(f"{self.name} is a run of one task; only a session takes more")
-        _require_words(task)
-        return {"task": self._pack().guard().scrub(task)}
+        pack = self._pack()
+        _check_task(task, pack)
+        return {"task": pack.guard().scrub(task)}
 
     def _pack(self) -> Pack:
         """A run takes only larger budgets from a later deploy. A session may last for months, so it takes it all."""
-        first, agent = Pack.of(self.terms["pack"]), States(self.node, self.agent_id)
+        first, agent = self._first_pack, States(self.node, self.agent_id)
         if self.session:
             deployed = agent.pack()
             return replace(deployed, secrets=[*deployed.secrets, *first.secret_names()])
@@ -152,76 +166,19 @@ class Run:
             return replace(first, budgets=first.budgets.raised_to(agent.pack().budgets))
         return first
 
-    def _see_through(self, handle: cell.Handle, go_on: Callable[[], cell.View], watcher: Watcher) -> cell.View:
-        view: cell.View = handle.inspect()
-        if view.operation and self._is_stalled(view):
-            handle.approve(view.operation)
-        while True:
-            try:
-                view = go_on()
-            except cell.Error as error:
-                if error.view is None:
-                    raise
-                self._finish(handle)
-                raise self._ended(type(error), error.view.fault) from None
-            if view.status in ("idle", "cancelled"):
-                self._finish(handle)
-                return view
-            if view.lifecycle != "active" or (watcher.leave and watcher.leave.is_set()):
-                return view
-            if self._is_stalled(view) and spent_budget(view.arguments):
-                raise self._budget_error(view.arguments, stalled=True)
-            if self._is_stalled(view):
-                message = f"{view.arguments}. Nothing is lost, and continuing the run tries again"
-                raise cell.Faulted(message, run=self.name, cell=self.id, fault=view.arguments, stalled=True)
-            wait = next((wait for wait in view.pending if wait.status in NEEDS_A_PERSON), None)
-            if wait is None:
-                time.sleep(POLL_SECONDS)
-            elif not (approve_if_allowed(handle, wait) or watcher.attend(handle, wait)):
-                return view
+    def _model_settings(self, pack: Pack) -> Mapping[str, Any]:
+        """A session keeps the model that it began with until a deploy changes `[model]`.
 
-    def _finish(self, handle: cell.Handle) -> None:
+        An owner who moves the agent to another provider or server expects nothing more to go to the old one.
+        """
+        begun_with: dict[str, Any] = self.terms["model"]
+        if pack.model == self._first_pack.model:
+            return begun_with
+        return pack.model if pack.model.keys() & {"provider", "name", "base_url"} else begun_with | pack.model
+
+    def _retire_unless_session(self) -> None:
         if not self.session:
-            handle.retire()
-
-    def _is_stalled(self, view: cell.View) -> bool:
-        return view.act == f"stall_{self._mark}" and view.pending[0].status == "awaiting-approval"
-
-    def _answer(self, view: cell.View) -> dict[str, Any]:
-        which = {"run": self.name, "cell": self.id} | ({"session": self.session} if self.session else {})
-        if view.status != "idle":
-            waiting = ("status", "lifecycle", "operation", "attempt", "arguments", "next")
-            shown = {name: view[name] for name in waiting} | {"doubt": view.pending[0].doubt if view.pending else None}
-            if view.status == "queued" and view.pending:  # The task is kept, and an earlier one is in its way.
-                shown |= {"status": view.pending[0].status, "queued": True}
-            if view.attempt and view.act in (f"model_{self._mark}", f"summarise_{self._mark}"):
-                # Nobody can supply a model's answer.
-                shown |= {"arguments": None, "next": f"cell retry {self.id} {view.operation} {view.attempt}"}
-            return {**which, "answer": None, **shown}
-        result = view.state if isinstance(view.state, dict) else {"answer": view.state}
-        if self.session and "conversation" not in result:
-            return {**which, "answer": None, "status": "new"}
-        result = {name: value for name, value in result.items() if not (self.session and name == "conversation")}
-        if spent_budget(result):
-            raise self._budget_error(result, stalled=False)
-        if result.keys() == {"failed", "steps", "tokens"}:
-            raise self._ended(cell.Faulted, result["failed"])
-        return {**result, **which, "status": result.get("status", "done") if self.session else "done"}
-
-    def _ended(self, kind: type[cell.Error], fault: str | None) -> cell.Error:
-        message = f"the {'turn' if self.session else 'run'} ended: {fault}"
-        return kind(message, run=self.name, cell=self.id, fault=fault)
-
-    def _budget_error(self, shortfall: Mapping[str, Any], *, stalled: bool) -> cell.Limit:
-        spent = shortfall["spent"]
-        setting = f"`budgets.{spent}` in the pack and deploy it"
-        if spent == "answer":
-            setting += " (or give the model's server a larger context)"
-        if stalled:
-            message = f"the run has used up a budget, and is paused. Raise {setting}, and then continue the run"
-        else:
-            message = f"the run ended, having used up a budget. For a new run, raise {setting}"
-        return cell.Limit(message, **{**shortfall, "run": self.name, "cell": self.id, "stalled": stalled})
+            self.node.cell(self.id).retire()
 
 
 def list_sessions(node: cell.Node, workspace: Path) -> list[dict[str, Any]]:
@@ -236,9 +193,16 @@ def list_sessions(node: cell.Node, workspace: Path) -> list[dict[str, Any]]:
     return found
 
 
-def _require_words(task: str) -> None:
+def _check_task(task: str, pack: Pack) -> None:
+    """A task that could never be shown to the model would only stall, and hold up the session's later ones."""
     if not task.strip():
         raise cell.Invalid("the task is empty; say what the agent should do")
+    room = pack.budgets.prompt - pack.budgets.answer
+    if pack.loop is None and (tokens := estimate_tokens(task)) > room:
+        raise cell.Limit(
+            f"the task takes about {tokens:,} tokens, and a prompt has room for {room:,}; "
+            "put its long part in a file for the agent to read, or raise `budgets.prompt`"
+        )
 
 
 def _session_cell(node: cell.Node, name: str, workspace: Path) -> str:
@@ -258,13 +222,15 @@ def _create(
             "this project's pack is not deployed, and the store's is another project's; "
             "run `cell agent deploy agent.toml` in the project"
         )
-    pack, mark = agent.pack(), name.rpartition("-")[2]
+    pack, mark = agent.pack(), mark_of(name)
+    if "task" in terms:
+        _check_task(terms["task"], pack)
     if "session" in terms and pack.loop is not None:
         raise cell.Invalid("a session needs the stock loop, and this pack has its own; give it one task at a time")
-    said = pack.guard().scrub({**terms, "model": models.choose(pack.model, options)._asdict()})
+    scrubbed = pack.guard().scrub({**terms, "model": models.choose(pack.model, options)._asdict()})
     return node.create(
         HOST_ACT.sub(rf"host::\1_{mark}", pack.program()),
-        initial={**said, "workspace": str(checked(workspace)), "pack": pack.noun(), "agent_id": agent.agent_id},
+        initial={**scrubbed, "workspace": str(checked(workspace)), "pack": pack.noun(), "agent_id": agent.agent_id},
         allow=["emit", "sleep", *(f"{act}_{mark}" for act in ACTS)],
         ask=[f"ask_{mark}", f"stall_{mark}"],
         name=name,

@@ -7,9 +7,11 @@ from typing import Any
 
 import cell
 
-# Given a kind of news and its words.
+INTERRUPTION = "the person interrupted the turn"
+
+# It is given a kind of news, such as "tool", and the words to show.
 Report = Callable[[str, str], None]
-# Given the cell and the operation that needs a person. It answers whether to look again.
+# It is given the cell and the operation that needs a person. It returns False to leave the run waiting.
 Attend = Callable[[cell.Handle, Mapping[str, Any]], bool]
 
 

@@ -62,7 +62,7 @@ def register(api: Api) -> None:
 
     @api.route("POST", f"{SESSION}/interrupt", role="submitter", body={})
     def interrupt(call: Call) -> dict[str, Any]:
-        """End the turn that this server is driving, at its next step."""
+        """End the turn at its next step, if this server is driving it or it waits for approval."""
         service = _service(call)
         return {"interrupted": service.interrupt(service.find_session(call.path["name"]))}
 

@@ -10,7 +10,7 @@ from collections.abc import Mapping
 from contextlib import suppress
 from datetime import UTC, datetime
 from pathlib import Path
-from threading import Event, Thread
+from threading import Event, Lock, Thread
 from typing import Any, NamedTuple
 
 import cell
@@ -39,6 +39,7 @@ class Service:
         """It raises if the tenant's agent could not run. `role` is the lowest that may give the agent a task."""
         self.role, self.workspace, self.leave = role, checked(workspace), Event()
         self._drives: dict[str, Drive] = {}
+        self._starting = Lock()  # The poller and a request may each start a drive.
         self._paused_until: dict[str, float] = {}
         self._foreign: set[str] = set()  # These cells are no runs, or belong to another workspace.
         adapter = cell.adapter("agent_schedule", idempotent=True, attempts=5)(self._start_scheduled)
@@ -66,11 +67,14 @@ class Service:
         return self._own(Run.find_session(self.node, name, self.workspace))
 
     def interrupt(self, session: Run) -> bool:
-        """Return whether this server was driving a turn of the session."""
-        drive = self._drives.get(session.id)
-        if drive is None or not drive.thread.is_alive():
-            return False
-        drive.interrupt.set()
+        """Return whether there was a turn to end: one that this server drives, or one that waits for approval."""
+        with self._starting:
+            if (drive := self._drives.get(session.id)) and drive.thread.is_alive():
+                drive.interrupt.set()
+            elif self.node.cell(session.id).inspect().status == "awaiting-approval":
+                self._start(session, interrupted=True)
+            else:
+                return False
         return True
 
     def _own(self, session: Run) -> Run:
@@ -107,11 +111,13 @@ class Service:
 
     def _poll(self) -> None:
         while not self.leave.wait(POLL_SECONDS):
-            self._drives = {run: drive for run, drive in self._drives.items() if drive.thread.is_alive()}
             try:
-                for row in self.node.pending(status="awaiting-executor"):
-                    if (row.name or "").startswith(RUN_PREFIX) and len(self._drives) < MOST_RUNS_AT_ONCE:
-                        self._consider(row.cell)
+                waiting = self.node.pending(status="awaiting-executor")
+                with self._starting:
+                    self._drives = {run: drive for run, drive in self._drives.items() if drive.thread.is_alive()}
+                    for row in waiting:
+                        if (row.name or "").startswith(RUN_PREFIX) and len(self._drives) < MOST_RUNS_AT_ONCE:
+                            self._consider(row.cell)
             except cell.Error as error:
                 LOG.warning("cannot look for runs: %s", error)
 
@@ -122,11 +128,16 @@ class Service:
             return
         with suppress(cell.Invalid):
             if (run := Run(self.node, reference)).terms["workspace"] == str(self.workspace):
-                watcher = Watcher(leave=self.leave)
-                self._drives[reference] = Drive(Thread(target=self._advance, args=(run, watcher)), watcher.interrupt)
-                self._drives[reference].thread.start()
+                self._start(run)
                 return
         self._foreign.add(reference)
+
+    def _start(self, run: Run, *, interrupted: bool = False) -> None:
+        watcher = Watcher(leave=self.leave)
+        if interrupted:
+            watcher.interrupt.set()
+        self._drives[run.id] = Drive(Thread(target=self._advance, args=(run, watcher)), watcher.interrupt)
+        self._drives[run.id].thread.start()
 
     def _advance(self, run: Run, watcher: Watcher) -> None:
         try:

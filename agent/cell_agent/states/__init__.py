@@ -1,6 +1,5 @@
 """The deployed pack, and saved code states and memory states."""
 
-from cell_agent.own import RUN_PREFIX
 from cell_agent.states.states import States
 
-__all__ = ["RUN_PREFIX", "States"]
+__all__ = ["States"]

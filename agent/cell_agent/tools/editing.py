@@ -3,6 +3,7 @@
 import codecs
 import difflib
 import os
+import re
 from typing import NamedTuple
 
 import cell
@@ -12,6 +13,8 @@ from cell_agent.tools.tool import Call, Tool
 
 MOST_COMPARED_LINES = 2000  # The time that a comparison takes grows faster than the number of lines.
 CONTEXT_LINES = 3
+LINE_END = re.compile(r"\r\n|\r|\n")
+UNDECODED_BYTE = re.compile("[\udc80-\udcff]")
 WIDE_ENCODINGS = {codecs.BOM_UTF16_LE: "utf-16-le", codecs.BOM_UTF16_BE: "utf-16-be"}
 
 
@@ -56,27 +59,40 @@ def _read(call: Call) -> Content:
         data = read_bytes(path)
     encoding = WIDE_ENCODINGS.get(data[:2], "utf-8")
     try:
-        return Content(data.decode(encoding, "surrogateescape"), encoding)
+        text = data.decode(encoding, "surrogateescape")
     except UnicodeError:
-        raise cell.Failed(f"{path.name} is not text") from None
+        text = None
+    if text is None or "\0" in text:
+        raise cell.Failed(f"{path.name} is not text")
+    return Content(text, encoding)
 
 
 def _edited(text: str, call: Call) -> str:
+    """`read_file` shows every line's end as a line feed. So any kind matches here, and the file keeps its own."""
     old, new = call.arguments["old"], call.arguments["new"]
-    # `read_file` shows every line's end as a line feed, and the file keeps its own kind.
-    if "\r\n" in text and ("\n" not in old or old not in text or text.count("\r\n") == text.count("\n")):
-        old, new = (part.replace("\r\n", "\n").replace("\n", "\r\n") for part in (old, new))
-    if (first := text.find(old)) < 0:
+    if not new.isascii() and UNDECODED_BYTE.search(text):
+        raise cell.Failed("the file is not UTF-8 and its encoding is unknown, so `new` may hold only ASCII")
+    plain, old = LINE_END.sub("\n", text), old.replace("\r\n", "\n")
+    if (first := plain.find(old)) < 0:
         raise cell.Failed("`old` is not in the file; read it again, and copy the text exactly")
-    if text.find(old, first + 1) >= 0 and not call.arguments.get("all"):
+    if plain.find(old, first + 1) >= 0 and not call.arguments.get("all"):
         raise cell.Failed("`old` is in the file more than once; give more of the text around it, or set `all`")
-    return text.replace(old, new)
+    ends = LINE_END.findall(text) or ["\n"]
+    pieces, line = [], 0
+    for index, kept in enumerate(plain.split(old)):
+        if index:
+            pieces.append(LINE_END.sub(ends[min(line, len(ends) - 1)], new))
+            line += old.count("\n")
+        *lines, rest = kept.split("\n")
+        pieces += [*map(str.__add__, lines, ends[line : line + len(lines)]), rest]
+        line += len(lines)
+    return "".join(pieces)
 
 
 def _diff(call: Call, before: str, after: str) -> str:
     """Lines that are the same at both ends are left out first, so a small change to a large file is quick."""
     # A secret of several lines would not be recognised once each line has a mark before it.
-    old, new = (call.secrets.scrub(text).replace("\r\n", "\n").split("\n") for text in (before, after))
+    old, new = (LINE_END.split(call.secrets.scrub(text)) for text in (before, after))
     start = max(0, _count_same(old, new) - CONTEXT_LINES)
     end = max(0, _count_same(old[start:][::-1], new[start:][::-1]) - CONTEXT_LINES)
     old, new = old[start : len(old) - end], new[start : len(new) - end]

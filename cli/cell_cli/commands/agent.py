@@ -1,6 +1,5 @@
 """Setting an agent up, and running it."""
 
-import logging
 import shlex
 import sys
 from pathlib import Path
@@ -9,7 +8,7 @@ from typing import Any
 import click
 
 import cell
-from cell_cli.agent_common import model_options, part, with_states, workspace_option
+from cell_cli.agent_common import model_options, open_to_run, part, with_states, with_ways_on, workspace_option
 from cell_cli.commands import agent_plugins, agent_sessions, agent_states, agent_tools
 from cell_cli.common import SETTINGS, command, fields, group, open_node, require_owner, show
 from cell_cli.inputs import read_text
@@ -70,13 +69,11 @@ def run(
         raise click.UsageError("--nonce needs --session and a TASK.")
     if task == "-":
         task = read_text("-", limits.VALUE_BYTES, "16 MiB for a task")
-    require_owner()
     runs, watched = part("runs"), sys.stderr.isatty() and not SETTINGS.json
-    logging.getLogger("cell").addHandler(logging.NullHandler())  # the run reports its own trouble
     report = attendant.report if watched else lambda kind, words: None
-    attend = attendant.Attendant(watched and sys.stdin.isatty() and wait is None, wait or 0, runs.allow_for_session)
+    attend = attendant.Attendant(asks=watched and sys.stdin.isatty() and wait is None, patience=wait or 0)
     undeployed: dict[str, str] = {}
-    with open_node(create=not resume, long=True) as node:
+    with open_to_run(create=not resume) as node:
         if resume and session is not None:
             found = runs.Run.find_session(node, session, workspace)
         elif resume:
@@ -96,9 +93,7 @@ def run(
             message = None if session is None else task
             answer = fields(found.advance(model, runs.Watcher(report, attend), task=message, nonce=nonce) | undeployed)
         except (cell.Faulted, cell.Limit) as error:
-            raise (
-                type(error)(f"{error}: {go_on}", **error.details) if error.details.get("stalled") else error
-            ) from None
+            raise with_ways_on(error, go_on) from None
         except KeyboardInterrupt:
             click.echo(f"\nInterrupted. To go on: {go_on}", err=True)
             sys.exit(130)

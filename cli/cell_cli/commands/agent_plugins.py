@@ -22,7 +22,7 @@ def plugins_on(node: cell.Node) -> list[str]:
     return list(find_agent(node, Path()).pack().tools.get("plugins", ()))
 
 
-def deploy_plugins(node: cell.Node, names: list[str], trying: bool) -> dict[str, Any]:
+def deploy_plugins(node: cell.Node, names: list[str], *, must_load: bool) -> dict[str, Any]:
     """Plugins are part of the pack, so a change to them is a deployment, with a backup like any other."""
     from cell_agent.projects import claim_agent
     from cell_agent.workspace import open_toolbox
@@ -30,8 +30,8 @@ def deploy_plugins(node: cell.Node, names: list[str], trying: bool) -> dict[str,
     states = claim_agent(node, Path())
     pack = states.pack()
     pack = replace(pack, tools=pack.tools | {"plugins": names})
-    if trying:
-        open_toolbox(node, Path(), pack)  # refuses a plugin that is broken, or whose tools clash
+    if must_load:
+        open_toolbox(node, Path(), pack)  # It refuses a plugin that is broken, or whose tools clash.
     return {"plugins": names, "backup": None if names == plugins_on(node) else states.deploy(pack)["backup"]}
 
 
@@ -40,7 +40,7 @@ def deploy_plugins(node: cell.Node, names: list[str], trying: bool) -> dict[str,
 def add_plugin(name: str) -> None:
     """Turn an installed plugin on in the deployed pack. It runs with all your rights."""
     with open_agent() as node:
-        answer = deploy_plugins(node, [*dict.fromkeys([*plugins_on(node), name])], trying=True)
+        answer = deploy_plugins(node, [*dict.fromkeys([*plugins_on(node), name])], must_load=True)
     show(answer)
 
 
@@ -51,7 +51,7 @@ def remove_plugin(name: str) -> None:
     with open_agent() as node:
         if name not in (names := plugins_on(node)):
             raise cell.NotFound(f"the plugin {name!r} is not on; see `cell agent plugin list`")
-        answer = deploy_plugins(node, [other for other in names if other != name], trying=False)
+        answer = deploy_plugins(node, [other for other in names if other != name], must_load=False)
     show(answer)
 
 

@@ -1,22 +1,25 @@
 """Holding a conversation with an agent, and reading what it did."""
 
-import logging
 import shlex
 import signal
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+from dataclasses import dataclass
 from pathlib import Path
 from threading import Event
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import click
 
 import cell
-from cell_cli.agent_common import model_options, part, workspace_option
-from cell_cli.common import SETTINGS, command, fields, open_node, require_owner, show
+from cell_cli.agent_common import model_options, open_to_run, part, with_ways_on, workspace_option
+from cell_cli.common import SETTINGS, command, fields, open_node, show
 from cell_cli.terminal import attendant
-from cell_cli.terminal.text import dim
+from cell_cli.terminal.text import dim, safe
+
+if TYPE_CHECKING:
+    from cell_agent.runs import Run
 
 SETTLED = ("done", "question", "interrupted", "cancelled", "new")
 
@@ -30,36 +33,65 @@ def chat(session_name: str, workspace: Path, **model: Any) -> None:
 
     Each line is a message. Ctrl-C interrupts an answer, and Ctrl-D leaves. With --json, each turn prints one object.
     """
-    require_owner()
-    runs, screen = part("runs"), attendant.Screen()
-    logging.getLogger("cell").addHandler(logging.NullHandler())  # The session reports its own trouble.
-    at_terminal = sys.stdin.isatty() and not SETTINGS.json
-    attend = attendant.Attendant(at_terminal, 0, runs.allow_for_session)
     go_on = fields({"next": f"cell agent chat {shlex.quote(session_name)}"})["next"]
-    with open_node(create=True, long=True) as node:
+    with open_to_run(create=True) as node:
         agent = part("projects").find_agent(node, Path(), workspace)
-        session = runs.Run.open_session(node, session_name, workspace, model, agent)
-        shown = {} if SETTINGS.json else {"report": screen.report, "stream": screen.stream}
+        session = part("runs").Run.open_session(node, session_name, workspace, model, agent)
+        talk = Chat(session, model, attendant.Screen(), at_terminal=sys.stdin.isatty() and not SETTINGS.json)
         if not SETTINGS.json and (manifest := part("workspace").undeployed_manifest(agent)):
-            screen.report("note", f"{manifest} differs from the deployed pack, which this session uses")
+            talk.screen.report("note", f"{manifest} differs from the deployed pack, which this session uses")
         try:
-            for task in _tasks(node.cell(session.id), at_terminal):
-                watcher = runs.Watcher(attend=attend, **shown)
-                with _interruptible(watcher.interrupt):
-                    answer = fields(session.advance(model, watcher, task=task))
-                is_settled = answer["status"] in SETTLED
-                if not SETTINGS.json:
-                    screen.end_turn(answer)
-                if SETTINGS.json or not is_settled:
-                    show(answer if is_settled else answer | {"continue": go_on}, "run")
-                if not is_settled:
-                    return
+            for task in _tasks(node.cell(session.id), talk.at_terminal):
+                answer = talk.take_turn(task)
+                if answer["status"] not in SETTLED:
+                    return show(answer | {"continue": go_on}, "run")
+                if SETTINGS.json:
+                    show(answer, "run")
         except (cell.Faulted, cell.Limit) as error:
-            screen.end_line()
-            raise type(error)(f"{error}: {go_on}", **error.details) from None
+            raise with_ways_on(error, go_on) from None
         except KeyboardInterrupt:
             click.echo(f"\nTo go on: {go_on}", err=True)
             sys.exit(130)
+
+
+@dataclass(frozen=True)
+class Chat:
+    session: "Run"
+    model_options: dict[str, Any]
+    screen: attendant.Screen
+    at_terminal: bool
+
+    def take_turn(self, task: str | None) -> dict[str, Any]:
+        """At a terminal, a turn that stalls or a message that is refused does not end the chat."""
+        gives_up = False
+        while True:
+            try:
+                return self._advance(task, gives_up)
+            except (cell.Faulted, cell.Limit, cell.Invalid) as error:
+                self.screen.end_line()
+                if not self.at_terminal:
+                    raise
+                click.echo(dim("given up") if gives_up else safe(str(error)), err=True)
+                if not error.details.get("stalled"):
+                    return {"status": "cancelled"}
+                question = "[t]ry again, [g]ive this turn up, or [l]ater: "
+                choice = attendant.choose(question, ["try", "give", "later"])
+                if choice == "later":
+                    raise
+                task, gives_up = None, choice == "give"
+
+    def _advance(self, task: str | None, gives_up: bool) -> dict[str, Any]:
+        interrupt = Event()
+        if gives_up:
+            interrupt.set()
+        shown = {} if SETTINGS.json else {"report": self.screen.report, "stream": self.screen.stream}
+        attend = attendant.Attendant(self.at_terminal, interrupt=interrupt)
+        watcher = part("runs").Watcher(attend=attend, interrupt=interrupt, **shown)
+        with _interruptible(interrupt):
+            answer = fields(self.session.advance(self.model_options, watcher, task=task))
+        if not SETTINGS.json:
+            self.screen.end_turn(answer)
+        return answer
 
 
 def _tasks(handle: cell.Handle, at_terminal: bool) -> Iterator[str | None]:
@@ -71,7 +103,9 @@ def _tasks(handle: cell.Handle, at_terminal: bool) -> Iterator[str | None]:
         click.echo(dim(attendant.as_prose(last)))
     if at_terminal:
         with suppress(ImportError):
-            import readline  # noqa: F401  # Importing it gives `input` a line editor.
+            import readline  # Importing it gives `input` a line editor.
+
+            readline.parse_and_bind("set enable-bracketed-paste on")  # Lines that are pasted together are one message.
     with suppress(EOFError):
         while True:
             if line := input("\n> " if at_terminal else "").lstrip("\ufeff").strip():
@@ -110,12 +144,15 @@ def log(name: str | None, workspace: Path) -> None:
     """Show what a session or a run did: its calls, their rules, and approvals. By default, the last one."""
     runs = part("runs")
     with open_node(long=True) as node:
-        try:
-            found = runs.Run.find_session(node, name, workspace) if name else runs.Run.latest(node, workspace)
-        except cell.NotFound:
-            if not name:
-                raise
-            found = runs.Run(node, name)
+        if name is None:
+            found = runs.Run.latest(node, workspace)
+        elif name in (row["session"] for row in runs.list_sessions(node, workspace)):
+            found = runs.Run.find_session(node, name, workspace)
+        else:
+            try:
+                found = runs.Run(node, name)
+            except cell.NotFound:
+                raise cell.NotFound(f"there is no session or run {name!r}; see `cell agent sessions`") from None
         entries = runs.read_log(node.cell(found.id))
     show({"run": found.name, "cell": found.id, "log": entries}, "audit")
 

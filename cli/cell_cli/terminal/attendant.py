@@ -3,14 +3,16 @@
 import json
 import select
 import sys
+import termios
 import time
-from collections.abc import Callable, Mapping
-from contextlib import suppress
+from collections.abc import Callable, Collection, Mapping
+from dataclasses import dataclass, field
+from threading import Event
 from typing import Any
 
 import click
 
-from cell import Conflict, Handle
+from cell import Handle
 from cell_cli.terminal.text import dim, safe
 
 COLOURS = {"tool": "cyan", "refused": "yellow", "failed": "red", "unsure": "red"}
@@ -61,52 +63,71 @@ class Screen:
         self._streamed = ""
 
 
-class Attendant:
-    """Asks at the terminal, or waits for `seconds` in all. Either way an answer from elsewhere is taken too."""
+def choose(question: str, answers: Collection[str], is_moot: Callable[[], bool] = lambda: False) -> str | None:
+    """Ask until one of `answers`, or its first letter, is typed. Ctrl-D is "later". Return None once `is_moot`."""
+    spellings = {spelling: answer for answer in answers for spelling in (answer, answer[0])}
+    while True:
+        # What was typed or pasted before the question appeared is no answer to it.
+        termios.tcflush(sys.stdin, termios.TCIFLUSH)
+        click.echo(click.style(question, bold=True), nl=False, err=True)
+        while not select.select([sys.stdin], [], [], POLL_SECONDS)[0]:
+            if is_moot():
+                return None
+        if not (line := sys.stdin.readline()):
+            return "later"
+        if answer := spellings.get(line.strip().lower()):
+            return answer
 
-    def __init__(self, asks: bool, seconds: float, allow: Callable[[Handle, Mapping[str, Any]], None]) -> None:
-        self._asks, self._patience, self._allow = asks, seconds, allow
+
+@dataclass
+class Attendant:
+    """It asks at the terminal, or else waits. Either way, an answer from elsewhere is taken too."""
+
+    asks: bool
+    patience: float = 0  # If it does not ask, it waits this many seconds in all.
+    interrupt: Event = field(default_factory=Event)  # Once it is set, a question is withdrawn.
 
     def __call__(self, handle: Handle, wait: Mapping[str, Any]) -> bool:
-        if not self._asks:
-            self._patience -= POLL_SECONDS
-            if self._patience >= 0:
-                time.sleep(POLL_SECONDS)
-            return self._patience >= 0
-        with suppress(Conflict):  # somebody else answered first
+        if self.asks:
             return self._ask(handle, wait)
-        return True
+        self.patience -= POLL_SECONDS
+        if self.patience >= 0:
+            time.sleep(POLL_SECONDS)
+        return self.patience >= 0
 
     def _ask(self, handle: Handle, wait: Mapping[str, Any]) -> bool:
-        operation, attempt = wait["operation"], wait["attempt"]
-        choices: dict[str, Callable[[], object]]
-        if wait["status"] == "awaiting-approval":
-            question = "Allow it? [y]es, [n]o, or [l]ater: "
-            choices = {"y": lambda: handle.approve(operation), "n": lambda: handle.deny(operation)}
-            if isinstance(wait["arguments"], dict) and {"tool", "arguments", "reason"} <= wait["arguments"].keys():
-                question = "Allow it? [y]es, [a]lways in this session, [n]o, or [l]ater: "
-                choices["a"] = lambda: self._allow(handle, wait)
-        else:
-            question = "Its outcome is unknown. Did it happen? [y]es, [n]o, [r]un it again, or [l]ater: "
-            choices = {
-                "y": lambda: handle.outcome(operation, attempt, "it was carried out, but its output was lost"),
-                "n": lambda: handle.fail(operation, attempt, f"it had no effect: {wait['doubt'] or 'it was cut off'}"),
-                "r": lambda: handle.retry(operation, attempt),
-            }
+        def is_moot() -> bool:
+            return self.interrupt.is_set() or not any(dict(row) == wait for row in handle.inspect().pending)
+
+        question, actions = _question(handle, wait)
         click.echo(_subject(wait), err=True)
-        while True:
-            click.echo(click.style(question, bold=True), nl=False, err=True)
-            while not select.select([sys.stdin], [], [], POLL_SECONDS)[0]:
-                if not any(dict(row) == wait for row in handle.inspect().pending):
-                    click.echo(dim("answered elsewhere"), err=True)
-                    return True
-            line = sys.stdin.readline().lower()
-            word = {"yes": "y", "no": "n", "later": "l", "always": "a"}.get(line.strip(), line.strip())
-            if not line or word == "l":
-                return False
-            if word in choices:
-                choices[word]()
-                return True
+        answer = choose(question, [*actions, "later"], is_moot)
+        if answer is None:
+            click.echo("" if self.interrupt.is_set() else dim("answered elsewhere"), err=True)
+        elif answer in actions:
+            actions[answer]()
+        return answer != "later"
+
+
+def _question(handle: Handle, wait: Mapping[str, Any]) -> tuple[str, dict[str, Callable[[], object]]]:
+    """Return what to ask about an operation, and what each answer does."""
+    from cell_agent.runs import allow_for_session, is_tool_call
+
+    operation, attempt = wait["operation"], wait["attempt"]
+    if wait["status"] == "unknown-outcome":
+        return "Its outcome is unknown. Did it happen? [y]es, [n]o, [r]un it again, or [l]ater: ", {
+            "yes": lambda: handle.outcome(operation, attempt, "it was carried out, but its output was lost"),
+            "no": lambda: handle.fail(operation, attempt, f"it had no effect: {wait['doubt'] or 'it was cut off'}"),
+            "run": lambda: handle.retry(operation, attempt),
+        }
+    actions: dict[str, Callable[[], object]] = {
+        "yes": lambda: handle.approve(operation),
+        "no": lambda: handle.deny(operation),
+    }
+    if not is_tool_call(wait):
+        return "Allow it? [y]es, [n]o, or [l]ater: ", actions
+    actions["always"] = lambda: allow_for_session(handle, wait)
+    return "Allow it? [y]es, [a]lways in this session, [n]o, or [l]ater: ", actions
 
 
 def _subject(wait: Mapping[str, Any]) -> str:
