@@ -9,7 +9,7 @@ import scripted
 from cell_agent.serving.service import Service
 from cell_agent.states import States
 from scripted import Stalling, call
-from support import eventually
+from support import WITH_SDKS, eventually
 
 TALK = "/agent/sessions/talk"
 
@@ -28,6 +28,7 @@ def test_a_named_tenant_talks_and_an_approval_carries_on(sh, serve, model):
     with cell.open(sh.store, tenant="acme") as node:
         States(node).deploy("reader")
     sh.environment |= model.variables()
+    sh.nursery = WITH_SDKS
     server = serve("--agent", "acme:operator")
     operator = server.user("acme", "operator")
     assert server.user("acme", "submitter").refused("POST", f"{TALK}/messages", task="go") == (403, "denied")

@@ -15,6 +15,7 @@ from typing import Any, NamedTuple
 
 import cell
 from cell_agent import models
+from cell_agent.models.calling import Caller
 from cell_agent.own import RUN_PREFIX
 from cell_agent.projects import find_agent
 from cell_agent.runs import Run, Watcher
@@ -88,7 +89,9 @@ class Service:
             raise cell.NotFound(
                 f"{tenant} has no agent; run `cell agent deploy agent.toml --tenant {tenant}` in {self.workspace}"
             )
-        models.choose(agent.pack().model, {})
+        pack = agent.pack()
+        # This sends nothing. It loads the model's SDK now, so that the first runs do not all do so at once.
+        Caller(models.choose(pack.model, {}), pack.guard()).close()
         if any(row.program == PROGRAM and row.file != PROGRAM_FILE for row in self.node.programs()):
             LOG.warning("%s has a program of its own named `%s`, so no schedule can start its agent", tenant, PROGRAM)
         else:
