@@ -30,6 +30,7 @@ class Taker(NamedTuple):
     room: int  # How many operations it can start now.
     invited: bool = False  # The queue of work has offered it this cell. Only then may it take a limited act.
     pool: str = OWNERS_POOL  # Whose limits it counts against.
+    in_background: bool = False  # Its caller will not carry out what it takes, and so needs an answer at once.
 
 
 def take(turn: Turn, operation: OperationState, taker: str) -> OperationState | None:

@@ -17,6 +17,7 @@ class Notice(NamedTuple):
     timers: list[int]  # The times for which the change set timers.
     throttled: bool = False  # The turn freed a place under an act's limits, or was turned away for the lack of one.
     lent: bool = False  # A worker has just been given what is offered, so others get it only if that one goes silent.
+    midway: bool = False  # No event ended and a worker stays with the cell, so those who wait need not look yet.
 
 
 class FeedEntry(NamedTuple):

@@ -49,6 +49,10 @@ class Perform(NamedTuple):
     follow: Follow | None
     answer: Any  # This is None for a caller who will be told of its event once that is done.
 
+    def as_left(self) -> "Finished | Waiting":
+        """The reply for a caller who leaves the effect to another."""
+        return Waiting(self.effect.cell, self.follow, self.answer) if self.follow else Finished(self.answer)
+
 
 class Waiting(NamedTuple):
     """The command is recorded, and the events that its caller waits for are not done."""

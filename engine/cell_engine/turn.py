@@ -149,10 +149,11 @@ class Turn:
             row = pack((cell.head(), list(cell.batch.values())))
             self.writes[cell.prefix + keys.MILESTONES + keys.number(cell.milestone)] = row
 
-    def change(self, rewrite_head: bool = False) -> Change:
+    def change(self, rewrite_head: bool = False, lent: bool = False, midway: bool = False) -> Change:
         """Hand over all that this turn has written so far, conditional on the head that it started from.
 
         A turn that has written nothing leaves the head and the indexes alone, unless `rewrite_head` is set.
+        `lent` and `midway` are for the change's `Notice`.
         """
         self.seal()
         cell, writes, expect = self.cell, self.writes, self.expect
@@ -168,7 +169,7 @@ class Turn:
             for particle, chunk in cell.chunks.fresh.items():
                 writes[cell.prefix + keys.CHUNKS + particle] = chunk
             cell.stored = writes[keys.HEADS + cell.address] = cell.head()
-        notice = Notice(cell.address, cell.offered, self.timers, self.throttled)
+        notice = Notice(cell.address, cell.offered, self.timers, self.throttled, lent, midway)
         self.writes, self.expect, self.fetched, self.timers, self.spent = {}, {}, {}, [], 0
         feed = (commits_entry(cell.address, self.fed + 1, cell.index),) if cell.index > self.fed else ()
         self.fed = cell.index

@@ -35,6 +35,7 @@ class Identity(Answer):
 
     cell: str
     index: int
+    is_workflow: bool
 
 
 class Identify(StoreCommand[Identity], name="identify"):
@@ -47,8 +48,9 @@ class Identify(StoreCommand[Identity], name="identify"):
         try:
             cell = holder.read(find_target(holder.store, request)).cell
         except Unborn:
-            return Identity(cell=address_for(request.tenant, request.cell or "")[-keys.ID_BYTES :].hex(), index=-1)
-        return Identity(cell=cell.hex, index=cell.index)
+            id = address_for(request.tenant, request.cell or "")[-keys.ID_BYTES :]
+            return Identity(cell=id.hex(), index=-1, is_workflow=False)
+        return Identity(cell=cell.hex, index=cell.index, is_workflow=cell.is_workflow)
 
 
 class RecordRow(OpenRow):

@@ -67,6 +67,7 @@ class Ready(NamedTuple):
 
 def take_turn(turn: Turn, request: Request, transition: Transition[Any, Any], pace: Pace, begun: Begun | None) -> Ready:
     """`begun` is None in a request's first turn, and after that comes from the turn before."""
+    ended_before = turn.cell.finished + turn.cell.taken
     if begun is None:
         decision = _decide(turn, request, transition)
         follow = (request.follow or transition.follow(turn, decision)) if transition.runs_on(decision) else None
@@ -85,10 +86,10 @@ def take_turn(turn: Turn, request: Request, transition: Transition[Any, Any], pa
     if request.follow:
         reply = _reply_to_follower(turn, transition, request.follow, taken)
     else:
-        reply = _reply(turn, transition, begun.decision, awaited, taken)
-    change = turn.change()
-    if type(reply) is RunRound and change.notice:
-        change = change._replace(notice=change.notice._replace(lent=True))
+        reply = _reply(turn, request, transition, begun.decision, awaited, taken)
+    is_attended = taken is not None or request.watcher is not None
+    is_midway = is_attended and turn.cell.finished + turn.cell.taken == ended_before
+    change = turn.change(lent=type(reply) is RunRound, midway=is_midway)
     return Ready(change, Then.REPLY, begun, reply, turn.unfinished, fault_places(turn) if turn.faults else ())
 
 
@@ -122,7 +123,9 @@ def _run_and_take(turn: Turn, request: Request, pace: Pace, follow: Follow, awai
     long_runs_until = -1 if pace is Pace.SHORT else follow.until if pace is Pace.OWN_EVENTS else inf
     while True:
         advance(turn, long_runs_until)
-        if not (request.taker and (cell.open or cell.is_round_due)) or (awaited and is_answered(turn, awaited)):
+        if not (request.taker and (cell.open or cell.is_round_due)):
+            return None
+        if awaited and not request.taker.in_background and is_answered(turn, awaited):
             return None
         taken = effects.claim(turn, request.taker)
         if taken:
@@ -139,16 +142,21 @@ def _must_go_on(turn: Turn, pace: Pace, follow: Follow) -> bool:
 
 
 def _reply(
-    turn: Turn, transition: Transition[Any, Any], decision: Any, awaited: Follow | None, taken: Work | None
+    turn: Turn,
+    request: Request,
+    transition: Transition[Any, Any],
+    decision: Any,
+    awaited: Follow | None,
+    taken: Work | None,
 ) -> Reply:
-    if taken and awaited and awaited.nonce is not None:
-        return _hand_out(turn, taken, awaited, None)
+    if taken and awaited and awaited.nonce is not None and not (request.taker and request.taker.in_background):
+        return _hand_out(turn, taken, awaited, None)  # The caller gets its view with the report that ends its event.
     answer = transition.report(turn, decision)
+    if awaited and is_answered(turn, awaited):
+        awaited = None
     if taken:
         return _hand_out(turn, taken, awaited, answer)
-    if awaited and not is_answered(turn, awaited):
-        return Waiting(turn.cell.hex, awaited, answer)
-    return Finished(answer)
+    return Waiting(turn.cell.hex, awaited, answer) if awaited else Finished(answer)
 
 
 def _reply_to_follower(turn: Turn, transition: Transition[Any, Any], follow: Follow, taken: Work | None) -> Reply:

@@ -48,7 +48,7 @@ class AsyncHandle(AsyncCellMethods):
 
     def __init__(self, node: "AsyncNode", found: Found) -> None:
         super().__init__(node, found.unborn or found.id)
-        self.id, self._decode = found.id, found.decode
+        self.id, self._decode, self._is_workflow = found.id, found.decode, found.is_workflow
         self.started = found.started  # This is what `start` answered, if that is where the handle came from.
         self.created = found.created  # This is what `create` answered, if that is where the handle came from.
 

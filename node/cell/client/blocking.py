@@ -34,7 +34,8 @@ class Handle(CellMethods, Blocking):
         self.id, self._cell = found.id, found.unborn or found.id
         self.started = found.started  # This is what `start` answered, if that is where the handle came from.
         self.created = found.created  # This is what `create` answered, if that is where the handle came from.
-        self._session, self._drive, self._decode = node._session, node._drive, found.decode
+        self._session, self._drive = node._session, node._drive
+        self._decode, self._is_workflow = found.decode, found.is_workflow
 
     def __repr__(self) -> str:
         return f"<cell {self.id}>"

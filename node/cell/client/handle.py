@@ -34,6 +34,7 @@ if TYPE_CHECKING:
 class CellMethods(Driven):
     _cell: str
     _decode: workflows.Decode | None = None
+    _is_workflow = False  # It is known to be one.
 
     take = command_method(effects.Take)
     outcome = command_method(effects.Outcome)
@@ -77,6 +78,8 @@ class CellMethods(Driven):
         returns when the event is done or that many seconds have passed. It raises if the event faults.
         """
         command = Submit(batches.as_event(value), nonce=nonce, origin=origin, context=context, queue_only=queue_only)
+        if self._is_workflow and wait is None:
+            return workflows.give_event(self._session, command, self._cell)
         return self._session.advance(command, self._cell, 0 if queue_only else wait)
 
     @flow_method

@@ -64,6 +64,7 @@ class Found(NamedTuple):
     started: EventView | None = None
     unborn: str | None = None  # An actor that has had no event is addressed by its name, from which it can be made.
     decode: workflows.Decode | None = None  # This gives the result of an app's workflow its type.
+    is_workflow: bool = False
 
 
 class BlockingNode(Blocking, Generic[H]):
@@ -103,7 +104,8 @@ class NodeMethods(Driven):
 
     def _find(self, reference: str) -> Flow[Any]:
         identity = yield from self._session.ask(Identify(), reference)
-        return self._handle(Found(identity.cell, unborn=reference if identity.index < 0 else None))
+        unborn = reference if identity.index < 0 else None
+        return self._handle(Found(identity.cell, unborn=unborn, is_workflow=identity.is_workflow))
 
     @handle_method
     def create(
@@ -178,7 +180,7 @@ class NodeMethods(Driven):
         """
         name, stored, decode = workflows.resolve(program, value)
         view = yield from workflows.start(self._session, name, key, stored, is_checked=decode is not None)
-        return self._handle(Found(view.raw["cell"], started=view, decode=decode))
+        return self._handle(Found(view.raw["cell"], started=view, decode=decode, is_workflow=True))
 
     @flow_method
     def execute(
@@ -193,7 +195,7 @@ class NodeMethods(Driven):
     def workflow(self, program: Any, key: workflows.Key) -> Flow[Any]:
         """The handle of an app's workflow that has been started. Its `result` has the function's type."""
         identity = yield from self._session.ask(Identify(), cell_name(program.name, workflows.key_text(key)))
-        return self._handle(Found(identity.cell, decode=program.decode_result))
+        return self._handle(Found(identity.cell, decode=program.decode_result, is_workflow=True))
 
     def actor(self, kind: type[T], key: workflows.Key, *, nonce: str | None = None, timeout: float | None = None) -> T:
         """An app's actor. Calling one of its methods submits an event, waits for it to end, and gives its result.

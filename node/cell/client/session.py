@@ -107,19 +107,30 @@ class Session:
         answer: A = self.accept((yield from self.see_through(command, cell, check_wait(wait))).last)
         return answer
 
+    def hand_over(self, command: Command[A], cell: str | None = None) -> Flow[A]:
+        """Send a command whose caller waits for none of the effects that follow. A refusal is left on the answer."""
+        request = self.request(command, cell)
+        reply = (yield from self.worker.hand_over(request)) if self.worker else (yield request)
+        answer: A = reply.answer
+        answer.read_after_close = self.read_after_close
+        return answer
+
     def see_through(self, command: Command[Any], cell: str | None, wait: float | None) -> Flow[Advanced]:
         worker, request = self.worker, self.request(command, cell)
         if worker is None:
             answer = (yield request).answer
             return Advanced(answer, answer)
-        started = worker.clock()
-        if worker.adapters and wait is None:  # A caller who has a time limit cannot run the effects itself.
+        started, watched_since = worker.clock(), None
+        if wait:  # A caller who has a time limit cannot run the effects itself.
+            watched_since = worker.news_heard
+            first = last = yield from worker.hand_over(request._replace(watcher=worker.name))
+        elif worker.adapters and wait is None:
             first, last = yield from worker.see_through(request)
         else:
             first = last = yield request
         if type(last) is not Waiting or wait == 0 or (last is first and is_serving(last.cell)):
             return Advanced(first.answer, last.answer)
-        return Advanced(first.answer, (yield from worker.wait(request, last, started, wait)))
+        return Advanced(first.answer, (yield from worker.wait(request, last, started, wait, watched_since)))
 
     def clock(self) -> float:
         return self.worker.clock() if self.worker else time.monotonic()

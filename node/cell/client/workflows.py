@@ -40,11 +40,12 @@ def decoded(result: Flow[Any], decode: Decode | None) -> Flow[Any]:
 
 def start(session: Session, program: str, key: Key, value: Noun, is_checked: bool = False) -> Flow[EventView]:
     """It does not raise if the workflow fails at once, since whoever waits for the result is told of that."""
-    request = session.request(Start(program, key_text(key), value, is_checked))
-    reply = (yield from session.worker.hand_over(request)) if session.worker else (yield request)
-    view: EventView = reply.answer
-    view.read_after_close = session.read_after_close
-    return view
+    return session.hand_over(Start(program, key_text(key), value, is_checked))
+
+
+def give_event(session: Session, command: Submit, cell: str) -> Flow[EventView]:
+    """Whoever sends a workflow an event waits for none of its effects."""
+    return session.accept((yield from session.hand_over(command, cell)))
 
 
 def follow(
@@ -59,13 +60,10 @@ def follow(
 def execute(
     session: Session, program: str, key: Key, value: Noun, timeout: float | None, is_checked: bool
 ) -> Flow[Any]:
-    if _checked(timeout) is None:  # The caller's own thread then runs the effects, which is the quickest way.
-        view = yield from follow(session, Execute(program, key_text(key), value, is_checked), None)
-        if view.raw["ending"]:
-            return _result_in(session, view)
-    else:
-        view = yield from start(session, program, key, value, is_checked)
-    return (yield from result(session, view.cell, timeout))
+    view = yield from follow(session, Execute(program, key_text(key), value, is_checked), _checked(timeout))
+    if view.raw["ending"] or timeout is not None:
+        return _result_in(session, view)
+    return (yield from result(session, view.cell, None))
 
 
 def result(session: Session, cell: str, timeout: float | None) -> Flow[Any]:

@@ -199,7 +199,7 @@ class Holder(Link):
     def hear(self, notice: Notice, changed: bool = True) -> None:
         """Learn how a turn, here or on another node, left its cell."""
         if changed:
-            self.watchers.tell(notice.address)
+            self.watchers.tell(notice.address, notice.midway)
         if background := self._background.get(None):
             background.hear(notice, changed)
 

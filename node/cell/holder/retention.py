@@ -86,8 +86,8 @@ class Retention:
 
     def step(self) -> bool:
         """Purge what is due, and return whether there was any."""
-        if purged := self._purge(retention.policies(self._store)):
-            scrub(self._store)
+        purged = self._purge(retention.policies(self._store))
+        scrub(self._store)  # An earlier step may have failed between its purge and its scrub.
         return bool(purged)
 
     @property

@@ -15,7 +15,7 @@ from cell_engine.commands.running import Begun, Pace, Ready, Then, take_turn
 from cell_engine.lookup import missing
 from cell_engine.port import Notice, Stale, Store
 from cell_engine.reloading import reload_parent
-from cell_engine.replies import Waiting
+from cell_engine.replies import Finished
 from cell_engine.state import Cell
 from cell_engine.turn import Turn, load
 from cell_model.errors import Busy, Error, Storage
@@ -127,10 +127,10 @@ class Turns:
             raise
 
     def _commit(self, cell: Cell, request: Request, ready: Ready) -> None:
-        if request.watcher and type(ready.reply) is Waiting:
-            # The commit checks the head, so no later change can slip in before this.
-            self._watchers.watch(cell.address, request.watcher)
-        change = ready.change
+        change, reply = ready.change, ready.reply
+        watcher = request.watcher if reply and not isinstance(reply, Finished) and reply.follow else None
+        if watcher:  # The commit checks the head, so no other node's change can slip in unheard.
+            self._watchers.watch_events(cell.address, watcher)
         try:
             self._store.commit(change)
         except Stale:

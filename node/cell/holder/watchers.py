@@ -8,6 +8,7 @@ from cell_engine import keys
 
 MOST_WATCHED = 100_000
 FORGOTTEN_SECONDS = 60.0  # A watcher that has not asked for its news for this long is gone.
+SETTLING = b"\0"  # Before an address, this stands for the changes that are not `midway`.
 
 
 class _Mailbox:
@@ -35,8 +36,14 @@ class Watchers:
             if len(self._watched) > MOST_WATCHED:
                 self._watched.popitem(last=False)
 
-    def tell(self, address: bytes) -> None:
+    def watch_events(self, address: bytes, watcher: str) -> None:
+        """As `watch`, but it passes over the changes in which a worker only goes from one effect to the next."""
+        self.watch(SETTLING + address, watcher)
+
+    def tell(self, address: bytes, midway: bool = False) -> None:
         if self._watched:
+            if not midway:
+                self._tell(SETTLING + address)
             self._tell(address)
             self._tell(keys.space_of(address))
 

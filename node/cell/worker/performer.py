@@ -30,6 +30,7 @@ from cell_engine.commands.working import (
 from cell_engine.effects import RetryPolicy, Taker
 from cell_engine.leases import Lease
 from cell_engine.replies import Effect, Follow, Perform, Reply, RunRound
+from cell_engine.throttles import OWNERS_POOL
 from cell_engine.values import to_noun
 from cell_model import measure
 from cell_model.errors import Busy, Corrupt, Error, Invalid, Limit, Storage
@@ -80,9 +81,9 @@ class Performer:
         self.reported = dict.fromkeys([*COUNTED_AS.values(), "faults"], 0)
         self.under_way = 0  # This counts the attempts that the lease must be kept alive for.
 
-    def taker(self, may_take: bool = True, invited: bool = False) -> Taker:
+    def taker(self, may_take: bool = True, invited: bool = False, in_background: bool = False) -> Taker:
         lease = Lease(self.name, self._link.holds_store)
-        return Taker(lease, self.acts, int(may_take and not self._jobs.stopping), invited)
+        return Taker(lease, self.acts, int(may_take and not self._jobs.stopping), invited, OWNERS_POOL, in_background)
 
     def renew(self, alive: bool, overrun: str | None = None) -> Flow[None]:
         """Renew or end the worker's lease, or that of one of its attempts whose adapter is past its time-out."""

@@ -104,10 +104,12 @@ class Worker:
     def _hand_over(self, request: Request) -> Flow[Reply]:
         has_room = self._jobs.reserve_room()
         try:
-            reply: Reply = yield request._replace(taker=self.performer.taker()) if has_room else request
-            if isinstance(reply, Perform | RunRound):
-                yield Spawn(self._jobs.counted(self._perform(reply), takes_room=True))
-            return reply
+            taker = self.performer.taker(in_background=True) if has_room else None
+            reply: Reply = yield request._replace(taker=taker)
+            if not isinstance(reply, Perform | RunRound):
+                return reply
+            yield Spawn(self._jobs.counted(self._perform(reply._replace(follow=None)), takes_room=True))
+            return reply.as_left()
         finally:
             if has_room:
                 self._jobs.free_room()
@@ -119,17 +121,31 @@ class Worker:
             cell = taken.effect.cell if isinstance(taken, Perform) else taken.task.start.cell
             log().error("work on cell %s stopped: %s", cell, error, exc_info=not isinstance(error, Error))
 
-    def wait(self, request: Request, waiting: Waiting, started: float, seconds: float | None) -> Flow[View]:
-        """Wait until the events are done. Without `seconds`, it stays only while this node can move them on."""
-        return (yield from self._jobs.counted(self._wait(request, waiting, started, seconds)))
+    @property
+    def news_heard(self) -> int:
+        return self._waiters.news_heard
 
-    def _wait(self, request: Request, waiting: Waiting, started: float, seconds: float | None) -> Flow[View]:
+    def wait(
+        self, request: Request, waiting: Waiting, started: float, seconds: float | None, watched_since: int | None
+    ) -> Flow[View]:
+        """Wait until the events are done. Without `seconds`, it stays only while this node can move them on.
+
+        If the request named this worker as its watcher, `watched_since` is what `news_heard` was before it was sent.
+        """
+        return (yield from self._jobs.counted(self._wait(request, waiting, started, seconds, watched_since)))
+
+    def _wait(
+        self, request: Request, waiting: Waiting, started: float, seconds: float | None, watched_since: int | None
+    ) -> Flow[View]:
         request = request._replace(cell=waiting.cell, follow=waiting.follow, watcher=self.name)
         waiter = Waiter(waiting.cell, waiting.follow.until, stays=seconds is not None)
         deadline, pauses, is_hopeless = inf if seconds is None else started + seconds, delays(0.04, 1.0), False
         self._waiters.join(waiter)
         self._waiter_joined.set()
         try:
+            if not (watched_since is None or self._jobs.stopping or self._waiters.has_news(waiter.cell, watched_since)):
+                pause = max(next(pauses), len(self._waiters) / LOOKS_A_SECOND)
+                is_hopeless = not (yield Park(waiter.signal, min(pause, max(0, deadline - self.clock()))))
             while True:
                 waiter.signal.clear()
                 is_last, pause = is_hopeless or self._jobs.stopping or self.clock() >= deadline, inf

@@ -1,7 +1,9 @@
 """Time: a single node fires each timer that is due, though nobody tells its scheduler to read the index again."""
 
+from contextlib import suppress
 from unittest.mock import patch
 
+import cell
 from cell.holder.holder import Holder
 from cell.holder.scheduler import AFTER_ERROR_MS
 from cell.holder.timers import Timers
@@ -25,7 +27,8 @@ def tend(world, chance):
     node = world.pick_node(chance)
     world.pass_notices(node)
     for _ in range(chance.randint(1, 6)):
-        world.amid_mischief(chance, node, world.nodes[node].background.scheduler.step)
+        with suppress(cell.Storage):  # A scheduler's own threads log the failure of a sweep, and go on.
+            world.amid_mischief(chance, node, world.nodes[node].background.scheduler.step)
 
 
 @move(0.7)
