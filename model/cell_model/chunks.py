@@ -2,7 +2,7 @@
 
 from collections import deque
 from collections.abc import Callable, Iterator
-from typing import Any
+from typing import Any, cast
 from weakref import ref
 
 import msgpack
@@ -97,7 +97,13 @@ class Chunks:
 
     def adopt(self, node: Node, copied: set[bytes]) -> Node:
         """Copy another space's node into this one, with all below it that is not yet in `copied`."""
-        self.fresh.update(_below([node], copied))
+        waiting = [node]
+        while waiting:
+            next_node = waiting.pop()
+            if next_node.particle not in copied:
+                data = self.fresh[next_node.particle] = next_node.chunks.fetch(next_node.particle)
+                copied.add(next_node.particle)
+                waiting += _children(next_node, data)
         key = unpack(pack(node.key), self)
         own = self.node(node.kind, node.level, node.particle, node.count, node.size, node.depth, key)
         own.ends_at_boundary = node.ends_at_boundary
@@ -152,12 +158,22 @@ def roots_in(data: Any) -> list[Node]:
     return roots
 
 
+def _children(node: Node, data: bytes) -> list[Node]:
+    """The nodes that a chunk refers to. A leaf's are noted as it is unpacked, which is quicker than a walk."""
+    chunks = cast(Chunks, node.chunks)
+    if node.level:
+        return list(chunks.decode(node, data))
+    extensions: list[Any] = []
+    try:
+        msgpack.unpackb(data, ext_hook=lambda code, payload: extensions.append(chunks._extension(code, payload)))
+    except _MALFORMED as error:
+        raise damaged(node.particle, str(error)) from None
+    return roots_in(extensions)
+
+
 def reachable(frozen: Any, seen: set[bytes] | None = None) -> Iterator[tuple[bytes, bytes]]:
     """The particle and bytes of each chunk below a noun or a record, once. Calls may share `seen`."""
-    return _below(roots_in(frozen), set() if seen is None else seen)
-
-
-def _below(stack: list[Node], seen: set[bytes]) -> Iterator[tuple[bytes, bytes]]:
+    stack, seen = roots_in(frozen), set() if seen is None else seen
     while stack:
         node = stack.pop()
         if node.particle not in seen:

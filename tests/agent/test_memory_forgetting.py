@@ -77,6 +77,101 @@ def test_a_note_that_goes_leaves_no_echo_in_a_summary(memory, way):
     assert "db-old" not in prompt(memory, "which database?") and memory.hot() == "Lunch is at noon."
 
 
+@pytest.mark.parametrize("way", ["delete", "edit", "correct"])
+def test_forgetting_a_note_that_has_gone_erases_what_quoted_it(way):
+    memory = Memory(node := cell.testing.Node())
+    scope = talk(memory, f"Remember that the pin is {MARKER}.", f"My code is {PERSON}.")
+    _, pin, code = memory.compact().notes
+    memory.close_scope(scope.id)
+    memory.notes.delete(code)  # This hides the summary first.
+    if way == "delete":
+        memory.notes.delete(pin)
+    elif way == "edit":
+        memory.notes.update(pin, content="There is no pin")
+    else:
+        memory.notes.add(content="There is no pin", supersedes=pin)
+    memory.forget(pin)
+    assert not in_history(node, MARKER)
+
+
+def test_what_was_derived_goes_though_the_rows_between_are_gone(memory):
+    first = memory.notes.add(content="first")
+    second = memory.notes.add(content="second", sources=[first.id])
+    memory.notes.add(content="third", sources=[second.id])
+    memory.notes.delete(second.id)
+    scope = talk(memory, "said")
+    (turn,) = memory.turns
+    memory.add_hot("heard", sources=[turn.id])
+    memory.scopes.delete(scope.id)
+    memory.notes.add(content="learned", sources=[turn.id])
+    memory.notes.add(content="unrelated")
+    memory.forget(first.id, scope.trajectory_id)
+    assert (contents(memory.notes), memory.hot()) == (["unrelated"], "")
+
+
+def test_nothing_can_be_derived_from_what_was_forgotten(memory):
+    note, _ = memory.notes.add(content="hers", user_id="ann"), talk(memory, "said", user_id="ann")
+    (turn,) = memory.turns
+    memory.forget(user_id="ann")
+    for source in (note.id, turn.id):
+        with pytest.raises(cell.Invalid, match="forgotten"):
+            memory.notes.add(content="her pin", sources=[source])
+        with pytest.raises(cell.Invalid, match="forgotten"):
+            memory.add_hot("her pin", sources=[source])
+
+
+@pytest.mark.parametrize("nothing", [None, [], [None]])
+def test_a_look_up_that_found_nothing_does_not_erase_a_person(memory, nothing):
+    memory.notes.add(content="hers", user_id="ann")
+    with pytest.raises(cell.Invalid):
+        memory.forget(nothing, user_id="ann")
+    assert contents(memory.notes) == ["hers"]
+
+
+def test_an_erasure_leaves_the_other_owners_indexes_and_they_catch_up(tmp_path):
+    with cell.open(tmp_path) as node:
+        memory = Memory(node)
+        ids = memory.add_notes({"content": f"heron {number}"} for number in range(40))
+        memory.search("heron")
+        (store,) = Path(node.cache_directory).rglob("*.store")
+        memory.notes.update(ids[0], content="egret")
+        memory.notes.delete(ids[1])
+        memory.notes.add(content="heron, late")
+        memory.forget(user_id="ann")
+        found = memory.search("heron egret", 100)
+        assert sorted(row.id for row in found) == [note.id for note in memory.notes]
+        assert found[0].content == "egret" and any(Path(node.cache_directory).rglob(store.name))
+
+
+def test_a_small_owners_copied_rows_are_checked_against_the_ledger_and_erased(tmp_path):
+    with cell.open(tmp_path) as node:
+        memory = Memory(node)
+        old, gone = memory.add_notes({"content": f"heron {word}", "user_id": "ann"} for word in (MARKER, "gone"))
+        memory.add_notes({"content": "heron", "user_id": f"user {number}"} for number in range(256))
+        assert not memory.search("heron") and holders(node.cache_directory, MARKER)
+        memory.notes.update(old, content="heron new", user_id="ann")
+        memory.notes.delete(gone, user_id="ann")
+        assert contents(Memory(node).search("heron", user_id="ann")) == ["heron new"]
+        (damaged,) = holders(node.cache_directory, "user 77")
+        damaged.write_bytes(damaged.read_bytes().replace(b"heron", b"egret"))
+        memory.forget(old, user_id="ann")
+        assert not holders(tmp_path, MARKER) and holders(node.cache_directory, "user 78")
+        assert contents(memory.search("heron", user_id="user 77")) == ["heron"]
+
+
+@pytest.mark.parametrize("way", ["forget", "empty"])
+def test_what_goes_while_it_is_being_summarised_does_not_come_back(way):
+    memory = Memory(node := cell.testing.Node())
+    talk(memory, MARKER, user_id="ann")
+
+    def summarise(transcript):
+        memory.forget(user_id="ann") if way == "forget" else memory.restore(None)
+        return transcript
+
+    assert not memory.compact(summarise).notes and not prompt(memory, MARKER, user_id="ann")
+    assert way == "empty" or not in_history(node, MARKER)
+
+
 def test_principles_stand_on_several_trajectories_of_one_owner_and_go_with_them(memory):
     for user, line in [
         ("ann", "Run the tests before a deploy."),
@@ -95,7 +190,8 @@ def test_principles_stand_on_several_trajectories_of_one_owner_and_go_with_them(
 def fill(node):
     """The marker is in each kind of row, in the index, in history, and in saved states alone."""
     memory, states = Memory(node), States(node)
-    memory.add_notes({"content": f"heron {number}", "user_id": "bob"} for number in range(70))
+    memory.add_notes({"content": f"heron {number}", "user_id": "bob"} for number in range(40))
+    memory.add_notes({"content": f"egret {number}", "user_id": PERSON} for number in range(32))  # She has an index.
     gone = memory.notes.add(content=f"deleted {MARKER}", user_id=PERSON)
     edited = memory.notes.add(content=f"edited {MARKER}", tags=[MARKER], user_id=PERSON, nonce="hers")
     scope = talk(memory, f"Remember that my pin is {MARKER}.", user_id=PERSON, metadata={"pin": MARKER})
@@ -103,7 +199,7 @@ def fill(node):
     memory.compact()
     talk(memory, "a heron spoke", user_id="bob")
     memory.add_hot("herons lately", user_id="bob")
-    assert len(memory.search(MARKER, user_id=PERSON)) == 6
+    assert len(memory.search(MARKER, user_id=PERSON)) == 6 and memory.search("heron", user_id="bob")
     states.save("before")
     memory.notes.delete(gone.id, user_id=PERSON)
     memory.notes.update(edited.id, content="harmless", user_id=PERSON)
@@ -113,9 +209,9 @@ def fill(node):
 def check_erased(node):
     memory = Memory(node)
     assert not in_history(node, MARKER) and not in_history(node, PERSON)
-    assert len(memory.search("heron", 100, user_id="bob")) == 72
+    assert len(memory.search("heron", 100, user_id="bob")) == 42
     States(node).restore("before")
-    assert len(memory.search("heron", 100, user_id="bob")) == 71 and memory.hot(user_id="bob") == "herons lately"
+    assert len(memory.search("heron", 100, user_id="bob")) == 41 and memory.hot(user_id="bob") == "herons lately"
     assert not memory.search(MARKER, user_id=PERSON) and not prompt(memory, MARKER, user_id=PERSON)
 
 
@@ -125,7 +221,7 @@ def test_a_person_is_erased_from_files_index_and_saved_states_and_others_keep_al
         memory, bystander = Memory(node), Memory(node)
         snapshot, his = memory.snapshot(), memory.notes.add(content="the last heron", user_id="bob", nonce="his")
         assert bystander.search(MARKER, user_id=PERSON) and holders(node.cache_directory, MARKER)
-        assert memory.forget(user_id=PERSON).forgotten["notes"] == 3
+        assert memory.forget(user_id=PERSON).forgotten["notes"] == 35
         assert not [*holders(tmp_path, MARKER), *holders(tmp_path, PERSON), *holders(node.cache_directory, MARKER)]
         assert not bystander.search(MARKER, user_id=PERSON)
 
@@ -172,6 +268,20 @@ def test_others_go_on_writing_and_reading_during_erasures(tmp_path):
 
         [*pool.map(work, ["ann", "bob", "cy"])]
         assert len([*Memory(node).notes]) == 136 and not holders(tmp_path, MARKER)
+
+
+def test_a_note_that_was_deleted_in_the_first_format_is_erased_by_its_id(tmp_path):
+    with cell.open(shutil.copytree(Path(__file__).parents[1] / "formats/agent-1", tmp_path / "store")) as node:
+        ledger = node.cell("agent memory")
+        (note,) = ledger.inspect().state["notes"].values()
+        ledger.submit({"op": "delete", "table": "notes", "id": note["id"]}, origin="admin:memory")
+        Memory(node).forget(user_id="nobody")
+        (run,) = [row.cell for row in node.list(states=False) if (row.name or "").startswith("run-")]
+        node.cell(run).retire()
+        node.cell(run).purge()  # It recalled the note.
+        assert in_history(node, note["content"])  # The saved state has it.
+        Memory(node).forget(note["id"])
+        assert not in_history(node, note["content"]) and States(node).restore("one note")["notes"] == 0
 
 
 def test_what_the_first_format_stored_can_be_forgotten_and_its_saved_state_still_restores(tmp_path):

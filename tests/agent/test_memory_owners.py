@@ -32,9 +32,8 @@ ACTIONS = [
 
 
 @pytest.fixture
-def memory(tmp_path):
-    with cell.open(tmp_path / "store") as node:
-        yield Memory(node)
+def memory():
+    return Memory(cell.testing.Node())
 
 
 def prompt(memory, question, **who):
@@ -161,6 +160,29 @@ def test_a_persons_row_is_reached_only_in_their_name_or_by_an_administrator(memo
             memory.notes.add(content="for everyone?", user_id=unset)
 
 
+def test_a_note_takes_its_owner_from_a_source_that_has_gone(memory):
+    task = memory.trajectories.add(title="chat", user_id="ann", namespace="project/shop")
+    scope = memory.scopes.add(trajectory_id=task.id)
+    turn = memory.turns.add(scope_id=scope.id, role="user", content="my pin")
+    for end in (lambda: memory.close_scope(scope.id), lambda: memory.trajectories.delete(task.id, user_id="ann")):
+        end()
+        note = memory.notes.add(content="her pin", sources=[turn.id])
+        memory.add_hot("her pin", sources=[turn.id])
+        assert (note.user_id, note.namespace, memory.hot()) == ("ann", "project/shop", "")
+
+
+def test_what_is_put_in_a_persons_namespace_is_theirs(memory):
+    note, shared = memory.notes.add(content="pin 1", namespace="user/ann"), memory.notes.add(content="shared")
+    memory.notes.add(content="pin 2", namespace="user/ann", supersedes=note.id)
+    memory.add_hot("pin 3", namespace="user/ann")
+    task = memory.trajectories.add(title="chat", namespace="user/ann")
+    memory.artifacts.add(trajectory_id=task.id, type="text", title="t", content="pin 4")
+    assert not memory.search("pin", user_id="bob") and not memory.search("pin") and not memory.hot()
+    assert contents(memory.search("pin", user_id="ann")) == ["pin 2", "pin 4"]
+    with pytest.raises(cell.Denied):
+        memory.notes.update(shared.id, namespace="user/ann")
+
+
 def test_a_summariser_cannot_give_its_notes_away(memory):
     task = memory.trajectories.add(title="chat", user_id="ann", namespace="project/shop")
     memory.turns.add(scope_id=memory.scopes.add(trajectory_id=task.id).id, role="user", content="hello")
@@ -196,6 +218,7 @@ def test_on_an_asyncio_node_each_call_is_awaited(tmp_path, caplog):
             brief = await BriefBuilder().source(Recall(memory, user_id="ann"), timeout=60).build("heron")
             assert "heron 1" in brief.system and notes[1].tenant_id == "acme"
             assert contents([note async for note in memory.notes]) == ["heron 1", "heron 2"]
+            assert (await States(node).save("both"))["notes"] == 2
 
     asyncio.run(use())
     with cell.open(tmp_path / "store", tenant="acme") as node:

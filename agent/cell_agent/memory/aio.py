@@ -54,23 +54,28 @@ class AsyncTable(_Awaited):
             yield row
 
 
-class AsyncMemory(_Awaited):
-    """What `Memory(node)` gives for a node of `cell.open_async`."""
+class OnThreads(_Awaited):
+    """Has the methods of what `make` would give for a blocking node, each to be awaited."""
 
     def __init__(self, node: "cell.AsyncNode", make: Callable[[Any], Any]) -> None:
         super().__init__(self.blocking)
         try:
             self._node, self._make = _Blocking(node, asyncio.get_running_loop()), make
         except RuntimeError:
-            raise cell.Invalid("make the `Memory` of an asyncio node on that node's event loop") from None
+            raise cell.Invalid("with an asyncio node, make this on that node's event loop") from None
         self._lock = threading.Lock()
-        self._memory: Any = None
-        for table in TABLES:
-            setattr(self, table, AsyncTable(lambda table=table: getattr(self.blocking(), table)))  # type: ignore[misc]
+        self._made: Any = None
 
     def blocking(self) -> Any:
-        """The same memory, for code that runs on a thread."""
+        """Return the same object, for code that runs on a thread."""
         with self._lock:
-            if self._memory is None:
-                self._memory = self._make(self._node)
-            return self._memory
+            if self._made is None:
+                self._made = self._make(self._node)
+            return self._made
+
+
+class AsyncMemory(OnThreads):
+    """What `Memory(node)` gives for a node of `cell.open_async`."""
+
+    def __getattr__(self, name: str) -> Any:
+        return AsyncTable(lambda: getattr(self.blocking(), name)) if name in TABLES else super().__getattr__(name)

@@ -11,6 +11,7 @@ import cell
 from cell import Part
 from cell_agent.memory import words
 from cell_agent.memory.entities import NOTE, created_at, is_current
+from cell_agent.memory.origins import notes_derived_from
 from cell_agent.memory.owners import DEFAULT_NAMESPACE, Owner, Stored, inherit
 
 # Given a transcript, it gives a summary, or {"summary": text, "notes": [text or a note's fields, …]}.
@@ -72,7 +73,7 @@ def _read_answer(made: str | Mapping[str, Any]) -> tuple[str, list[Stored]]:
 def _note_from(origin: Turn, sources: list[str], fields: Stored) -> Stored:
     """A summariser may echo what a user typed, so it cannot choose whose the note is or what it corrects."""
     note = NOTE.new({name: value for name, value in fields.items() if name not in (*Owner._fields, "supersedes")})
-    if "/" in (origin.get("namespace") or ""):
+    if "/" in (origin.get("namespace") or "") or (note["namespace"] or "").startswith("user/"):
         note["namespace"] = None
     note = inherit(note | {"sources": [*dict.fromkeys([*sources, *note["sources"]])]}, [origin])
     return note | {"namespace": note["namespace"] or DEFAULT_NAMESPACE}
@@ -115,13 +116,11 @@ def _trajectories(summaries: Sequence[Stored]) -> set[str]:
 def undistilled(state: Part) -> Iterator[list[Stored]]:
     """Summaries that no principle stands on yet, in groups of one owner and namespace and several trajectories."""
     groups: dict[tuple[Owner, str], list[Stored]] = defaultdict(list)
-    notes = state["notes"]
-    for id in sorted(
-        {id for source in state["derived"] if source.startswith("trajectory_") for id in state["derived"][source]}
-    ):
-        note = notes[id].value
-        used = any(notes[other]["distilled"].value and is_current(notes[other].value) for other in state["derived"][id])
-        if note["abstraction_level"] == 1 and is_current(note) and not used:
+    trajectories = (origin for origin in state["derived"] if origin.startswith("trajectory_"))
+    notes = {note["id"]: note for note in notes_derived_from(state, trajectories)}
+    for id, note in sorted(notes.items()):
+        is_used = any(other.get("distilled") and is_current(other) for other in notes_derived_from(state, [id]))
+        if note["abstraction_level"] == 1 and is_current(note) and not is_used:
             groups[Owner.of(note), note["namespace"]].append(note)
     for group in groups.values():
         parts = (group[start : start + MOST_SUMMARIES] for start in range(0, len(group), MOST_SUMMARIES))

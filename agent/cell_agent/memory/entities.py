@@ -15,7 +15,7 @@ LONGEST_LABEL = 1000
 LONGEST_LIST = 1000
 
 NOTE_TYPES = ("fact", "lesson", "decision", "snippet", "semantic")
-INNER = ("serial", "added_at", "changed_at", "text", "compacted_through", "compacted_tokens", "distilled")
+INNER = ("serial", "added_at", "changed_at", "text", "compacted_through", "compacted_tokens", "distilled", "echoes")
 FIXED = ("user_id", "agent_id", "supersedes")  # These fields, like a row's parent, cannot be changed.
 
 TEXT, OPTIONAL_TEXT = Field(str), Field(str, None)
@@ -54,7 +54,7 @@ class Entity(NamedTuple):
     def changes(self, given: Mapping[str, Any]) -> dict[str, Any]:
         found = read_body(self.changeable, dict(given))
         if given.get("ttl_seconds", 0) is None:
-            found["ttl_seconds"] = 0  # else it would look accepted, and the row would still expire
+            found["ttl_seconds"] = 0  # Otherwise None would look accepted, and the row would still expire.
         return self._checked({name: value for name, value in found.items() if value is not None})
 
     def _checked(self, fields: dict[str, Any]) -> dict[str, Any]:
@@ -81,7 +81,7 @@ class Entity(NamedTuple):
         if fields.get("created_at") is not None:
             parse_time(fields["created_at"])
         if "importance" in fields:
-            if not 0 <= fields["importance"] <= 1:  # NaN
+            if not 0 <= fields["importance"] <= 1:  # NaN passes the field's own bounds.
                 raise cell.Invalid("`importance` must be from 0 to 1")
             fields["importance"] = float(fields["importance"])
         return fields

@@ -5,7 +5,8 @@ A cell's history cannot be edited, only purged whole. So an erasure replaces the
 1. One commit seals it with a plan. From then on it takes no ordinary write, and the erasure is bound to happen.
 2. The rows are removed, and the clean state is forked into a successor, which has none of the history.
 3. Each snapshot is built again in the successor's history, less the erased rows.
-4. The pointer moves, and the old ledger and its search index are purged.
+4. The successor is given the search indexes of the owners who lost nothing.
+5. The pointer moves, and the old ledger is purged, with the other indexes.
 
 Every step follows from the sealed commit alone, and each event has a fixed nonce. So any process that finds a sealed
 ledger runs the same steps, whether the first was killed or is still at work.
@@ -13,30 +14,28 @@ ledger runs the same steps, whether the first was killed or is still at work.
 
 import os
 from bisect import bisect_left
-from collections import defaultdict
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterator
 from contextlib import suppress
 from itertools import count, pairwise
 from typing import Any
 
 import cell
 from cell import Handle, Part, Row
-from cell_agent.memory import hot, texts
-from cell_agent.memory.index import remove_indexes
-from cell_agent.memory.ledger import ORIGIN, Ledger, Moment, batches, moment_of, send
+from cell_agent.memory import index_files, texts
+from cell_agent.memory.erased import Erased
+from cell_agent.memory.ledger import ORIGIN, Ledger, Moment, batches, digest, moment_of, send
 from cell_agent.memory.memstate import Change, Tables, tables_at
-from cell_agent.memory.notes import restates, scopes_of
-from cell_agent.memory.owners import Owner, Stored, rows_named
+from cell_agent.memory.origins import rows_named
+from cell_agent.memory.owners import Stored
 from cell_agent.memory.tables import Asker, not_found
 from cell_agent.own import MEMORY
 
 TABLES = ("trajectories", "scopes", "turns", "artifacts", "notes", "summaries")
-ERASABLE = ("trajectories", "scopes", "artifacts", "notes", "deleted")
+ERASABLE = ("trajectories", "scopes", "artifacts", "notes")
 
 
 def forget(ledger: Ledger, ids: list[str], asker: Asker, person: str | None) -> Row:
     """Erase the rows with these ids, or all that a person has."""
-
     replaced: list[Handle] = []
 
     def plan(now: Moment) -> Stored:
@@ -44,11 +43,11 @@ def forget(ledger: Ledger, ids: list[str], asker: Asker, person: str | None) -> 
         for id in ids:
             if id in now.state["turns"]:
                 raise cell.Invalid("a turn is erased with its scope; close or forget the scope")
-            rows = rows_named(now.state, [id], ERASABLE)
-            if not rows or (asker and not asker.reaches(rows[0])):
+            row = _last_version(ledger, now, id, asker)
+            if row is None or (asker and not asker.reaches(row)):
                 raise not_found("row", id)
             if asker:
-                asker.require_own(rows[0])
+                asker.require_own(row)
         return {"op": "seal", "plan": {"ids": ids, "user_id": person, "successor": f"{MEMORY} {os.urandom(8).hex()}"}}
 
     ledger.change(plan)
@@ -60,6 +59,21 @@ def forget(ledger: Ledger, ids: list[str], asker: Asker, person: str | None) -> 
         return Row(forgotten=counts, receipt=Row(cell=now.cell, index=now.position, commit=now.commit))
 
     return ledger.reading(report)
+
+
+def _last_version(ledger: Ledger, now: Moment, id: str, asker: Asker) -> Stored | None:
+    """Return a row that the store's files may have, or what is known of it."""
+    for row in rows_named(now.state, [id], *ERASABLE, "deleted"):
+        return row
+    # The first format kept no list of deleted rows, and its rows have no owner. While the ledger has commits of that
+    # format, any id that is not known may be of such a row. Afterwards only a snapshot can have one.
+    if asker and any(asker):
+        return None
+    birth = ledger.read_at(now, 0).state
+    if birth and "format" not in birth:
+        return {"id": id}
+    snapshots = (tables_at(ledger, now, place) for place in (now.state["snapshots"].value or {}).values())
+    return next((tables[table][id].value for tables in snapshots for table in ERASABLE if id in tables[table]), None)
 
 
 def finish(ledger: Ledger) -> None:
@@ -75,53 +89,6 @@ def finish(ledger: Ledger) -> None:
             if (latest.cell, latest.sealed) == (now.cell, now.sealed):  # Otherwise another process got there first.
                 raise
     texts.erase_closed(ledger)
-
-
-class Erased:
-    """What a plan erases, given every version of each row that is to be kept otherwise."""
-
-    def __init__(self, plan: Stored, versions: Iterable[Stored]) -> None:
-        person = plan["user_id"]
-        waiting: list[str] = [*plan["ids"]]
-        dependants: dict[str, list[Stored]] = defaultdict(list)
-        notes: dict[str, list[Stored]] = defaultdict(list)
-        for row in versions:
-            if person and (row.get("user_id") == person or row.get("namespace") == f"user/{person}"):
-                waiting.append(row["id"])
-            for origin in (*row.get("sources", ()), row.get("trajectory_id"), row.get("scope_id")):
-                if origin:
-                    dependants[origin].append(row)
-            if "abstraction_level" in row:
-                notes[row["id"]].append(row)
-        self.ids, self._person = {*waiting}, person
-        self._notes: dict[Owner, list[Stored]] = defaultdict(list)
-        while waiting:
-            id = waiting.pop()
-            found = [*dependants[id]]
-            for note in notes[id]:
-                self._notes[Owner.of(note)].append(note)
-                siblings = (row for scope in scopes_of(note) for row in dependants[scope] if row["id"] not in self.ids)
-                found += [row for row in siblings if row.get("abstraction_level") and restates(row, note)]
-            further = {row["id"] for row in found} - self.ids
-            self.ids |= further
-            waiting += further
-
-    def rest_of(self, row: Stored | None) -> Stored | None:
-        """What stays of a row. Only a hot summary can stay in part."""
-        if row is None or row["id"] in self.ids:
-            return None
-        if "entries" not in row:
-            return row
-        entries = [entry for entry in row["entries"] if not self._takes(row, entry)]
-        return row | {"entries": entries} if entries else None
-
-    def _takes(self, summary: Stored, entry: Stored) -> bool:
-        notes = (note for owner in Owner.of(summary).visible() for note in self._notes.get(owner, ()))
-        return (
-            (self._person is not None and entry.get("namespace") == f"user/{self._person}")
-            or not self.ids.isdisjoint(entry["sources"] + entry["notes"])
-            or any(hot.repeats(summary, entry, note) for note in notes)
-        )
 
 
 def _first_commit(handle: Handle, holds: Callable[[Part], bool]) -> int:
@@ -149,15 +116,15 @@ def _replace(ledger: Ledger, now: Moment) -> None:
     plan, places = sealed.state["plan"].value, sealed.state["snapshots"].value or {}
     keys = sorted(places, key=lambda key: (-places[key]["index"], key))
     states = [Tables(sealed.state), *(tables_at(ledger, sealed, places[key]) for key in keys)]
-    rows = [(table, row) for table in (*TABLES, "deleted") for row in (sealed.state[table].value or {}).values()]
     differences = [[*_changes(newer, older)] for newer, older in pairwise(states)]
     earlier = (change.row for changes in differences for change in changes if change.row)
-    erased = Erased(plan, [*(row for _, row in rows), *earlier])
+    erased = Erased(sealed.state, earlier, plan["ids"], plan["user_id"])
 
     step = _sender(old, f"{plan['successor']} erase")
-    removals = (Change(table, row["id"], rest) for table, row in rows if (rest := erased.rest_of(row)) != row)
-    for batch in batches(removals):
+    for batch in batches(erased.removals()):
         step("erase", changes=[change._asdict() for change in batch])
+    for digests in batches(map(digest, erased.citable_ids())):
+        step("remember erased", digests=digests)
     step("drop the plan")
     try:
         successor = ledger.node.cell(plan["successor"])
@@ -166,6 +133,7 @@ def _replace(ledger: Ledger, now: Moment) -> None:
             old.fork(name=plan["successor"])
         successor = ledger.node.cell(plan["successor"])
     _carry(successor, plan["successor"], dict(zip(keys, differences, strict=True)), erased)
+    index_files.hand_over(ledger.node.cache_directory, old.id, successor.id, erased.owners, plan["user_id"])
     ledger.pointer().submit({"previous": old.id, "current": successor.id}, origin=ORIGIN)
 
 
@@ -186,5 +154,5 @@ def _carry(successor: Handle, name: str, snapshots: dict[str, list[Change]], era
 def _purge_previous(ledger: Ledger, current: str, previous: str) -> None:
     with suppress(cell.NotFound):
         texts.purge(ledger.node.cell(previous))
-    remove_indexes(ledger.node.cache_directory, [previous])
+    index_files.remove(ledger.node.cache_directory, [previous])
     send(ledger.node.cell(current), {"op": "purged", "erasure": True, "previous": previous})

@@ -6,7 +6,8 @@ from typing import Any
 
 from cell import Part
 from cell_agent.memory.entities import is_current
-from cell_agent.memory.owners import Owner, Stored, inherit, rows_named
+from cell_agent.memory.origins import rows_named
+from cell_agent.memory.owners import Owner, Stored
 from cell_agent.memory.selection import Selection, labels_of
 
 WORD = re.compile(r"\w+")
@@ -14,11 +15,10 @@ DISTINCTIVE = 12  # A text of so many characters is not part of another by chanc
 OPENING = 200  # A clipped copy of a note begins with at least so many of its characters, or is all in it.
 
 
-def addition(state: Part, entry: Stored, fields: Mapping[str, Any], *, keep: bool, cap: int) -> Stored:
-    """What the ledger needs to add an entry. `fields` has its `sources`, and may name its owner and namespace."""
-    placed = inherit(fields, rows_named(state, fields["sources"]))
+def addition(state: Part, entry: Stored, placed: Mapping[str, Any], *, keep: bool, cap: int) -> Stored:
+    """Return what the ledger needs to add an entry. `placed` has its owner, its namespace and its `sources`."""
     owner = Owner.of(placed)
-    links = {"sources": fields["sources"], "notes": [id for id in fields["sources"] if id in state["notes"]]}
+    links = {"sources": placed["sources"], "notes": [id for id in placed["sources"] if id in state["notes"]]}
     return {
         "summary": {"id": owner.key, **owner._asdict()},
         "entry": entry | links | {"namespace": placed["namespace"]},
@@ -29,7 +29,7 @@ def addition(state: Part, entry: Stored, fields: Mapping[str, Any], *, keep: boo
 
 def select(state: Part, selection: Selection, cap: int) -> list[Stored]:
     """The newest entries that fit the cap, oldest first."""
-    summaries = rows_named(state, (owner.key for owner in selection.owner.visible()), ["summaries"])
+    summaries = rows_named(state, (owner.key for owner in selection.owner.visible()), "summaries")
     entries = sorted((entry for row in summaries for entry in row["entries"]), key=lambda entry: entry["serial"])
     kept: dict[str, Stored] = {}
     for entry in reversed(entries):

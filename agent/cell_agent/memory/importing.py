@@ -45,11 +45,11 @@ def import_tree(
     if not root.exists():
         raise cell.NotFound(f"there is no file or folder {os.fspath(path)!r}")
     done = Row(imported=0, unchanged=0, refused=[], skipped=[], files=[], settings=[], receipt=None)
-    reasons = SKIPPED_IN_TREE if (root / "memory").is_dir() or (root / "bootstrap").is_dir() else {}
+    is_tree = (root / "memory").is_dir() or (root / "bootstrap").is_dir()
     identities, changed = Identities(state), []
     for file in _files(root):
         parts = [part.lower() for part in file.relative_to(root).parts]
-        reason = next((SKIPPED[part] for part in parts if part in SKIPPED), reasons.get(parts[0]) if parts else None)
+        reason = _why_skipped(parts, is_tree)
         with _noting(file, done):
             if parts == ["config.json"]:
                 done["settings"] = [*_settings(file)]
@@ -72,6 +72,15 @@ def import_tree(
     for batch in batches(changed):
         done["receipt"] = notes.put(batch).receipt
     return done
+
+
+def _why_skipped(parts: list[str], is_tree: bool) -> str | None:
+    """`parts` is a file's path below the folder that is imported."""
+    if is_tree and parts[0] in SKIPPED_IN_TREE:
+        return SKIPPED_IN_TREE[parts[0]]
+    if is_tree and parts[:2] == ["memory", "cards"]:  # Whatever a folder is called there, it holds cards.
+        parts = parts[-1:]
+    return next((SKIPPED[part] for part in parts if part in SKIPPED), None)
 
 
 def _files(root: Path) -> list[Path]:

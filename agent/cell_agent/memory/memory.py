@@ -1,8 +1,7 @@
 """`Memory`: what one tenant's agents remember."""
 
-import logging
 import os
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping
 from functools import cached_property, partial
 from typing import Any, Self
 
@@ -10,13 +9,15 @@ import cell
 from cell import Node, Part, Row
 from cell.server import Field, read_body
 from cell_agent.briefs.tokens import estimate_tokens
-from cell_agent.memory import cards, compaction, entities, erasure, hot, importing, memstate, texts, tiers
+from cell_agent.memory import cards, entities, erasure, hot, importing, memstate, texts, tiers
 from cell_agent.memory.compaction import Summariser
+from cell_agent.memory.compactor import Compactor
 from cell_agent.memory.embeddings import Embedder, load_embedder
 from cell_agent.memory.entities import ENTITIES, LONGEST_CONTENT, LONGEST_LABEL, NOTE, check_text, is_expired
-from cell_agent.memory.ledger import Ledger, Moment, Written, batches
+from cell_agent.memory.ledger import Ledger, Moment, batches
 from cell_agent.memory.notes import Notes
-from cell_agent.memory.owners import Owner, Stored, check_name
+from cell_agent.memory.origins import source_rows
+from cell_agent.memory.owners import Owner, Stored, check_name, inherit
 from cell_agent.memory.search import Search
 from cell_agent.memory.selection import ABSTRACT, FILTERS, SEARCH_FILTERS, Selection
 from cell_agent.memory.tables import Table, Turns, asker_of
@@ -60,6 +61,7 @@ class Memory:
         self.turns = Turns(ledger, count_tokens, self._compact_if_due)
         self.artifacts = Table(ledger, entities.ARTIFACT)
         self.notes = Notes(ledger)
+        self._compactor = Compactor(ledger, self.turns, count_tokens, caps)
         erasure.finish(ledger)
 
     def add_notes(self, notes: Iterable[Mapping[str, Any]]) -> list[str]:
@@ -68,20 +70,20 @@ class Memory:
 
     def forget(
         self,
-        ids: str | Iterable[str] | None = None,
-        /,
-        *,
+        *ids: str | Iterable[str],
         user_id: str | None = None,
         agent_id: str | None = None,
         all_owners: bool = False,
     ) -> Row:
         """Erase rows, and what was derived from them, from the store's files, the index and every snapshot.
 
-        With ids, the owner says who asks. With a `user_id` alone, all that this person has is erased.
+        With ids, the owner says who asks. With a `user_id` alone, all that this person has is erased. None or an empty
+        list in place of the ids is refused, so that a look-up which found nothing cannot erase a person.
         """
         asker = asker_of({"user_id": user_id, "agent_id": agent_id, "all_owners": all_owners})
-        checked = [check_text("id", id, LONGEST_LABEL) for id in ([ids] if isinstance(ids, str) else ids or ())]
-        if not checked and (ids is not None or user_id is None or agent_id is not None):
+        groups = (given if isinstance(given, Iterable) and not isinstance(given, str) else [given] for given in ids)
+        checked = [check_text("id", id, LONGEST_LABEL) for group in groups for id in group]
+        if not checked and (ids or user_id is None or agent_id is not None):
             raise cell.Invalid("give the ids of what to forget, or a `user_id` alone to erase that person")
         return erasure.forget(self._ledger, checked, asker, None if checked else user_id)
 
@@ -142,7 +144,8 @@ class Memory:
         fields = HOT_ORIGIN.new(origin)
 
         def plan(now: Moment) -> Stored:
-            return {"op": "hot", "hot": hot.addition(now.state, entry, fields, keep=keep, cap=self.caps.hot)}
+            placed = inherit(fields, source_rows(now.state, fields["sources"]))
+            return {"op": "hot", "hot": hot.addition(now.state, entry, placed, keep=keep, cap=self.caps.hot)}
 
         return Row(tokens=entry["tokens"], receipt=self._ledger.change(plan, nonce, [entry, fields, keep]).receipt)
 
@@ -173,16 +176,12 @@ class Memory:
 
     def _close(self, table: Table, id: str, scopes: Iterable[str], nonce: str | None) -> Row:
         for scope in scopes:
-            if self._scope(scope).get("auto_compact"):
+            if self._compactor.scope(scope).get("auto_compact"):
                 self.compact(scope_id=scope)
         event = {"op": "close", "table": table.entity.table, "id": id}
         receipt = self._ledger.change(lambda now: event, nonce, event).receipt
         texts.erase_closed(self._ledger)
         return Row(table.get(id, all_owners=True), receipt=receipt)
-
-    def _scope(self, id: str) -> Stored:
-        """It is empty if there is no such scope."""
-        return self._ledger.reading(lambda now: now.state["scopes"][id].value or {})
 
     def compact(
         self, summarise: Summariser | None = None, *, scope_id: str | None = None, principles: bool = False
@@ -191,88 +190,12 @@ class Memory:
 
         The turns stay until their scope closes. With `principles`, summaries are then distilled into level-2 notes.
         """
-        summarise = summarise or self._summarise
-        if scope_id is None:
-            scopes = self._ledger.reading(lambda now: [*now.state["scopes"]])
-        else:
-            scopes = [self.scopes.get(scope_id, all_owners=True).id]
-        done = Row(scopes=[], notes=[], receipt=None)
-        failures = []  # One failure does not hold up the rest.
-        for scope in scopes:
-            try:
-                if written := self._compact(scope, summarise):
-                    done.update(
-                        scopes=[*done.scopes, scope], notes=done.notes + written.answer, receipt=written.receipt
-                    )
-            except cell.Faulted as failure:
-                failures.append(failure)
-        for summaries in self._ledger.reading(lambda now: [*compaction.undistilled(now.state)]) if principles else ():
-            try:
-                if written := self._distil(summaries, summarise):
-                    done.update(notes=done.notes + written.answer, receipt=written.receipt)
-            except cell.Faulted as failure:
-                failures.append(failure)
-        if failures:
-            raise failures[0]
-        return done
+        if scope_id is not None:
+            self.scopes.get(scope_id, all_owners=True)
+        return self._compactor.compact(summarise or self._summarise, scope_id, principles)
 
-    def _compact(self, id: str, summarise: Summariser | None) -> Written | None:
-        def uncompacted(now: Moment) -> tuple[Stored, list[Stored]]:
-            scope = now.state["scopes"][id].value
-            ids = now.state["children"][id].keys(scope["compacted_through"]) if scope else ()
-            return scope, [*self.turns.complete(now.state["turns"][turn].value for turn in ids)]
-
-        scope, turns = self._ledger.reading(uncompacted)
-        if not turns:
-            return None
-        summary, notes = compaction.condense(scope, turns, summarise)
-        through = {"compacted_through": turns[-1]["id"], "compacted_tokens": scope["tokens_used"]}
-
-        def plan(now: Moment) -> Stored:
-            if id not in now.state["scopes"]:  # Even a refused event would put an erased person's words in history.
-                raise cell.Conflict(f"the scope {id!r} was deleted meanwhile")
-            entry, cap = tiers.clipped_entry(summary, self.caps.hot, self._count), self.caps.hot
-            addition = (
-                hot.addition(now.state, entry, notes[0] | {"sources": [scope["trajectory_id"], id]}, keep=True, cap=cap)
-                if summary
-                else None
-            )
-            return {
-                "op": "compact",
-                "id": id,
-                "since": scope["compacted_through"],
-                "through": through,
-                "notes": notes,
-                "hot": addition,
-            }
-
-        try:
-            return self._ledger.change(plan)
-        except cell.Conflict:  # Another process took some of these turns first.
-            return self._compact(id, summarise)
-
-    def _distil(self, summaries: Sequence[Stored], summarise: Summariser | None) -> Written | None:
-        if not (notes := compaction.distil(summaries, summarise)):
-            return None
-
-        def plan(now: Moment) -> Stored:
-            if any(now.state["notes"][summary["id"]].value != summary for summary in summaries):
-                raise cell.Conflict("a summary was changed meanwhile")
-            sources = [{"id": summary["id"], "changed_at": summary["changed_at"]} for summary in summaries]
-            return {"op": "distil", "notes": notes, "sources": sources}
-
-        try:
-            return self._ledger.change(plan)
-        except cell.Conflict:  # The next compaction takes what is left of them.
-            return None
-
-    def _compact_if_due(self, id: str) -> None:
-        scope = self._scope(id)
-        if scope and scope["auto_compact"] and scope["tokens_used"] - scope["compacted_tokens"] > scope["token_budget"]:
-            try:
-                self._compact(id, self._summarise)
-            except cell.Faulted:  # The turn is in, and the next one tries again.
-                logging.getLogger("cell").warning("the summariser failed, so the scope %s is not compacted", id)
+    def _compact_if_due(self, scope_id: str) -> None:
+        self._compactor.compact_if_due(scope_id, self._summarise)
 
     # Upkeep
 

@@ -8,7 +8,8 @@ from cell import Part
 from cell_agent.memory import hot
 from cell_agent.memory.entities import NOTE
 from cell_agent.memory.ledger import Ledger, Moment, Written, batches
-from cell_agent.memory.owners import DEFAULT_NAMESPACE, Owner, Stored, inherit, rows_named
+from cell_agent.memory.origins import ids_of_person, notes_derived_from, rows_named, source_rows
+from cell_agent.memory.owners import DEFAULT_NAMESPACE, Owner, Stored, inherit
 from cell_agent.memory.tables import Table
 
 
@@ -38,7 +39,7 @@ class Notes(Table):
     def _adding(self, state: Part, fields: Stored) -> Stored:
         if fields["supersedes"] is None:
             return {"fields": place(state, fields)}
-        old = self._find(state, fields["supersedes"], Owner.of(fields), changing=True)
+        old = self._find(state, fields["supersedes"], Owner.of(inherit(fields, [])), changing=True)
         new = place(state, inherit(fields, [old]))
         Owner.of(new).require_own(old)
         # If it was corrected before, that correction is replaced too, so that one version stands.
@@ -48,8 +49,9 @@ class Notes(Table):
         return {"fields": new, "withdraw": untrue}
 
     def _consequences(self, state: Part, old: Stored, changes: Stored | None) -> Stored:
-        if changes and Owner.of(inherit(old, rows_named(state, changes.get("sources", ())))) != Owner.of(old):
-            raise cell.Denied("a note cannot come from an owner's rows unless it is that owner's; add a new note")
+        sources = source_rows(state, changes.get("sources", ())) if changes else []
+        if changes and Owner.of(inherit(old | changes, sources)) != Owner.of(old):
+            raise cell.Denied("those sources or that namespace would change the note's owner; add a new note")
         if changes is not None and changes.get("content", old["content"]) == old["content"]:
             return {}
         return {"withdraw": withdrawal(state, [old])}
@@ -57,7 +59,7 @@ class Notes(Table):
 
 def place(state: Part, note: Stored) -> Stored:
     """The note with its owner and its namespace."""
-    placed = inherit(note, rows_named(state, note["sources"]))
+    placed = inherit(note, source_rows(state, note["sources"]))
     return placed | {"namespace": placed["namespace"] or DEFAULT_NAMESPACE}
 
 
@@ -96,14 +98,15 @@ def withdrawal(state: Part, notes: list[Stored], *, written_too: bool = False) -
     waiting = [*notes]
     while waiting:
         note = waiting.pop()
-        derived = rows_named(state, state["derived"][note["id"]])
-        siblings = rows_named(state, (id for scope in scopes_of(note) for id in state["derived"][scope]))
-        found = [other for other in derived if written_too or other.get("distilled")]
-        for other in found + [other for other in siblings if restates(other, note)]:
-            if other["id"] not in untrue and "superseded_by" not in other:
+        derived = [other for other in notes_derived_from(state, [note["id"]]) if written_too or other.get("distilled")]
+        echoes = [other for other in notes_derived_from(state, scopes_of(note)) if restates(other, note)]
+        for other in derived + echoes:
+            if other["id"] not in untrue:
                 untrue[other["id"]], causes[other["id"]] = other, note["id"]
                 waiting.append(other)
-    summaries = rows_named(state, {Owner.of(note).key for note in untrue.values()}, ["summaries"])
+    owners = {Owner.of(note) for note in untrue.values()}
+    keys = {key for user_id, _ in owners if user_id for key in ids_of_person(state, user_id, "summaries")}
+    summaries = rows_named(state, sorted(keys | {owner.key for owner in owners}), "summaries")
     return {
         "notes": [{"id": id, "cause": cause} for id, cause in causes.items()],
         "entries": [

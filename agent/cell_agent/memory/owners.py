@@ -13,7 +13,6 @@ Stored = dict[str, Any]  # a row as the ledger holds it
 LONGEST_ID = 200
 NAMESPACE_KINDS = ("org", "team", "project", "user")
 DEFAULT_NAMESPACE = "project"
-SOURCE_TABLES = ("notes", "artifacts", "turns", "scopes", "trajectories", "deleted")
 ASKER = {
     "user_id": Field(str, None, "The person who asks. Without it, no person's rows are found."),
     "agent_id": Field(str, None, "The agent that asks. Without it, no agent's rows are found."),
@@ -77,7 +76,10 @@ def check_namespace(namespace: str) -> str:
 
 
 def inherit(fields: Mapping[str, Any], origins: Iterable[Mapping[str, Any]]) -> Stored:
-    """The fields, with the owner and namespace of the rows that they come from."""
+    """Return the fields with the owner and namespace of the rows that they come from.
+
+    What is put in `user/ann` and names no person is Ann's, since nobody who writes there means it for everyone.
+    """
     rows, found = [*origins], dict(fields)
     for field in Owner._fields:
         names = {row.get(field) for row in (fields, *rows)} - {None}
@@ -91,10 +93,7 @@ def inherit(fields: Mapping[str, Any], origins: Iterable[Mapping[str, Any]]) -> 
             raise cell.Invalid(f"the sources are in {' and '.join(sorted(named))}; say which `namespace` this is for")
         choices = named or namespaces
         found["namespace"] = choices.pop() if len(choices) == 1 else None
+    kind, _, person = (found["namespace"] or "").partition("/")
+    if kind == "user" and person and found["user_id"] is None:
+        found["user_id"] = check_name("user_id", person)
     return found
-
-
-def rows_named(state: cell.Part, ids: Iterable[str], tables: Iterable[str] = SOURCE_TABLES) -> list[Stored]:
-    """The rows that have these ids. A source may also name something outside memory, which is left out."""
-    parts = [state[table] for table in tables]
-    return [part[id].value for id in ids for part in parts if id in part]

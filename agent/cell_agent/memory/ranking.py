@@ -12,14 +12,12 @@ Rarity is counted among the rows that the asker can find, so a score tells nothi
 
 import math
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from datetime import date
 from typing import Any, NamedTuple
 
 from cell_agent.memory import dates, words
 from cell_agent.memory.entities import created_at, expiry, parse_time
-from cell_agent.memory.ledger import digest
-from cell_agent.memory.owners import Owner
 from cell_agent.memory.selection import Selection, labels_of
 
 EVERY_ROW = "*"  # No text has this term, and every row is given it, so that an owner's rows can be counted.
@@ -40,7 +38,6 @@ class Entry(NamedTuple):
     key: str
     kind: str
     row: Mapping[str, Any]
-    shelf: str
     terms: frozenset[str]
     stressed: frozenset[str]
     labels: frozenset[str]  # what it can be filtered by
@@ -52,9 +49,38 @@ class Entry(NamedTuple):
     expiry: float | None
 
 
-def shelf_of(owner: Owner) -> str:
-    """An index files each term under its row's owner, so a search reads nothing of the other owners."""
-    return digest(owner)[:24] if any(owner) else ""
+class Found(NamedTuple):
+    score: float
+    kind: str
+    row: Mapping[str, Any]
+
+
+class Entries(dict[str, Entry]):
+    """Entries by key, which can also be found by their terms."""
+
+    def __init__(self) -> None:
+        self._holders: dict[str, set[str]] = {}
+
+    def put(self, key: str, entry: Entry | None) -> None:
+        if old := self.pop(key, None):
+            for term in old.terms:
+                self._holders[term].remove(key)
+                if not self._holders[term]:
+                    del self._holders[term]
+        if entry:
+            self[key] = entry
+            for term in entry.terms:
+                self._holders.setdefault(term, set()).add(key)
+
+    def count(self, term: str) -> int:
+        return len(self._holders.get(term, ()))
+
+    def having(self, terms: Iterable[str]) -> set[str]:
+        return set().union(*(self._holders.get(term, ()) for term in terms))
+
+
+def key_of(kind: str, id: str) -> str:
+    return f"{kind} {id}"
 
 
 def title_of(row: Mapping[str, Any]) -> str:
@@ -81,10 +107,9 @@ def entry_of(kind: str, row: Mapping[str, Any]) -> Entry:
         * (1 + WRITE_GAIN * row["serial"])
     )
     return Entry(
-        f"{kind} {row['id']}",
+        key_of(kind, row["id"]),
         kind,
         row,
-        shelf_of(Owner.of(row)),
         frozenset([EVERY_ROW, *body, *heading, *speaker, *when]),
         frozenset([*repeated, *heading]),
         frozenset([f"kind {kind}", *labels_of(row)]),
@@ -99,7 +124,6 @@ def entry_of(kind: str, row: Mapping[str, Any]) -> Entry:
 
 class Query(NamedTuple):
     rarities: dict[str, float]
-    shelves: list[str]
     selection: Selection
     now: float
 
@@ -109,7 +133,7 @@ class Query(NamedTuple):
 
     def admits(self, entry: Entry) -> bool:
         alive = entry.expiry is None or entry.expiry > self.now
-        return alive and entry.shelf in self.shelves and self.selection.admits(entry.labels)
+        return alive and self.selection.owner.finds(entry.row) and self.selection.admits(entry.labels)
 
 
 def rarities(holders: Mapping[str, int], rows: int) -> dict[str, float]:

@@ -128,7 +128,7 @@ def register(api: Api) -> None:
     def forget(call: Call) -> Signed | Row:
         """Erase rows by their ids, or with a `user_id` alone a person, from the store's files."""
         memory, ids = memory_of(call, "notes"), call.body.pop("ids")
-        return _signed(memory.forget(ids, **call.body))
+        return _signed(memory.forget(**call.body) if ids is None else memory.forget(ids, **call.body))
 
     @api.route(
         "POST",

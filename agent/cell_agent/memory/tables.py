@@ -111,9 +111,10 @@ class Table:
 
     def _adding(self, state: Part, fields: Stored) -> Stored:
         """The rest of the event that adds a row."""
-        if not (self.entity.owned and self.entity.parent):
+        if not self.entity.owned:
             return {"fields": fields}
-        return {"fields": inherit(fields, [self._parent(state, fields[self.entity.parent])])}
+        parents = [self._parent(state, fields[self.entity.parent])] if self.entity.parent else []
+        return {"fields": inherit(fields, parents)}
 
     def _consequences(self, state: Part, old: Stored, changes: Stored | None) -> Stored:
         """What else an event must do when it changes a row or, without `changes`, deletes it."""
@@ -142,7 +143,7 @@ class Table:
 
     def _listed(self, state: Part, query: Stored, asker: Asker) -> Iterator[Stored]:
         table, parent = state[self.entity.table], query.get(self.entity.parent or "")
-        # A trajectory's `agent_id`, like a parent's id, has always been a thing to list by, and is not required.
+        # Trajectories, and the children of a parent that is named, are listed for any agent unless one is given.
         any_agent = parent is not None or self.entity.kind == "trajectory"
         if parent is not None:
             kind = (self.entity.parent or "").removesuffix("_id")

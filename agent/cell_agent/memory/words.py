@@ -63,7 +63,7 @@ def _prepared(text: str) -> str:
 
 
 def terms(text: str) -> list[str]:
-    return [_ROOTS.get(term, term) for term in _ALL.analyze(_prepared(text))]
+    return [_ROOTS.get(term, term) for term in _ALL.analyze(_prepared(text))] if text else []
 
 
 def telling_terms(text: str) -> list[str]:

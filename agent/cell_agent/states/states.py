@@ -15,7 +15,7 @@ import unicodedata
 from collections.abc import Mapping
 from datetime import UTC, datetime
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
 import cell
 from cell_agent.memory import Memory
@@ -40,6 +40,14 @@ def _is_name(name: str) -> bool:
 
 class States:
     """The states of one agent, or of the tenant's unnamed one. Each write gives the `cell` and `head` of its commit."""
+
+    def __new__(cls, node: Any, agent_id: str | None = None) -> Self:
+        """On a node of `cell.open_async` it gives the same methods, each to be awaited."""
+        if isinstance(node, cell.Node) or not isinstance(node, cell.AsyncNode):  # The first test spares an import.
+            return super().__new__(cls)
+        from cell_agent.memory.aio import OnThreads
+
+        return OnThreads(node, lambda blocking: cls(blocking, agent_id))  # type: ignore[return-value]
 
     def __init__(self, node: cell.Node, agent_id: str | None = None) -> None:
         self._node, self.agent_id = node, check_name("agent_id", agent_id)
@@ -117,7 +125,7 @@ class States:
         before = memory.snapshot(agent_id=self.agent_id)
         backup = self._write("back up", memory=before)
         swap = memory.restore(wanted, agent_id=self.agent_id)
-        if swap.previous.particle != before.particle:  # a note came in between
+        if swap.previous.particle != before.particle:  # A note came in between.
             backup = self._write("back up", memory=swap.previous)
         done = {"restored": name, "notes": memory.count_notes(agent_id=self.agent_id), "backup": backup.reply["name"]}
         return {**done, "cell": swap.receipt.cell, "head": {part: swap.receipt[part] for part in ("index", "commit")}}

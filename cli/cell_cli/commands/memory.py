@@ -104,7 +104,7 @@ def forget(ids: tuple[str, ...], yes: bool, **who: Any) -> None:
     if not ids and who["user_id"] and not yes:
         raise Invalid(f"with no ID, this erases all that {who['user_id']} has, for good; to go on, add --yes")
     with open_memory() as memory:
-        done = memory.forget(ids or None, **who)
+        done = memory.forget(*ids, **who)
     show(done)
 
 
