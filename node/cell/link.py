@@ -17,6 +17,10 @@ class Link:
         """Whether this process has the store, and no other can at the same time."""
         return False
 
+    def holders_time(self) -> int | None:
+        """The time by the holder's clock, if this process holds the store."""
+        return None
+
     def call(self, request: Request, progress: Progress | None = None) -> Reply:
         raise NotImplementedError
 

@@ -199,8 +199,10 @@ class Machine:
         return flow.pieces[flow.sites[frame.site]]
 
     def _waiting_at(self, frames: list[Frame], position: Position) -> Position:
-        waiting = (self._piece(frame).instructions[-1] for frame in reversed(frames))
-        return next(((each.line, each.column) for each in waiting if each.line), position)
+        for frame in reversed(frames):
+            if (waiting := self._piece(frame).instructions[-1]).line:
+                return waiting.line, waiting.column
+        return position
 
     def _stop(self, run: Run, cause: BaseException, outer: list[Frame], position: Position) -> Stop:
         if isinstance(cause, NameError):

@@ -55,6 +55,10 @@ class Process(Link):
     def callers(self):
         return [task for task in self.driver.tasks if task.kind == "caller"]
 
+    def holders_time(self):
+        """Some processes run a round ahead of the step's report, as one that holds the store does."""
+        return self.world.now if self.node == 0 else None
+
     def handle(self, id):
         return Handle(self.session, id)
 

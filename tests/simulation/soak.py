@@ -1,7 +1,10 @@
 """Many seeded runs of the simulation: `python -m simulation.soak STEPS [FIRST_SEED]`, from tests/."""
 
+import logging
 import random
 import sys
+from collections import Counter
+from concurrent.futures import ProcessPoolExecutor
 
 from simulation import features
 from simulation.features import feed
@@ -29,10 +32,14 @@ def run(seed, favours=(), steps=RUN_STEPS):
     return world
 
 
+def tally(seed):
+    world = run(seed, feed.FAVOURED if seed % 5 == 0 else ())
+    return Counter(events=len(world.acknowledged), effects=world.executions.total())
+
+
 if __name__ == "__main__":
     steps, first = int(sys.argv[1]), int(sys.argv[2]) if sys.argv[2:] else 0
-    events = effects = 0
-    for seed in range(first, first + steps // RUN_STEPS):
-        world = run(seed, feed.FAVOURED if seed % 5 == 0 else ())
-        events, effects = events + len(world.acknowledged), effects + world.executions.total()
-    print(f"{steps:,} steps, {events:,} acknowledged events, {effects:,} effects: every invariant held")
+    logging.disable()  # The planned failures would fill the screen.
+    with ProcessPoolExecutor() as pool:
+        total = sum(pool.map(tally, range(first, first + steps // RUN_STEPS)), Counter())
+    print(f"{steps:,} steps, {total['events']:,} events, {total['effects']:,} effects: every invariant held")

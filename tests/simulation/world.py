@@ -233,6 +233,7 @@ class World:
         for driver, call in self.calls():
             driver.end_call(call, Returned(1))
         self.jump(30 * DAY_MS)
+        self.calm_down(chance)  # A report that has just failed begins its pause, which the time below then ends.
         for _ in range(100):
             self.pass_time(chance, 2000)
             if not any(process.callers for process in self.processes):

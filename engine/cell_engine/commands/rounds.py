@@ -5,9 +5,10 @@ from typing import Any, Self
 from cell_engine import checks, grants, keys
 from cell_engine.answers import Answer
 from cell_engine.commands.base import Holder, Progress, Query, Request, StoreCommand, Transition
-from cell_engine.commands.working import Acknowledgement, Visit, visit
+from cell_engine.commands.working import Acknowledgement, ReportOutcome, Visit, visit
 from cell_engine.head import Code
 from cell_engine.history import reading
+from cell_engine.operations import AttemptState, OperationState
 from cell_engine.programs import deploying, versions
 from cell_engine.rounds import reading as past
 from cell_engine.rounds import resuming, rules
@@ -78,6 +79,24 @@ class ReportRound(Transition[Visit, bool], name="report_round"):
 
     def report(self, turn: Turn, decision: bool) -> Visit:
         return visit(turn)
+
+
+class ReportOutcomeAndRound(ReportOutcome):
+    """An outcome, and the round that its worker has already run on it. One commit then does for both.
+
+    The round is left out unless this outcome is all that the code has to be told.
+    """
+
+    stop: Stop
+
+    def conclude(self, turn: Turn, operation: OperationState, attempt: AttemptState) -> None:
+        was_awaited = attempt == operation.unsettled
+        super().conclude(turn, operation, attempt)
+        cell = turn.cell
+        rounds = cell.current.rounds if cell.current else None
+        if was_awaited and rounds and rounds.answered == [operation.id] and not cell.is_cancel_pending:
+            turn.seal()
+            rules.report(turn, self.stop)
 
 
 class RoundsPage(Answer):

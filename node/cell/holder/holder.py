@@ -76,6 +76,9 @@ class Holder(Link):
     def holds_store(self) -> bool:
         return self._exclusive
 
+    def holders_time(self) -> int | None:
+        return self.clock() if self._exclusive else None
+
     @property
     def background(self) -> "Background":
         """What only a long-lived holder needs. A short command does not even import it."""

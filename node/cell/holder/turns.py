@@ -138,7 +138,8 @@ class Turns:
                 self.cache.put(reloaded)
             raise
         cell.chunks.fresh.clear()
-        if cell.stored:
+        is_told_of_end = cell.ending and isinstance(reply, Finished) and request.follow
+        if cell.stored and not is_told_of_end:  # Nothing more is likely to be asked of such a workflow.
             self.cache.put(cell)
         assert change.notice
         self._hear(change.notice, bool(change.writes))

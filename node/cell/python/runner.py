@@ -17,12 +17,14 @@ from cell.worker.adapters import Adapter, Failed, Retry, adapter
 from cell.worker.steps import Flow
 from cell_engine.commands.base import Command, Request
 from cell_engine.commands.listing import ListCells
-from cell_engine.commands.rounds import ReportRound
-from cell_engine.commands.working import Claim
+from cell_engine.commands.rounds import ReportOutcomeAndRound, ReportRound
+from cell_engine.commands.working import Claim, Report, ReportOutcome
 from cell_engine.effects import BY_HAND
 from cell_engine.replies import Effect, Reply, RunRound
 from cell_engine.rounds.acts import closure_act, run_act
-from cell_engine.rounds.protocol import Stop, Task
+from cell_engine.rounds.protocol import Given, Stop, Task
+from cell_model.errors import Invalid, Limit
+from cell_model.small import NotSmall, freeze_small
 
 MOST_ALIVE = 2000  # The coroutines of those that were used longest ago are dropped, and rebuilt when they are needed.
 
@@ -91,10 +93,36 @@ class Runner:
                 yield from self._run_again(task, tenant, stop, self.on_difference)
             return (yield from send(ReportRound(stop)))
         finally:
-            with self._lock:
-                alive.reports_under_way -= 1
-            if stop.ending:
-                self._drop(task.start.cell, alive)
+            self._end_report(alive, stop)
+
+    def report_with_round(
+        self, effect: Effect, outcome: ReportOutcome, now: int, send: Callable[[Report], Flow[Reply]]
+    ) -> Flow[Reply]:
+        """Report a step's outcome. If the code waits for that alone, its next round is run first, and goes with it.
+
+        Should the holder have anything else to tell the code, it ignores the round, and the coroutine is rebuilt.
+        """
+        alive = self._alive.get(effect.cell)
+        task = _task_after(alive.invocation, effect, outcome.value, now) if alive else None
+        try:
+            stop = self._run_round(alive, task) if alive and task else None
+        except BaseException:  # The round was interrupted, and the outcome exists nowhere else.
+            yield from send(outcome)
+            raise
+        if alive and stop:
+            try:
+                return (yield from send(ReportOutcomeAndRound(outcome.operation, outcome.attempt, outcome.value, stop)))
+            except (Invalid, Limit):
+                pass  # It is the round that was refused, which must not cost the outcome.
+            finally:
+                self._end_report(alive, stop)
+        return (yield from send(outcome))
+
+    def _end_report(self, alive: _Alive, stop: Stop) -> None:
+        with self._lock:
+            alive.reports_under_way -= 1
+        if stop.ending:
+            self._drop(alive.invocation.execution.start.cell, alive)
 
     def _at(self, task: Task, tenant: str, alive: _Alive | None) -> Flow[_Alive | None]:
         """The invocation as it stood before the task's round, or None if history has gone beyond that."""
@@ -220,6 +248,18 @@ class Runner:
                 return given._replace(function=_withdrawn)
             self._keep(invocation)
         return given._replace(function=lambda _: _call(closure))
+
+
+def _task_after(invocation: Invocation, effect: Effect, value: Any, now: int) -> Task | None:
+    """The task that the holder would give once it had the effect's outcome, if that can be told without asking."""
+    execution = invocation.execution
+    if invocation.last_round != effect.round or len(execution.open) != 1 or effect.number not in execution.open:
+        return None
+    try:
+        answer = Given(effect.number, True, freeze_small(value))  # The code must get it as a replay will.
+    except NotSmall:
+        return None
+    return Task(execution.start, invocation.rounds, effect.round, now, [answer])
 
 
 def _close(alive: _Alive) -> None:

@@ -4,6 +4,7 @@ import os
 import threading
 from collections import Counter
 from collections.abc import Callable
+from functools import partial
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from cell.backoff import delays
@@ -15,6 +16,7 @@ from cell.worker.jobs import Jobs
 from cell.worker.steps import AdapterResult, Flow, Overran, Park, Raised, Returned, RunAdapter, Signal, Spawn
 from cell_engine import checks
 from cell_engine.commands.base import Command, Request
+from cell_engine.commands.rounds import ReportOutcomeAndRound
 from cell_engine.commands.working import (
     FaultPlace,
     RenewLease,
@@ -46,6 +48,7 @@ STORAGE_PATIENCE_SECONDS = 5.0  # A worker that is stopping keeps a result for t
 REASON_LENGTH = checks.REASON_BYTES // 8
 COUNTED_AS = {
     ReportOutcome: "outcomes",
+    ReportOutcomeAndRound: "outcomes",
     ReportFailure: "failures",
     ReportDoubt: "unknown",
     ReportRetry: "retries",
@@ -169,8 +172,7 @@ class Performer:
         match result:
             case Returned(value):
                 try:
-                    report = ReportOutcome(effect.operation, effect.attempt, value)
-                    return (yield from self._send(effect, report, follow, may_take))
+                    return (yield from self._report_outcome(effect, value, follow, may_take))
                 except (Invalid, Limit) as error:
                     log().error(UNKNOWN, effect.act, effect.operation, error)
                     reason = "the adapter returned a value that has no JSON form, or is past a limit"
@@ -191,6 +193,14 @@ class Performer:
                 finally:
                     doubted.set()
         return (yield from self._send(effect, report, follow, may_take))
+
+    def _report_outcome(self, effect: Effect, value: Any, follow: Follow | None, may_take: bool) -> Flow[Reply]:
+        """Another process is told before any more code runs, so that the outcome survives if that kills this one."""
+        report = ReportOutcome(effect.operation, effect.attempt, value)
+        if self._runner and effect.round and (now := self._link.holders_time()) is not None:
+            send = partial(self._send, effect, follow=follow, may_take=may_take)
+            return self._runner.report_with_round(effect, report, now, send)
+        return self._send(effect, report, follow, may_take)
 
     def _report_lookup(
         self, effect: Effect, result: AdapterResult, follow: Follow | None, may_take: bool

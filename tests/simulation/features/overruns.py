@@ -42,8 +42,10 @@ def check_runs_alone(world, process, call):
         return
     for driver, other in world.calls():
         if other is not call and not other.effect.is_lookup and other.effect.operation == call.effect.operation:
-            held_up_ms = world.jumped_ms - world.notes(JumpsBefore)[other.effect.attempt]
-            may_have_lapsed = driver.process.is_stopping or held_up_ms >= LEASE_MS / 2
+            # Either may be the earlier attempt, since a worker can be held up before it starts its adapter.
+            taken_at = min(world.notes(JumpsBefore)[each.effect.attempt] for each in (call, other))
+            is_stopping = driver.process.is_stopping or process.is_stopping
+            may_have_lapsed = is_stopping or world.jumped_ms - taken_at >= LEASE_MS / 2
             assert may_have_lapsed, "a retry ran beside the attempt that it replaces"
 
 

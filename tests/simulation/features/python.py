@@ -26,6 +26,8 @@ async def attempt(note):
 @APP.workflow
 async def errand(_: None) -> list:
     try:
+        with suppress(cell.Failed):
+            await host("alone")
         first = await asyncio.gather(attempt(cell.random()), attempt("second"), asyncio.sleep(0.3))
         return [*first, await attempt(await cell.receive(timeout=5))]
     except asyncio.CancelledError:

@@ -53,6 +53,9 @@ class SharedStore(Link):
     def holds_store(self) -> bool:
         return self._holder is not None
 
+    def holders_time(self) -> int | None:
+        return self._holder.holders_time() if self._holder else None
+
     def call(self, request: Request, progress: Progress | None = None) -> Reply:
         while True:
             if self._unusable:

@@ -1,0 +1,92 @@
+"""In the process that holds the store, a step's outcome and the round after it are one change."""
+
+import asyncio
+import threading
+from collections import Counter
+
+import pytest
+
+import cell
+from cell.holder.turns import Turns
+from support import eventually
+
+
+def test_a_workflow_takes_one_turn_for_each_step(tmp_path, monkeypatch):
+    app, turns, take = cell.App(), Counter(), Turns.take
+
+    @app.step
+    def pair(number: int):
+        return {"b": number, "a": number}
+
+    @app.workflow
+    async def twenty(_: None) -> list:
+        return [list(await pair(number)) for number in range(20)]
+
+    def counting(self, request, *arguments):
+        turns[type(request.command).__name__] += 1
+        return take(self, request, *arguments)
+
+    with cell.open(tmp_path / "store", app=app) as node:
+        monkeypatch.setattr(Turns, "take", counting)
+        assert node.execute(twenty, "1", None) == [["a", "b"]] * 20
+        assert turns.total() == 22, turns
+        assert node.cell("twenty/1").verify(app=app).ok
+
+
+@pytest.mark.parametrize("meanwhile", ["cancel", "pause"])
+def test_what_happens_during_a_step_is_not_overtaken_by_the_next_round(tmp_path, meanwhile):
+    app, done = cell.App(), []
+    started, may_end = threading.Event(), threading.Event()
+
+    @app.step
+    def act(name: str) -> None:
+        started.set()
+        may_end.wait()
+        done.append(name)
+
+    @app.workflow
+    async def order(_: None) -> str:
+        try:
+            await act("charge")
+            await act("ship")
+        except asyncio.CancelledError:
+            await act("refund")
+            raise
+        return "shipped"
+
+    with cell.open(tmp_path / "store", app=app) as node:
+        run = node.start(order, "1", None)
+        started.wait()
+        getattr(run, meanwhile)()
+        may_end.set()
+        if meanwhile == "cancel":
+            with pytest.raises(cell.Lifecycle):
+                run.result(30)
+            assert done == ["charge", "refund"]
+        else:
+            eventually(lambda: not run.inspect().pending)
+            assert done == ["charge"]
+            run.resume()
+            assert run.result(30) == "shipped" and done == ["charge", "ship"]
+        assert run.verify(app=app).ok
+
+
+def test_an_outcome_is_kept_when_the_round_after_it_is_interrupted(tmp_path):
+    app, charges, interruptions = cell.App(), [], [KeyboardInterrupt()]
+
+    @app.step
+    def charge() -> str:
+        charges.append(1)
+        return "receipt"
+
+    @app.workflow
+    async def order(_: None) -> str:
+        receipt = await charge()
+        if interruptions:
+            raise interruptions.pop()
+        return receipt
+
+    with cell.open(tmp_path / "store", app=app) as node:
+        with pytest.raises(KeyboardInterrupt):
+            node.execute(order, "1", None)
+        assert node.execute(order, "1", None, timeout=30) == "receipt" and charges == [1]
