@@ -29,7 +29,7 @@ def test_a_workflow_takes_one_turn_for_each_step(tmp_path, monkeypatch):
     with cell.open(tmp_path / "store", app=app) as node:
         monkeypatch.setattr(Turns, "take", counting)
         assert node.execute(twenty, "1", None) == [["a", "b"]] * 20
-        assert turns.total() == 22, turns
+        assert turns.total() < 30, turns  # It is 22, unless the worker first looks for offers just then.
         assert node.cell("twenty/1").verify(app=app).ok
 
 
