@@ -166,7 +166,7 @@ def act(reference: str, do: Callable[[Handle], Mapping[str, Any]], layout: str =
                 error.view.raw.get("duplicate") or {"admitted", "redriven"} & error.view.keys()
             ):
                 raise
-            refusal, answer = error, fields(error.view)  # a repeat or a batch has an answer besides its fault
+            refusal, answer = error, fields(error.view)
     show(answer, layout)
     if refusal:
         raise refusal

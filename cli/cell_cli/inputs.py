@@ -42,7 +42,7 @@ def read_source(path: str) -> str:
             f"{path} is Python, and this command takes rune. An app in Python is run by `cell deploy`, `cell start` "
             "and `cell work`"
         )
-    return read_text(path, 2 * limits.SOURCE_BYTES + 3, "1 MiB for source")  # room for a BOM and CRLFs
+    return read_text(path, 2 * limits.SOURCE_BYTES + 3, "1 MiB for source")
 
 
 def read_value(argument: str, state: bool = False) -> Any:
@@ -99,7 +99,7 @@ def checked_lines(path: str) -> Iterator[tuple[Iterator[Any], int]]:
 
     name = "standard input" if path == "-" else path
     with opened(path) as given, tempfile.TemporaryFile() as copy:
-        shutil.copyfileobj(given, copy)  # a pipe can be read only once, and a file may still be growing
+        shutil.copyfileobj(given, copy)  # A pipe can be read only once, and a file may still be growing.
         copy.seek(0)
         count = sum(1 for _ in json_lines(copy, name))
         copy.seek(0)

@@ -103,7 +103,7 @@ def main() -> None:
     except OSError as error:
         refuse(Storage(f"{os.fsdecode(error.filename or 'input or output')} failed: {error.strerror}"))
     finally:
-        gc.freeze()  # the store is closed, and searching for cycles on the way out would add a tenth to a command
+        gc.freeze()  # The store is closed, and searching for cycles on the way out would add a tenth to a command.
 
 
 def refuse(error: Error) -> None:

@@ -24,7 +24,7 @@ from cell_model import records as r
 from cell_rune import Answer, Done, Fault, OutOfFuel, Outside, Stop, Suspended
 
 MOST_INTERRUPTIONS = 3
-INVOCATION_STEPS = 100  # what a run counts for in a turn besides its own steps; it bounds one change's size
+INVOCATION_STEPS = 100  # Each run counts for this much besides its own steps, which bounds the size of one change.
 WITHDRAWN = Settlement(False, "refused: the event was cancelled")  # This answers an operation that a cancel closed.
 
 

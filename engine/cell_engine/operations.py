@@ -10,8 +10,8 @@ from cell_engine.acts import ADAPTER_ACT, RUNTIME_ACTS, Act
 from cell_model import Noun
 from cell_model.records import Operation, Particle
 
+PATIENT_LOOKUPS = 10  # Once more lookups than this have given no answer, a person is asked to look too.
 # An idempotent attempt's lease is first looked at after this long, so that quick effects never cost a check.
-PATIENT_LOOKUPS = 10
 LEASE_CHECK_MS = 1000
 
 

@@ -28,7 +28,7 @@ class Message(NamedTuple):
     event: Particle | None = None  # The event whose invocation sent it.
     hops: int = 0  # How many messages led to it, itself included, since the last outside cause or pause.
     trace: str | None = None
-    chain: str | None = None  # As in `Event`.
+    chain: str | None = None  # This names that cause or pause, and all the messages that came of it share it.
 
 
 class OutboxStart(NamedTuple):

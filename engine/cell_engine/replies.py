@@ -68,7 +68,7 @@ class RunRound(NamedTuple):
     task: Task
     tenant: str
     follow: Follow | None
-    answer: Any  # As in `Perform`.
+    answer: Any  # This is None for a caller who will be told of its event once that is done.
 
     def as_left(self) -> Finished | Waiting:
         """The reply for a caller who leaves the round to another."""

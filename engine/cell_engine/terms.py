@@ -9,7 +9,7 @@ from cell_engine.turn import Turn
 from cell_model import Chunks, limits, unpack
 from cell_model.errors import Denied
 
-TERMS = b"T"
+TERMS = b"T"  # The table that holds each tenant's terms.
 DEFAULT_ACTS = sorted(name for name, act in RUNTIME_ACTS.items() if act.needs_grant and act.grant is None)
 
 

@@ -71,7 +71,7 @@ class Turn:
         self.expect: dict[bytes, bytes | None] = {}
         self.fed = cell.index  # The last commit that an earlier change has put in the feed.
         self.timers: list[int] = []  # The times for which this turn has set timers.
-        self.throttled = False  # As in `Notice`.
+        self.throttled = False  # It freed a place under an act's limits, or was turned away for the lack of one.
         self.fetched: dict[bytes, bytes | None] = {}  # Rows that were read ahead for a batch, or assumed.
 
         # How far the machine has run.

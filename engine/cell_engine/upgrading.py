@@ -13,7 +13,7 @@ MIGRATION = "<migration>"
 
 
 def upgrade(turn: Turn, source: str, file: str, migration: str | None, imports: dict[str, str] | None) -> list[str]:
-    """Gives the acts that the new code uses and lacks."""
+    """Give the cell new code, and return the acts that this uses and the cell lacks."""
     cell = turn.cell
     require_unretired(cell, "upgrade")
     if cell.program:
@@ -30,7 +30,7 @@ def upgrade(turn: Turn, source: str, file: str, migration: str | None, imports: 
         state = migrate(turn, machine(turn, mover.code.program), mover.source.decode(), state)
     if mover or compiled.code != cell.code:
         install(turn, compiled)
-        mover_source, mover_program = mover.code[:2] if mover else (None, None)
+        mover_source, mover_program = (mover.code.source, mover.code.program) if mover else (None, None)
         record(turn, r.Upgrade(*compiled.code, mover_source, mover_program, state, cell.commit))
     return [act for act in compiled.program.acts if act not in cell.grants]
 

@@ -12,8 +12,8 @@ from cell_model.nodes import Node, count_of
 from cell_model.packing import BIG_INTEGER, BIG_INTEGER_BYTES, MAP, TEXT, digest, pack
 from cell_model.trees import SCALARS, TREES, Tree, TreeText
 
-MOST_HELD_BYTES = 5 << 20  # of chunks, as they are stored: a map of 100,000 short keys fits a few times over
-MAX_LEVEL = 64  # each level at least halves the one below
+MOST_HELD_BYTES = 5 << 20  # This counts chunks as they are stored. A map of 100,000 short keys fits a few times over.
+MAX_LEVEL = 64  # Each level has at most half the entries of the one below.
 
 _FEWEST_SWEPT = 32
 _MALFORMED = (ValueError, TypeError, KeyError, OverflowError, msgpack.UnpackException)

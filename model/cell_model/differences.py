@@ -16,8 +16,8 @@ _Pairing = tuple[Any, Noun, Noun]
 class Difference(NamedTuple):
     path: tuple[str | int, ...]
     change: Literal["added", "removed", "changed"]
-    before: Noun  # None if added
-    after: Noun  # None if removed
+    before: Noun  # This is None if the value was added.
+    after: Noun  # This is None if the value was removed.
 
 
 def diff(before: Noun, after: Noun, path: tuple[str | int, ...] = ()) -> Iterator[Difference]:

@@ -8,7 +8,7 @@ class Error(Exception):
     """A refusal. `details` holds facts that a program may want, such as a line or a cell's id."""
 
     code: ClassVar[str]
-    view: Any = None  # the cell's view, if the command took effect before it was refused, as with a fault
+    view: Any = None  # If the command took effect before it was refused, as with a fault, this is the cell's view.
 
     def __init__(self, message: str, **details: Any) -> None:
         super().__init__(message)

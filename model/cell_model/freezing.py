@@ -28,10 +28,10 @@ from cell_model.sealing import Sealer, TooMuchWork, depth_of, size_of
 from cell_model.small import MOST_LEVELS, NotSmall, freeze_small
 from cell_model.trees import TREES, Tree
 
-WRAPPED_NESTING = limits.NESTING + 32  # room for what a record or a checkpoint wraps around a noun
+WRAPPED_NESTING = limits.NESTING + 32  # This leaves room for what a record or a checkpoint wraps around a noun.
 
 _TEXT_KEYS = frozenset({str})
-_Measured = tuple[Any, int, int]  # a frozen form, its size and its depth
+_Measured = tuple[Any, int, int]  # It holds a frozen form, its size and its depth.
 
 
 def freeze(

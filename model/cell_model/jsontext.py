@@ -40,7 +40,7 @@ def parse_json(text: str, depth: int = limits.NESTING, *, advise: bool = True) -
         raise _locate(text) or error from None
     except RecursionError:
         raise Limit(f"the value is nested deeper than the limit of {limits.NESTING} levels") from None
-    except ValueError:  # Python will not read an integer of thousands of digits
+    except ValueError:  # Python will not read an integer of thousands of digits.
         raise Limit("the value holds an integer past the limit: its magnitude must be below 2^256") from None
     return value
 

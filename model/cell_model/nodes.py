@@ -149,7 +149,7 @@ def replace_leaf(kind: int, path: Path, entries: Any) -> Node:
     nodes = drafts(kind, 0, entries)
     for parent, at in reversed(path):
         children = parent.entries().copy()
-        if len(nodes) == 1:  # the shape stays, so nothing needs counting again
+        if len(nodes) == 1:  # The shape stays, so nothing needs counting again.
             growth = nodes[0].count - children[at].count
             children[at] = nodes[0]
             nodes[0] = Node(kind, parent.level, parent.count + growth, children[0].key, children)

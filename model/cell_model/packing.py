@@ -12,7 +12,7 @@ Noun = Any
 BIG_INTEGER, LIST, MAP, TEXT = range(4)
 BIG_INTEGER_BYTES = 33
 
-INLINE_BYTES = 1024  # a list, map or text that is any larger is a tree
+INLINE_BYTES = 1024  # A list, map or text that is any larger is a tree.
 _MOST_BUFFERED_BYTES = 1 << 20
 
 

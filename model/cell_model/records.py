@@ -315,7 +315,7 @@ class Lifecycle(NamedTuple):
 
 class Grant(NamedTuple):
     act: str
-    mode: str | None  # "allow", "ask", or None to revoke
+    mode: str | None  # It is "allow" or "ask", or None to revoke the grant.
     after: Particle
 
 

@@ -88,7 +88,7 @@ def _text_pieces(text: str) -> Iterator[_Piece]:
     start, total = 0, len(data)
     while start < total:
         end = _boundary(hashes, start)
-        while end < total and data[end] & 0xC0 == 0x80:  # the rest of a code point
+        while end < total and data[end] & 0xC0 == 0x80:  # A chunk must not end within a code point.
             end += 1
         body = data[start:end]
         piece = body.decode()
@@ -116,7 +116,7 @@ def _leaf_extent(kind: int, entries: Any, size: int) -> tuple[int, int]:
     if kind == TEXT:
         return size, 0
     if kind == MAP:
-        size -= len(entries)  # the header of each pair
+        size -= len(entries)  # The byte that heads each pair is not part of a map's size.
         entries = chain.from_iterable(entries)
     deepest, layer = 0, []
     for value in [value for value in entries if type(value) not in SCALARS]:

@@ -39,10 +39,10 @@ def repair(
 
 @contextmanager
 def _scratch(destination: str) -> Iterator[str]:
-    """Inside the destination, which is private and has room for a store."""
+    """Make a scratch folder inside the destination, which is private and has room for a store."""
     with closing(Pin(destination)) as pin:
         path = os.path.join(pin.path, SCRATCH)
-        shutil.rmtree(path, ignore_errors=True)  # an interrupted repair's
+        shutil.rmtree(path, ignore_errors=True)  # An interrupted repair may have left one behind.
         os.mkdir(path, 0o700)
         try:
             yield path

@@ -55,7 +55,7 @@ class Generator:
         self.origins: list[LineOrigin] = []
         self.origin = LineOrigin(self.number, region.start, self.pieces[region.start].instructions[0])
         self.region, self.inlined = region, self._inlined(region)
-        self.loop = range(0)  # the pieces of the Python loop that is being written
+        self.loop = range(0)  # These are the pieces of the Python loop that is being written.
         if self.flow.whole:
             self._function()
         else:

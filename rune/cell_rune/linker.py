@@ -49,12 +49,13 @@ class Linker:
         suspending = suspending_functions(program)
         self.flow = cache(lambda number: Flow(program, functions[number], suspending))
         self.function = cache(self._generate)
-        self._families: dict[int, dict[int, int]] = defaultdict(dict)  # function numbers, by family and arity
+        # This has each function's number, by its family and then by its arity.
+        self._families: dict[int, dict[int, int]] = defaultdict(dict)
         for number, function in enumerate(functions[1:], 1):
             self._families[function.family][function.arity] = number
         called: dict[int, dict[int, Code]] = defaultdict(dict)
         self.entries = [called[function.family] for function in functions]
-        self._origins: dict[str, list[LineOrigin]] = {}  # by the file name of the code
+        self._origins: dict[str, list[LineOrigin]] = {}  # These are by the file name of the generated code.
         self._fast_path_budget = dict(FAST_PATH_INSTRUCTIONS)
         self._writing = threading.Lock()
         self._namespace: dict[str, Any] = {

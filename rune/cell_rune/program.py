@@ -24,21 +24,22 @@ _INTEGER, _LIST = frozenset({int}), frozenset({list})
 
 class Instruction(NamedTuple):
     op: str
-    target: int | None  # the register that it writes
-    operands: list[int]  # register n is n, and constant n is ~n
-    links: list[Any]  # the blocks that it may go to, or the function or part of the subject that it names
+    target: int | None  # It writes this register.
+    operands: list[int]  # Register n is written as n, and constant n as ~n.
+    # These are the blocks that it may go to, or the function or the part of the subject that it names.
+    links: list[Any]
     line: int  # This is 0 inside a built-in, whose faults are placed at its caller.
     column: int
 
 
 class Block(NamedTuple):
-    handler: int | None  # where a fault in this block goes
+    handler: int | None  # A fault in this block goes to that one.
     instructions: list[Instruction]
 
 
 class Function(NamedTuple):
     family: int  # A built-in has one function for each arity, and this is the number of the first.
-    arity: int  # register 0 holds what was captured, and the arguments follow
+    arity: int  # Register 0 holds what was captured, and the arguments follow.
     registers: int
     blocks: list[Block]
 

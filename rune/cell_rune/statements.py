@@ -214,7 +214,8 @@ class Statements:
             assign = [f"{whole}[{part}] = {value[0]}"]
             yield [f"{owned} is dict", self._short_text(operands[1])], assign
             yield [f"{owned} is list", *self._in_range(*operands[:2])], assign
-        elif op == "+" and operands[0] not in self.shared:  # CPython extends a text in place when one local holds it
+        # CPython extends a text in place when only one local holds it.
+        elif op == "+" and operands[0] not in self.shared:
             tests = [f"{owned} is str", self.test(operands[1], str), f"len({part}) < {_SHORT_APPEND}"]
             yield tests, [f"run.fuel -= joining_steps(len({whole}), len({part}))", f"{whole} += {part}"]
 

@@ -5,7 +5,7 @@ from typing import Literal, NamedTuple
 
 from cell_model import Noun
 
-Position = tuple[int, int]  # a line and a column of the source
+Position = tuple[int, int]  # It is a line and a column of the source.
 
 # A fault comes from a runtime error or a limit, from `fail`, or from an act's failure that nothing caught.
 FaultCause = Literal["error", "fail", "act"]
@@ -34,7 +34,7 @@ class Answer(NamedTuple):
 class Send(NamedTuple):
     target: str
     value: Noun
-    after: int  # milliseconds
+    after: int  # The delay is in milliseconds.
     starts: bool = False  # It is a `spawn`: the target is a workflow, which it starts.
 
 

@@ -15,7 +15,7 @@ class Closure:
 
     def __init__(self, function: int, entries: dict[int, Callable[..., Value]], captured: Value) -> None:
         self.function = function
-        self.entries = entries  # the code that is generated so far, by number of arguments
+        self.entries = entries  # This has the code that is generated so far, by the number of arguments.
         self.captured = captured
 
 

@@ -32,7 +32,7 @@ def create(file: str, initial: str | None, **terms: Any) -> None:
     source = read_source(file)
     terms["imports"] = read_imports(source, file)
     state = FROM_SOURCE if initial is None else read_value(initial, state=True)
-    with open_scratch() as scratch:  # so that a refusal makes no store, and compiling holds none
+    with open_scratch() as scratch:  # A refusal then makes no store, and compiling does not hold one.
         scratch.create(source, file=file, **terms)
     with open_node(create=True) as node:
         answer = fields(node.create(source, initial=state, file=os.path.basename(file), **terms).created or {})

@@ -52,7 +52,7 @@ def import_bundle(file: str, with_keys: bool) -> None:
             shutil.copyfileobj(sys.stdin.buffer, piped)
             piped.flush()
             file = piped.name
-        frames.check(file)  # before a store is made for it
+        frames.check(file)  # A damaged bundle is refused before a store is made for it.
         with open_node(create=True, long=True) as node, progress_bar("importing") as draw:
             answer = fields(node.import_(file, with_keys=with_keys, progress=draw))
     show(answer)

@@ -37,7 +37,7 @@ def stop_on_signals(hurry: Callable[[], None]) -> threading.Event:
         for either in (signal.SIGINT, signal.SIGTERM):
             signal.signal(either, signal.SIG_DFL)
         hurry()
-        threading.Thread(target=stop.set).start()  # the interrupted thread may hold the event's lock
+        threading.Thread(target=stop.set).start()  # The interrupted thread may hold the event's lock.
 
     signal.signal(signal.SIGINT, handle)
     signal.signal(signal.SIGTERM, handle)
@@ -184,5 +184,5 @@ def serve(issuer: str | None, audience: str | None, agents: dict[str, tuple[str,
             raise
         click.echo(json.dumps(facts), out)
 
-    with redirect_stdout(sys.stderr):  # standard output is for that one line
+    with redirect_stdout(sys.stderr):  # Standard output is for the announcement alone.
         running.serve(settings, announce, stop_on_signals)

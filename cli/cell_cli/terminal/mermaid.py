@@ -6,7 +6,8 @@ import click
 
 from cell_cli.terminal.history import tell
 
-LINKS = ("attempt", "operation", "message", "event")  # the nearest cause first
+# A record's arrow comes from the first of these that it has, which is its nearest cause.
+LINKS = ("attempt", "operation", "message", "event")
 
 
 def draw(commits: list[Any]) -> str:

@@ -33,7 +33,7 @@ class Proposal(NamedTuple):
     keep: str | None = None
     migration: Code | None = None
     replaces: int | None = None
-    argument: str | None = None  # As in `Version`. It does not carry over.
+    argument: str | None = None  # The JSON Schema of a Python workflow's argument does not carry over.
 
 
 class Deployment(NamedTuple):
@@ -106,7 +106,8 @@ def next_version(reader: Reader, space: bytes, latest: Version | None, proposal:
     if migration and proposal.is_workflow:
         raise Invalid("a workflow has no state between invocations, so there is nothing to migrate")
     if latest and latest.is_workflow != proposal.is_workflow:
-        raise Conflict(f"the program {program!r} is deployed as {_a(latest)}, and must stay one; choose another name")
+        kind = "a workflow" if latest.is_workflow else "an actor"
+        raise Conflict(f"the program {program!r} is deployed as {kind}, and must stay one; choose another name")
     if proposal.replaces is not None:
         _require_replaceable(reader, space, latest, proposal, proposal.replaces)
     if latest and migration and _came_with_this_source(reader, space, latest, proposal, migration):
@@ -125,10 +126,6 @@ def next_version(reader: Reader, space: bytes, latest: Version | None, proposal:
         argument=proposal.argument,
     )
     return latest if latest and not migration and _terms(version) == _terms(latest) else version
-
-
-def _a(version: Version) -> str:
-    return "a workflow" if version.is_workflow else "an actor"
 
 
 def _terms(version: Version) -> tuple[object, ...]:

@@ -19,7 +19,7 @@ from cell_rune import Done, Fault
 class Step(NamedTuple):
     """One version for a cell to take."""
 
-    before: Version | None  # None if `repair` could not save it.
+    before: Version | None  # The version before it is None if `repair` could not save that.
     version: Version
     migration: Code | None  # The version's own, or the correction that has been deployed for it since.
     steps: int  # The limit for the migration.
@@ -60,7 +60,10 @@ def catch_up(turn: Turn) -> bool:
 
 
 def steps_to_latest(turn: Turn, proposed: Version | None = None) -> Iterator[Step]:
-    """They end early at a version that is lost. `proposed` is one more to go on to, which is not deployed."""
+    """The steps from the cell's version to the latest, or to the first that is lost.
+
+    `proposed` is one more version to go on to, which is not deployed.
+    """
     cell = turn.cell
     assert cell.program
     assert cell.version

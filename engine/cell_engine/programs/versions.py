@@ -76,7 +76,7 @@ def require_latest(reader: Reader, space: bytes, program: str) -> Version:
 
 
 def versions_after(reader: Reader, space: bytes, program: str, number: int) -> Iterator[Version]:
-    """Oldest first."""
+    """The program's versions that are later than `number`, oldest first."""
     return (decode(row) for _, row in rows(reader, keys.versions(space, program), keys.number(number + 1)))
 
 

@@ -19,7 +19,7 @@ def import_bundle(
     """Keys come in only `with_keys`, since a stranger's bundle could otherwise open the store to its author."""
     if with_keys:
         access.require_owner(request)
-    frames.check(path)  # quick, and it finds all accidental damage before the store is touched
+    frames.check(path)  # This is quick, and finds all accidental damage before the store is touched.
     size, scope = os.path.getsize(path), request.scope
     with StagedImport(holder, request.id, "import", request.confined) as staged:
         staged_access, told = access.StagedAccess(holder.store, staged.final, scope), {}

@@ -133,7 +133,7 @@ class Idleness(Answer):
     """Whether there is nothing to do now."""
 
     idle: bool
-    faults: list[FaultPlace]  # These are as in `Offers`.
+    faults: list[FaultPlace]  # These are for the worker's log. They are of events that the scheduler ran.
 
 
 class IsIdle(HolderCommand[Idleness], name="idle"):

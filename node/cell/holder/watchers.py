@@ -37,7 +37,7 @@ class Watchers:
                 self._watched.popitem(last=False)
 
     def watch_events(self, address: bytes, watcher: str) -> None:
-        """As `watch`, but it passes over the changes in which a worker only goes from one effect to the next."""
+        """Tell the watcher of the cell's next change, unless a worker only goes from one effect to the next in it."""
         self.watch(SETTLING + address, watcher)
 
     def tell(self, address: bytes, midway: bool = False) -> None:

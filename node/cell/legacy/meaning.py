@@ -45,7 +45,7 @@ class Scope(NamedTuple):
     names: Mapping[str, Variable | Tree]
     calls: tuple[Tree, ...] = ()  # The functions that are being expanded.
     outside: Mapping[str, Variable | Tree] | None = None  # The names as they were when the innermost loop began.
-    carried: list[Variable] = []  # noqa: RUF012  (each loop brings its own)
+    carried: list[Variable] = []  # noqa: RUF012  (Each loop brings a list of its own.)
 
     def binding(self, name: str, meaning: Variable | Tree) -> "Scope":
         return self._replace(names={**self.names, name: meaning})

@@ -80,10 +80,11 @@ class Dialect(NamedTuple):
 
 class Api:
     def __init__(self, store: str) -> None:
-        self.store = store  # its directory or address
+        self.store = store  # This is the store's directory or address.
         self.routes: list[Route] = []
-        self.adapters: list[Adapter] = []  # run beside the owner's
-        self.on_stop: list[Callable[[], object]] = []  # called after the last request, while the nodes are open
+        self.adapters: list[Adapter] = []  # The server runs these beside the owner's adapters.
+        # These are called after the last request, while the nodes are still open.
+        self.on_stop: list[Callable[[], object]] = []
         self.dialects: list[Dialect] = []
 
     def dialect(self, *, key_header: str, addresses: Sequence[str], no_route: Callable[[], Error]) -> "Api":

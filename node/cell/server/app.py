@@ -119,7 +119,8 @@ class App:
         return response
 
     def _find(self, request: Request, dialect: Dialect | None) -> tuple[Route, dict[str, str]]:
-        path, others = request.scope["raw_path"].decode("latin-1"), []  # still quoted, since a name may hold a slash
+        # The path is matched while it is still quoted, since a name may hold a slash.
+        path, others = request.scope["raw_path"].decode("latin-1"), []
         for pattern, route in self._dialect_routes[dialect.key_header] if dialect else self._routes:
             if match := pattern.match(path):
                 if route.method == request.method:
@@ -155,7 +156,8 @@ class App:
 
     async def _refuse(self, error: Exception, caller: Caller | None) -> Response:
         status, refusal = refusals.describe(error)
-        if caller and isinstance(error, Error) and error.view is not None:  # it was recorded, so it is a write
+        # The command was recorded before it was refused, so it gets a receipt as any write does.
+        if caller and isinstance(error, Error) and error.view is not None:
             view = error.view.raw
             refusal |= {"view": view, "receipt": self._host.signer.receipt(caller.tenant, view["cell"], view["head"])}
         response = await self._json(refusal, status)
@@ -164,7 +166,7 @@ class App:
         return response
 
     def _account(self, route: Route | None, caller: Caller | None, status: int, seconds: float) -> None:
-        """By the route's pattern, since a path holds names that users chose."""
+        """Count and log a request. It goes by the route's pattern, since a path holds names that users chose."""
         method, pattern = (route.method, route.path) if route else ("", "")
         if caller:
             self._host.tenant(caller.tenant).latency.labels(method, pattern, status).observe(seconds)
@@ -180,7 +182,8 @@ def _checked_body(route: Route, request: Request, data: bytes) -> Any:
         return body
     body = read_body(route.body, body)
     if "nonce" in route.body and (header := request.headers.get("idempotency-key")) is not None:
-        nonce = header.encode("latin-1").decode(errors="surrogateescape")  # the core refuses what is not UTF-8
+        # The engine refuses a nonce that is not UTF-8.
+        nonce = header.encode("latin-1").decode(errors="surrogateescape")
         if body.get("nonce") not in (None, nonce):
             raise Invalid("`nonce` and the header Idempotency-Key differ; give one of them")
         body["nonce"] = nonce

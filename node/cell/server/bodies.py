@@ -14,7 +14,7 @@ from cell_model.errors import Invalid
 from cell_model.jsontext import parse_json
 
 SMALL_BYTES = 16 * 1024
-ENVELOPE_LEVELS = 4  # that a body may put around a noun, whose own depth the core checks
+ENVELOPE_LEVELS = 4  # A body may wrap a noun in this many levels. The engine checks the noun's own depth.
 
 
 async def pieces(request: Request, most: int) -> AsyncIterator[bytes]:
@@ -56,7 +56,7 @@ _encode = json.JSONEncoder(separators=(",", ":"), allow_nan=False, default=_refu
 
 
 def encode(answer: Any) -> str:
-    """It blocks."""
+    """Return an answer as JSON text. This reads its large values from the store, so it may block."""
     return _encode(abridged(answer))
 
 

@@ -39,7 +39,8 @@ def export(call: Call) -> StreamingResponse:
     """One cell, or all the tenant's, as a bundle."""
     with _scratch_file() as path:
         counts = call.within.ask(Export(path), call.query["cell"]).raw
-        file = open(path, "rb")  # noqa: SIM115  (it outlives its name, and goes when the answer has been sent)
+        # The open file outlives its name, and goes when the answer has been sent.
+        file = open(path, "rb")  # noqa: SIM115
     del counts["file"]
 
     def content() -> Iterator[bytes]:

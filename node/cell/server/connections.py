@@ -11,13 +11,13 @@ from websockets.exceptions import PayloadTooBig
 from websockets.frames import Close, Frame, Opcode
 
 HEAD_BYTES = 128 * 1024
-SPARE_DESCRIPTORS = 256  # the store must always be able to open its files
+SPARE_DESCRIPTORS = 256  # The store must always be able to open its files.
 FEWEST_CONNECTIONS = 64
 TOO_LARGE = 4413  # The close code for a message over the limit.
 
 
 class Connection(HttpToolsProtocol):
-    _held = 0  # bytes that the parser has been given since it last handed anything on
+    _held = 0  # The parser has been given this many bytes since it last handed anything on.
 
     def connection_made(self, transport: asyncio.Transport) -> None:  # type: ignore[override]
         """When descriptors run short, a connection with no request under way is closed: this one, if no other."""

@@ -8,7 +8,8 @@ from cell_model.errors import Invalid
 from cell_model.jsontext import parse_json
 
 REQUIRED: Any = object()
-ABSENT: Any = object()  # as a default: the field is left out, for where null is a value like any other
+# A field with this default is left out unless it is given. It is for where null is a value like any other.
+ABSENT: Any = object()
 
 
 class Field(NamedTuple):
@@ -66,7 +67,7 @@ def read_query(fields: Fields, given: Mapping[str, str]) -> dict[str, Any]:
         elif text:
             values[name] = text
             if kind is not str:
-                with suppress(Invalid):  # it stays text, and is refused as that
+                with suppress(Invalid):  # What is not JSON stays text, which `read_body` then refuses.
                     values[name] = parse_json(text)
     return read_body(fields, values)
 

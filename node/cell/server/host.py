@@ -30,10 +30,10 @@ LATENCY_BUCKETS = (0.001, 0.0025, 0.005, 0.01, 0.025, 0.1, 0.25, 1, 5, 30)
 
 
 class Limits(NamedTuple):
-    rate: int  # requests a second, for each tenant
-    body: int  # bytes
+    rate: int  # Each tenant may make this many requests a second.
+    body: int  # This and `bundle` are the most bytes that a request may bring.
     bundle: int
-    stall: float  # seconds for which the reader of a stream may take nothing
+    stall: float  # The reader of a stream may take nothing for this many seconds.
 
 
 class Host(AsyncNode):
@@ -105,7 +105,7 @@ class Tenant:
         self._waiting = Gauge("cell_waiting", "Requests that wait for an event to be done.", registry=self.metrics)
 
     def ask(self, command: Command[A], cell: str | None = None) -> A:
-        """It blocks."""
+        """Ask as the tenant. This blocks, so it must not be called on the event loop."""
         return self._driver.threads.run(self.session.ask(command, cell))
 
     async def drive(self, flow: Flow[T], large: bool, wait: float | None = None) -> T:

@@ -9,7 +9,8 @@ STATUSES = {
     "syntax": 400, "invalid": 400, "denied": 403, "not-found": 404, "conflict": 409, "lifecycle": 409,
     "unknown-outcome": 409, "faulted": 422, "limit": 422, "corrupt": 422, "legacy": 422, "busy": 503, "storage": 500,
 }  # fmt: skip
-RECORDED_FAULT = 422  # whatever its code: the request was allowed, and took effect
+# A recorded fault has this status whatever its code, since the request was allowed and took effect.
+RECORDED_FAULT = 422
 
 
 class Unauthenticated(Denied):

@@ -29,7 +29,8 @@ from cell_model.errors import Invalid
 
 __all__ = ["Issuer", "Limits", "Settings", "serve"]
 
-PARTING_SECONDS = 10  # for the requests under way. Effects are waited for without a bound
+# A server that stops waits this long for the requests under way. It waits for effects without a bound.
+PARTING_SECONDS = 10
 KEEP_ALIVE_SECONDS = 75
 LARGEST_GREETING = 16 * limits.MIB
 # A request takes the interpreter back from a long rune program a dozen times, and by default waits 5 ms for each.

@@ -30,13 +30,13 @@ from cell_model.errors import Conflict, Error, Invalid, NotFound
 
 PATH = PREFIX + "/ws"
 PARTICLE = "[0-9a-f]{64}"
-STREAMS_AT_ONCE = 128  # of one tenant
+STREAMS_AT_ONCE = 128  # One tenant may have this many open.
 PAGE_COMMITS = 64
 PAGE_BYTES = 128 << 10
-POLL_SECONDS = 0.5  # and so how soon a quiet stream is closed when its key is revoked
+POLL_SECONDS = 0.5  # This is also how soon a quiet stream is closed when its key is revoked.
 GREETING_SECONDS = 5
-STRANGERS_BYTES = 1 << 20  # the most that is parsed for one who has shown no credential yet
-REFUSED = 4000  # a stream's close code is this plus the HTTP status
+STRANGERS_BYTES = 1 << 20  # No more than this is parsed for a caller who has shown no credential yet.
+REFUSED = 4000  # A stream's close code is this plus the HTTP status.
 REASON_BYTES = 123
 
 QUERY = {
@@ -176,7 +176,8 @@ class Stream:
         try:
             if greeting is None and query["from"] == "cursor":
                 await self._greeting(query)
-            pages = await self._host.aside(open_pages, tenant, query)  # `now` is fixed before a handshake ends
+            # This comes before the handshake ends, so a reader who asked for `now` misses nothing that it then commits.
+            pages = await self._host.aside(open_pages, tenant, query)
             if socket.application_state is WebSocketState.CONNECTING:
                 await socket.accept()
             if query["ready"]:
@@ -210,7 +211,8 @@ class Stream:
         try:
             while not gone.done():
                 messages = await self._host.aside(next, pages)
-                await self._credentials.identify(token)  # after the read, so that nothing later than a revocation goes
+                # The credential is checked after the read, so that no commit later than a revocation is sent.
+                await self._credentials.identify(token)
                 for message in messages:
                     async with asyncio.timeout(self._host.limits.stall):
                         await self._socket.send_text(message)

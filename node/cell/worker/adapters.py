@@ -148,7 +148,7 @@ def _callable(function: Callable[[Effect], Any], what: str) -> None:
     except TypeError:
         raise Invalid(f"{what} must be a function of one argument, the effect") from None
     except ValueError:
-        pass  # some built-ins do not say what they take
+        pass  # Some built-ins do not say what they take.
 
 
 def by_act(adapters: Any) -> dict[str, Adapter]:

@@ -14,7 +14,7 @@ from cell_model import limits
 from cell_model.errors import Invalid, Limit
 from cell_model.jsontext import parse_json, to_json
 
-DEFINITE_FAILURE = 10  # no shell, signal or crashing interpreter gives this by accident, as they do 1 and 2
+DEFINITE_FAILURE = 10  # No shell, signal or crashing interpreter gives this code by accident, as they do 1 and 2.
 TRY_AGAIN = 75  # This is EX_TEMPFAIL of sysexits.h.
 LONGEST_OUTPUT = 8 * limits.VALUE_BYTES
 LONGEST_REASON = 4096

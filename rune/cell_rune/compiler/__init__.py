@@ -80,7 +80,7 @@ def _evaluate(sources: Sources, expression: Node) -> Noun:
         )
     stop = Machine(program).start(Subject(*[None] * len(Subject._fields)), limits.DEFAULT_STEPS, (), Chunks())
     if isinstance(stop, Done):
-        return plain(freeze(stop.state, Chunks(), what="`initial`"))  # it is stored in full, so it has a value's limit
+        return plain(freeze(stop.state, Chunks(), what="`initial`"))  # It is stored in full, so it has a value's limit.
     if isinstance(stop, Fault):
         raise CompileError(stop, f"`initial` has no value: {stop.reason}", Limit if stop.code == "limit" else Syntax)
     raise CompileError(stop, f"`initial` takes more than the limit of {limits.DEFAULT_STEPS:,} steps", Limit)

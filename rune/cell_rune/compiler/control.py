@@ -194,7 +194,8 @@ def _for(context: Context, node: Node, destination: Destination | None) -> Lower
     pattern, items, _ = node.parts
     code = context.code
     builtin = builtin_of(context, items.parts[0]) if items.kind == "call" else None
-    if builtin and builtin.op == "range" and len(items.parts[1]) in (1, 2):  # count, without making the list
+    # A loop over a range only counts, and does not make the list.
+    if builtin and builtin.op == "range" and len(items.parts[1]) in (1, 2):
         bounds = yield context.operands(items.parts[1])
         start, stop = bounds[0] if len(bounds) == 2 else context.constant(0), bounds[-1]
         loop, item = begin_count(context, node, code.emit(items, "bound", start), code.emit(items, "bound", stop))

@@ -44,7 +44,7 @@ class _Builder(Transformer[Token, Node]):
     """A rule without a method begins with a token, which gives its position; the rest are its parts."""
 
     def __default__(self, data: str, children: list[Any], meta: Any) -> Any:
-        if data.startswith("_"):  # lark splices these into their parent
+        if data.startswith("_"):  # Lark splices these into their parent.
             return Tree(data, children)
         return _at(children[0], data.rstrip("_"), *children[1:])
 

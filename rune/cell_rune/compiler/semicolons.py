@@ -19,8 +19,8 @@ class _Brackets:
 
     def __init__(self, block: bool) -> None:
         self.block = block
-        self.binding = False  # a `let`, a `rebind` or an `initial` has not ended yet
-        self.awaited = 0  # how many control forms have begun, and still lack their block
+        self.binding = False  # A `let`, a `rebind` or an `initial` has not ended yet.
+        self.awaited = 0  # This many control forms have begun, and still lack their block.
 
 
 def ends_operand(token: Token) -> bool:

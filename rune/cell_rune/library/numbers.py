@@ -13,7 +13,7 @@ from cell_rune.run import Run
 from cell_rune.values import LISTS, NUMBERS, TEXTS, Failure, Value, fault, wrong_type
 
 INTEGER_BITS = INTEGER_BOUND.bit_length() - 1
-MOST_DIGITS = 400  # rounding to more places than this, either way, changes nothing further
+MOST_DIGITS = 400  # Rounding to more places than this, either way, changes nothing further.
 
 
 def overflow(number: float) -> Failure:
@@ -109,4 +109,4 @@ def total(run: Run, items: Value) -> Value:
     run.spend(len(as_list("`sum`", items)))
     if not NUMBERS.issuperset(map(type, items)):
         raise wrong_type("`sum`", "a list of numbers", next(item for item in items if type(item) not in NUMBERS))
-    return checked(reduce(operator.add, items, 0))  # Python's own sum rounds floats differently from 3.12 on
+    return checked(reduce(operator.add, items, 0))  # Python's own sum rounds floats differently from 3.12 on.

@@ -4,7 +4,7 @@ from collections.abc import Callable
 from typing import Any, NamedTuple, TypeVar
 
 ANY_NUMBER = 1 << 30
-_VARIADIC = 4  # the flag of a code object that takes *arguments
+_VARIADIC = 4  # A code object that takes *arguments has this flag.
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 

@@ -106,7 +106,7 @@ class Directory:
             raise gone(self.path)
 
     def is_made(self, may_create: bool) -> bool:
-        """As the function of this name. Only under the lock does the answer stay true."""
+        """Whether the directory is a store. Only under the lock does the answer stay true."""
         try:
             return is_made(self._absolute_path, may_create)
         finally:
@@ -193,7 +193,7 @@ def gone(path: str) -> Storage:
 
 
 def prepare_for_writing(store: Pin) -> None:
-    """Done before a holder's first write, since an earlier one may have been killed before it got this far."""
+    """Call this before a holder's first write, since an earlier one may have been killed before it got this far."""
     ignore_file = os.path.join(store.path, IGNORE_FILE)
     if not (os.path.exists(ignore_file) and os.path.getsize(ignore_file)):
         with suppress(OSError), open(ignore_file, "w") as file:  # The next holder tries again.
@@ -202,7 +202,7 @@ def prepare_for_writing(store: Pin) -> None:
 
 
 def _sync_parents(path: str) -> None:
-    """Any of them may be as new as the store."""
+    """Make every directory above the store durable, since any of them may be as new as the store."""
     path = os.path.realpath(path)
     while not os.path.ismount(path):
         path = os.path.dirname(path)

@@ -113,7 +113,8 @@ class Listener:
         self._database = database
         self._hear = hear
         self._read_again = read_again
-        self._latest: OrderedDict[bytes, tuple[int, str | None]] = OrderedDict()  # a time and an offer, by cell
+        # For each cell, this has the time of the latest commit that was heard of, and what that left on offer.
+        self._latest: OrderedDict[bytes, tuple[int, str | None]] = OrderedDict()
         self._closing = threading.Event()
         session = self._subscribe()
         self._stop_reader, self._stop_writer = os.pipe()

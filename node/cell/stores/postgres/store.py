@@ -195,7 +195,7 @@ def _lock_id(key: bytes) -> int:
 
 
 def _locks(guarded: set[bytes], changes: list[Change]) -> list[int]:
-    """In the order in which everyone takes them. One that may be shared is given as its complement."""
+    """Return the locks to take, in the order in which everyone does. A shared one is given as its complement."""
     exclusive = set(map(_lock_id, guarded))
     shared = {_lock_id(key) for change in changes for key in change.expect if key not in guarded}
     return [lock if lock in exclusive else ~lock for lock in sorted(exclusive | shared)]

@@ -6,7 +6,7 @@ from urllib.parse import urlsplit
 
 from cell_model.errors import Invalid
 
-COUNTS_HEADER = "cell-export"  # what a bundle holds, beside the bundle
+COUNTS_HEADER = "cell-export"  # This header comes with a bundle, and says how much that holds.
 
 
 class Address:
