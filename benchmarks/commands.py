@@ -19,10 +19,6 @@ def timed_command(job: Job, *words: str) -> tuple[Any, float]:
     return timed(answer_of, command_line(job, *words))
 
 
-def served_file(job: Job) -> str:
-    return str(HERE / ("shop.py" if job.in_python else "adapters.py"))
-
-
 @contextmanager
 def worker(job: Job) -> Iterator[None]:
     """A `cell work` process. It holds the store by the time the block begins, since it has run an effect."""
@@ -30,5 +26,6 @@ def worker(job: Job) -> Iterator[None]:
         sign = Path(scratch, "working")
         with cell.open(job.store) as node:
             node.create("host::touch(event)", allow=["touch"], name="herald").submit(str(sign))
-        with running(command_line(job, "work", served_file(job)), sign.stat):
+        served = HERE / ("shop.py" if job.in_python else "adapters.py")
+        with running(command_line(job, "work", str(served)), sign.stat):
             yield

@@ -1,4 +1,4 @@
-"""The benchmarks' workflows in Python, for an open node, `cell work` and `cell serve`."""
+"""The benchmarks' workflows in Python, for `cell.open` and `cell work`."""
 
 import cell
 from adapters import touch  # noqa: F401 - `commands.worker` learns through this adapter that the worker has started.

@@ -4,31 +4,11 @@ from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 from typing import Any
 
+import async_shop
 import cell
+from async_adapters import increment, one
 from drivers.cell_threads import COUNTER, EFFECT_COUNTER, ORDER
 from harness import Job
-
-app = cell.App()
-
-
-@app.step
-async def increment(number: int) -> int:
-    return number + 1
-
-
-@app.workflow
-async def order(number: int) -> int:
-    return await increment(await increment(await increment(number)))
-
-
-@cell.adapter("increment")
-async def increment_for_rune(effect: cell.Effect) -> Any:
-    return effect.arguments + 1
-
-
-@cell.adapter("one")
-async def one(_: cell.Effect) -> int:
-    return 1
 
 
 class Client:
@@ -58,9 +38,9 @@ class Client:
 @asynccontextmanager
 async def open_client(job: Job) -> AsyncIterator[Client]:
     if job.in_python:
-        async with cell.open_async(job.store, app=app) as node:
-            yield Client(node, order)
+        async with cell.open_async(job.store, app=async_shop.app) as node:
+            yield Client(node, async_shop.order)
     else:
-        async with cell.open_async(job.store, adapters=[one, increment_for_rune]) as node:
+        async with cell.open_async(job.store, adapters=[one, increment]) as node:
             await node.deploy(ORDER, "order", allow=["increment"])
             yield Client(node, "order")

@@ -1,6 +1,6 @@
 """cell in two processes: `cell serve`, which also runs the effects, and the same callers as Restate has.
 
-Each request has its key checked and each answer a signed receipt.
+Each request has its key checked and each answer a signed receipt. The effects are coroutines, as Restate's are.
 """
 
 import json
@@ -11,10 +11,10 @@ from typing import Any
 import uvloop
 
 import cell
-from commands import command_line, served_file
+from commands import command_line
 from drivers.cell_threads import COUNTER, ORDER, WAIT_SECONDS
 from drivers.connections import Connections
-from harness import Job, answer_of, free_ports, listening, running
+from harness import HERE, Job, answer_of, free_ports, listening, running
 
 run = uvloop.run
 
@@ -50,7 +50,8 @@ async def open_client(job: Job) -> AsyncIterator[Client]:
     if not job.in_python:
         with cell.open(job.store) as node:
             node.deploy(ORDER, "order", allow=["increment"])
-    command = command_line(job, "serve", served_file(job), "--port", str(port), "--rate", "1000000")
+    served = HERE / ("async_shop.py" if job.in_python else "async_adapters.py")
+    command = command_line(job, "serve", str(served), "--port", str(port), "--rate", "1000000")
     with running(command, listening(port)):
         client = Client(port, key)
         yield client
