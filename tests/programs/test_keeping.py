@@ -79,6 +79,19 @@ def test_a_purged_key_stays_spent_and_the_code_stays(tmp_path):
         assert (each.execute("double", "2", 4), each.verify().cells) == (8, 2)
 
 
+def test_a_backup_restores_after_the_purge_of_a_workflow_that_received_an_event(tmp_path):
+    node, restored = cell.testing.Node(), cell.testing.Node()
+    node.deploy("workflow; receive { anything => anything }", name="wait")
+    waiting = node.start("wait", "1")
+    waiting.submit(7, nonce="received")
+    waiting.purge()
+    node.export(tmp_path / "all")
+    restored.import_(tmp_path / "all")
+    with pytest.raises(cell.Conflict, match="is bound to an event"):
+        restored.create("event").submit(7, nonce="received")
+    assert restored.verify().ok
+
+
 @pytest.mark.parametrize("table", [keys.PROGRAMS, keys.VERSIONS, keys.PROGRAM_CODE, keys.CODE])
 def test_verify_misses_no_table_of_a_program(table):
     store = MemoryStore()

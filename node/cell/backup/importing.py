@@ -9,6 +9,7 @@ from cell.backup import access, frames
 from cell.backup.staging import StagedImport
 from cell_engine import checks, keys
 from cell_engine.commands.base import Holder, Progress, Request
+from cell_engine.head import NonceUse
 from cell_model import Chunks, digest, unpack
 from cell_model.errors import Corrupt, Denied, Invalid, Limit
 
@@ -60,8 +61,8 @@ def _apply(staged: StagedImport, frame: list[Any], scope: bytes) -> None:
                 staged.keep_purged(_within(scope, address, keys.ID_BYTES))
         case ["spent", list(nonces)]:
             for place, row in nonces:
-                holder, _, _ = unpack(row, Chunks())
-                staged.keep_spent(_within(scope, place, keys.NONCE_DIGEST_BYTES), holder, row)
+                spent = NonceUse(*unpack(row, Chunks()))
+                staged.keep_spent(_within(scope, place, keys.NONCE_DIGEST_BYTES), spent.cell, row)
         case _:
             raise ValueError
 
