@@ -92,7 +92,7 @@ class EventView(View):
     duplicate: bool
 
 
-class FaultRow(Row):
+class EventFault(Row):
     """An event that faulted."""
 
     event: str
@@ -103,7 +103,7 @@ class ActionView(View):
     """A cell after an operator's command, with whether that changed anything, and the faults of the events it ran."""
 
     changed: bool
-    faults: list[FaultRow]
+    faults: list[EventFault]
 
 
 class Place(Row):
@@ -234,7 +234,7 @@ def view_fields(turn: Turn, first: OperationState | None = None) -> dict[str, An
 
 def action_fields(turn: Turn, changed: bool) -> dict[str, Any]:
     """The fields of `ActionView`."""
-    faults = [FaultRow(event=ending.event.hex(), reason=ending.fault or "") for ending in turn.faults]
+    faults = [EventFault(event=ending.event.hex(), reason=ending.fault or "") for ending in turn.faults]
     return view_fields(turn) | {"changed": changed, "faults": faults}
 
 

@@ -10,6 +10,8 @@ import schemathesis
 from hypothesis import Phase, given, settings
 from hypothesis import strategies as st
 
+import cell
+from cell.server.schemas import Schemas
 from cell.transport.decoding import all_commands
 from support import TOOL
 
@@ -94,3 +96,10 @@ def test_every_answer_has_a_schema_and_keeps_to_it(served, user, waiting):
     check("POST", "/cells/{cell}/upgrade", source=TOOL, dry_run=True)
     for command in ("verify", "fork", "pause", "resume", "cancel", "dismiss", "retire", "purge"):
         check("POST", "/cells/{cell}/" + command)
+
+
+def test_two_kinds_of_answer_never_share_a_schema():
+    first, second = (type("Twin", (cell.Row,), {"__annotations__": {name: int}}) for name in ("one", "other"))
+    schemas = Schemas()
+    names = [schemas.of(kind)["$ref"].rpartition("/")[2] for kind in (first, second, first)]
+    assert [schemas.named[name]["required"] for name in names] == [["one"], ["other"], ["one"]]

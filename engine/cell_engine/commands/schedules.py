@@ -58,6 +58,7 @@ class ScheduleView(Answer):
     cron: str
     zone: str
     target: str
+    starts: bool
     value: Noun
     paused: bool
     next_at: int | None

@@ -21,6 +21,7 @@ SCALARS: dict[Any, Schema] = {
 class Schemas:
     def __init__(self) -> None:
         self.named: dict[str, Schema] = {}  # Each answer and each row is described once, under its class's name.
+        self._names: dict[type[Fields], str] = {}
 
     def of(self, kind: Any) -> Schema:
         origin, arguments = get_origin(kind), get_args(kind)
@@ -34,9 +35,12 @@ class Schemas:
             return {"type": "object", "additionalProperties": self.of(arguments[1])}
         if kind in SCALARS:
             return SCALARS[kind]
-        if kind.__name__ not in self.named:
-            self.named[kind.__name__] = self._object(kind)
-        return {"$ref": f"#/components/schemas/{kind.__name__}"}
+        if kind not in self._names:
+            # Classes of different modules may have one name, and must not be described by one schema.
+            namesakes = sum(other.__name__ == kind.__name__ for other in self._names)
+            name = self._names[kind] = f"{kind.__name__}.{namesakes + 1}" if namesakes else kind.__name__
+            self.named[name] = self._object(kind)
+        return {"$ref": f"#/components/schemas/{self._names[kind]}"}
 
     def _object(self, kind: type[Fields]) -> Schema:
         types = kind.field_types
