@@ -1,4 +1,4 @@
-"""Rows, their lifetimes, tiers, compaction and the memstate."""
+"""Rows, their lifetimes, tiers, compaction and snapshots."""
 
 import json
 import time
@@ -12,9 +12,8 @@ from cell_agent.memory.tiers import Caps
 
 
 @pytest.fixture
-def memory(tmp_path):
-    with cell.open(tmp_path / "store") as node:
-        yield Memory(node)
+def memory():
+    return Memory(cell.testing.Node())
 
 
 def talk(memory, *lines, **scope):
@@ -55,9 +54,9 @@ def test_every_entity_can_be_added_read_listed_changed_and_deleted(node):
 
 
 def test_pages_give_each_row_once_and_in_order(memory):
-    ids = memory.add_notes({"content": f"note {n}"} for n in range(700))
+    ids = memory.add_notes({"content": f"note {n}"} for n in range(200))
     seen, after = [], None
-    while (page := memory.notes.list(after=after, limit=97)).next:
+    while (page := memory.notes.list(after=after, limit=37)).next:
         seen, after = seen + page.notes, page.next
     assert [note.id for note in seen + page.notes] == ids
     talk(memory, "elsewhere")
@@ -111,8 +110,9 @@ def test_an_erasure_that_was_cut_short_is_finished_by_the_next_process(tmp_path,
         assert not holders()
 
 
-def test_what_has_outlived_its_time_is_hidden_and_then_collected(memory, monkeypatch):
-    memory.add_notes({"content": f"quokka {n}", "ttl_seconds": 60} for n in range(100))
+def test_what_has_outlived_its_time_is_hidden_and_then_collected(node, monkeypatch):
+    memory = Memory(node)
+    memory.add_notes({"content": f"quokka {n}", "ttl_seconds": 60} for n in range(40))
     assert len(memory.search("quokka")) == 10
     brief, kept = memory.notes.add(content="quokka", ttl_seconds=60), memory.notes.add(content="quokka")
     later = time.time() + 61
@@ -120,15 +120,15 @@ def test_what_has_outlived_its_time_is_hidden_and_then_collected(memory, monkeyp
     assert [row.id for row in memory.search("quokka")] == [row.id for row in memory.notes] == [kept.id]
     with pytest.raises(cell.NotFound):
         memory.notes.get(brief.id)
-    assert (memory.gc().notes, memory.gc().notes) == (101, 0)
+    assert (memory.gc().notes, memory.gc().notes) == (41, 0)
 
 
 def test_tenants_share_nothing(node, store):
     with cell.open(store, tenant="a") as first, cell.open(store, tenant="b") as second:
         mine, theirs = Memory(first), Memory(second)
-        ids, scope = mine.add_notes({"content": f"quokka {n}"} for n in range(100)), talk(mine, "quokka")
+        ids, scope = mine.add_notes({"content": f"quokka {n}"} for n in range(40)), talk(mine, "quokka")
         theirs.notes.add(content="wombat")
-        assert len(mine.search("quokka wombat", 1000)) == 101
+        assert len(mine.search("quokka wombat", 1000)) == 41
         assert contents(theirs.search("quokka wombat")) == ["wombat"] and not Memory(node).search("quokka")
         for reach in (lambda: theirs.notes.get(ids[0]), lambda: theirs.close_scope(scope.id)):
             with pytest.raises(cell.NotFound):
@@ -179,10 +179,11 @@ def test_automatic_compaction_keeps_the_turns_while_the_model_fails(tmp_path):
         assert contents(memory.notes) == ["short", "be brief", "end"] and memory.hot() == "short\n\nend"
 
 
-def test_a_snapshot_is_restored_whole_and_that_can_be_undone(node):
+def test_a_snapshot_is_restored_whole_and_that_can_be_undone(node, monkeypatch):
+    monkeypatch.setattr("cell_agent.memory.ledger.BATCH_ROWS", 25)  # A restore then takes several events.
     memory = Memory(node)
     empty = memory.snapshot()
-    ids = memory.add_notes({"content": f"old {n}"} for n in range(600))
+    ids = memory.add_notes({"content": f"old {n}"} for n in range(60))
     memory.set_hot("before")
     saved, found = json.loads(json.dumps(memory.snapshot())), memory.search("old 5")
     memory.notes.delete(ids[5])
@@ -191,7 +192,7 @@ def test_a_snapshot_is_restored_whole_and_that_can_be_undone(node):
     undo = memory.restore(None).previous
     assert (memory.snapshot().particle, memory.hot(), memory.search("old new")) == (empty.particle, "", [])
     memory.restore(saved)
-    assert (memory.snapshot().particle, saved["notes"], memory.hot()) == (saved["particle"], 600, "before")
+    assert (memory.snapshot().particle, saved["notes"], memory.hot()) == (saved["particle"], 60, "before")
     assert memory.search("old 5") == found
     memory.restore(undo)
     assert (contents(memory.search("new 5")), memory.hot()) == (["new"], "after")

@@ -28,9 +28,8 @@ TRICKY = st.text() | st.lists(st.sampled_from(["---", "\n", "\r", " ", "\x85", "
 
 
 @pytest.fixture
-def memories(tmp_path):
-    with cell.open(tmp_path / "store") as node, cell.open(node, tenant="other") as other:
-        yield Memory(node), Memory(other)
+def memories():
+    return Memory(cell.testing.Node()), Memory(cell.testing.Node())
 
 
 def kept(memory):
@@ -171,7 +170,7 @@ def test_a_celler_door_tree_imports_with_a_word_on_each_file(memories, tmp_path)
     outcomes = {
         "bootstrap/identity.md": "bootstrap", "memory/hot.md": "hot", "memory/cards/a.md": "added",
         "memory/index.json": "skipped", "sessions/2024/one.md": "skipped", "audit/log.jsonl": "skipped",
-        "config.json": "read",
+        "memory/cards/runs/b.md": "added", "config.json": "read",
     }  # fmt: skip
     write_tree(tmp_path / "tree", {name: f"Text of {name}" for name in outcomes} | {"config.json": config})
     done = memory.import_cards(tmp_path / "tree")

@@ -143,11 +143,12 @@ def test_an_erasure_leaves_the_other_owners_indexes_and_they_catch_up(tmp_path):
         assert found[0].content == "egret" and any(Path(node.cache_directory).rglob(store.name))
 
 
-def test_a_small_owners_copied_rows_are_checked_against_the_ledger_and_erased(tmp_path):
+def test_a_small_owners_copied_rows_are_checked_against_the_ledger_and_erased(tmp_path, monkeypatch):
+    monkeypatch.setattr("cell_agent.memory.copies.MOST_UNINDEXED", 10)
     with cell.open(tmp_path) as node:
         memory = Memory(node)
         old, gone = memory.add_notes({"content": f"heron {word}", "user_id": "ann"} for word in (MARKER, "gone"))
-        memory.add_notes({"content": "heron", "user_id": f"user {number}"} for number in range(256))
+        memory.add_notes({"content": "heron", "user_id": f"user {number}"} for number in range(70, 80))
         assert not memory.search("heron") and holders(node.cache_directory, MARKER)
         memory.notes.update(old, content="heron new", user_id="ann")
         memory.notes.delete(gone, user_id="ann")

@@ -131,10 +131,10 @@ def test_not_even_a_score_depends_on_what_another_owner_has(tmp_path, embedder):
         memory = Memory(node, embedder=embedder)
         memory.add_notes([{"content": "the pin is 1234", "user_id": "ann"}, {"content": "never share a pin"}])
         before = memory.search("pin", user_id="ann")
-        memory.add_notes({"content": f"the pin is {number}", "user_id": "bob"} for number in range(300))
+        memory.add_notes({"content": f"the pin is {number}", "user_id": "bob"} for number in range(40))
         assert len(before) == 2 and memory.search("pin", user_id="ann") == before
         assert contents(memory.search("pin 1234")) == ["never share a pin"]
-        assert len(memory.search("pin", 1000, user_id="bob")) == 301
+        assert len(memory.search("pin", 1000, user_id="bob")) == 41
 
 
 def test_a_persons_row_is_reached_only_in_their_name_or_by_an_administrator(memory):

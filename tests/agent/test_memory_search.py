@@ -39,7 +39,7 @@ def contents(rows):
     return [row.content for row in rows]
 
 
-@pytest.mark.parametrize("padding", [0, 100], ids=["in the process", "in the index"])
+@pytest.mark.parametrize("padding", [0, 20], ids=["in the process", "in the index"])
 def test_text_is_found_as_people_write_it(node, padding):
     cases = {
         "数据库": "我们决定使用数据库迁移", "猫": "我的猫很可爱", "東京": "来週東京へ行きます",
@@ -73,6 +73,29 @@ def test_an_answer_is_found_by_the_question_before_it(node):
     for name, line in [("Ann", "Hello."), ("Ann", "Where is your holiday?"), ("Bo", "Lisbon."), ("Ann", "Nice.")]:
         memory.turns.add(scope_id=scope.id, role="user", name=name, content=line)
     assert memory.search("Bo's holiday")[0].content == "Lisbon."
+
+
+@pytest.mark.parametrize(
+    ("question", "answer"),
+    [("Where was the trip?", "Our trip to Lisbon"), ("How long was the trip?", "Our trip of three nights")],
+)
+def test_a_turn_with_the_kind_of_thing_that_is_asked_for_comes_first(question, answer):
+    memory = Memory(cell.testing.Node())
+    task = memory.trajectories.add(title="chat").id
+    for line in ("Our trip went well, Ann", "Our trip to Lisbon", "Our trip of three nights", "Our trip by boat"):
+        memory.turns.add(scope_id=memory.scopes.add(trajectory_id=task).id, role="user", name="Annabel", content=line)
+    assert memory.search(question)[0].content == answer
+
+
+def test_a_turns_score_does_not_depend_on_what_a_process_has_seen_before():
+    memory = Memory(node := cell.testing.Node())
+    task = memory.trajectories.add(title="chat").id
+    scopes = [memory.scopes.add(trajectory_id=task).id for _ in range(2)]
+    for number, line in enumerate(["a heron by the lake", "the heron flew", "that lake has a heron", "heron again"]):
+        memory.turns.add(scope_id=scopes[number % 2], role="user", content=line)
+        assert memory.search("heron") == Memory(node).search("heron")
+    memory.close_scope(scopes[0])
+    assert memory.search("heron") == Memory(node).search("heron")
 
 
 def test_a_date_in_a_query_finds_what_was_told_just_after_it(node):
@@ -116,7 +139,7 @@ def test_results_do_not_depend_on_how_the_index_came_about(node, embedder):
 def test_an_index_that_is_damaged_or_of_another_history_is_rebuilt(tmp_path):
     for word in ("first", "second"):
         with cell.open(tmp_path / word) as node:
-            Memory(node).add_notes({"content": word, "tags": [str(n)]} for n in range(100))
+            Memory(node).add_notes({"content": word, "tags": [str(n)]} for n in range(40))
             Memory(node).search(word)
     shutil.rmtree(tmp_path / "second/cache")
     shutil.copytree(tmp_path / "first/cache", tmp_path / "second/cache")

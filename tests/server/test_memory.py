@@ -83,7 +83,9 @@ def test_owners_corrections_and_erasure(served, user):
         == (404, "not-found")
     )
     assert operator.refused("GET", "/notes?all_owners") == (403, "denied")
-    assert operator.refused("POST", "/memory/forget", ids=[], user_id="bob") == (400, "invalid")
+    for nothing in ([], None):
+        assert operator.refused("POST", "/memory/forget", ids=nothing, user_id="bob") == (400, "invalid")
+    assert operator.post("/memory/forget", ids=[old], user_id="bob")["forgotten"]["notes"] == 1
     user.post("/states", name="kept")
     assert operator.post("/memory/forget", user_id="ann")["receipt"]["signature"]
     assert user.post("/states/restore", name="kept") and user.get("/states", agent_id="other")["states"] == []

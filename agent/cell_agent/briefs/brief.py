@@ -48,10 +48,10 @@ class Receipt(Plain):
     failures: Sequence[Failure]
 
     def __post_init__(self) -> None:
-        self._adopt("kept", Entry)
-        self._adopt("dropped", Entry)
-        self._adopt("redactions", Redaction)
-        self._adopt("failures", Failure)
+        self._read_list("kept", Entry)
+        self._read_list("dropped", Entry)
+        self._read_list("redactions", Redaction)
+        self._read_list("failures", Failure)
 
 
 @dataclass(frozen=True)
@@ -64,8 +64,8 @@ class Brief(Plain):
     receipt: Receipt
 
     def __post_init__(self) -> None:
-        self._adopt("messages", Message)
-        self._adopt("tools", Tool)
+        self._read_list("messages", Message)
+        self._read_list("tools", Tool)
         object.__setattr__(self, "receipt", Receipt.from_json(self.receipt))
 
     # It is also a coroutine that gives itself, so that `build` can be awaited, gathered, or made a task.

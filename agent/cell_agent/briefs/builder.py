@@ -14,7 +14,7 @@ from cell_agent.briefs.pruning import Bundle, Candidate, bundle, cost, prune
 from cell_agent.briefs.renderers import OPENING
 from cell_agent.briefs.tokens import TokenBudget
 
-_REQUEST_FRAME = 8  # tokens for the markers around the system prompt and before the answer
+_REQUEST_FRAME = 8  # So many tokens go to the markers around the system prompt and before the answer.
 _DEFAULT_BUDGET = TokenBudget(8000, 1024)
 _LONGEST_TIMEOUT = 86_400
 
@@ -87,7 +87,7 @@ class _Deferred(Brief):
     def __eq__(self, other: object) -> bool:
         return self._built == other
 
-    __hash__ = object.__hash__  # for `asyncio.gather`, which must not start the work
+    __hash__ = object.__hash__  # `asyncio.gather` hashes it, and that must not start the work.
 
     def to_json(self) -> dict[str, Any]:
         return self._built.to_json()

@@ -10,7 +10,7 @@ from typing import Any, Self
 import cell
 from cell_agent.briefs import dialects
 
-TOOL_NAME = re.compile(r"[A-Za-z0-9_-]{1,64}")  # what both providers accept
+TOOL_NAME = re.compile(r"[A-Za-z0-9_-]{1,64}")  # Both providers accept such a name.
 IMAGE = re.compile(r"https?://\S|data:image/[\w.+-]+;base64,")
 _encode = json.JSONEncoder(ensure_ascii=False, allow_nan=False).encode
 
@@ -44,7 +44,8 @@ class Plain:
     def to_json(self) -> dict[str, Any]:
         return {name: _plain(value) for name, value in vars(self).items()}
 
-    def _adopt(self, name: str, kind: type["Plain"]) -> None:
+    def _read_list(self, name: str, kind: type["Plain"]) -> None:
+        """Turn a field that lists objects or their JSON into a tuple of objects."""
         pieces = getattr(self, name)
         require(isinstance(pieces, list | tuple), f"{name} must be a list")
         object.__setattr__(self, name, tuple(map(kind.from_json, pieces)))
@@ -84,7 +85,7 @@ class Message(Plain):
     images: Sequence[str] = ()
 
     def __post_init__(self) -> None:
-        self._adopt("tool_calls", ToolCall)
+        self._read_list("tool_calls", ToolCall)
         calls = self.tool_calls
         if self.images != ():
             require(isinstance(self.images, list | tuple), "a message's images must be a list")
@@ -150,7 +151,7 @@ class Item:
     content: Content
     priority: Priority = Priority.NORMAL
     importance: float = 0.5
-    last: bool = False  # goes after the items of every other source
+    last: bool = False  # If true, it goes after the items of every other source.
 
     def __post_init__(self) -> None:
         require(isinstance(self.id, str), "an item's id must be text")
@@ -186,7 +187,7 @@ class Context(Plain):
         object.__setattr__(self, "instructions", (*self.instructions, *instructions))
         object.__setattr__(self, "history", turns)
         require(isinstance(self.receipts, list | tuple), "receipts must be a list")
-        self._adopt("history", Message)
+        self._read_list("history", Message)
 
     @property
     def request(self) -> str:

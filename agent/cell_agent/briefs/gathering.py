@@ -29,7 +29,7 @@ class Source(Protocol):
 
 
 class Registered(NamedTuple):
-    name: str  # unique within a builder
+    name: str  # It is unique within a builder.
     source: Source
     timeout: float
 
@@ -44,9 +44,8 @@ def gather(
     offered, failures = {}, []
     for (name, _, timeout), answer in zip(sources, answers, strict=True):
         wait([answer], started + timeout - time.monotonic())
-        offered[name] = [
-            item for item in [*given[name]] if item.priority is Priority.CRITICAL
-        ]  # even if it fails later
+        # A source that fails or is late still gives the critical items that it had yielded by then.
+        offered[name] = [item for item in given[name].copy() if item.priority is Priority.CRITICAL]
         if not answer.done() or isinstance(answer.exception(), _Late):
             failures.append(Failure(name, f"timed out after {timeout:g} s"))
         elif (error := answer.exception()) is not None:
@@ -84,7 +83,7 @@ def _ask(registered: Registered, context: Context, loop: asyncio.AbstractEventLo
         for item in answer:
             require(isinstance(item, Item), "a source must give Items")
             items.append(item)
-            if time.monotonic() >= deadline:  # a generator may never end
+            if time.monotonic() >= deadline:  # A generator may never end.
                 break
     finally:
         if time.monotonic() >= deadline:

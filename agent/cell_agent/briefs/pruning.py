@@ -82,7 +82,7 @@ def prune(bundles: list[Bundle], budget: TokenBudget, framing: int) -> list[Bund
         )
     room = budget.available - needed
     for each in optional:
-        if _tokens(each) > room:  # it could never fit, so nothing else should go for its sake
+        if _tokens(each) > room:  # It could never fit, so nothing else should go for its sake.
             _drop(each, "too-large")
     optional = _remaining(optional)
     excess = sum(map(_tokens, optional)) - room

@@ -10,7 +10,7 @@ from cell_agent.briefs.content import Content, Message, Tool, json_text
 
 # Stands for the user where a request would otherwise not open with one. Every budget pays for it.
 OPENING = Message("user", "(continue)")
-_DEFAULT_ANSWER_TOKENS = 1024  # Anthropic needs a figure even when the budget holds nothing back
+_DEFAULT_ANSWER_TOKENS = 1024  # Anthropic needs a figure even when the budget holds nothing back.
 
 
 def as_text(content: Content) -> str:
@@ -53,7 +53,7 @@ def to_anthropic(brief: Brief) -> dict[str, Any]:
         if not messages or messages[-1]["role"] != role:
             messages.append({"role": role, "content": []})
         messages[-1]["content"] += _anthropic_blocks(turn, ids)
-    if messages[-1]["role"] == "assistant":  # the answer goes on from here, and may not do so from white space
+    if messages[-1]["role"] == "assistant":  # The answer goes on from here, and may not follow white space.
         ending = messages[-1]["content"][-1]
         ending["text"] = ending["text"].rstrip()
     request: dict[str, Any] = {"messages": messages, "max_tokens": brief.receipt.reserved or _DEFAULT_ANSWER_TOKENS}

@@ -6,7 +6,7 @@ from typing import Any, Protocol
 
 from cell_agent.briefs.content import Context, Item, Message, Plain, Priority, Tool, json_text, require
 
-_LONGEST_QUERY = 2000  # characters; a pasted document would make the search slow, or be refused
+_LONGEST_QUERY = 2000  # This is in characters. A pasted document would make the search slow, or be refused.
 _RECALL_FILTERS = ("user_id", "agent_id", "namespace", "within", "trajectory_id", "metadata")
 
 
@@ -102,7 +102,7 @@ class Recall:
     """
 
     memory: Tiers
-    tokens: int | None = None  # by default, the memory's own cap
+    tokens: int | None = None  # By default it is the memory's own cap.
     name: str = "memory"
     _: KW_ONLY
     user_id: str | None = None

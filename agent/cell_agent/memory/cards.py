@@ -14,11 +14,11 @@ import yaml
 import cell
 from cell import Row
 from cell_agent.memory.entities import LONGEST_CONTENT, NOTE, NOTE_TYPES, check_text, created_at
+from cell_agent.memory.owners import LONGEST_ID
 from cell_agent.memory.tiers import SECTIONS
 
 FRONT_MATTER = re.compile(r"\s*---[ \t]*\n(.*?)^---[ \t]*$(.*)", re.S | re.M)
 LARGEST_FILE = 16 * LONGEST_CONTENT
-LONGEST_ID = 200
 SUFFIXES = (".md", ".markdown")
 RESERVED = ("readme.md", "skill.md")  # An import skips files of these names.
 ALWAYS = ("id", "type", "tags", "namespace", "importance", "created_at")
@@ -31,12 +31,12 @@ HASHTAG = re.compile(r"(?<=[\[,])([ \t]*)(#[^\s,\]]+)")
 
 
 class Tier(NamedTuple):
-    name: str  # `hot`, or a section of the bootstrap tier
+    name: str  # It is `hot`, or a section of the bootstrap tier.
     text: str
 
 
 def _tidy(body: str) -> str:
-    """Without what editors change unasked: the kind of line end, and blank space around the text."""
+    """Remove what editors change unasked: the kind of line end, and blank space around the text."""
     return re.sub(r"\A\s*\n", "", re.sub(r"\r\n?", "\n", body).rstrip())
 
 
@@ -70,7 +70,7 @@ _Dumper.add_representer(str, _Dumper.represent_str)
 
 
 def file_name(id: str) -> str:
-    """A plain name, and another for each id even where case is ignored."""
+    """Return a plain name, which differs for each id even on a file system that ignores case."""
     plain = re.sub(r"[^a-z0-9_-]", "_", id.lower())[:100]
     return (
         f"{id}.md"
@@ -87,7 +87,7 @@ def write_folder(notes: Iterable[Row], folder: str | os.PathLike[str]) -> int:
             draft = Path(folder, f".{os.urandom(8).hex()}.draft")
             with open(draft, "xb") as file:
                 file.write(render(note).encode())
-            draft.replace(Path(folder, file_name(note.id)))  # a link of that name is replaced, not followed
+            draft.replace(Path(folder, file_name(note.id)))  # A link of that name is replaced, and not followed.
             count += 1
     except OSError as error:
         raise cell.Storage(f"cards could not be written to {os.fspath(folder)}: {error.strerror}") from None
@@ -128,7 +128,7 @@ def _plain(loader: _Loader, node: Any) -> Any:
 
 
 def _spelling(value: Any) -> str:
-    """Of a number, a boolean or null, as a card is written."""
+    """Return how an exported card spells a number, a boolean or null."""
     if isinstance(value, int) and abs(value) >= 2**256:
         return ""
     return str(yaml.safe_dump(value)).partition("\n")[0]

@@ -20,7 +20,7 @@ Turn = Mapping[str, Any]
 
 SENTENCE_END = re.compile(r"(?<=[.!?])\s+|(?<=[\u3002\uff01\uff1f])|\n+")
 SUMMARY_SENTENCES, MOST_NOTES, LONGEST_SENTENCE = 5, 20, 400
-MOST_SUMMARIES = 50  # that one call of the summariser is given
+MOST_SUMMARIES = 50  # One call of the summariser is given at most so many.
 SAME_POINT = 0.6  # Two sentences make the same point if they share so much of their terms.
 SPEAKER = re.compile(r"^[^:\n]{1,40}: ")
 ASK_FOR_PRINCIPLES = (
@@ -38,7 +38,7 @@ def _said(turn: Turn, text: str) -> str:
 
 
 def extract(turns: Sequence[Turn]) -> dict[str, Any]:
-    """With no model: the sentences that cover most of what was talked about, and those that state a conclusion."""
+    """Without a model, pick the sentences that cover most of the talk, and those that state a conclusion."""
     sentences = {
         _said(turn, text): (text, {*words.telling_terms(text)})
         for turn in turns
@@ -128,7 +128,7 @@ def undistilled(state: Part) -> Iterator[list[Stored]]:
 
 
 def _recurring(summaries: Sequence[Stored]) -> Iterator[tuple[str, list[Stored]]]:
-    """With no model: each point that the summaries of several trajectories make, with those summaries."""
+    """Without a model, yield each point that the summaries of several trajectories make, with those summaries."""
     points: list[tuple[str, set[str], list[Stored]]] = []
     for summary in summaries:
         for sentence in SENTENCE_END.split(summary["content"]):

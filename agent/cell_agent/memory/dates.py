@@ -1,4 +1,4 @@
-"""What a query or a turn says about time, in English or as an ISO date."""
+"""The day or month that a query names, in English or as an ISO date."""
 
 import calendar
 import re
@@ -13,12 +13,6 @@ ISO_DATE = re.compile(r"\b(?P<year>\d{4})-(?P<month>0[1-9]|1[0-2])-(?P<day>\d\d)
 SPELLED_DATE = re.compile(
     rf"(?:\b(?P<day_first>\d\d?)(?:st|nd|rd|th)? (?:of )?)?\b(?P<month>{'|'.join(MONTHS)})\b"
     r"(?: (?P<day>\d\d?)(?:st|nd|rd|th)?\b)?(?:,? ?(?P<year>\d{4})\b)?"
-)
-ASKS_WHEN = re.compile(r"\s*(when|how long|(in |on )?(what|which) (year|month|day|date))\b", re.IGNORECASE)
-TELLS_WHEN = re.compile(
-    r"\b(yesterday|today|tonight|tomorrow|ago|recently|last|next|since|weekend|weeks?|months?|years?"
-    r"|(mon|tues|wednes|thurs|fri|satur|sun)day|(19|20)\d\d)\b",
-    re.IGNORECASE,
 )
 
 

@@ -15,6 +15,7 @@ LONGEST_LABEL = 1000
 LONGEST_LIST = 1000
 
 NOTE_TYPES = ("fact", "lesson", "decision", "snippet", "semantic")
+# These fields are the ledger's own, and are not shown.
 INNER = ("serial", "added_at", "changed_at", "text", "compacted_through", "compacted_tokens", "distilled", "echoes")
 FIXED = ("user_id", "agent_id", "supersedes")  # These fields, like a row's parent, cannot be changed.
 
@@ -36,8 +37,8 @@ class Entity(NamedTuple):
     kind: str
     table: str
     fields: Mapping[str, Field]
-    parent: str | None = None  # the field that names it, which cannot be changed
-    start: Mapping[str, Any] = {}
+    parent: str | None = None  # This field names the row's parent, and cannot be changed.
+    start: Mapping[str, Any] = {}  # A new row has these fields too, which no caller gives.
 
     @property
     def owned(self) -> bool:

@@ -40,7 +40,8 @@ class Moment(NamedTuple):
     cell: str
     position: int
     commit: str
-    sealed: str | None = None  # The ledger that an erasure is replacing: this one, or the one before, until its purge.
+    # An erasure is replacing the ledger with this id. It is this cell's, or that of the one before until its purge.
+    sealed: str | None = None
 
 
 class Written(NamedTuple):
@@ -142,7 +143,7 @@ class Ledger:
     # Reading
 
     def read(self) -> Moment:
-        """Gives `NOTHING` if nothing was ever written."""
+        """Return the latest commit, or `NOTHING` if nothing was ever written."""
         return self._current()[1]
 
     def read_at(self, now: Moment, index: int) -> Moment:
@@ -209,7 +210,7 @@ def first_format_summary(state: Part) -> Stored | None:
 
 
 def batches(rows: Iterable[T]) -> Iterator[list[T]]:
-    """Each fits in one event."""
+    """Split rows into lists that each fit in one event."""
     batch: list[T] = []
     size = 0
     for row in rows:

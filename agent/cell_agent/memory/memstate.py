@@ -18,7 +18,7 @@ from cell_agent.memory.ledger import Ledger, Moment, batches, first_format_summa
 from cell_agent.memory.owners import Stored
 
 LASTING = ("notes", "artifacts", "summaries")
-PROGRESS = ("tokens_used", "compacted_through", "compacted_tokens")  # what a scope's row says of its turns
+PROGRESS = ("tokens_used", "compacted_through", "compacted_tokens")  # A scope's row says these of its turns.
 
 
 class Change(NamedTuple):

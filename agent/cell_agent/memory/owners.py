@@ -8,7 +8,7 @@ from typing import Any, NamedTuple, Self
 import cell
 from cell.server import Field
 
-Stored = dict[str, Any]  # a row as the ledger holds it
+Stored = dict[str, Any]  # This is a row as the ledger holds it.
 
 LONGEST_ID = 200
 NAMESPACE_KINDS = ("org", "team", "project", "user")

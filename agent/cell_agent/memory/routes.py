@@ -3,7 +3,7 @@
 from typing import Any
 
 from cell import Row
-from cell.server import Api, Call, Field, Signed
+from cell.server import ABSENT, Api, Call, Field, Signed
 from cell_agent.memory import answers
 from cell_agent.memory.cellstate import routes as cellstate
 from cell_agent.memory.entities import ENTITIES, Entity
@@ -17,6 +17,8 @@ TENANT = {"tenant_id": Field(str, None, "If given, it must be the credential's."
 WRITE = NONCE | TENANT
 WARM = {"query": Field(str, ""), "tokens": Field(int, None, least=0)}
 COMPACT = {"scope_id": Field(str, None), "principles": Field(bool, False, "Also make level-2 notes from summaries.")}
+# With any other kind of field, null would count as no ids, and a look-up that found nothing would erase a person.
+FORGET = {"ids": Field(object, ABSENT, "A list of ids. Leave it out to erase the person who is named by `user_id`.")}
 
 
 def _signed(answer: Row) -> Signed | Row:
@@ -122,13 +124,13 @@ def register(api: Api) -> None:
         "POST",
         "/memory/forget",
         role="operator",
-        body={"ids": Field(list[str], None), **ACCESS, **TENANT},
+        body=FORGET | ACCESS | TENANT,
         answer=answers.MemoryErasure,
     )
     def forget(call: Call) -> Signed | Row:
         """Erase rows by their ids, or with a `user_id` alone a person, from the store's files."""
-        memory, ids = memory_of(call, "notes"), call.body.pop("ids")
-        return _signed(memory.forget(**call.body) if ids is None else memory.forget(ids, **call.body))
+        ids = [call.body.pop("ids")] if "ids" in call.body else []
+        return _signed(memory_of(call, "notes").forget(*ids, **call.body))
 
     @api.route(
         "POST",

@@ -1,26 +1,22 @@
-"""Search, kept level with the ledger. Each owner's rows are kept apart, and a search reads only those that it may find.
-
-Turns are held in this process alone, so that no file of any machine's index ever has their text.
-"""
+"""Search, kept level with the ledger. Each owner's rows are kept apart, and only the asker's are read."""
 
 import heapq
 import threading
 import time
-from bisect import bisect_left, insort
-from collections import Counter, OrderedDict, defaultdict
-from collections.abc import Iterator, Mapping, Sequence
+from collections import OrderedDict
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from operator import attrgetter
 from typing import TYPE_CHECKING
 
 from cell_agent.memory import copies, index_files, ranking, words
-from cell_agent.memory.conversations import Scope, score_turns
+from cell_agent.memory.conversations import score_turns
 from cell_agent.memory.dates import Period
 from cell_agent.memory.embeddings import Embedder
 from cell_agent.memory.ledger import NOTHING, Ledger, Moment
 from cell_agent.memory.listings import listing_of, needs_index
+from cell_agent.memory.open_turns import OpenTurns
 from cell_agent.memory.owners import Owner
-from cell_agent.memory.ranking import EVERY_ROW, Entries, Entry, Found, Query, entry_of, key_of
+from cell_agent.memory.ranking import EVERY_ROW, Found, Query, entry_of, key_of
 from cell_agent.memory.selection import Selection
 from cell_agent.memory.shelves import Shelf
 from cell_agent.memory.tables import Turns
@@ -30,47 +26,6 @@ if TYPE_CHECKING:
 
 MOST_SHELVES = 256  # A process keeps those of the owners who were last asked as.
 QUERY_CHARACTERS = 4000  # The rest of a query is not read.
-
-_key = attrgetter("key")
-
-
-class OpenTurns:
-    """The turns of one owner's open scopes."""
-
-    def __init__(self, vectors: "Vectors | None") -> None:
-        self.entries, self.vectors = Entries(), vectors
-        self.speakers: Counter[str] = Counter()
-        self._conversations: dict[str, list[Entry]] = defaultdict(list)
-
-    def add(self, entry: Entry) -> None:
-        self.entries.put(entry.key, entry)
-        insort(self._conversations[entry.row["scope_id"]], entry, key=_key)
-        self.speakers.update(entry.speaker)
-        if self.vectors:
-            self.vectors.put(entry.key, entry.row)
-
-    def remove(self, key: str) -> None:
-        if old := self.entries.get(key):
-            self.entries.put(key, None)
-            conversation = self._conversations[old.row["scope_id"]]
-            del conversation[bisect_left(conversation, key, key=_key)]
-            if not conversation:
-                del self._conversations[old.row["scope_id"]]
-            self.speakers.subtract(old.speaker)
-            if self.vectors:
-                self.vectors.drop(key)
-
-    def matching_scopes(self, query: Query, period: Period | None, likeness: Mapping[str, float]) -> list[Scope]:
-        keys = self.entries.having(query.rarities) | (likeness.keys() & self.entries.keys())
-        if period:
-            keys |= {key for key in self.entries.having(period.month_terms()) if period.is_near(self.entries[key].day)}
-        scopes: dict[str, Scope] = {}
-        for key in keys:
-            if query.admits(entry := self.entries[key]):
-                if (id := entry.row["scope_id"]) not in scopes:
-                    scopes[id] = Scope(self._conversations[id], {})
-                scopes[id].likeness[bisect_left(scopes[id].turns, key, key=_key)] = likeness.get(key, 0)
-        return [*scopes.values()]
 
 
 class Search:

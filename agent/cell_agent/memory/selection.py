@@ -10,8 +10,8 @@ from cell_agent.memory.ledger import digest
 from cell_agent.memory.owners import ASKER, Owner, check_namespace
 
 KINDS = ("note", "artifact", "turn")
-ABSTRACT = "abstract"  # the label of a summary or a principle
-UNNAMED = "unnamed"  # the label of a row whose namespace has no name
+ABSTRACT = "abstract"  # A summary or a principle has this label.
+UNNAMED = "unnamed"  # A row has this label if its namespace has no name.
 
 # These apply to every tier.
 FILTERS = ASKER | {

@@ -8,7 +8,7 @@ from cell_agent.memory.memory import Memory
 from cell_agent.policy import require_writable
 from cell_agent.states import States
 
-memory_for = cache(Memory)  # a tenant has one node, so its requests share one index
+memory_for = cache(Memory)  # A tenant has one node, so its requests share one index.
 
 
 def memory_of(call: Call, writing: str | None = None) -> Memory:

@@ -9,11 +9,11 @@ from cell import Row
 Counter = Callable[[str], int]
 
 SECTIONS = ("identity", "policies", "project_brief")
-LEVEL_ADVANTAGE = 2  # under a tight budget, each level counts as this many times the score
+LEVEL_ADVANTAGE = 2  # Under a tight budget, each level multiplies a note's score by this.
 
 
 class Caps(NamedTuple):
-    """In tokens."""
+    """The most tokens that each tier may hold."""
 
     bootstrap: int = 2000
     hot: int = 1500
@@ -30,12 +30,13 @@ def join(entries: Iterable[dict[str, Any]]) -> str:
 
 
 def clipped_entry(text: str, cap: int, count: Counter) -> dict[str, Any]:
+    """Return an entry with the longest start of the text that fits the cap."""
     length = bisect_right(range(1, len(text) + 1), cap, key=lambda length: entry(text[:length], count)["tokens"])
     return entry(text[:length], count)
 
 
 def fit(notes: list[Row], tokens: int, count: Counter) -> list[Row]:
-    """Those that fit, in the order given."""
+    """Return the best notes that fit in `tokens`, in the order given."""
     kept = set()
     for note in sorted(notes, key=lambda note: -note.score * LEVEL_ADVANTAGE**note.abstraction_level):
         if (cost := count(note.content)) <= tokens:

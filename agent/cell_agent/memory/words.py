@@ -47,6 +47,7 @@ def _analyzer(stop_words: list[str]) -> TextAnalyzerBuilder:
 
 
 _ALL, _TELLING = _analyzer([]).build(), _analyzer(STOP_WORDS).build()
+STOP_TERMS = frozenset(_ALL.analyze(" ".join(STOP_WORDS)))
 _ROOTS = {form: root for root, *forms in map(_ALL.analyze, IRREGULAR.split()) for form in forms}
 
 

@@ -1,6 +1,6 @@
 """`cell serve`. These names are for packages that add routes, as docs/reference/server.md says. They need no extra."""
 
 from cell.server.api import Api, Call, Signed
-from cell.server.fields import Field, read_body
+from cell.server.fields import ABSENT, Field, read_body
 
-__all__ = ["Api", "Call", "Field", "Signed", "read_body"]
+__all__ = ["ABSENT", "Api", "Call", "Field", "Signed", "read_body"]
