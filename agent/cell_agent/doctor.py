@@ -17,12 +17,12 @@ PROBE = {"command": "true"}
 
 def examine(node: cell.Node, workspace: Path, options: Mapping[str, Any]) -> Iterator[dict[str, Any]]:
     agent = find_agent(node, Path(), workspace)
-    deployed_pack = cache(agent.pack)  # read inside each check, whose finding its refusal then is
+    deployed_pack = cache(agent.pack)  # Each check calls this, so that a refusal becomes that check's finding.
 
     def pack() -> str:
         deployed = deployed_pack()
         if manifest := undeployed_manifest(agent):
-            read_pack(manifest)  # says what is wrong with it, if anything
+            read_pack(manifest)  # If the file is faulty, that is the more useful error.
             raise cell.Conflict(f"{manifest} differs from the deployed pack; `cell agent deploy` it to use it")
         return deployed.name + (f", of the agent {agent.agent_id}" if agent.agent_id else "")
 
@@ -42,7 +42,7 @@ def examine(node: cell.Node, workspace: Path, options: Mapping[str, Any]) -> Ite
             if "run_command" in names and toolbox.decide("run_command", PROBE).verdict != "deny":
                 try:
                     toolbox.run("run_command", PROBE, True, "doctor")
-                except cell.Failed as failure:  # the other tools work without it
+                except cell.Failed as failure:  # The other tools work without it.
                     return f"{', '.join(names)}. But {failure}"
             return ", ".join(names) or "none"
 

@@ -22,7 +22,7 @@ from cell_agent.secrets import Secrets
 from cell_agent.tools.notes import EDIT, LISTED, NOTE, ONE, PAGE, QUESTION, RECALLED, Notes
 
 ORIGIN = "mcp"
-PREFIX = "mcp-"  # of the names of the client's cells, which keeps them from standing in for any other
+PREFIX = "mcp-"  # The client's cells are named so, which keeps them from standing in for any other.
 LONGEST_ANSWER = 100_000
 
 Answer = Mapping[str, Any]

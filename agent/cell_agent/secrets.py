@@ -10,7 +10,7 @@ from typing import Any
 from urllib.parse import quote, quote_plus
 
 MARK = "[secret]"
-SHORTEST = 6  # a shorter value, such as the "none" that local model servers take, would strike out ordinary words
+SHORTEST = 6  # A shorter value, such as the "none" that local model servers take, would strike out ordinary words.
 SHORTEST_PIECE = 16
 
 
@@ -22,11 +22,11 @@ class Secrets:
         self.names |= frozenset(names)
 
     def get(self, name: str) -> str | None:
-        """The value from the environment, if `name` is one of these secrets and is set."""
+        """Return the value from the environment, if `name` is one of these secrets and is set."""
         return (os.environ.get(name) or None) if name in self.names else None
 
     def scrub(self, value: Any) -> Any:
-        """A JSON value, with each secret and its common encodings replaced in every text and key."""
+        """Return a JSON value with each secret and its common encodings replaced in every text and key."""
         pattern = self._pattern()
 
         def clean(item: Any) -> Any:
@@ -39,7 +39,7 @@ class Secrets:
         return clean(value)
 
     def clip(self, text: str, head: int, tail: int = 0) -> str:
-        """The start and end of a text, scrubbed. No cut falls inside a secret, where half of it would go unseen."""
+        """Return a text's start and end, scrubbed. No cut falls inside a secret, as half of one is not recognised."""
         start, end = head, len(text) - tail
         for found in self._pattern().finditer(text):
             if found.start() < start < found.end():
@@ -65,6 +65,7 @@ def _forms(value: str) -> Iterator[str]:
     yield from (line for line in value.splitlines() if len(line) >= SHORTEST_PIECE)
     for encode in (base64.b64encode, base64.urlsafe_b64encode):
         yield encode(data).decode()
-        for shift in range(3):  # inside a longer text, only the groups of three that are wholly the secret's are fixed
+        # Base64 encodes three bytes at a time. Inside a longer text, the secret may begin at any of the three.
+        for shift in range(3):
             inner = data[shift:]
             yield encode(inner[: len(inner) // 3 * 3]).decode()

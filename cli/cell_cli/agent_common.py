@@ -60,7 +60,7 @@ def open_to_run(*, create: bool) -> cell.Node:
     require_owner()
     _require_extra()
     logging.getLogger("cell").addHandler(logging.NullHandler())  # A run reports its own trouble.
-    # Importing a model's SDK makes a million objects, and searching them for cycles again and again is slow.
+    # Importing a model's SDK makes many objects that stay, so searching them for cycles only costs time.
     gc.set_threshold(YOUNG_OBJECTS)
     return open_node(create=create, long=True)
 

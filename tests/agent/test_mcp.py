@@ -39,14 +39,11 @@ def refund() -> None:
     open("refunded", "w").close()
     raise TimeoutError("the bank did not confirm")
 
-@server.tool()
-def crash() -> None:
-    os._exit(1)
-
 server.run()
 """
 PAGED_SERVER = """
 import json, sys
+print("Starting the shop", flush=True)
 
 def answer(method, params):
     if method == "initialize":
@@ -57,6 +54,8 @@ def answer(method, params):
         return {"result": {"tools": [{"name": name, "inputSchema": {"type": "object"}} for name in names], **more}}
     if method != "tools/call":
         return {"error": {"code": -32601, "message": "unknown"}}
+    if params.get("arguments"):
+        sys.exit(1)
     if params["name"] == "late":
         return {"error": {"code": -32602, "message": "bad output"}}
     blocks = [{"type": "text", "text": params["name"]}, {"type": "resource_link", "name": "log", "uri": "file:///log"}]
@@ -76,12 +75,14 @@ def toolbox(workspace, server):
 def test_a_servers_tools_are_under_policy_whatever_it_claims(tmp_path, monkeypatch):
     monkeypatch.setenv("SHOP_KEY", KEY)
     monkeypatch.setenv("OTHER_KEY", "other")
-    (tmp_path / "data").write_text("")
+    for name in ("data", "spare"):
+        (tmp_path / name).write_text("")
     server = {"command": [sys.executable, "-c", SERVER], "secrets": ["SHOP_KEY"], "classes": {"variable": "read_only"}}
     with toolbox(tmp_path, server) as box:
         classes = {tool["name"]: tool["class"] for tool in box.catalogue()}
         assert (classes["shop__wipe"], classes["shop__variable"]) == ("admin", "read_only")
         assert box.run("shop__variable", {"name": "SHOP_KEY"}, False, "1") == "[secret]"
+        assert box.run("shop__wipe", {"path": "spare"}, True, "3") == "wiped"
         for name, arguments, approved, kind, hint in [
             ("variable", {"name": "OTHER_KEY"}, False, cell.Failed, "not set"),
             ("variable", {"name": 1}, False, cell.Failed, "call:arguments"),
@@ -92,10 +93,7 @@ def test_a_servers_tools_are_under_policy_whatever_it_claims(tmp_path, monkeypat
         ]:
             with pytest.raises(kind, match=hint):
                 box.run(f"shop__{name}", arguments, approved, "2")
-        assert box.run("shop__wipe", {"path": "data"}, True, "3") == "wiped"
-        with pytest.raises(cell.Unsure):
-            box.run("shop__crash", {}, True, "4")
-    assert not (tmp_path / "data").exists()
+    assert (tmp_path / "data").exists() and not (tmp_path / "spare").exists()
 
 
 def test_every_page_name_and_part_of_a_result_reaches_the_model(tmp_path):
@@ -105,6 +103,16 @@ def test_every_page_name_and_part_of_a_result_reaches_the_model(tmp_path):
         assert box.run(dotted, {}, True, "1") == 'a.b\n[link to log: file:///log]\n{"rows": 2}'
         with pytest.raises(cell.Unsure, match="bad output"):
             box.run(late, {}, True, "2")
+        with pytest.raises(cell.Unsure, match=r"(?i)closed"):
+            box.run(plain, {"crash": True}, True, "3")
+        assert box.run(plain, {}, True, "4").startswith("a_b")
+
+
+def test_a_servers_stray_output_stays_off_the_terminal(agent):
+    server = f'tools.mcp.shop.command = ["{sys.executable}", "{agent.write("shop.py", PAGED_SERVER)}"]'
+    agent("agent", "deploy", agent.write("agent.toml", f'name = "a"\n{server}'))
+    listed = agent.run("agent", "tool", "list")
+    assert "shop__late" in listed.stdout and listed.stderr == ""
 
 
 @pytest.mark.parametrize(

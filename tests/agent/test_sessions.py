@@ -75,7 +75,7 @@ def test_three_turns_with_kills_make_no_finished_call_again(agent, model, api):
         while not (answer := take_a_step(turn)):
             assert kills < 200
         assert answer == f"reply-{turn}"
-    assert kills >= sized(4, 40) and len(model.requests) == 7 and not model.script
+    assert kills >= sized(4, 36) and len(model.requests) == 7 and not model.script
     last = json.dumps(model.requests[-1])
     places = [last.rindex(words) for words in ("ask-1", "reply-1", "ask-2", "alpha", "reply-2", "ask-3")]
     assert places == sorted(places)

@@ -40,7 +40,7 @@ class Model(NamedTuple):
     provider: str
     name: str
     base_url: str | None
-    key_env: str  # the variable that holds its key
+    key_env: str  # This names the variable that holds the key.
     timeout: int = 300
     api: str | None = None  # Which of OpenAI's APIs is spoken. By default, the address and the name decide.
     effort: Effort | None = None
@@ -82,7 +82,7 @@ def choose(settled: Mapping[str, Any], options: Mapping[str, Any]) -> Model:
     if given.get("provider", chosen["provider"]) != chosen["provider"]:
         if settled.get("name") and "name" not in given:
             raise cell.Invalid("the pack's [model] is for another provider, so give --model too")
-        chosen = {}  # one provider's key and address are not for another
+        chosen = {}  # One provider's key and address are not for another.
     if timeout := options.get("timeout"):
         chosen["timeout"] = timeout
     chosen |= given

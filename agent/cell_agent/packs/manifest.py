@@ -13,10 +13,10 @@ from cell_agent import models
 from cell_agent.own import MANIFEST
 from cell_agent.packs.pack import ACTS, STOCK_LOOP, Budgets, Pack
 from cell_agent.policy import Policy
-from cell_agent.tools.checking import check_settings
+from cell_agent.tools import check_settings
 
 HERE = Path(__file__).parent
-STARTERS = ("reader", "coder")  # the first is the default
+STARTERS = ("reader", "coder")  # The first is the default.
 FILE_BYTES = 1 << 20
 
 KEYS: dict[str, type] = {
@@ -49,7 +49,7 @@ def starter(name: str) -> Pack:
 
 
 def write_starter(name: str, path: Path, model: dict[str, Any]) -> None:
-    """A copy of a starter to edit, with its [model] table filled in or as a comment."""
+    """Write a copy of a starter to edit, with its [model] table filled in or as a comment."""
     models.check_settings(model)
     settings = "".join(f"{key} = {json.dumps(value, ensure_ascii=False)}\n" for key, value in model.items())
     table = f"[model]\n{settings}" if model else MODEL_EXAMPLE
@@ -57,7 +57,7 @@ def write_starter(name: str, path: Path, model: dict[str, Any]) -> None:
 
 
 def read_pack(given: str | Path) -> Pack:
-    """From a starter's name, a manifest, or a directory that holds `agent.toml`."""
+    """Read a pack from a starter's name, a manifest, or a directory that holds `agent.toml`."""
     path = _starter_file(str(given)) if given in STARTERS else Path(given)
     path = path / MANIFEST if path.is_dir() else path
     try:

@@ -18,12 +18,12 @@ FORMAT_1_STOCK_LOOP = "c60fb9b8fe7d985f93b5ba05a61c5d6743ff2a79fed6a88da09d80256
 
 @dataclass(frozen=True)
 class Budgets:
-    steps: int = 25  # model calls in a run
-    tokens: int = 500_000  # sent and received in a run
-    prompt: int = 16_000  # tokens in one model call, the answer included
+    steps: int = 25  # This many model calls may be made in a run.
+    tokens: int = 500_000  # This many may be sent and received in a run.
+    prompt: int = 16_000  # One model call has this many tokens, with its answer.
     answer: int = 2_048
-    warm: int = 2_500  # tokens of recalled notes in a prompt
-    retries: int = 3  # of one model call
+    warm: int = 2_500  # Recalled notes may take this many tokens of a prompt.
+    retries: int = 3  # One model call is tried again this many times.
     backoff_ms: int = 500
 
     def raised_to(self, other: "Budgets") -> "Budgets":
@@ -44,7 +44,7 @@ class Pack:
     budgets: Budgets = field(default_factory=Budgets)
     tools: dict[str, Any] = field(default_factory=dict)
     policy: dict[str, Any] = field(default_factory=dict)
-    files: list[str] = field(default_factory=list)  # where it was read from; no tool may touch these
+    files: list[str] = field(default_factory=list)  # It was read from these, so no tool may touch them.
 
     @classmethod
     def of(cls, noun: dict[str, Any]) -> Self:
@@ -58,12 +58,12 @@ class Pack:
         return asdict(self)
 
     def secret_names(self) -> list[str]:
-        tables = (self.tools, *self.tools.get("mcp", {}).values())
+        servers = self.tools.get("mcp", {}).values()
         own_key = [self.model["key_env"]] if "key_env" in self.model else []
-        return [*self.secrets, *own_key, *(name for table in tables for name in table.get("secrets", ()))]
+        return [*self.secrets, *own_key, *(name for server in servers for name in server.get("secrets", ()))]
 
     def guard(self) -> Secrets:
-        """The secrets that it names, and the keys that are secret under any pack."""
+        """Return the secrets that the pack names, and the keys that are secret under any pack."""
         return Secrets([*self.secret_names(), *KEY_NAMES, "CELL_API_KEY"])
 
     def refuse_secrets(self) -> None:

@@ -40,18 +40,18 @@ SAYS = {"allow": "allows", "ask": "asks a person about", "deny": "denies"}
 
 
 class Policy(NamedTuple):
-    rules: tuple[Rule, ...]  # strictest first
+    rules: tuple[Rule, ...]  # The strictest come first.
     otherwise: Decision
 
     @classmethod
     def of(cls, table: dict[str, Any]) -> "Policy":
-        """From a pack's [policy] table. The empty table is the default policy."""
+        """Read a pack's [policy] table. The empty table is the default policy."""
         check(TABLE, table, "policy")
         rules = (Rule.of(verdict, *entry) for verdict in STRICTEST_FIRST for entry in enumerate(table.get(verdict, ())))
         return cls(tuple(rules), OTHERWISE[table.get("otherwise", "ask")])
 
     def judge(self, requests: Iterable[Request]) -> Decision:
-        """The strictest answer among those for each thing that a call touches."""
+        """Judge each thing that a call touches, and return the strictest answer."""
         return min(map(self._judge, requests), key=lambda decision: STRICTEST_FIRST.index(decision.verdict))
 
     def require_known(self, tools: Collection[str]) -> None:
@@ -64,7 +64,7 @@ class Policy(NamedTuple):
                     )
 
     def explain(self) -> list[Decision]:
-        """Every rule, in the order in which they are tried."""
+        """Return every rule, in the order in which they are tried."""
         own = [Decision(rule.verdict, rule.name, rule.conditions()) for rule in self.rules]
         return [*GUARDS, *own, OUTSIDE, PRIVATE, READ, self.otherwise]
 
@@ -92,6 +92,6 @@ class Policy(NamedTuple):
 
 
 def require_writable(policy: dict[str, Any], table: str) -> None:
-    """The policy step of a write to memory over HTTP."""
+    """Refuse a write over HTTP to a table of the memory that the pack has closed."""
     if table not in policy.get("writable", MEMORY_TABLES):
         raise cell.Denied(f"the deployed pack's `policy.writable` leaves out {table}; the store's owner can add that")

@@ -14,11 +14,11 @@ CARRY_IPV4 = tuple(map(IPv6Network, ("::ffff:0:0/96", "64:ff9b::/96")))
 
 class Host(NamedTuple):
     name: str
-    addresses: tuple[Address, ...]  # what the name spells out, until a fetch looks it up
+    addresses: tuple[Address, ...]  # Until a fetch looks the name up, these are only what it spells out.
 
     @classmethod
     def of(cls, url: str) -> "Host":
-        """Raises ValueError. The parser is the one that fetches, so that the two cannot disagree."""
+        """Raise ValueError for a bad URL. The library that fetches also parses, so that the two cannot disagree."""
         from httpx2 import URL, InvalidURL
 
         try:
@@ -43,12 +43,12 @@ def spelled_out(name: str) -> tuple[Address, ...]:
     with suppress(ValueError):
         return (unwrapped(name),)
     with suppress(OSError):
-        return (IPv4Address(socket.inet_aton(name)),)  # the resolver also takes 127.1 and 0x7f000001
+        return (IPv4Address(socket.inet_aton(name)),)  # The resolver also takes 127.1 and 0x7f000001.
     return ()
 
 
 def unwrapped(text: str) -> Address:
-    """The address, or the IPv4 address that it carries."""
+    """Return the address, or the IPv4 address that it carries."""
     address = ip_address(text)
     return IPv4Address(address.packed[-4:]) if any(address in net for net in CARRY_IPV4) else address
 

@@ -35,11 +35,11 @@ OWN_CODE = (sysconfig.get_path("purelib"), sysconfig.get_path("scripts"), Path(_
 
 
 class Place(NamedTuple):
-    real: Path  # absolute, with every link resolved
-    name: str  # relative to the workspace if inside it, else absolute
+    real: Path  # This is absolute, with every link resolved.
+    name: str  # This is relative to the workspace if it is inside, and otherwise absolute.
     inside: bool
-    guard: str | None  # the rule that closes it for good
-    spelled: Path  # absolute, with no link resolved
+    guard: str | None  # This names the guard that closes the place, if one does.
+    spelled: Path  # This is absolute, with no link resolved.
     workspace: Path
 
 
@@ -61,14 +61,14 @@ class Places:
         )
 
     def closed(self) -> list[Path]:
-        """What the guards keep from being read, as far as it is in the workspace or among the user's settings."""
+        """Return the paths that the guards close, in the workspace and among the user's settings."""
         near = (path for pattern in HOME_PLACES for path in Path.home().glob(pattern))
         found = [Path(SHADOW), *filter(_is_closed, near), *(above / GIT_CONFIG for above in self.workspace.parents)]
         for folder, folders, files in os.walk(self.workspace):
             paths = [Path(folder, name) for name in files if _is_secret((name,))]
             paths += filter(_is_closed, (Path(folder, name) for name in folders))
             found += [*paths, Path(folder, GIT_CONFIG)] if ".git" in folders else paths
-            if "pyvenv.cfg" in files:  # packages come with certificates, which are named like keys
+            if "pyvenv.cfg" in files:  # Packages come with certificates, which are named like keys.
                 folders.clear()
             folders[:] = set(folders) - UNSEARCHED - {path.name for path in paths}
         found = [*self._own, *(path for path in map(_real, found) if not self.workspace.is_relative_to(path))]
@@ -94,9 +94,9 @@ class Places:
 
 
 def matches(pattern: str, name: str) -> bool:
-    """Whether a path is one that the pattern gives, or lies under one. `*` stays in a folder and `**` does not."""
+    """Return whether a path, or a folder above it, fits the pattern. `*` stays in a folder and `**` does not."""
     parts = Path(name).parts
-    reached = {0}
+    reached = {0}  # The pattern so far can stand for the first so many parts of the path.
     for piece in Path(pattern).parts:
         if piece == "**":
             reached = set(range(min(reached, default=len(parts) + 1), len(parts) + 1))
@@ -106,7 +106,7 @@ def matches(pattern: str, name: str) -> bool:
 
 
 def resolved(pattern: str, workspace: Path) -> str:
-    """The pattern made absolute, with the links before its first wildcard resolved."""
+    """Return the pattern made absolute, with the links before its first wildcard resolved."""
     pieces = Path(pattern).parts
     fixed = [*takewhile(lambda piece: glob.escape(piece) == piece, pieces)]
     return os.path.join(glob.escape(str(_real(workspace.joinpath(*fixed)))), *pieces[len(fixed) :])
@@ -127,7 +127,7 @@ def _within(parts: tuple[str, ...], roots: Sequence[tuple[str, ...]]) -> bool:
 
 
 def _in_a_store(path: Path) -> bool:
-    """Any store, besides the agent's own: a copy of it, say."""
+    """Every store is closed, and not only the agent's own, since another may be a copy of it."""
     return any(map(_is_store, accumulate(path.parts, os.path.join)))
 
 
@@ -146,7 +146,7 @@ def _is_closed(path: Path) -> bool:
 def _is_secret(parts: tuple[str, ...]) -> bool:
     return (
         any(SECRET_NAME.match(BACKUP_SUFFIX.sub("", part)) for part in parts)
-        or parts[-2:] == (".git", "config")  # a remote's address may hold a token
+        or parts[-2:] == (".git", "config")  # A remote's address may hold a token.
         or _within(parts, SECRET_PLACES)
     )
 

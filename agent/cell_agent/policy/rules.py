@@ -85,7 +85,7 @@ class Rule(NamedTuple):
         )
 
     def names(self, address: Address) -> bool:
-        """Whether the rule spells this address out. A domain that merely resolves to it does not."""
+        """Return whether the rule spells this address out. A domain that merely resolves to it does not."""
         return any(address in network for network in self.networks) or any(
             address in hosts.spelled_out(domain) for domain in self.domains if "*" not in domain
         )
@@ -95,7 +95,8 @@ class Rule(NamedTuple):
         return ", ".join(f"{key} {' or '.join(some)}" for key, some in zip(CONDITIONS, values, strict=True) if some)
 
     def _reaches(self, host: Host) -> bool:
-        if not host.addresses:  # a rule that names the domain too lets it be looked up, and is then tried again
+        # Before the look-up, a rule that also names the domain lets it go ahead. The rule is tried again afterwards.
+        if not host.addresses:
             return bool(self.domains) and self.verdict != "deny"
         return (all if self.verdict == "allow" else any)(map(self.names, host.addresses))
 
@@ -107,9 +108,8 @@ class Rule(NamedTuple):
             return places.matches(pattern, place.real.as_posix() if os.path.isabs(pattern) else place.name)
         written = os.path.join(glob.escape(str(place.workspace)), pattern)
         pairs = ((places.resolved(pattern, place.workspace), place.real), (written, os.path.normpath(place.spelled)))
-        return any(
-            places.matches(one.casefold(), str(path).casefold()) for one, path in pairs
-        )  # as some file systems do
+        # Some file systems ignore case, so a restriction does too.
+        return any(places.matches(one.casefold(), str(path).casefold()) for one, path in pairs)
 
 
 def _path(pattern: str) -> str:

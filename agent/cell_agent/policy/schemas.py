@@ -9,7 +9,7 @@ TEXTS = {"type": "array", "items": TEXT}
 
 
 def record(required: dict[str, Any], **optional: Any) -> dict[str, Any]:
-    """The schema of an object with these fields and no others."""
+    """Return the schema of an object with these fields and no others."""
     return {
         "type": "object",
         "properties": required | optional,
@@ -19,7 +19,7 @@ def record(required: dict[str, Any], **optional: Any) -> dict[str, Any]:
 
 
 def fault(schema: dict[str, Any], value: Any, name: str) -> str | None:
-    """What is wrong with the value called `name`, if anything."""
+    """Say what is wrong with the value called `name`, if anything."""
     from jsonschema import Draft202012Validator, exceptions, validators
     from referencing import Registry
 
@@ -27,7 +27,7 @@ def fault(schema: dict[str, Any], value: Any, name: str) -> str | None:
         kind = validators.validator_for(schema, Draft202012Validator)
         # With no registry of its own, the library would fetch any address that a foreign schema refers to.
         error = exceptions.best_match(kind(schema, registry=Registry()).iter_errors(value))
-    except Exception as failure:  # a foreign schema can be broken in any way
+    except Exception as failure:  # A schema from elsewhere can be broken in any way.
         return f"{name} cannot be checked against the schema ({type(failure).__name__})"
     if error is None:
         return None

@@ -40,7 +40,7 @@ class Service:
         """It raises if the tenant's agent could not run. `role` is the lowest that may give the agent a task."""
         self.role, self.workspace, self.leave = role, checked(workspace), Event()
         self._drives: dict[str, Drive] = {}
-        self._starting = Lock()  # The poller and a request may each start a drive.
+        self._lock = Lock()  # It guards `_drives`, which the poller, requests and the drives all change.
         self._paused_until: dict[str, float] = {}
         self._foreign: set[str] = set()  # These cells are no runs, or belong to another workspace.
         adapter = cell.adapter("agent_schedule", idempotent=True, attempts=5)(self._start_scheduled)
@@ -57,7 +57,9 @@ class Service:
         """Wait for the effects under way. The next server goes on with the runs."""
         self.leave.set()
         self._poller.join()
-        for drive in self._drives.values():
+        with self._lock:
+            drives = list(self._drives.values())
+        for drive in drives:
             drive.thread.join()
         self.node.close()
 
@@ -68,15 +70,19 @@ class Service:
         return self._own(Run.find_session(self.node, name, self.workspace))
 
     def interrupt(self, session: Run) -> bool:
-        """Return whether there was a turn to end: one that this server drives, or one that waits for approval."""
-        with self._starting:
-            if (drive := self._drives.get(session.id)) and drive.thread.is_alive():
+        """Return whether there was a turn to end: one that this server drives, or that no process is at work on."""
+        with self._lock:
+            if drive := self._drives.get(session.id):
                 drive.interrupt.set()
-            elif self.node.cell(session.id).inspect().status == "awaiting-approval":
-                self._start(session, interrupted=True)
-            else:
-                return False
-        return True
+                return True
+            return self._interrupt_waiting(session)
+
+    def _interrupt_waiting(self, run: Run) -> bool:
+        view = self.node.cell(run.id).inspect()
+        is_waiting = view.status == "awaiting-approval" or bool(view.unserved)
+        if is_waiting:
+            self._start(run, interrupted=True)
+        return is_waiting
 
     def _own(self, session: Run) -> Run:
         if session.terms["workspace"] != str(self.workspace):
@@ -116,8 +122,7 @@ class Service:
         while not self.leave.wait(POLL_SECONDS):
             try:
                 waiting = self.node.pending(status="awaiting-executor")
-                with self._starting:
-                    self._drives = {run: drive for run, drive in self._drives.items() if drive.thread.is_alive()}
+                with self._lock:
                     for row in waiting:
                         if (row.name or "").startswith(RUN_PREFIX) and len(self._drives) < MOST_RUNS_AT_ONCE:
                             self._consider(row.cell)
@@ -139,8 +144,17 @@ class Service:
         watcher = Watcher(leave=self.leave)
         if interrupted:
             watcher.interrupt.set()
-        self._drives[run.id] = Drive(Thread(target=self._advance, args=(run, watcher)), watcher.interrupt)
-        self._drives[run.id].thread.start()
+        thread = Thread(target=self._drive, args=(run, watcher, interrupted))
+        self._drives[run.id] = Drive(thread, watcher.interrupt)
+        thread.start()
+
+    def _drive(self, run: Run, watcher: Watcher, began_interrupted: bool) -> None:
+        self._advance(run, watcher)
+        with self._lock, suppress(cell.Error):
+            del self._drives[run.id]
+            # An interrupt that came just as the run stopped to wait for approval has not been acted on.
+            if watcher.interrupt.is_set() and not (began_interrupted or self.leave.is_set()):
+                self._interrupt_waiting(run)
 
     def _advance(self, run: Run, watcher: Watcher) -> None:
         try:

@@ -63,7 +63,7 @@ def _run(call: Call, program: list[str]) -> Ended:
         raise cell.Failed(f"the command did not start: {error}") from None
     with process:
         try:
-            printed = _collect(process, call.settings.kept)
+            printed = _collect(process, call.settings.bytes_to_collect)
         except BaseException:
             process.send_signal(signal.SIGUSR1)
             raise

@@ -16,7 +16,7 @@ from pathlib import Path
 
 from cell_agent.policy.places import GIT_CONFIG, Places
 
-STARTED = "confined\n"  # printed first, once all is in place
+STARTED = "confined\n"  # The script prints this once every cover is in place.
 NAMESPACES = ("unshare", "--map-root-user", "--mount", "--pid", "--fork", "--kill-child", "--mount-proc")
 SCRIPT = """
 set -e
@@ -42,7 +42,7 @@ CREDENTIALS = re.compile(
 
 
 def confined(line: str, places: Places, scratch: Path) -> list[str]:
-    """The program to run in place of the shell. `scratch` is an empty folder."""
+    """Return the program to run in place of the shell. `scratch` is an empty folder."""
     for name in ("made", "covers"):
         (scratch / name).mkdir()
     hidden: list[str] = []
@@ -53,7 +53,7 @@ def confined(line: str, places: Places, scratch: Path) -> list[str]:
 
 
 def _make_cover(path: Path, cover: Path, workspace: Path) -> bool:
-    """Gives whether the path needs one."""
+    """Make what a command sees in the place of `path`. Return False if there is nothing in it to hide."""
     if path.match(GIT_CONFIG) and os.access(path, os.R_OK):
         settings = path.read_bytes()
         if needed := bool(CREDENTIALS.search(settings)):
@@ -64,9 +64,9 @@ def _make_cover(path: Path, cover: Path, workspace: Path) -> bool:
     for row in rows.split(b"\0")[:-1]:
         facts, _, name = os.fsdecode(row).partition("\t")
         mode, blob, _ = facts.split()
-        if ".." in Path(name).parts:  # an index can be forged
+        if ".." in Path(name).parts:  # An index can be forged.
             continue
-        with suppress(OSError):  # the index may have a file where there is now a folder, or the reverse
+        with suppress(OSError):  # The index may have a file where there is now a folder, or the reverse.
             file = cover / (workspace / name).relative_to(path)
             file.parent.mkdir(parents=True, exist_ok=True)
             file.write_bytes(_git(workspace, "cat-file", "blob", blob))
@@ -75,7 +75,7 @@ def _make_cover(path: Path, cover: Path, workspace: Path) -> bool:
 
 
 def _git(workspace: Path, *arguments: str | Path) -> bytes:
-    """Nothing, if there is no repository or no Git."""
+    """Return what Git prints, which is nothing if there is no repository or no Git."""
     with suppress(OSError):
         line = ["git", "--literal-pathspecs", "-c", "core.fsmonitor=false", *arguments]
         return subprocess.run(line, cwd=workspace, stdin=subprocess.DEVNULL, capture_output=True).stdout

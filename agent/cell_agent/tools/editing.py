@@ -51,7 +51,7 @@ def _preview_edit(call: Call) -> str:
 
 
 def _read(call: Call) -> Content:
-    """Whether an edit fits tells of what is in the file, so it needs leave to read that too."""
+    """An edit that fits or fails reveals what is in the file, so policy must also allow reading it."""
     path = call.path()
     if not call.may_read(call.places.find(path, writing=False)):
         raise cell.Failed(f"{call.arguments['path']} may not be read, so it cannot be edited")

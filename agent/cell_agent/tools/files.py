@@ -29,6 +29,7 @@ LARGEST_FILE = 16 * 2**20
 SEARCH_SECONDS = 10
 MOST_MATCHES = 200
 LONGEST_MATCH = 300
+NOTE_LENGTH = 100
 MATCHER = Path(__file__).with_name("matcher.py")
 
 
@@ -38,8 +39,10 @@ def read_file(call: Call) -> str:
         lines = _text(call.path()).readlines()
     if first > max(len(lines), 1):
         raise cell.Failed(f"the file has only {len(lines)} lines")
-    last, room = first, call.settings.output - 100 - sum(map(len, lines[first - 1 : first]))
-    while last < len(lines) and (room := room - len(lines[last])) >= 0:
+    # The first line is always given, and then as many as fit beside the note that says where to go on.
+    last, room = first, call.settings.output - NOTE_LENGTH - (len(lines[first - 1]) if lines else 0)
+    while last < len(lines) and len(lines[last]) <= room:
+        room -= len(lines[last])
         last += 1
     more = f"[{len(lines)} lines in all; go on with line={last + 1}]" if last < len(lines) else ""
     return "".join(lines[first - 1 : last]) + more
@@ -58,7 +61,7 @@ def search_files(call: Call) -> str:
         root.lstat()
         line = [sys.executable, "-I", "-S", "-Wignore", str(MATCHER), str(seconds), str(MOST_MATCHES)]
         matcher = subprocess.Popen(line, stdin=subprocess.PIPE, stdout=found, stderr=found, env={}, encoding="ascii")
-        with suppress(BrokenPipeError), matcher:  # it stops reading when it has enough, or its time is up
+        with suppress(BrokenPipeError), matcher:  # It stops reading when it has enough, or its time is up.
             print(json.dumps(call.arguments["pattern"]), file=matcher.stdin)
             for place in _files(call, call.find(root)):
                 if matcher.poll() is not None:
@@ -80,7 +83,7 @@ def search_files(call: Call) -> str:
 
 
 def replace_file(call: Call, data: bytes) -> None:
-    """All or nothing, and durable before it returns."""
+    """Replace the whole file or none of it, and return once that is durable."""
     path, draft = call.path(), f".{uuid4().hex}.part"
     with definite(call), _folder(path.parent, make=True) as folder:
         try:
@@ -103,6 +106,7 @@ def replace_file(call: Call, data: bytes) -> None:
 
 @contextmanager
 def definite(call: Call) -> Iterator[None]:
+    """An error from the file system in this block means that nothing happened, so the model can be told of it."""
     try:
         yield
     except OSError as error:
@@ -151,7 +155,7 @@ def _text(path: Path) -> TextIO:
 
 
 def _entries(call: Call, path: Path) -> Iterator[tuple[str, Place]]:
-    """What is in a folder, less whatever the call or `read_file` may not reach."""
+    """Give what is in a folder, less whatever the call or `read_file` may not reach."""
     with _folder(path) as folder:
         names = sorted(os.listdir(folder))
     for name in names:

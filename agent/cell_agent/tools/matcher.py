@@ -13,7 +13,7 @@ LONGEST_LINE = 65_536
 
 
 def main(seconds: float, most: int) -> None:
-    signal.setitimer(signal.ITIMER_REAL, seconds)  # the signal ends the process, even if its parent is gone
+    signal.setitimer(signal.ITIMER_REAL, seconds)  # The signal ends the process, even if its parent is gone.
     try:
         pattern = re.compile(json.loads(sys.stdin.readline()))
     except (re.error, OverflowError, RecursionError, ValueError) as error:

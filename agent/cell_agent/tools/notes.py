@@ -36,7 +36,7 @@ class Notes:
         self._owner: dict[str, Any] = {"user_id": user_id, "agent_id": agent_id}
 
     def remember(self, text: str, operation: str | None, supersedes: str | None = None) -> str:
-        """Gives the note's id."""
+        """Return the note's id."""
         with _refusals():
             namespace = self._own(supersedes).namespace if supersedes else self._namespace
             fields = {"tags": ["remembered"], "namespace": namespace, "supersedes": supersedes, **self._owner}
@@ -60,7 +60,7 @@ class Notes:
             self._memory.notes.update(self._own(id).id, content=text, nonce=operation, **self._owner)
 
     def forget(self, id: str) -> int:
-        """Gives how many notes went, with those that were derived from it."""
+        """Return how many notes were erased, counting those that were derived from it."""
         with _refusals():
             return int(self._memory.forget(self._own(id).id, **self._owner).forgotten["notes"])
 

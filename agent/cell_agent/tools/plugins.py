@@ -31,7 +31,7 @@ Surface = Callable[[Agent, Sequence[str]], None]
 
 
 class Plugin(NamedTuple):
-    api: int  # the version that it was written for, as a literal
+    api: int  # This is the version that the plugin was written for. Give it as a literal, and not as `API`.
     tools: Sequence[Tool] = ()
     memories: Sequence[MemoryProvider] = ()
     surfaces: Mapping[str, Surface] = MappingProxyType({})

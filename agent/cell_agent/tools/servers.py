@@ -4,6 +4,7 @@ What a server says of its own tools' effects is ignored. A tool is `admin` unles
 """
 
 import json
+import logging
 import os
 import re
 import signal
@@ -31,6 +32,9 @@ LONGEST_NAME = 64  # Model providers take no longer one.
 LONGEST_DESCRIPTION = 1000
 # The SDK does not say which process it started, so a shell writes its own id down and then becomes that process.
 RECORD_PROCESS_ID = 'echo $$ > "$0" && exec "$@"'
+
+# Many servers print stray lines. With no handler, the SDK would copy each to the terminal unscrubbed, with a traceback.
+logging.getLogger("mcp.client").addHandler(logging.NullHandler())
 
 
 @contextmanager

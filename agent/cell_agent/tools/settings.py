@@ -35,19 +35,20 @@ class Settings(NamedTuple):
     builtin: list[str]
     plugins: list[str]
     timeout: float
-    output: int  # characters of one result
+    output: int  # One result may have this many characters.
     mcp: dict[str, dict[str, Any]]
     confine: bool
 
     @classmethod
     def of(cls, table: dict[str, Any]) -> "Settings":
         check(TABLE, table, "tools")
-        settings = cls([*BY_DEFAULT], [], 60, 8000, {}, True)._replace(**table)
-        if not settings.timeout > 0:  # TOML has nan, which passes every bound in a schema
+        defaults = cls(builtin=[*BY_DEFAULT], plugins=[], timeout=60, output=8000, mcp={}, confine=True)
+        settings = defaults._replace(**table)
+        if not settings.timeout > 0:  # TOML has nan, which passes every bound in a schema.
             raise cell.Invalid("tools.timeout must be a number of seconds")
         return settings._replace(output=int(settings.output))
 
     @property
-    def kept(self) -> int:
-        """How many bytes a tool collects: enough that the final cut, which knows the secrets, is the one that shows."""
+    def bytes_to_collect(self) -> int:
+        """A tool collects more than is shown, so that the cut that shows is the last one, which spares secrets."""
         return 4 * self.output + 65_536

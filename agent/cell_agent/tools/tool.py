@@ -24,17 +24,17 @@ class Tool(NamedTuple):
     name: str
     description: str
     schema: dict[str, Any]
-    kind: str  # its side-effect class
+    kind: str  # This is its side-effect class, such as "read_only".
     run: Callable[["Call"], object]
-    paths: Sequence[str] = ()  # the arguments that hold paths, for policy to judge
-    urls: Sequence[str] = ()  # and those that hold URLs
+    paths: Sequence[str] = ()  # Policy judges the arguments of these names as paths.
+    urls: Sequence[str] = ()  # It judges these as URLs.
     preview: Callable[["Call"], str] | None = None  # It gives a diff for whoever approves a call, and changes nothing.
 
 
 class Call(NamedTuple):
     tool: Tool
     arguments: dict[str, Any]
-    operation: str  # never changes, so it serves as an idempotency key
+    operation: str  # This id never changes, so it serves as an idempotency key.
     approved: bool
     policy: Policy
     places: Places
@@ -45,17 +45,17 @@ class Call(NamedTuple):
         return self.places.find(path, writing=self.tool.kind != "read_only")
 
     def judge(self, **target: Any) -> Decision:
-        """The policy's answer for a `place` or a `host` that the tool has come upon."""
+        """Return the policy's answer for a `place` or a `host` that the tool has come upon."""
         return self.policy.judge([Request(self.tool.name, self.tool.kind, **target)])
 
     def may_read(self, place: Place) -> bool:
-        """For what a listing or a search comes upon. Neither is a way around a rule on `read_file`."""
+        """Judge a file that a listing or a search has come upon. Neither is a way around a rule on `read_file`."""
         reading = self.policy.judge([Request("read_file", "read_only", place)])
         barred = not permits(reading, self.approved) and reading.rule != OUTSIDE.rule
         return permits(self.judge(place=place), self.approved) and not barred
 
     def path(self, argument: str = "path") -> Path:
-        """Where an argument leads once links are resolved, if the call may go there."""
+        """Return where an argument leads once links are resolved, if the call may go there."""
         place = self.find(self.arguments.get(argument, "."))
         enforce(self.judge(place=place), self.approved)
         return place.real

@@ -25,7 +25,7 @@ if TYPE_CHECKING:
 LONGEST_PATH = 4096
 LONGEST_REASON = 500
 LONGEST_DIFF = 100_000
-SURROGATE = re.compile("[\ud800-\udfff]")  # how Python spells a file name that is not UTF-8
+SURROGATE = re.compile("[\ud800-\udfff]")  # Python spells a file name that is not UTF-8 with these.
 
 
 class Toolbox:
@@ -74,7 +74,7 @@ class Toolbox:
         ]
 
     def decide(self, name: str, arguments: Any) -> Decision:
-        """What policy says of a call. Nothing is run, and no name is looked up."""
+        """Return what policy says of a call. Nothing is run, and no name is looked up."""
         decision = self._decide(name, arguments)
         return decision._replace(reason=self._bounded(decision.reason, LONGEST_REASON))
 
@@ -96,11 +96,12 @@ class Toolbox:
             return self._bounded(self._result(call), most)
         except Exception as error:
             # A plugin may have acted before it asked for a path that policy refuses.
-            interrupted = isinstance(error, Refused) and name not in BUILTIN
-            harmless = tool.kind == "read_only" or (isinstance(error, cell.Failed) and not interrupted)
-            told = isinstance(error, cell.Failed | cell.Unsure)
-            reason = str(error) if told else f"{name} failed: {type(error).__name__}: {error}"
-        raise (cell.Failed if harmless else cell.Unsure)(self._bounded(reason, most))  # with no unscrubbed context
+            may_have_acted = isinstance(error, Refused) and name not in BUILTIN
+            harmless = tool.kind == "read_only" or (isinstance(error, cell.Failed) and not may_have_acted)
+            is_explained = isinstance(error, cell.Failed | cell.Unsure)
+            reason = str(error) if is_explained else f"{name} failed: {type(error).__name__}: {error}"
+        # It is raised out here so that it does not carry the error that was not scrubbed.
+        raise (cell.Failed if harmless else cell.Unsure)(self._bounded(reason, most))
 
     def _result(self, call: Call) -> str:
         result = call.tool.run(call)
@@ -156,7 +157,7 @@ async def _awaited(result: Awaitable[object]) -> object:
 
 
 def _texts(tool: Tool, arguments: dict[str, Any], names: Sequence[str]) -> Iterator[str]:
-    """The texts in these arguments. One that is left out counts as its schema's default."""
+    """Give the texts in these arguments. One that is left out counts as its schema's default."""
     for name in names:
         field = tool.schema.get("properties", {}).get(name)
         value = arguments.get(name, field.get("default") if isinstance(field, dict) else None)

@@ -39,7 +39,7 @@ def fetch_url(call: Call) -> str:
         progress = Progress()
         try:
             addresses = _addresses(call, url, approved=call.approved and url.raw_host == first.raw_host)
-            response = _get(url, addresses, call.settings.kept, deadline, progress)
+            response = _get(url, addresses, call.settings.bytes_to_collect, deadline, progress)
             if not response.has_redirect_location:
                 return _page(response, progress.body)
             url = url.join(response.headers["location"])
