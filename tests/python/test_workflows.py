@@ -2,11 +2,14 @@
 
 import asyncio
 import socket
+import subprocess
+import threading
 import time
 import uuid
 from dataclasses import dataclass, field
 from datetime import timedelta
 from decimal import Decimal
+from functools import partial
 from unittest.mock import patch
 
 import pytest
@@ -237,10 +240,11 @@ def test_a_stray_value_fails_in_the_first_test(stray):
         cell.testing.Node(app=app_that(body)[0]).start("flow", "1")
 
 
-def test_a_socket_in_the_body_is_a_bug_that_names_the_way_out():
+@pytest.mark.parametrize("outside", ["socket", "thread", "process"])
+def test_a_socket_a_thread_or_a_process_in_the_body_is_a_bug_that_names_the_way_out(outside):
     async def body(note):
-        with socket.socket(socket.AF_UNIX) as own:
-            own.bind("\0cell-test")
+        ways = {"socket": socket.socket, "thread": threading.Thread().start, "process": partial(subprocess.run, "true")}
+        ways[outside]()
 
     node = cell.testing.Node(app=app_that(body)[0])
     assert node.start("flow", "1").inspect().status == "stuck"

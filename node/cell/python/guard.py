@@ -6,12 +6,16 @@ be taken away again, so it is added only when the first Python program runs, and
 
 import asyncio
 import sys
-from functools import cache
+import threading
+from functools import cache, wraps
 from typing import Any
 
 from cell.python.loop import OutsideStep, PrivateLoop
 
 REFUSED = {
+    "socket.__new__": "a socket",
+    "socket.sendto": "a socket",
+    "socket.sendmsg": "a socket",
     "socket.connect": "a socket",
     "socket.bind": "a socket",
     "socket.getaddrinfo": "a socket",
@@ -21,12 +25,23 @@ REFUSED = {
     "subprocess.Popen": "a process",
     "os.system": "a process",
     "os.fork": "a process",
+    "os.posix_spawn": "a process",
 }
 
 
 @cache
 def install() -> None:
     sys.addaudithook(_check)
+    start = threading.Thread.start
+
+    @wraps(start)
+    def start_unless_in_a_program(thread: threading.Thread) -> None:
+        _check("_thread.start_new_thread", ())
+        start(thread)
+
+    # Not every release of Python 3.11 tells the hooks of a new thread.
+    if sys.version_info < (3, 12):
+        threading.Thread.start = start_unless_in_a_program  # type: ignore[assignment]
 
 
 def _check(event: str, arguments: tuple[Any, ...]) -> None:
