@@ -20,7 +20,10 @@ def require_active(cell: Cell, command: str) -> None:
 
 def require_unretired(cell: Cell, command: str) -> None:
     if cell.lifecycle == "retired":
-        raise Lifecycle(f"cell {cell.hex} is retired, so it refuses `{command}`. `cell fork` makes a new one from it")
+        way = "`cell fork` makes a new one from it"
+        if cell.is_workflow:
+            way = f"The workflow has ended as {cell.ending or 'cancelled'}, and another needs a new key"
+        raise Lifecycle(f"cell {cell.hex} is retired, so it refuses `{command}`. {way}")
 
 
 def unknown_outcome(cell: Cell, operation: r.Particle, attempt: r.Particle, command: str) -> UnknownOutcome:

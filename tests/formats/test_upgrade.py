@@ -69,6 +69,7 @@ def test_a_long_upgrade_says_so_on_a_terminal(store, reset, is_terminal, monkeyp
     cell.open(store).close()
     said = capsys.readouterr().err
     assert (said.count("to format 2, which is done once"), PASSWORD in said) == (is_terminal, False)
+    assert not is_terminal or store.rpartition("/")[2] in said
 
 
 def test_only_derived_rows_change(tmp_path, monkeypatch):

@@ -74,7 +74,7 @@ class EmbeddedStore:
                     self._layers.recent.update(writes)
             entries = {JOURNAL: self._journal.identity, TABLES: self._tables.folder.identity}
             self._watch = Watch(self.path, self._pin.identity, entries)
-            upgrade_if_old(self._pin.path, self)
+            upgrade_if_old(self._pin.path, self, self.path)
             self._opened = opened.pop_all()
 
     def get(self, key: bytes) -> bytes | None:

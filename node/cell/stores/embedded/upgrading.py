@@ -10,14 +10,14 @@ from cell_engine.port import Store
 NEXT_FORMAT_FILE = "FORMAT.next"
 
 
-def upgrade_if_old(path: str, store: Store) -> None:
-    """The caller holds the directory's lock, and `store` is open on it."""
+def upgrade_if_old(path: str, store: Store, name: str) -> None:
+    """The caller holds the directory's lock, and `store` is open on it. `name` is the path that the user knows."""
     if directory.read_format(path) not in (directory.FORMAT_1, directory.UPGRADING):
         return
     from cell.stores.upgrading import rebuild_aloud  # It is needed once in a store's life.
 
     _write_format(path, directory.UPGRADING)  # From here on, the older version refuses the store.
-    rebuild_aloud(store, path)
+    rebuild_aloud(store, name)
     _write_format(path, directory.FORMAT)
 
 
