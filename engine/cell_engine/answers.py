@@ -10,9 +10,9 @@ from typing import TYPE_CHECKING, Any, ClassVar, Self, dataclass_transform, get_
 
 from cell_model import Noun, plain
 from cell_model.errors import Error, Storage
+from cell_model.trees import SCALARS
 
 SOMETIMES: Any = object()  # As a field's default, this says that an answer may lack the field.
-_IMMUTABLE = frozenset({type(None), bool, int, float, str})
 
 
 class _Field:
@@ -96,7 +96,7 @@ class Answer(Fields, Mapping[str, Any]):
         return self
 
     def __getitem__(self, name: str) -> Any:
-        if type(value := self.raw[name]) in _IMMUTABLE:
+        if type(value := self.raw[name]) in SCALARS:
             return value
         if name not in self._built:
             kind = self.field_types.get(name)
@@ -133,7 +133,7 @@ class Answer(Fields, Mapping[str, Any]):
 
 def _as_declared(kind: Any, value: Any) -> Any:
     """A copy in plain Python, in which each dict that is declared as a row is one."""
-    if type(value) in _IMMUTABLE:
+    if type(value) in SCALARS:
         return value
     if isinstance(kind, UnionType):
         kind = get_args(kind)[0]
@@ -143,7 +143,7 @@ def _as_declared(kind: Any, value: Any) -> Any:
     if isinstance(value, dict) and isinstance(kind, type) and issubclass(kind, Row):
         row = kind(**value)
         for name, item in value.items():
-            if type(item) not in _IMMUTABLE:
+            if type(item) not in SCALARS:
                 row[name] = _as_declared(kind.field_types.get(name), item)
         return row
     return plain(value)

@@ -7,6 +7,7 @@ HEX_DIGITS = "0123456789abcdef"
 LABEL_BYTES = 256
 REASON_BYTES = 64 * 1024
 LARGEST_COUNT = 2**53
+SHORTEST_PREFIX = 6  # An id may be given by this many of its first digits, or more.
 
 
 def text(value: object, what: str, most: int | None = None) -> str:
@@ -41,6 +42,21 @@ def is_hex(value: str) -> bool:
     return not value.lower().strip(HEX_DIGITS)
 
 
+def id_prefix(given: str, what: str) -> str:
+    """An id or its first digits, as a person types them. They are returned in lower case."""
+    if not (is_hex(given) and SHORTEST_PREFIX <= len(given) <= 64):
+        raise Invalid(f"{given!r} is not {what}: give {SHORTEST_PREFIX} to 64 hex digits")
+    return given.lower()
+
+
+def cursor(value: object, length: int) -> bytes:
+    """The `next` of a page, which spells a position of this many bytes."""
+    checked = text(value, "`after`")
+    if len(checked) != 2 * length or not is_hex(checked):
+        raise Invalid("`after` is not one that cell gave; pass the `next` of the page before")
+    return bytes.fromhex(checked)
+
+
 def name(value: object) -> str:
     checked = label(value, "a name")
     if len(checked) == 64 and is_hex(checked):
@@ -58,7 +74,7 @@ def origin(value: object) -> str:
 def act(value: object) -> str:
     checked = text(value, "an act", LABEL_BYTES)
     if not (checked.isascii() and checked.isidentifier()):
-        hint = f"; the act of `{checked}` is {checked[6:]!r}" if checked.startswith("host::") else ""
+        hint = f"; the act of `{checked}` is {checked.removeprefix('host::')!r}" if checked.startswith("host::") else ""
         raise Invalid(f"{checked!r} is not an act's name, which is one word such as emit, host or charge{hint}")
     return checked
 

@@ -5,7 +5,8 @@ same result as whoever started it. So a parent that is run again never starts a 
 """
 
 from cell_engine import cancelling, checks, keys
-from cell_engine.history.fold import event_at, record
+from cell_engine.history.fold import record
+from cell_engine.inbox import event_at
 from cell_engine.lookup import address_for
 from cell_engine.programs.births import START_COMMIT, start_workflow
 from cell_engine.state import Cell

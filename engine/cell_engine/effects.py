@@ -27,7 +27,7 @@ class Taker(NamedTuple):
 
     lease: Lease
     acts: dict[str, RetryPolicy]
-    room: int  # How many operations it can start now.
+    room: int  # This is 1 if it can start an operation now, and otherwise 0.
     invited: bool = False  # The queue of work has offered it this cell. Only then may it take a limited act.
     pool: str = OWNERS_POOL  # Whose limits it counts against.
     in_background: bool = False  # Its caller will not carry out what it takes, and so needs an answer at once.
@@ -50,50 +50,47 @@ def take(turn: Turn, operation: OperationState, taker: str) -> OperationState | 
     return _start(turn, operation, checks.label(taker, "a taker"), BY_HAND)
 
 
-def claim(turn: Turn, taker: Taker) -> list[OperationState]:
-    """Take what a worker can run. A request that is sent again, after a lost reply, gets what it took before."""
-    cell = turn.cell
-    if cell.goes_in_rounds:
-        return _claim_in_rounds(turn, taker)
-    policy = taker.acts.get(cell.waiting_on or "")
-    if policy is None or cell.lifecycle != "active":
-        return []
-    taken = cell.operations.taken_by(turn.request)[: taker.room]
-    wants_lookup = cell.operations.to_look_up and policy.settle_after_ms is not None and len(taken) < taker.room
-    if wants_lookup and (asked := inquiries.claim(turn, taker.lease.worker)):
-        taken.append(asked)
-    for operation in cell.operations.offers(taker.room - len(taken), policy.idempotent):
-        if operation.id not in cell.open:
-            break  # The act turned out to be denied, which closed all that had not been taken.
-        if policy.is_limited:
-            started = None if taken else _start_limited(turn, operation, taker, policy)
-        else:
-            started = _start(turn, operation, taker.lease.worker, policy)
-        if started:
-            taken.append(started)
+def claim(turn: Turn, taker: Taker) -> OperationState | None:
+    """Take an operation for a worker. A request that is sent again, after a lost reply, gets what it took before."""
+    if not taker.room:
+        return None
+    taken = _claim_in_rounds(turn, taker) if turn.cell.goes_in_rounds else _claim_of_batch(turn, taker)
     if taken:
         turn.writes.update(taker.lease.row(turn.now))
     return taken
 
 
-def _claim_in_rounds(turn: Turn, taker: Taker) -> list[OperationState]:
+def _claim_of_batch(turn: Turn, taker: Taker) -> OperationState | None:
+    """The open operations of rune code are all of one act."""
+    cell, operations = turn.cell, turn.cell.operations
+    policy = taker.acts.get(cell.waiting_on or "")
+    if policy is None or cell.lifecycle != "active":
+        return None
+    if taken := operations.taken_by(turn.request):
+        return taken
+    wants_lookup = operations.to_look_up and policy.settle_after_ms is not None
+    if wants_lookup and (asked := inquiries.claim(turn, taker.lease.worker)):
+        return asked
+    if (operation := operations.first_offer(policy.idempotent)) is None:
+        return None
+    if policy.is_limited:
+        return _start_limited(turn, operation, taker, policy)
+    return _start(turn, operation, taker.lease.worker, policy)
+
+
+def _claim_in_rounds(turn: Turn, taker: Taker) -> OperationState | None:
     """Python code's operations may be of many acts, so they are offered one at a time."""
     cell = turn.cell
-    taken = cell.operations.taken_by(turn.request)[: taker.room]
-    while (
-        taker.room and not taken and (operation := cell.next_offer) and (policy := taker.acts.get(operation.record.act))
-    ):
+    taken = cell.operations.taken_by(turn.request)
+    while not taken and (operation := cell.next_offer) and (policy := taker.acts.get(operation.record.act)):
         if operation.unsettled and policy.settle_after_ms is not None:
-            started = inquiries.ask(turn, operation, taker.lease.worker)
+            taken = inquiries.ask(turn, operation, taker.lease.worker)
         elif not may_claim(turn, operation, policy):
-            break
-        elif not policy.is_limited:
-            started = _start(turn, operation, taker.lease.worker, policy)
-        elif not (started := _start_limited(turn, operation, taker, policy)):
-            break
-        taken = [started] if started else []
-    if taken:
-        turn.writes.update(taker.lease.row(turn.now))
+            return None
+        elif policy.is_limited:
+            return _start_limited(turn, operation, taker, policy)
+        else:
+            taken = _start(turn, operation, taker.lease.worker, policy)
     return taken
 
 

@@ -5,7 +5,6 @@ from collections.abc import Iterable
 from cell_engine import checks
 from cell_engine.history.fold import record
 from cell_engine.history.fold_faults import Entry, entries
-from cell_engine.lookup import SHORTEST_PREFIX
 from cell_engine.turn import Turn
 from cell_model import records as r
 from cell_model.errors import Invalid, NotFound
@@ -23,9 +22,7 @@ def listed_by_event(turn: Turn, prefix: str = "") -> dict[r.Particle, list[Entry
 
 def find_listed(turn: Turn, reference: str, unlisted: r.Particle | None) -> tuple[r.Particle, list[Entry]]:
     """The event that a person means, and its entries. `unlisted` is one that they may mean though it has none."""
-    prefix = checks.text(reference, "an event", checks.LABEL_BYTES).lower()
-    if not (checks.is_hex(prefix) and SHORTEST_PREFIX <= len(prefix) <= 64):
-        raise Invalid(f"{reference!r} is not an event's id: give {SHORTEST_PREFIX} to 64 hex digits")
+    prefix = checks.id_prefix(checks.text(reference, "an event", checks.LABEL_BYTES), "an event's id")
     found = listed_by_event(turn, prefix)
     if unlisted and unlisted.hex().startswith(prefix):
         found.setdefault(unlisted, [])

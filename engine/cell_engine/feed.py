@@ -13,7 +13,7 @@ from typing import NamedTuple
 import msgpack
 
 from cell_engine import keys
-from cell_engine.port import Change, FeedEntry, Store, rows
+from cell_engine.port import Change, FeedEntry, Store, Writes, rows
 from cell_model import pack
 
 ROWS_PER_CHANGE = 4096
@@ -54,7 +54,7 @@ def drop_entries(store: Store, purged: Iterable[bytes]) -> None:
         space, id = keys.space_of(address), address[-keys.ID_BYTES :]
         for key, _ in rows(store, prefix := keys.FEED_BLOCKS + address):
             cells_by_block.setdefault(space + key[len(prefix) :], set()).add(id)
-    deletions: dict[bytes, bytes | None] = {}
+    deletions: Writes = {}
     for place, cells in cells_by_block.items():
         space, block = place[: -keys.FEED_BLOCK_BYTES], place[-keys.FEED_BLOCK_BYTES :]
         for key, value in rows(store, keys.FEED + place):

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable
 from functools import lru_cache
-from typing import Any, cast
+from typing import cast
 
 from cell_engine.acts import WaitStatus
 from cell_engine.groups import (
@@ -17,14 +17,11 @@ from cell_engine.groups import (
     Standing,
     taker_digest,
 )
+from cell_engine.port import Writes
 from cell_engine.state import Cell
-from cell_engine.statuses import WAITS as BY_URGENCY
-from cell_engine.statuses import cell_status, status_unless_running
+from cell_engine.statuses import BY_URGENCY, cell_status, status_unless_running
 
 NO_OPERATION = bytes(NUMBER_BYTES + SHORT_ID_BYTES)
-_WITH_LOOKUP = Group(WAITS, None, has_lookup=True)[Group._fields.index("act") + 1 :]  # The fields that follow the act.
-
-Writes = dict[bytes, bytes | None]
 
 
 def refile(cell: Cell, writes: Writes) -> None:
@@ -39,8 +36,11 @@ def refile(cell: Cell, writes: Writes) -> None:
     own = unrun = retired = None
     faulted = cell.is_faulted
     if status != "idle" or faulted or cell.lifecycle != "active":
-        like = (None, cell.lifecycle, cell.ending, cell.imported, faulted, cell.faults > 0 or cell.stuck)
-        own = _prefix(cell.space, CELLS, cell.program, status, taker, *like) + _position(cell, cell.created_at)
+        has_faults = cell.faults > 0 or cell.stuck
+        own = _cells_prefix(
+            cell.space, cell.program, status, taker, cell.lifecycle, cell.ending, cell.imported, faulted, has_faults
+        )
+        own += _position(cell, cell.created_at)
         if status not in BY_URGENCY and status not in ("idle", None):  # It waits, and for no operation.
             unrun = _prefix(cell.space, WAITS, cell.program, status) + _position(cell, cell.unrun_at or cell.changed_at)
         if cell.may_expire:
@@ -81,8 +81,8 @@ def _refile_operations(cell: Cell, filed: Filed, writes: Writes) -> None:
             )
             number = (record.number % 256**NUMBER_BYTES).to_bytes(NUMBER_BYTES)
             position = (attempt or operation).at.to_bytes(8) + cell.id + number + id[:SHORT_ID_BYTES]
-            like = _WITH_LOOKUP if attempt and attempt.awaits_lookup else ()
-            new_key = _prefix(cell.space, WAITS, cell.program, *standing, record.act, *like) + position
+            has_lookup = attempt is not None and attempt.awaits_lookup
+            new_key = _operations_prefix(cell.space, cell.program, standing, record.act, has_lookup) + position
             operations[id] = new_key, standing
             waits[standing] = waits.get(standing, 0) + 1
         if old_key != new_key:
@@ -107,12 +107,45 @@ def _standing_of(cell: Cell, filed: Filed) -> Standing | tuple[None, None]:
     return (status, taker) if while_running == "running" else (None, None)
 
 
+# The prefixes of groups are cached, since a commit has no time to make one anew.
+
+
 @lru_cache(maxsize=1024)
-def _prefix(
-    space: bytes, kind: int, program: str | None, status: str | None = None, taker: str | None = None, *rest: Any
+def _prefix(space: bytes, kind: int, program: str | None, status: str | None = None) -> bytes:
+    return Group(kind, program, status).prefix(space)
+
+
+@lru_cache(maxsize=1024)
+def _cells_prefix(
+    space: bytes,
+    program: str | None,
+    status: str | None,
+    taker: str | None,
+    lifecycle: str,
+    ending: str | None,
+    imported: bool,
+    faulted: bool,
+    has_faults: bool,
 ) -> bytes:
-    """The arguments are the fields of `Group`, but with the taker's name. A commit has no time to make one anew."""
-    return Group(kind, program, status, None if taker is None else taker_digest(taker), *rest).prefix(space)
+    group = Group(
+        CELLS,
+        program,
+        status,
+        None if taker is None else taker_digest(taker),
+        lifecycle=lifecycle,
+        ending=ending,
+        imported=imported,
+        faulted=faulted,
+        has_faults=has_faults,
+    )
+    return group.prefix(space)
+
+
+@lru_cache(maxsize=1024)
+def _operations_prefix(space: bytes, program: str | None, standing: Standing, act: str, has_lookup: bool) -> bytes:
+    status, taker = standing
+    group = Group(WAITS, program, status, None if taker is None else taker_digest(taker), act, has_lookup=has_lookup)
+    return group.prefix(space)
 
 
 def _position(cell: Cell, time: int) -> bytes:

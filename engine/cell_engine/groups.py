@@ -12,7 +12,7 @@ from typing import NamedTuple
 from msgpack import Unpacker
 
 from cell_engine import keys
-from cell_engine.port import Reader, past, rows_between
+from cell_engine.port import Reader, Writes, past, rows_between
 from cell_model import Chunks, digest, pack, unpack
 
 # The kinds of group.
@@ -84,7 +84,7 @@ def count_changes(writes: Mapping[bytes, bytes | None]) -> dict[bytes, int]:
     return changes
 
 
-def counted(reader: Reader, writes: dict[bytes, bytes | None]) -> dict[bytes, bytes | None]:
+def counted(reader: Reader, writes: Writes) -> Writes:
     """The writes, with the counts that they lead to. It is for a store that commits one change at a time."""
     if changes := count_changes(writes):
         writes = writes.copy()

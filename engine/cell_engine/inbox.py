@@ -5,17 +5,22 @@ run, and from anywhere when a `receive` takes them. No row is ever deleted, sinc
 today's rows: a taken event's row says which commit took it.
 """
 
+import struct
 from bisect import bisect_left
 from collections.abc import Iterator
 from itertools import islice
-from struct import pack, unpack
 from typing import NamedTuple
 
 from cell_engine import keys
+from cell_engine.head import NonceUse
 from cell_engine.port import SCAN_PAGE, get_many
 from cell_engine.turn import Turn
+from cell_model import records as r
+from cell_model import unpack
+from cell_model.errors import Corrupt
 
-NUMBER_BYTES = 8
+NUMBER_BYTES = 8  # The row of an event that waits is one number.
+ROW = struct.Struct(">4Q")  # That of a taken event has all the fields of `Entry`.
 
 
 class Entry(NamedTuple):
@@ -34,7 +39,7 @@ def _key(turn: Turn, position: int) -> bytes:
 
 def entry(turn: Turn, position: int) -> Entry:
     row = turn.need(_key(turn, position), "an inbox row")
-    return Entry(int.from_bytes(row)) if len(row) == NUMBER_BYTES else Entry(*unpack(">4Q", row))
+    return Entry(int.from_bytes(row)) if len(row) == NUMBER_BYTES else Entry(*ROW.unpack(row))
 
 
 def is_taken(turn: Turn, found: Entry) -> bool:
@@ -56,7 +61,7 @@ def take(turn: Turn, position: int) -> None:
         stop = min(after.gap_stop, cell.admitted)
     for marked in {start, position, stop - 1}:
         admitted, taken_at, _, _ = entry(turn, marked)
-        turn.writes[_key(turn, marked)] = pack(">4Q", admitted, taken_at or cell.index + 1, start, stop)
+        turn.writes[_key(turn, marked)] = ROW.pack(admitted, taken_at or cell.index + 1, start, stop)
     cell.taken += 1
 
 
@@ -109,3 +114,28 @@ def _read_ahead(turn: Turn, positions: range) -> None:
         commits = turn.cell.prefix + keys.COMMITS
         wanted = [commits + keys.number(found.admitted) for found in entries if found.taken_at is None]
         turn.fetched |= get_many(turn.reader, wanted)
+
+
+# Finding an event that has been admitted, whether or not it still waits
+
+
+def event_at(turn: Turn, index: int) -> r.Event:
+    """The event that a commit admitted: it is always that commit's first record, or the one that this redrives."""
+    event = turn.commit_at(index).records[0]
+    if type(event) is r.Redrive:
+        event = turn.commit_at(event.admitted).records[0]
+    if type(event) is not r.Event:
+        raise Corrupt(f"an index of cell {turn.cell.hex} points at commit {index}, which admits no event")
+    return event
+
+
+def nonce_row(turn: Turn, key: bytes) -> NonceUse | None:
+    """What became of the event that spent the nonce with this key, or None if the nonce is new."""
+    row = turn.get(key)
+    return None if row is None else NonceUse(*unpack(row, turn.cell.chunks))
+
+
+def admission_of(turn: Turn, index: int) -> int:
+    """The commit that holds an event, given that one or a redrive of it."""
+    first = turn.commit_at(index).records[0]
+    return first.admitted if type(first) is r.Redrive else index

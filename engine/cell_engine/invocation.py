@@ -14,14 +14,14 @@ from cell_engine.code import machine, subject_of
 from cell_engine.head import FORCED, Invocation
 from cell_engine.history.fold import CANCELLED, record
 from cell_engine.history.observations import live_outside, observations
-from cell_engine.history.playing import Run
+from cell_engine.history.playing import Run, machines_answer
 from cell_engine.operations import Settlement
 from cell_engine.programs.migrating import catch_up
 from cell_engine.rerunning import Rerun, run_script, script_of
 from cell_engine.state import Cell
 from cell_engine.turn import FIRST_SLICE_STEPS, Turn
 from cell_model import records as r
-from cell_rune import Answer, Done, Fault, OutOfFuel, Outside, Stop, Suspended
+from cell_rune import Done, Fault, OutOfFuel, Outside, Stop, Suspended
 
 MOST_INTERRUPTIONS = 3
 INVOCATION_STEPS = 100  # Each run counts for this much besides its own steps, which bounds the size of one change.
@@ -125,8 +125,10 @@ def end_with(turn: Turn, fault: r.Fault) -> None:
 def next_run(turn: Turn, current: Invocation, outside: Outside) -> Run:
     """What the machine is given when it goes on from where `current` stands."""
     cell = turn.cell
-    is_from_the_top = current.batch is None or current.redrive is not None
-    answer = None if is_from_the_top else answer_of(cell, current)
+    answer = None  # Without one, the program runs from the top.
+    if current.batch is not None and current.redrive is None:
+        answers = [operation.answer or WITHDRAWN for operation in cell.batch.values()]
+        answer = machines_answer(answers, current.many, current.cancel is not None)
     return Run(subject_of(turn, current), direct_acts(cell), current.frames, answer, outside)
 
 
@@ -143,14 +145,6 @@ def run(turn: Turn, current: Invocation, given: Run, fuel: int) -> tuple[Stop, R
 def direct_acts(cell: Cell) -> list[str]:
     """The acts that the machine may perform as it runs, without stopping for approval."""
     return [act for act in INLINE_ACTS if cell.grants.get(grant_for(act)) == "allow"] if cell.grants else []
-
-
-def answer_of(cell: Cell, current: Invocation) -> Answer:
-    answers = [operation.answer or WITHDRAWN for operation in cell.batch.values()]
-    cancel = current.cancel is not None
-    if current.many:
-        return Answer(True, [{"ok" if ok else "error": value} for ok, value in answers], cancel)
-    return Answer(answers[0].ok, answers[0].value, cancel)
 
 
 def consequences(

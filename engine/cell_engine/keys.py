@@ -30,6 +30,10 @@ PURGED = b"X"
 IMPORTING = b"Y"  # The cells whose history an import is writing, and which have no head yet.
 UNSCRUBBED = b"Z"  # What a purge has deleted and not yet removed from the store's files.
 
+TERMS = b"T"  # What each tenant may grant.
+API_KEYS = b"Kk"
+SIGNING_KEY = b"Ks"
+
 # The store itself writes the feed's rows. PostgreSQL's functions know their layout too.
 FEED_IDENTITY = b"d"
 FEED_END = b"e"

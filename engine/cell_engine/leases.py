@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from cell_engine import keys
 from cell_engine.operations import AttemptState
-from cell_engine.port import Reader, rows
+from cell_engine.port import Reader, Writes, rows
 from cell_engine.turn import Turn
 from cell_model import Chunks, pack, unpack
 
@@ -18,10 +18,10 @@ class Lease(NamedTuple):
     worker: str
     holds_store: bool  # It runs in the process that holds the store, so the next holder knows that it is gone.
 
-    def row(self, now: int) -> dict[bytes, bytes | None]:
+    def row(self, now: int) -> Writes:
         return {keys.LEASES + self.worker.encode(): pack((now + LEASE_MS, self.holds_store))}
 
-    def presence(self, now: int, acts: list[str], tenant: str | None) -> dict[bytes, bytes | None]:
+    def presence(self, now: int, acts: list[str], tenant: str | None) -> Writes:
         """The row that says what the worker serves.
 
         It is apart from the other, which every attempt writes, and which must lapse once the worker has none under
@@ -80,7 +80,7 @@ def live(reader: Reader, now: int) -> Iterator[tuple[str, _StoredLease]]:
             yield key.removeprefix(keys.LEASES).decode(), lease
 
 
-def lapsed(reader: Reader, now: int, new_holder: bool) -> dict[bytes, bytes | None]:
+def lapsed(reader: Reader, now: int, new_holder: bool) -> Writes:
     """The deletions that clear away dead workers' leases."""
     leases = ((key, _if_live(row, now)) for key, row in rows(reader, keys.LEASES))
     return {key: None for key, lease in leases if lease is None or (new_holder and lease.holds_store)}

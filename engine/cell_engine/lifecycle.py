@@ -4,11 +4,11 @@ from cell_engine import cancelling, checks
 from cell_engine.head import PAUSING
 from cell_engine.history.fold import record
 from cell_engine.leases import is_running
-from cell_engine.lookup import SHORTEST_PREFIX, matching
+from cell_engine.lookup import matching
 from cell_engine.state import Cell
 from cell_engine.turn import Turn
 from cell_model import records as r
-from cell_model.errors import Conflict, Invalid, Lifecycle, UnknownOutcome
+from cell_model.errors import Conflict, Lifecycle, UnknownOutcome
 
 
 def require_active(cell: Cell, command: str) -> None:
@@ -68,8 +68,7 @@ def cancel(turn: Turn, force: bool = False, event: str | None = None) -> list[st
 
 
 def _require_current(cell: Cell, event: str) -> None:
-    if not checks.is_hex(checks.text(event, "an event", checks.LABEL_BYTES)) or not SHORTEST_PREFIX <= len(event) <= 64:
-        raise Invalid(f"{event!r} is not an event's id: give {SHORTEST_PREFIX} to 64 hex digits")
+    checks.id_prefix(checks.text(event, "an event", checks.LABEL_BYTES), "an event's id")
     if not (cell.current and matching([cell.current.id], event)):
         raise Conflict(
             f"event {event} is not the one that the cell is running, so nothing was cancelled. "

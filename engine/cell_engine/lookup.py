@@ -4,6 +4,7 @@ from collections.abc import Iterable
 from functools import lru_cache
 
 from cell_engine import checks, keys
+from cell_engine.checks import SHORTEST_PREFIX
 from cell_engine.history.fold_attempts import archived_attempts, attempt_of
 from cell_engine.operations import AttemptState, OperationState
 from cell_engine.port import Reader, past
@@ -11,8 +12,6 @@ from cell_engine.programs.versions import latest, program_named_in
 from cell_engine.turn import Turn
 from cell_model.errors import Invalid, NotFound
 from cell_model.records import Particle, program_cell_id
-
-SHORTEST_PREFIX = 6
 
 
 class Unborn(NotFound):

@@ -9,7 +9,8 @@ from collections.abc import Iterator
 
 from cell_engine import children, keys, ticking
 from cell_engine.admission import admit
-from cell_engine.history.fold import nonce_row, record
+from cell_engine.history.fold import record
+from cell_engine.inbox import nonce_row
 from cell_engine.lookup import find_recipient
 from cell_engine.operations import OperationState
 from cell_engine.outbox import (
@@ -75,7 +76,7 @@ def next_due(turn: Turn) -> int | None:
 def target_of(reader: Reader, sender: Cell, target: str) -> bytes | None:
     """The address of the cell that a message names, within its sender's tenant."""
     try:
-        return find_recipient(reader, sender.space[:-1].decode(), target)
+        return find_recipient(reader, keys.tenant_of(sender.address), target)
     except (NotFound, Invalid, Limit):
         return None
 

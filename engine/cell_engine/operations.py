@@ -1,9 +1,7 @@
 """What has become of an operation and its attempts, and the index that finds those that need something."""
 
 from collections import OrderedDict, defaultdict
-from collections.abc import Iterable
 from heapq import heappop, heappush
-from itertools import chain, islice
 from typing import Literal, NamedTuple
 
 from cell_engine.acts import ADAPTER_ACT, RUNTIME_ACTS, Act
@@ -211,16 +209,14 @@ class OperationIndex:
         """Free what is left of a batch whose operations are all closed."""
         self._deadlines.clear()
 
-    def offers(self, most: int, is_idempotent: bool) -> list[OperationState]:
-        """The first few operations that an adapter may take."""
-        offered: Iterable[OperationState] = self.offered.values()
-        if is_idempotent and self.offered_if_idempotent:
-            offered = chain(self.offered_if_idempotent.values(), offered)
-        return list(islice(offered, most)) if most > 0 else []
+    def first_offer(self, is_idempotent: bool) -> OperationState | None:
+        """The next operation that an adapter may take."""
+        queue = self.offered_if_idempotent if is_idempotent and self.offered_if_idempotent else self.offered
+        return next(iter(queue.values()), None)
 
-    def taken_by(self, request: str) -> list[OperationState]:
-        """The operations whose unsettled attempt this request made."""
-        return [self.unsettled[id] for id in self._taken_by[request]] if request in self._taken_by else []
+    def taken_by(self, request: str) -> OperationState | None:
+        """The operation whose unsettled attempt this request made."""
+        return self.unsettled[next(iter(self._taken_by[request]))] if request in self._taken_by else None
 
     def next_due(self) -> int | None:
         """The earliest time at which an operation must be looked at."""

@@ -5,6 +5,7 @@ from contextlib import AbstractContextManager
 from typing import NamedTuple, Protocol
 
 Row = tuple[bytes, bytes]
+Writes = dict[bytes, bytes | None]  # None deletes the row.
 
 SCAN_PAGE = 256
 
@@ -30,7 +31,7 @@ class FeedEntry(NamedTuple):
 
 class Change(NamedTuple):
     expect: dict[bytes, bytes | None]  # What each key must hold now. None means that it must be absent.
-    writes: dict[bytes, bytes | None]  # None deletes the row.
+    writes: Writes
     erase: Sequence[bytes] = ()  # Prefixes whose rows are all deleted. No write may fall under one of them.
     notice: Notice | None = None
     feed: Sequence[FeedEntry] = ()

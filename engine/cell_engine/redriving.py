@@ -5,19 +5,20 @@ record alone. The commit that holds it also takes the event off the list of faul
 of two redrives that race, the second finds nothing to do.
 """
 
-from cell_engine import keys
 from cell_engine.acts import act_named
 from cell_engine.code import machine, subject_of
 from cell_engine.faults import unlist
 from cell_engine.head import Ending, Invocation, Place
+from cell_engine.history.chain import stored_commits
 from cell_engine.history.fold import record
-from cell_engine.history.fold_attempts import archived_attempts
+from cell_engine.history.fold_attempts import archived_attempts, recorded_operation
 from cell_engine.history.fold_faults import ACT, Entry
 from cell_engine.history.matching import Matching, Script, Wait, describe
 from cell_engine.history.observations import live_outside
 from cell_engine.history.playing import Run
 from cell_engine.history.recording import Recording
 from cell_engine.history.replay import recording_from
+from cell_engine.inbox import admission_of
 from cell_engine.invocation import conclude_run, denial_fault, direct_acts, limit_fault
 from cell_engine.operations import AttemptState, OperationState, Settlement
 from cell_engine.port import rows
@@ -28,7 +29,7 @@ from cell_engine.turn import Turn
 from cell_engine.views import refusal
 from cell_model import freeze, limits, plain, unpack
 from cell_model import records as r
-from cell_model.errors import Conflict, Corrupt
+from cell_model.errors import Conflict
 from cell_model.freezing import WRAPPED_NESTING
 from cell_rune import Fault, OutOfFuel, Suspended
 
@@ -56,7 +57,7 @@ def redrive(turn: Turn, stored: Turn, started: int, listed: list[Entry], loose: 
         tried = run_script(turn, machine(turn, cell.code.program), script, matching, first, cell.steps)
         _require_going_on(turn, past, tried, loose, is_waiting=is_in_place and bool(cell.open))
     frozen = freeze(script.to_noun(), cell.chunks, limits.STATE_BYTES, "what the event was given", WRAPPED_NESTING)
-    admitted, acted = _admission_of(stored, past.admitted), any(map(_has_effect, script.waits))
+    admitted, acted = admission_of(stored, past.admitted), any(map(_has_effect, script.waits))
     turn.seal()
     record(turn, r.Redrive(past.id, admitted, frozen, loose, past.counted, acted, cell.commit))
     # A message that bounced is not sent again, so its entry stays.
@@ -64,12 +65,6 @@ def redrive(turn: Turn, stored: Turn, started: int, listed: list[Entry], loose: 
     if tried and is_in_place and cell.current:
         conclude_run(turn, cell.current, tried.stop, tried, outside)
     turn.seal()
-
-
-def _admission_of(turn: Turn, index: int) -> int:
-    """The commit that holds an event, given that one or a redrive of it."""
-    first = turn.commit_at(index).records[0]
-    return first.admitted if type(first) is r.Redrive else index
 
 
 def _require_going_on(turn: Turn, past: Invocation, tried: Rerun, loose: bool, is_waiting: bool) -> None:
@@ -142,9 +137,7 @@ def _as_known_now(turn: Turn, wait: Wait) -> Wait:
 
 
 def _operation(turn: Turn, id: str) -> OperationState:
-    if (operation := turn.operation(bytes.fromhex(id))) is None:
-        raise Corrupt(f"the operation {id} of cell {turn.cell.hex} is missing")
-    return operation
+    return recorded_operation(turn, bytes.fromhex(id))
 
 
 def _late_outcome(turn: Turn, operation: OperationState) -> Settlement | None:
@@ -155,8 +148,8 @@ def _late_outcome(turn: Turn, operation: OperationState) -> Settlement | None:
     if not any(attempt.result and attempt.deferral is None for attempt in earlier):
         return None
     # An attempt reported after a newer one had been made. Only the history has its value.
-    for _, data in rows(turn.reader, turn.cell.prefix + keys.COMMITS):
-        for fact in r.decode_commit(data, turn.cell.chunks).records:
+    for commit in stored_commits(turn.reader, turn.cell):
+        for fact in commit.records:
             if type(fact) is r.Outcome and fact.operation == operation.id:
                 return Settlement(True, fact.value)
     return None

@@ -8,9 +8,11 @@ from collections.abc import Iterable, Iterator
 
 from cell_engine import keys
 from cell_engine.filing import refile
+from cell_engine.history.chain import stored_commits
 from cell_engine.operations import OperationState
-from cell_engine.port import Reader, get_many, rows
+from cell_engine.port import Reader, get_many
 from cell_engine.state import Cell
+from cell_engine.turn import load_head
 from cell_model import records as r
 from cell_model import unpack
 
@@ -26,9 +28,7 @@ def reload_parent(stale: Cell, written: Iterable[bytes], reader: Reader) -> Cell
     first = next(iter(stale.open.values()), None)
     if first is None or len(stale.batch) == 1 or stale.receives or not first.act.starts_target:
         return None
-    cell = Cell(stale.address, reader)
-    if head := reader.get(keys.HEADS + stale.address):
-        cell.restore(head)
+    cell = load_head(stale.address, reader)
     own_commits, own_operations = (_tails(written, stale.prefix + table) for table in (keys.COMMITS, keys.OPERATIONS))
     agreed = stale.index - len(own_commits)  # The last commit that `stale` shares with the store.
     old, new = stale.current, cell.current
@@ -63,5 +63,5 @@ def _tails(written: Iterable[bytes], prefix: bytes) -> list[bytes]:
 
 
 def _records_after(cell: Cell, reader: Reader, index: int) -> Iterator[r.Record]:
-    for _, data in rows(reader, cell.prefix + keys.COMMITS, keys.number(index + 1), keys.number(cell.index + 1)):
-        yield from r.decode_commit(data, cell.chunks).records
+    for commit in stored_commits(reader, cell, index + 1, cell.index):
+        yield from commit.records

@@ -3,8 +3,8 @@
 from cell_engine import keys
 from cell_engine.acts import act_named
 from cell_engine.history import reading
-from cell_engine.history.fold import event_at, nonce_row
 from cell_engine.history.fold_faults import entries
+from cell_engine.inbox import event_at, nonce_row
 from cell_engine.lifecycle import unknown_outcome
 from cell_engine.messages import target_of
 from cell_engine.operations import OperationState

@@ -49,7 +49,7 @@ class Perform(NamedTuple):
     follow: Follow | None
     answer: Any  # This is None for a caller who will be told of its event once that is done.
 
-    def as_left(self) -> "Finished | Waiting":
+    def without_work(self) -> "Finished | Waiting":
         """The reply for a caller who leaves the effect to another."""
         return Waiting(self.effect.cell, self.follow, self.answer) if self.follow else Finished(self.answer)
 
@@ -70,7 +70,7 @@ class RunRound(NamedTuple):
     follow: Follow | None
     answer: Any  # This is None for a caller who will be told of its event once that is done.
 
-    def as_left(self) -> Finished | Waiting:
+    def without_work(self) -> Finished | Waiting:
         """The reply for a caller who leaves the round to another."""
         return Waiting(self.task.start.cell, self.follow, self.answer) if self.follow else Finished(self.answer)
 

@@ -5,11 +5,12 @@ from typing import NamedTuple
 
 from cell_engine import groups, keys, messages
 from cell_engine.commands.purging import removal
-from cell_engine.port import Change, Reader, rows
+from cell_engine.history.chain import stored_commits
+from cell_engine.port import Change, Reader
 from cell_engine.programs import versions
 from cell_engine.turn import Turn, load
 from cell_model.errors import Lifecycle
-from cell_model.records import Event, decode_commit
+from cell_model.records import Event
 
 
 class Policy(NamedTuple):
@@ -53,8 +54,8 @@ def expiry(reader: Reader, address: bytes, now: int) -> Change | None:
     except Lifecycle:  # Another cell is still to get a message from it.
         return None
     change.expect[program_key] = row  # Once a deploy that keeps cells for longer has returned, none goes early.
-    for _, data in rows(reader, cell.prefix + keys.COMMITS):
-        if type(event := decode_commit(data, cell.chunks).records[0]) is Event:
+    for commit in stored_commits(reader, cell):
+        if type(event := commit.records[0]) is Event:
             change.writes[keys.nonce(cell.space, event.origin, event.nonce)] = None
     return change
 

@@ -5,7 +5,7 @@ import re
 import unicodedata
 
 from cell_engine import checks
-from cell_engine.lookup import SHORTEST_PREFIX
+from cell_engine.checks import SHORTEST_PREFIX
 from cell_model import Noun, measure, plain
 
 ACCENTS = re.compile("[\u0300-\u036f]")

@@ -5,11 +5,11 @@ from itertools import islice
 from typing import Literal, NamedTuple, get_args
 
 from cell_engine import checks, groups, keys, views
+from cell_engine.glancing import Glance, glance
 from cell_engine.groups import Group, Member
 from cell_engine.head import WorkflowEnding
 from cell_engine.port import Reader, get_many
 from cell_engine.searching import Search
-from cell_engine.state import Glance, glance
 from cell_engine.statuses import CellStatus
 from cell_engine.turn import Turn, read_many
 from cell_engine.views import LifecycleName
@@ -125,11 +125,7 @@ def turns_of(store: Reader, space: bytes, now: int, found: list[Candidate], oper
 
 
 def position_of(cursor: str | None) -> bytes:
-    if not cursor:
-        return b""
-    if len(checks.text(cursor, "`after`")) != 2 * groups.POSITION_BYTES or not checks.is_hex(cursor):
-        raise Invalid("`after` is not one that cell gave; pass the `next` of the page before")
-    return bytes.fromhex(cursor)
+    return checks.cursor(cursor, groups.POSITION_BYTES) if cursor else b""
 
 
 def require_known(status: str | None, known: tuple[str, ...]) -> None:

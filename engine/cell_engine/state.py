@@ -3,8 +3,6 @@
 from collections.abc import Mapping
 from functools import partial
 from itertools import takewhile
-from operator import itemgetter
-from typing import NamedTuple
 
 from cell_engine import keys
 from cell_engine.acts import CHILD, INBOX_ACTS, RUNTIME_ACTS, act_named, grant_for
@@ -41,7 +39,7 @@ FORMAT_1_HEAD_FIELDS = 20
 CELL_BYTES, OPERATION_BYTES, BYTES_PER_STORED_BYTE = 3800, 1600, 6
 
 
-def _read_chunk(reader: Reader, address: bytes, particle: bytes) -> bytes | None:
+def read_chunk(reader: Reader, address: bytes, particle: bytes) -> bytes | None:
     """A large value is loaded as it is read, so a purge can come in between. That is no damage to the store."""
     data = reader.get(keys.OWNED + address + keys.CHUNKS + particle)
     if data is None and reader.get(keys.PURGED + address) is not None:
@@ -61,7 +59,7 @@ class Cell(Head):
         self.hex = self.id.hex()
         self.space = keys.space_of(address)
         self.prefix = keys.OWNED + address
-        self.chunks = Chunks(partial(_read_chunk, reader, address))
+        self.chunks = Chunks(partial(read_chunk, reader, address))
 
         # What the store holds for this cell, as of the last change.
         self.stored: bytes | None = None  # The head row.
@@ -220,11 +218,9 @@ class Cell(Head):
         if self.open and not (self.receives and self.must_search) and not (self.windowed and self._must_deny_child):
             for operation in self.batch.values():  # Nothing is removed from `batch`, so its first entry is at hand.
                 return operation.record.act
-        return (
-            READY
-            if self.current and self.lifecycle == "active" and not (self.held_back or self.current.stuck)
-            else None
-        )
+        if self.current and self.lifecycle == "active" and not (self.held_back or self.current.stuck):
+            return READY
+        return None
 
     @property
     def offered(self) -> str | None:
@@ -337,30 +333,3 @@ class Cell(Head):
     def is_faulted(self) -> bool:
         """Whether `list --faulted` shows it."""
         return bool(self.faults or self.half_done or self.fault is not None)
-
-
-class Glance(NamedTuple):
-    """What a search of many cells reads from each head."""
-
-    name: str | None
-    state: Noun
-    key: str | None
-    progress: Noun
-    chunks: Chunks
-
-
-_glanced_at = itemgetter(*map(HEAD_FIELDS.index, Glance._fields[:-1]))
-
-
-def glance(address: bytes, reader: Reader, head: bytes) -> Glance:
-    """It takes a fraction of the time that making a `Cell` does."""
-    chunks = Chunks(partial(_read_chunk, reader, address))
-    row = unpack(head, chunks)
-    try:
-        if row[0] == FORMAT and len(row[1]) == len(HEAD_FIELDS):
-            return Glance._make((*_glanced_at(row[1]), chunks))
-    except (TypeError, LookupError):
-        pass  # It is of another format, or is damaged, and `restore` knows what to do about either.
-    cell = Cell(address, reader)
-    cell.restore(head)
-    return Glance(cell.name, cell.state, cell.key, cell.progress, cell.chunks)

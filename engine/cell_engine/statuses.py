@@ -12,7 +12,7 @@ from cell_engine.state import Cell
 
 CellStatus = Literal["idle", "ready", "stuck", WaitStatus]
 
-WAITS: tuple[WaitStatus, ...] = get_args(WaitStatus)
+BY_URGENCY: tuple[WaitStatus, ...] = get_args(WaitStatus)
 
 
 def status_unless_running(cell: Cell, operation: OperationState) -> WaitStatus:
@@ -24,7 +24,7 @@ def status_unless_running(cell: Cell, operation: OperationState) -> WaitStatus:
 
 
 def cell_status(cell: Cell, most_urgent: WaitStatus | None) -> CellStatus:
-    """`most_urgent` is the first, in the order of `WAITS`, of the statuses of its open operations."""
+    """`most_urgent` is the first, in the order of `BY_URGENCY`, of the statuses of its open operations."""
     if most_urgent and cell.goes_in_rounds:  # Python code can be stuck, or ready, while it has open operations.
         if cell.operations.unsettled:
             return most_urgent
@@ -34,4 +34,6 @@ def cell_status(cell: Cell, most_urgent: WaitStatus | None) -> CellStatus:
             return "ready"
     if most_urgent and not (cell.receives and cell.must_search):
         return most_urgent
-    return "stuck" if cell.stuck or (cell.held_back and cell.current) else "ready" if cell.current else "idle"
+    if cell.current is None:
+        return "idle"
+    return "stuck" if cell.current.stuck or cell.held_back else "ready"

@@ -9,7 +9,6 @@ from cell_engine.turn import Turn
 from cell_model import Chunks, limits, unpack
 from cell_model.errors import Denied
 
-TERMS = b"T"  # The table that holds each tenant's terms.
 DEFAULT_ACTS = sorted(name for name, act in RUNTIME_ACTS.items() if act.needs_grant and act.grant is None)
 
 
@@ -38,7 +37,7 @@ def require_within_terms(turn: Turn) -> None:
     """
     cell = turn.cell
     tenant = keys.tenant_of(cell.address)
-    row = turn.expect[TERMS + cell.space] = turn.get(TERMS + cell.space)
+    row = turn.expect[keys.TERMS + cell.space] = turn.get(keys.TERMS + cell.space)
     terms = Terms.of(row)
     if beyond := {act for act in cell.grants.keys() - terms.acts if not _is_only_for_runtime(turn, act)}:
         raise Denied(

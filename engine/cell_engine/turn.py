@@ -106,7 +106,7 @@ class Turn:
         cell = self.cell
         if index > cell.index:
             return Commit(cell.commit, index, self.now, self.records)
-        return decode_commit(self.need(cell.prefix + keys.COMMITS + keys.number(index), f"commit {index}"), cell.chunks)
+        return decode_commit(self.need(keys.commit(cell.address, index), f"commit {index}"), cell.chunks)
 
     def operation(self, id: Particle) -> OperationState | None:
         cell = self.cell
@@ -188,6 +188,14 @@ def load(address: bytes, reader: Reader, head: bytes | None = None) -> Cell:
     return cell
 
 
+def load_head(address: bytes, reader: Reader) -> Cell:
+    """The cell at `address`, with the fields of its head and without its operations."""
+    cell = Cell(address, reader)
+    if head := reader.get(keys.HEADS + address):
+        cell.restore(head)
+    return cell
+
+
 def read_many(reader: Reader, heads: dict[bytes, bytes], now: int, operations: bool = True) -> list[Turn]:
     """Turns for reading only, on the cells with these addresses and heads. All of them share a few round trips.
 
@@ -208,7 +216,7 @@ def _load_operations(reader: Reader, turns: list[Turn]) -> None:
     suspended = [
         (turn, index) for turn in turns if (current := turn.cell.current) for index in current.commits_with_operations
     ]
-    fetched = get_many(reader, [turn.cell.prefix + keys.COMMITS + keys.number(index) for turn, index in suspended])
+    fetched = get_many(reader, [keys.commit(turn.cell.address, index) for turn, index in suspended])
     wanted: dict[bytes, Turn] = {}
     for turn, index in suspended:
         cell, turn.fetched = turn.cell, fetched

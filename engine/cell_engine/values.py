@@ -13,8 +13,7 @@ from typing import Any
 from cell_model import Chunks, Noun, Tree, freeze, limits
 from cell_model.errors import Invalid, Limit
 from cell_model.freezing import Survey
-
-_AS_THEY_ARE = frozenset({type(None), bool, int, float, str})
+from cell_model.trees import SCALARS
 
 
 def freeze_given(value: Any, chunks: Chunks, limit: int, what: str) -> Noun:
@@ -57,7 +56,7 @@ class _Converter:
         self._converted: dict[int, tuple[Any, Noun]] = {}
 
     def convert(self, value: Any) -> Noun:
-        if type(value) in _AS_THEY_ARE or isinstance(value, Tree):
+        if type(value) in SCALARS or isinstance(value, Tree):
             return value
         if id(value) not in self._converted:
             self._converted[id(value)] = value, self._spell(value)

@@ -11,11 +11,12 @@ from cell_engine.answers import SOMETIMES, Answer, Receipt, Row
 from cell_engine.code import file_and_line
 from cell_engine.head import Ending, WorkflowEnding
 from cell_engine.history import reading
-from cell_engine.history.fold import CANCELLED, event_at, nonce_row
+from cell_engine.history.fold import CANCELLED
+from cell_engine.inbox import event_at, nonce_row
 from cell_engine.leases import is_running
 from cell_engine.operations import OperationState
 from cell_engine.part import Part
-from cell_engine.statuses import WAITS, CellStatus, cell_status, status_unless_running
+from cell_engine.statuses import BY_URGENCY, CellStatus, cell_status, status_unless_running
 from cell_engine.turn import Turn
 from cell_engine.upcoming import Timer, timers
 from cell_engine.workers import unserved
@@ -141,7 +142,7 @@ def operation_status(turn: Turn, operation: OperationState) -> WaitStatus:
 
 def status_of(turn: Turn) -> CellStatus:
     waits = {operation_status(turn, operation) for operation in turn.cell.open.values()}
-    return cell_status(turn.cell, min(waits, key=WAITS.index, default=None))
+    return cell_status(turn.cell, min(waits, key=BY_URGENCY.index, default=None))
 
 
 def describe_operation(turn: Turn, operation: OperationState) -> OpenOperation:
@@ -166,7 +167,7 @@ def describe_operation(turn: Turn, operation: OperationState) -> OpenOperation:
 
 def most_urgent(waits: list[OpenOperation]) -> OpenOperation | None:
     if len(waits) > 1:
-        return min(waits, key=lambda wait: WAITS.index(wait["status"]))
+        return min(waits, key=lambda wait: BY_URGENCY.index(wait["status"]))
     return waits[0] if waits else None
 
 

@@ -6,17 +6,17 @@ from cell_engine import inbox, keys, views
 from cell_engine.effects import may_claim
 from cell_engine.head import Ending
 from cell_engine.history import reading
-from cell_engine.history.fold import nonce_row
+from cell_engine.history.chain import stored_commits
+from cell_engine.inbox import nonce_row
 from cell_engine.leases import is_overrunning, is_running
 from cell_engine.messages import call_chain, open_call
 from cell_engine.operations import AttemptState, OperationState
-from cell_engine.port import rows
 from cell_engine.replies import Follow
 from cell_engine.retries import RetryPolicy
 from cell_engine.throttles import Throttle, pools_of
 from cell_engine.turn import Turn
 from cell_model.errors import NotFound
-from cell_model.records import Fault, decode_commit
+from cell_model.records import Fault
 
 Acts = Mapping[str, RetryPolicy]
 
@@ -116,15 +116,14 @@ def followed_view(turn: Turn, follow: Follow) -> views.View:
         ending = _first_stored_fault(turn, follow.until) or next(iter(turn.faults), None)
         return views.view(turn).with_refusal(views.refusal(turn, ending) if ending else None)
     key = keys.nonce(cell.space, follow.origin, follow.nonce)
-    if (bound := nonce_row(turn, key)) is None or bound[0] != cell.id:
+    if (bound := nonce_row(turn, key)) is None or bound.cell != cell.id:
         raise NotFound(f"cell {cell.hex} has no event with the nonce {follow.nonce!r}")
     return views.event_view(turn, key, follow.nonce, follow.duplicate)
 
 
 def _first_stored_fault(turn: Turn, after: int) -> Ending | None:
     """Any process may have run the events, so only history knows of all their faults."""
-    for _, data in rows(turn.reader, turn.cell.prefix + keys.COMMITS, keys.number(after + 1)):
-        commit = decode_commit(data, turn.cell.chunks)
+    for commit in stored_commits(turn.reader, turn.cell, after + 1):
         if commit.number <= turn.cell.index and any(type(fact) is Fault for fact in commit.records):
             return reading.at(turn, commit.number).cell.last
     return None

@@ -12,13 +12,12 @@ class LiveWorker(NamedTuple):
     name: str
     tenant: str | None  # With None, it serves every tenant.
     acts: list[str]
-    seen_at: int  # When it last renewed its lease.
 
 
 def live_workers(reader: Reader, now: int, tenant: str | None = None) -> list[LiveWorker]:
     """The live workers that serve this tenant, or with None all of them."""
     return [
-        LiveWorker(name.removesuffix(leases.PRESENCE), lease.tenant, lease.acts, lease.expiry - leases.LEASE_MS)
+        LiveWorker(name.removesuffix(leases.PRESENCE), lease.tenant, lease.acts)
         for name, lease in leases.live(reader, now)
         if lease.acts is not None and (tenant is None or lease.tenant in (None, tenant))
     ]

@@ -18,6 +18,9 @@ Particle: TypeAlias = bytes
 FORMAT = 2  # The format of stores and bundles that this version writes. It reads all earlier ones.
 
 
+# A cell, its events, and the runs of its code
+
+
 class Birth(NamedTuple):
     tenant: str
     name: str | None
@@ -95,6 +98,9 @@ class Resumption(NamedTuple):
     event: Particle
     loose: bool  # The rounds so far are from now on matched by their acts alone.
     after: Particle
+
+
+# Operations, and what becomes of them
 
 
 class Operation(NamedTuple):
@@ -217,6 +223,9 @@ class Denial(NamedTuple):
     operation: Particle | None
 
 
+# Messages between cells
+
+
 class Send(NamedTuple):
     event: Particle
     number: int
@@ -246,6 +255,9 @@ class Bounce(NamedTuple):
     number: int
     reason: str
     oldest: bool = False
+
+
+# How an invocation ends, and what an operator does about that
 
 
 class Dismissal(NamedTuple):
@@ -302,6 +314,9 @@ class Undone(NamedTuple):
 
 class Cancel(NamedTuple):
     event: Particle
+
+
+# The cell's own terms
 
 
 class Lifecycle(NamedTuple):
@@ -376,6 +391,8 @@ class Carried(NamedTuple):
     former_commit: Particle
     note: str
 
+
+# How records are stored and named
 
 Record: TypeAlias = (
     Birth | Event | Reservation | Emit | Checkpoint | Operation | Approval | Attempt | Doubt | Retry | Outcome

@@ -184,8 +184,9 @@ class Sealer:
         top, above = branch.level, self.waiting[branch.level + 1]
         entries, *nodes = self._uncut(top)
         stubs = tuple(node for level in nodes for node in (*map(_sealed_identity, level), None))
-        key = _sealed_identity(branch) if branch.particle else branch, last, pack(entries), stubs
-        self._count(_BRANCH_WORK + len(key[2]) // 4)
+        packed = pack(entries)
+        key = _sealed_identity(branch) if branch.particle else branch, last, packed, stubs
+        self._count(_BRANCH_WORK + len(packed) // 4)
         if key in self.outcomes:
             uncut, risen = self.outcomes[key]
             self.waiting[: top + 1] = [level[:] for level in uncut]

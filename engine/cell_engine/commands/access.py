@@ -8,7 +8,7 @@ import hmac
 from contextlib import suppress
 from typing import NamedTuple
 
-from cell_engine import checks
+from cell_engine import checks, keys
 from cell_engine.answers import Answer, Row
 from cell_engine.commands.base import Holder, Progress, Request, StoreCommand
 from cell_engine.port import Change, Reader, Stale, rows
@@ -16,8 +16,6 @@ from cell_engine.roles import check_role
 from cell_model import Chunks, pack, unpack
 from cell_model.errors import NotFound
 
-API_KEYS = b"Kk"
-SIGNING_KEY = b"Ks"
 TRUSTED_SECONDS = 0.25
 
 
@@ -53,18 +51,18 @@ class KeyAnswer(Answer):
 
 
 def _read(store: Reader, id: str) -> StoredKey | None:
-    row = store.get(API_KEYS + checks.text(id, "a key's id").encode())
+    row = store.get(keys.API_KEYS + checks.text(id, "a key's id").encode())
     return None if row is None else StoredKey(*unpack(row, Chunks()))
 
 
 def _write(holder: Holder, id: str, key: StoredKey) -> KeyAnswer:
-    holder.store.commit(Change({}, {API_KEYS + id.encode(): pack(key)}))
+    holder.store.commit(Change({}, {keys.API_KEYS + id.encode(): pack(key)}))
     return KeyAnswer(key=key.shown(id))
 
 
 def all_keys(store: Reader) -> list[KeyRow]:
-    found = rows(store, API_KEYS)
-    return [StoredKey(*unpack(row, Chunks())).shown(place[len(API_KEYS) :].decode()) for place, row in found]
+    found = rows(store, keys.API_KEYS)
+    return [StoredKey(*unpack(row, Chunks())).shown(place[len(keys.API_KEYS) :].decode()) for place, row in found]
 
 
 class CreateKey(StoreCommand[KeyAnswer], name="create_key"):
@@ -131,7 +129,7 @@ class SigningKey(StoreCommand[SigningSeed], name="signing_key"):
     new_seed: bytes | None = None
 
     def run(self, holder: Holder, request: Request, progress: Progress | None) -> SigningSeed:
-        if self.new_seed and holder.store.get(SIGNING_KEY) is None:
+        if self.new_seed and holder.store.get(keys.SIGNING_KEY) is None:
             with suppress(Stale):
-                holder.store.commit(Change({SIGNING_KEY: None}, {SIGNING_KEY: self.new_seed}))
-        return SigningSeed(seed=holder.store.get(SIGNING_KEY))
+                holder.store.commit(Change({keys.SIGNING_KEY: None}, {keys.SIGNING_KEY: self.new_seed}))
+        return SigningSeed(seed=holder.store.get(keys.SIGNING_KEY))

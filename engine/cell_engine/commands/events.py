@@ -8,7 +8,7 @@ from cell_engine.admission import admit, make_event
 from cell_engine.answers import SOMETIMES, Answer, Row
 from cell_engine.commands.base import REFUSALS, EventValue, Nonce, Query, Stored, Transition
 from cell_engine.history import reading
-from cell_engine.history.fold import nonce_row
+from cell_engine.inbox import nonce_row
 from cell_engine.invocation import advance
 from cell_engine.lifecycle import require_active
 from cell_engine.port import get_many
@@ -174,8 +174,10 @@ class CountFaults(Query[FaultCount], name="count_faults"):
         faulted = 0
         first_fault: Error | None = None
         for key in _nonce_keys(turn, self.origin, self.prefix, self.first, self.count):
-            holder, _, finished, fate = nonce_row(turn, key) or (None, None, None, None)
-            if holder != turn.cell.id or finished is None or fate or finished > turn.cell.index:
+            use = nonce_row(turn, key)
+            if use is None or use.cell != turn.cell.id or use.fate:
+                continue  # The event has had no invocation in this cell.
+            if (finished := use.finished) is None or finished > turn.cell.index:
                 continue
             if any(type(fact) is Fault for fact in turn.commit_at(finished).records):
                 faulted += 1

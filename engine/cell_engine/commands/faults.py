@@ -8,7 +8,7 @@ from cell_engine.answers import Answer, Row
 from cell_engine.code import file_and_line
 from cell_engine.commands.base import Action, Holder, Progress, Request
 from cell_engine.commands.control import Seen
-from cell_engine.commands.listing import PAGE, After, Filtered, PageLength
+from cell_engine.commands.listing import PAGE, After, Filtered, PageLength, page_length
 from cell_engine.commands.many import Many
 from cell_engine.history.fold_faults import Entry, FaultKind, entries_at
 from cell_engine.port import get_many, past
@@ -57,13 +57,12 @@ class ListFaults(Filtered[FaultsPage], name="faults"):
     search: Annotated[str | None, "Words, each of which is in the cell's name or the reason."] = None
 
     def run(self, holder: Holder, request: Request, progress: Progress | None) -> FaultsPage:
-        if checks.count(self.limit, "`limit`", 1) > PAGE:
-            raise Invalid(f"`limit` must be at most {PAGE:,}")
+        limit = page_length(self.limit)
         if self.kind not in (None, *get_args(FaultKind)):
             raise Invalid(f"there is no kind of fault {self.kind!r}; choose from {', '.join(get_args(FaultKind))}")
         store, space, selection = holder.store, keys.space(request.tenant), self.selection()
         table = keys.faults_of(space, selection.program)
-        page = [key[len(table) :] for key, _ in store.scan(table + _start(self.after), past(table), self.limit)]
+        page = [key[len(table) :] for key, _ in store.scan(table + _start(self.after), past(table), limit)]
         if not page and selection.program:
             selection.groups_of_program(store, space)  # This refuses a name that is no program's.
 
@@ -71,7 +70,8 @@ class ListFaults(Filtered[FaultsPage], name="faults"):
         head_keys = {address: keys.HEADS + address for address, _, _ in places}
         fault_keys = [keys.fault(address, event, commit) for address, commit, event in places]
         fetched = get_many(store, [*head_keys.values(), *fault_keys])
-        heads = {address: head for address, key in head_keys.items() if (head := fetched[key])}  # Or it was purged.
+        # A cell that has no head has been purged since the index was read.
+        heads = {address: head for address, key in head_keys.items() if (head := fetched[key])}
         turns = {turn.cell.address: turn for turn in read_many(store, heads, holder.clock()) if selection.matches(turn)}
         found, search = [], Search(self.search)
         for address, commit, event in places:
@@ -81,15 +81,11 @@ class ListFaults(Filtered[FaultsPage], name="faults"):
                 if search:
                     listed = [entry for entry in listed if search.finds([turn.cell.id], turn.cell.name, entry.reason)]
                 found += [_row(turn, entry) for entry in listed if self.kind in (None, entry.kind)]
-        return FaultsPage(faults=found, next=page[-1].hex() if len(page) == self.limit else None)
+        return FaultsPage(faults=found, next=page[-1].hex() if len(page) == limit else None)
 
 
 def _start(after: str | None) -> bytes:
-    if after is None:
-        return b""
-    if len(checks.text(after, "`after`")) != 2 * keys.FAULT_PLACE_BYTES or not checks.is_hex(after):
-        raise Invalid("`after` is not one that cell gave; pass the `next` of the page before")
-    return bytes.fromhex(after) + b"\0"
+    return b"" if after is None else checks.cursor(after, keys.FAULT_PLACE_BYTES) + b"\0"
 
 
 def is_to_be_redriven(cell: Cell, entry: Entry) -> bool:

@@ -13,8 +13,7 @@ from cell_engine.commands.control import Cancel, Pause, Resume
 from cell_engine.commands.listing import PAGE, After, Filtered
 from cell_engine.commands.purging import remove, scrub
 from cell_engine.roles import Role
-from cell_engine.state import Cell
-from cell_engine.turn import Turn
+from cell_engine.turn import Turn, load_head
 from cell_model.errors import Conflict, Denied, Faulted, Invalid, Limit, UnknownOutcome
 
 
@@ -91,17 +90,11 @@ class Many(Filtered[ManyPage]):
                 self.apply(holder, request._replace(precondition=require_match), address)
                 done.append(id)
             except (*REFUSALS, Denied, Faulted, UnknownOutcome) as error:
-                refused.append(RefusedCell(cell=id, name=_name(holder, address), code=error.code, error=str(error)))
+                name = load_head(address, holder.store).name
+                refused.append(RefusedCell(cell=id, name=name, code=error.code, error=str(error)))
         if self.is_last:
             self.finish(holder)
         return ManyPage(cells=done, refused=refused, next=None)
-
-
-def _name(holder: Holder, address: bytes) -> str | None:
-    cell = Cell(address, holder.store)
-    if head := holder.store.get(keys.HEADS + address):
-        cell.restore(head)
-    return cell.name
 
 
 class PauseMany(Many, name="pause_many"):

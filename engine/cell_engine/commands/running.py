@@ -127,9 +127,8 @@ def _run_and_take(turn: Turn, request: Request, pace: Pace, follow: Follow, awai
             return None
         if awaited and not request.taker.in_background and is_answered(turn, awaited):
             return None
-        taken = effects.claim(turn, request.taker)
-        if taken:
-            return taken[0]
+        if taken := effects.claim(turn, request.taker):
+            return taken
         if cell.is_round_due:
             return next_task(turn) if request.taker.room and cell.waiting_on in request.taker.acts else None
         if cell.waiting_on != READY or turn.unfinished:

@@ -103,7 +103,18 @@ def _describe(cell: Cell, table: Timetable) -> ScheduleRow:
 def _birth(tenant: str, name: str, program: bytes = b"") -> r.Birth:
     if versions.SEPARATOR in checks.label(name, "a schedule's name"):
         raise Invalid(f"a schedule's name cannot hold a slash: {name!r}")
-    return r.Birth(tenant, NAME_PREFIX + name, "schedule", SOURCE_PARTICLE, program, "<schedule>", None, {}, 1000, None)
+    return r.Birth(
+        tenant=tenant,
+        name=NAME_PREFIX + name,
+        nonce="schedule",
+        source=SOURCE_PARTICLE,
+        program=program,
+        file="<schedule>",
+        state=None,
+        grants={},
+        steps=1000,
+        forked_from=None,
+    )
 
 
 def _withdraw_ticks(turn: Turn) -> None:

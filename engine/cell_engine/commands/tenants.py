@@ -10,7 +10,7 @@ from cell_engine.commands.base import Holder, Progress, Request, StoreCommand, T
 from cell_engine.commands.listing import ListTenants
 from cell_engine.port import Change, Stale, Store, rows
 from cell_engine.programs import deploying
-from cell_engine.terms import TERMS, Terms
+from cell_engine.terms import Terms
 from cell_engine.turn import Turn, load
 from cell_model import pack
 from cell_model.errors import NotFound
@@ -26,7 +26,7 @@ class TermsAnswer(Answer):
 
 
 def _amend(store: Store, tenant: str, change: Callable[[Terms], Terms]) -> Terms:
-    place = TERMS + keys.space(tenant)
+    place = keys.TERMS + keys.space(tenant)
     while True:
         terms = change(Terms.of(row := store.get(place)))
         with suppress(Stale):
@@ -98,7 +98,7 @@ class ListTerms(StoreCommand[TermsList], name="list_terms"):
     """Every tenant's terms."""
 
     def run(self, holder: Holder, request: Request, progress: Progress | None) -> TermsList:
-        stored = {place[len(TERMS) : -1].decode(): row for place, row in rows(holder.store, TERMS)}
+        stored = {place[len(keys.TERMS) : -1].decode(): row for place, row in rows(holder.store, keys.TERMS)}
         with_cells = ListTenants().run(holder, request, None).tenants
         names = {*stored, *with_cells, *(key.tenant for key in all_keys(holder.store))}
         terms = {name: Terms.of(stored.get(name)) for name in sorted(names)}

@@ -6,7 +6,7 @@ from cell_engine import keys, views
 from cell_engine.admission import make_event
 from cell_engine.commands.base import EventValue, Holder, Request, Transition
 from cell_engine.commands.events import DEFAULT_ORIGIN
-from cell_engine.history.fold import event_at
+from cell_engine.inbox import event_at
 from cell_engine.lookup import address_for
 from cell_engine.programs.births import START_COMMIT, start_workflow
 from cell_engine.programs.versions import cell_name

@@ -1,4 +1,4 @@
-"""A cell's commits in order, each checked against the particle that the next one, or the head, has for it."""
+"""A cell's commits in order, and the check of each against the particle that the next one, or the head, has for it."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -10,6 +10,7 @@ from cell_engine.state import Cell
 from cell_engine.turn import Turn
 from cell_model import digest
 from cell_model.errors import Corrupt, Error, Storage
+from cell_model.records import Commit, decode_commit
 
 PARENT = slice(3, 35)  # Where a commit's bytes hold the particle of its parent.
 
@@ -50,6 +51,13 @@ def sound_commits(reader: Reader, cell: Cell) -> Iterator[bytes]:
     if digest(data) != cell.commit:
         raise damage(cell, cell.index, "its bytes are not those that the head names")
     yield data
+
+
+def stored_commits(reader: Reader, cell: Cell, first: int = 0, last: int | None = None) -> Iterator[Commit]:
+    """The commits from `first` to `last`, or to the latest in the store. Their links are taken on trust."""
+    stop = None if last is None else keys.number(last + 1)
+    for _, data in rows(reader, cell.prefix + keys.COMMITS, keys.number(first), stop):
+        yield decode_commit(data, cell.chunks)
 
 
 def _numbered(reader: Reader, cell: Cell) -> Iterator[bytes]:

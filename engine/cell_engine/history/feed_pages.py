@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 from cell_engine import keys
 from cell_engine.feed import Commits, Removal, read_entry
 from cell_engine.history import feed_cursors as cursors
-from cell_engine.history.reading import TREES, describe_commit
+from cell_engine.history.reading import TREE_TYPES, describe_commit
 from cell_engine.port import Store, get_many
 from cell_engine.state import Cell
 from cell_model import measure, plain
@@ -17,7 +17,7 @@ from cell_model.errors import Corrupt, NotFound
 PAGE_BYTES = 4 << 20  # A page ends early once it holds about this much.
 STREAMED_BYTES = 128 << 10  # A stream holds its page for as long as its reader takes, so that page is smaller.
 MOST_READ_AT_ONCE = 256
-CONTAINERS = TREES | {list, dict}  # A record may wrap several nouns in a list of its own.
+CONTAINERS = TREE_TYPES | {list, dict}  # A record may wrap several nouns in a list of its own.
 
 
 class _Item(NamedTuple):
@@ -121,6 +121,6 @@ def _load_large_values(records: list[dict[str, Any]]) -> int:
     size = 0
     for fields in records:
         if not CONTAINERS.isdisjoint(map(type, fields.values())):
-            size += sum(measure(value)[0] for value in fields.values() if type(value) in TREES)
+            size += sum(measure(value)[0] for value in fields.values() if type(value) in TREE_TYPES)
             fields.update({name: plain(value) for name, value in fields.items() if type(value) in CONTAINERS})
     return size

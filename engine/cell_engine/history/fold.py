@@ -23,7 +23,6 @@ from cell_engine.history.fold_attempts import (
 from cell_engine.history.fold_faults import (
     DIFFERENCE,
     ERROR,
-    UNDELIVERED,
     UNREAD,
     cause_of,
     fold_dismissal,
@@ -34,6 +33,7 @@ from cell_engine.history.fold_outbox import (
     add_to_outbox,
     answer_joins,
     answer_parent,
+    fold_delivery,
     fold_join,
     open_operation,
     place_request,
@@ -41,11 +41,12 @@ from cell_engine.history.fold_outbox import (
 from cell_engine.history.fold_schedules import fold_occurrence, fold_schedule, fold_unschedule
 from cell_engine.history.fold_terms import fold_birth, fold_grant, fold_lifecycle, fold_migration_fault, fold_upgrade
 from cell_engine.history.fold_waits import fold_cancel_request, fold_look, fold_reception, fold_undone
+from cell_engine.inbox import event_at
 from cell_engine.operations import OperationState
-from cell_engine.outbox import ONE_WAY, REFUSAL, REPLY, START_ALONE, Message, OutboxStart
+from cell_engine.outbox import ONE_WAY, REFUSAL, REPLY, START_ALONE
 from cell_engine.rounds.fold import fold_resumption, fold_round
 from cell_engine.turn import Turn
-from cell_model import Noun, pack, unpack
+from cell_model import Noun, pack
 from cell_model import records as r
 from cell_model.errors import Corrupt
 from cell_model.records import Particle, Record, record_id
@@ -78,16 +79,6 @@ def _trace(turn: Turn, trace: r.Trace) -> None:
     """An event that has to queue finds its trace when it comes to the front."""
     if (current := turn.cell.current) and current.id == trace.event:
         current.trace = trace.parent
-
-
-def event_at(turn: Turn, index: int) -> r.Event:
-    """The event that a commit admitted: it is always that commit's first record, or the one that this redrives."""
-    event = turn.commit_at(index).records[0]
-    if type(event) is r.Redrive:
-        event = turn.commit_at(event.admitted).records[0]
-    if type(event) is not r.Event:
-        raise Corrupt(f"an index of cell {turn.cell.hex} points at commit {index}, which admits no event")
-    return event
 
 
 def _invocation_at(turn: Turn, index: int) -> Invocation:
@@ -306,27 +297,6 @@ def _send(turn: Turn, send: r.Send) -> None:
     add_to_outbox(turn, kind, record_id(turn.cell.id, send), send.target, send.value, send.due)
 
 
-def _delivery(turn: Turn, delivery: r.Delivery | r.Bounce) -> None:
-    cell, tag = turn.cell, keys.number(delivery.number)
-    key = keys.message(cell.address, delivery.due, delivery.number)
-    if type(delivery) is r.Bounce:
-        row = turn.get(key)  # It is gone already if a past moment is being folded.
-        event = Message(*unpack(row, cell.chunks)).event if row else None
-        list_fault(turn, UNDELIVERED, event or delivery.message, delivery.reason)
-    turn.writes[key] = None
-    turn.writes[keys.timer(delivery.due, cell.address, tag)] = None
-    cell.delayed_messages -= bool(delivery.due)
-    if delivery.oldest and delivery.due:
-        cell.outbox_start = OutboxStart(cell.outbox_start.immediate, (delivery.due, delivery.number + 1))
-    elif delivery.oldest:
-        cell.outbox_start = OutboxStart(delivery.number + 1, cell.outbox_start.delayed)
-
-
-def nonce_row(turn: Turn, key: bytes) -> NonceUse | None:
-    row = turn.get(key)
-    return None if row is None else NonceUse(*unpack(row, turn.cell.chunks))
-
-
 _FOLDS: dict[type, Callable[[Turn, Any], None]] = {
     r.Birth: fold_birth,
     r.Carried: lambda turn, carried: None,
@@ -366,8 +336,8 @@ _FOLDS: dict[type, Callable[[Turn, Any], None]] = {
     r.Schedule: fold_schedule,
     r.Occurrence: fold_occurrence,
     r.Unschedule: fold_unschedule,
-    r.Delivery: _delivery,
-    r.Bounce: _delivery,
+    r.Delivery: fold_delivery,
+    r.Bounce: fold_delivery,
     r.Dismissal: fold_dismissal,
     r.Redrive: _redrive,
 }

@@ -7,11 +7,12 @@ has been answered, so the program is not run again until all are done.
 from cell_engine import keys
 from cell_engine.acts import CHILD, CHILD_TIMED_OUT
 from cell_engine.head import Invocation
+from cell_engine.history.fold_faults import UNDELIVERED, list_fault
 from cell_engine.operations import OperationState
-from cell_engine.outbox import CANCEL, REFUSAL, REPLY, REQUEST, START_CHILD, Message, MessageKind
+from cell_engine.outbox import CANCEL, REFUSAL, REPLY, REQUEST, START_CHILD, Message, MessageKind, OutboxStart
 from cell_engine.state import Cell
 from cell_engine.turn import Turn
-from cell_model import Noun, pack
+from cell_model import Noun, pack, unpack
 from cell_model import records as r
 
 CHAIN_NAME_DIGITS = 12
@@ -113,3 +114,19 @@ def answer_parent(turn: Turn, operation: r.Particle, parent: str) -> None:
     else:
         reason = f"refused: the workflow {cell.name} was cancelled" if cell.last.fault is None else cell.last.fault
         add_to_outbox(turn, REFUSAL, operation, parent, reason)
+
+
+def fold_delivery(turn: Turn, delivery: r.Delivery | r.Bounce) -> None:
+    cell, tag = turn.cell, keys.number(delivery.number)
+    key = keys.message(cell.address, delivery.due, delivery.number)
+    if type(delivery) is r.Bounce:
+        row = turn.get(key)  # It is gone already if a past moment is being folded.
+        event = Message(*unpack(row, cell.chunks)).event if row else None
+        list_fault(turn, UNDELIVERED, event or delivery.message, delivery.reason)
+    turn.writes[key] = None
+    turn.writes[keys.timer(delivery.due, cell.address, tag)] = None
+    cell.delayed_messages -= bool(delivery.due)
+    if delivery.oldest and delivery.due:
+        cell.outbox_start = OutboxStart(cell.outbox_start.immediate, (delivery.due, delivery.number + 1))
+    elif delivery.oldest:
+        cell.outbox_start = OutboxStart(delivery.number + 1, cell.outbox_start.delayed)

@@ -41,9 +41,9 @@ def fold_upgrade(turn: Turn, upgrade: r.Upgrade) -> None:
 
 
 def fold_migration_fault(turn: Turn, fault: r.MigrationFault) -> None:
-    event, version, latest, was_latest, reason, _ = fault
-    turn.cell.held_back = HeldBack(event, version, latest, was_latest, reason, turn.cell.index + 1)
-    list_fault(turn, BUG, event, reason)
+    cell = turn.cell
+    cell.held_back = HeldBack(fault.event, fault.version, fault.latest, fault.was_latest, fault.reason, cell.index + 1)
+    list_fault(turn, BUG, fault.event, fault.reason)
 
 
 def _use_code(turn: Turn, *particles: Particle | None) -> None:

@@ -15,6 +15,7 @@ from cell_engine.history.matching import Script
 from cell_engine.history.verify import check_field
 from cell_engine.outbox import REQUEST, Message
 from cell_engine.programs import versions
+from cell_engine.state import Cell
 from cell_engine.turn import Turn
 from cell_model import limits, plain, unpack
 from cell_model import records as r
@@ -22,6 +23,7 @@ from cell_model.errors import Corrupt
 
 MODES = ("allow", "ask")
 PLAIN = (type(None), bool)
+DAY_SECONDS = 86_400  # No time zone is this far from UTC.
 
 
 def adopt_commit(turn: Turn, data: bytes, proven: set[bytes]) -> r.Commit:
@@ -33,11 +35,11 @@ def adopt_commit(turn: Turn, data: bytes, proven: set[bytes]) -> r.Commit:
             raise Corrupt("it is not in canonical form")
         for position, fact in enumerate(commit.records):
             _check_fields(fact, proven)
-            if (type(fact) is r.Birth) != (commit.number == position == 0) or (
-                type(fact) in (r.Event, r.Redrive) and position
-            ):
+            begins_history, must_begin_commit = commit.number == position == 0, type(fact) in (r.Event, r.Redrive)
+            if (type(fact) is r.Birth) != begins_history or (must_begin_commit and position):
                 raise Corrupt("a record is out of its place")
-            _check_meaning(turn, fact)
+            if not _is_sound(turn, fact):
+                raise Corrupt(f"its {r.TAGS[type(fact)]} record is not one that cell makes")
         reading.refold(turn, commit, data)
     return commit
 
@@ -73,54 +75,72 @@ def _allowed(annotation: Any) -> tuple[type, ...] | None:
 _FIELD_TYPES = {kind: [_allowed(field) for field in kind.__annotations__.values()] for kind in r.TAGS}
 
 
-def _check_meaning(turn: Turn, fact: r.Record) -> None:
-    """Check what later commands rely on, where the fold itself would accept anything."""
-    cell, sound = turn.cell, True
-    if type(fact) is r.Birth:
-        sound = r.cell_id(fact) == cell.id and keys.space(fact.tenant) == cell.space
-        sound = sound and all(checks.act(act) and mode in MODES for act, mode in fact.grants.items())
-        sound = sound and (fact.name is None or bool(checks.name(fact.name)))
-        if fact.version is not None or fact.workflow:
-            program, _, key = (fact.name or "").partition(versions.SEPARATOR)
-            sound = sound and bool(fact.version) and bool(versions.cell_name(program, key))
-    elif type(fact) is r.Upgrade:
-        sound = fact.version == (cell.version and cell.version + 1) and (fact.version is None or bool(fact.steps))
-        sound = sound and all(checks.act(act) and mode in MODES for act, mode in (fact.grants or {}).items())
-    elif type(fact) is r.MigrationFault:
-        sound = fact.version - 1 == cell.version
-    elif type(fact) is r.Grant:
-        sound = bool(checks.act(fact.act)) and fact.mode in (*MODES, None)
-    elif type(fact) is r.Operation:
-        act = act_named(fact.act)
-        sound = act.served_by_runtime or bool(checks.act(fact.act))
-        sound = sound and (fact.deadline is not None or not act.is_timer)
-        if act.reads_inbox and (patterns := plain(fact.arguments)) is not None:
-            sound = type(patterns) is list and all(type(pattern) is dict for pattern in patterns)
-        sound = sound and (fact.window is None or (act.starts_target and fact.window > 0))
-    elif type(fact) is r.Observation:
-        offsets = plain(fact.offsets)
-        sound = type(offsets) is dict and all(type(count) is int for count in fact.drawn.values())
-        sound = sound and all(each is None or (type(each) is int and abs(each) < 86_400) for each in offsets.values())
-    elif type(fact) is r.Join:
-        sound = cell.is_workflow
-    elif type(fact) is r.Lifecycle:
-        sound = fact.lifecycle in LIFECYCLES or (fact.lifecycle == PAUSING and cell.lifecycle == "active")
-        sound = sound and fact.cause in (*PAUSE_CAUSES, None)
-    elif type(fact) is r.Fault:
-        sound = fact.code in ("faulted", "denied", "limit") and (fact.line is None) == (fact.column is None)
-        sound = sound and fact.cause in (*FAULT_CAUSES, None)
-    elif type(fact) is r.Round:
-        sound = cell.goes_in_rounds and all(type(name) is str for name in fact.patches)
-        sound = sound and all(type(id) is bytes for id in fact.answers + fact.withdrawn)
-    elif type(fact) is r.Checkpoint:
-        sound = not cell.goes_in_rounds
-    elif type(fact) is r.Redrive:
-        sound = fact.admitted <= cell.index and bool(Script.from_noun(fact.script))
-    elif type(fact) is r.Dismissal:
-        commits = fact.commits or []
-        sound = len(set(commits)) == len(commits) and all(entries_at(turn, fact.event or b"", at) for at in commits)
-    if not sound:
-        raise Corrupt(f"its {r.TAGS[type(fact)]} record is not one that cell makes")
+def _is_sound(turn: Turn, fact: r.Record) -> bool:
+    """Whether a record has what later commands rely on, where the fold itself would accept anything."""
+    cell = turn.cell
+    match fact:
+        case r.Birth():
+            return _is_sound_birth(cell, fact)
+        case r.Upgrade():
+            is_next = fact.version == (cell.version and cell.version + 1)
+            return is_next and (fact.version is None or bool(fact.steps)) and _are_grants(fact.grants or {})
+        case r.MigrationFault():
+            return fact.version - 1 == cell.version
+        case r.Grant():
+            return bool(checks.act(fact.act)) and fact.mode in (*MODES, None)
+        case r.Operation():
+            return _is_sound_operation(fact)
+        case r.Observation():
+            offsets = plain(fact.offsets)
+            if type(offsets) is not dict or not all(type(count) is int for count in fact.drawn.values()):
+                return False
+            return all(each is None or (type(each) is int and abs(each) < DAY_SECONDS) for each in offsets.values())
+        case r.Join():
+            return cell.is_workflow
+        case r.Lifecycle():
+            is_known = fact.lifecycle in LIFECYCLES or (fact.lifecycle == PAUSING and cell.lifecycle == "active")
+            return is_known and fact.cause in (*PAUSE_CAUSES, None)
+        case r.Fault():
+            is_known = fact.code in ("faulted", "denied", "limit") and fact.cause in (*FAULT_CAUSES, None)
+            return is_known and (fact.line is None) == (fact.column is None)
+        case r.Round():
+            are_ids = all(type(id) is bytes for id in fact.answers + fact.withdrawn)
+            return cell.goes_in_rounds and are_ids and all(type(name) is str for name in fact.patches)
+        case r.Checkpoint():
+            return not cell.goes_in_rounds
+        case r.Redrive():
+            return fact.admitted <= cell.index and bool(Script.from_noun(fact.script))
+        case r.Dismissal():
+            commits = fact.commits or []
+            return len(set(commits)) == len(commits) and all(entries_at(turn, fact.event or b"", at) for at in commits)
+    return True
+
+
+def _are_grants(grants: dict[str, str]) -> bool:
+    return all(checks.act(act) and mode in MODES for act, mode in grants.items())
+
+
+def _is_sound_birth(cell: Cell, birth: r.Birth) -> bool:
+    if r.cell_id(birth) != cell.id or keys.space(birth.tenant) != cell.space or not _are_grants(birth.grants):
+        return False
+    if birth.name is not None:
+        checks.name(birth.name)
+    if birth.version is None and not birth.workflow:
+        return True
+    program, _, key = (birth.name or "").partition(versions.SEPARATOR)
+    return bool(birth.version and versions.cell_name(program, key))
+
+
+def _is_sound_operation(operation: r.Operation) -> bool:
+    act = act_named(operation.act)
+    if not act.served_by_runtime:
+        checks.act(operation.act)
+    if act.is_timer and operation.deadline is None:
+        return False
+    if operation.window is not None and not (act.starts_target and operation.window > 0):
+        return False
+    patterns = plain(operation.arguments) if act.reads_inbox else None
+    return patterns is None or (type(patterns) is list and all(type(pattern) is dict for pattern in patterns))
 
 
 def quarantine(turn: Turn, how: str, always: bool = False) -> bool:

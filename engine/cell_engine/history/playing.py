@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 from cell_engine.acts import act_named
 from cell_engine.history.matching import Question, ScriptReader, Wait
+from cell_engine.operations import Settlement
 from cell_model import Chunks, Noun
 from cell_rune import Answer, Machine, Outside, Send, Stop, Subject, Suspended
 
@@ -55,18 +56,19 @@ def play(machine: Machine, reader: ScriptReader, first: Run, fuel: int, chunks: 
             whole = stop._replace(steps=steps, emitted=emitted, sends=sends, published=published[-1:])
             return Played(whole, repeatable, wait)
         subject = run.subject._replace(now=max(run.subject.now, wait.resumed_at or 0))
-        run = Run(subject, run.direct, stop.checkpoint, _answer(wait, stop.many), run.outside)
+        answer = machines_answer([each for each in wait.answers if each], stop.many, wait.cancelled)
+        run = Run(subject, run.direct, stop.checkpoint, answer, run.outside)
 
 
 def question_of(stop: Suspended) -> Question:
     return Question.of(stop.act, stop.arguments, stop.targets)
 
 
-def _answer(wait: Wait, many: bool) -> Answer:
-    answers = [answer for answer in wait.answers if answer]
+def machines_answer(answers: list[Settlement], many: bool, cancelled: bool) -> Answer:
+    """What the machine is resumed with. After `.all` it waits for `many`, and gets failures as values."""
     if many:
-        return Answer(True, [{"ok" if ok else "error": value} for ok, value in answers], wait.cancelled)
-    return Answer(answers[0].ok, answers[0].value, wait.cancelled)
+        return Answer(True, [{"ok" if ok else "error": value} for ok, value in answers], cancelled)
+    return Answer(answers[0].ok, answers[0].value, cancelled)
 
 
 def _fits(machine: Machine, stop: Suspended, subject: Subject, chunks: Chunks, wait: Wait) -> bool:

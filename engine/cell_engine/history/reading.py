@@ -15,9 +15,9 @@ from cell_engine.state import Cell
 from cell_engine.turn import MILESTONE_COMMITS, Turn
 from cell_model import Difference, Noun, TreeList, TreeMap, TreeText, diff, digest, limits, measure, particle, unpack
 from cell_model import records as r
-from cell_model.errors import Corrupt, Invalid, Limit, NotFound
+from cell_model.errors import Corrupt, Limit, NotFound
 
-TREES = frozenset({TreeList, TreeMap, TreeText})
+TREE_TYPES = frozenset({TreeList, TreeMap, TreeText})
 SHOWN_BYTES = 64 * 1024  # A page of history names a larger value by its particle, and `show` gives it whole.
 NOUN_FIELDS = frozenset({"state", "value", "arguments", "reply"})
 # A page of history leaves these fields out, since only the runtime has a use for them.
@@ -58,7 +58,7 @@ def at(turn: Turn, index: int) -> Turn:
         past.cell = Cell(cell.address, turn.reader)
         past.cell.chunks = cell.chunks
     for number in range(past.cell.index + 1, index + 1):
-        data = turn.need(cell.prefix + keys.COMMITS + keys.number(number), f"commit {number}")
+        data = turn.need(keys.commit(cell.address, number), f"commit {number}")
         refold(past, r.decode_commit(data, cell.chunks), data)
     return past
 
@@ -95,7 +95,10 @@ def changes(turn: Turn, start: int, end: int) -> dict[str, Any]:
 
 def describe_change(difference: Difference) -> dict[str, Any]:
     fields = difference._asdict() | {"path": list(difference.path)}
-    fields.pop({"added": "before", "removed": "after"}.get(difference.change, ""), None)
+    if difference.change == "added":
+        del fields["before"]
+    elif difference.change == "removed":
+        del fields["after"]
     return fields
 
 
@@ -120,7 +123,7 @@ def describe_commit(cell: Cell, data: bytes, states: bool = True) -> dict[str, A
     commit = r.decode_commit(data, cell.chunks)
     described = [describe(cell, fact, _shown_fields(r.TAGS[type(fact)], states)) for fact in commit.records]
     for fields in described:
-        if not TREES.isdisjoint(map(type, fields.values())):  # Only a tree can be large.
+        if not TREE_TYPES.isdisjoint(map(type, fields.values())):  # Only a tree can be large.
             name_large_values(fields)
     parent = commit.parent and commit.parent.hex()
     return {
@@ -165,9 +168,7 @@ def identify(cell: Cell, fact: r.Record) -> r.Particle:
 def show(turn: Turn, reference: str) -> dict[str, Any]:
     """A commit, a record or a piece of code, with the particles that it links to."""
     cell = turn.cell
-    if not checks.is_hex(checks.text(reference, "a particle")) or not lookup.SHORTEST_PREFIX <= len(reference) <= 64:
-        raise Invalid(f"{reference!r} is not a particle: give {lookup.SHORTEST_PREFIX} to 64 hex digits")
-    reference = reference.lower()
+    reference = checks.id_prefix(checks.text(reference, "a particle"), "a particle")
     code = [key[-keys.ID_BYTES :] for key, _ in rows(turn.reader, cell.prefix + keys.OWN_CODE)]
     code += versions.code_of(turn.reader, cell.space, cell.program) if cell.program else []
     for found in lookup.matching(code, reference):

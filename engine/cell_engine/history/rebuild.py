@@ -14,15 +14,13 @@ from cell_engine import feed, keys
 from cell_engine.filing import members_of
 from cell_engine.history import reading
 from cell_engine.history.chain import blaming, sound_commits
-from cell_engine.port import Change, FeedEntry, Stale, Store, get_many, past, rows
+from cell_engine.port import Change, FeedEntry, Stale, Store, Writes, get_many, past, rows
 from cell_engine.state import Cell
 from cell_engine.turn import Turn, load
 from cell_model.errors import Busy, Corrupt
 from cell_model.records import FORMAT, decode_commit
 
 ROWS_PER_CHANGE = 4096  # This bounds the memory that a rebuild takes, however long a history is.
-
-Writes = dict[bytes, bytes | None]
 
 
 def rebuild(store: Store, progress: Callable[[int], None]) -> None:
@@ -70,7 +68,7 @@ def _fold_again(store: Store, old: Cell, on_commit: Callable[[], None]) -> Write
             for data in sound_commits(store, old):
                 on_commit()
                 reading.refold(turn, decode_commit(data, cell.chunks), data)
-                del turn.writes[cell.prefix + keys.COMMITS + keys.number(cell.index)]
+                del turn.writes[keys.commit(cell.address, cell.index)]
                 if len(turn.writes) >= ROWS_PER_CHANGE:
                     # Saving takes rows back to this commit, so first make sure that the chain reaches the head.
                     has_saved = has_saved or all(sound_commits(store, old))

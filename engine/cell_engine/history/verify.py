@@ -23,10 +23,11 @@ from cell_model import Noun, check_frozen, digest, limits, pack
 from cell_model import records as r
 from cell_model.errors import Corrupt
 from cell_model.freezing import WRAPPED_NESTING
+from cell_model.trees import SCALARS
 
 WINDOW_COMMITS = 1024
 MOST_PROVEN = 200_000  # This many checked chunks are remembered, so that one that commits share is checked once.
-LEAVES = frozenset({type(None), bool, int, float, str, bytes})
+LEAVES = SCALARS | {bytes}
 ROW_NAMES = {
     keys.HEADS: "head", keys.NAMES: "name", keys.NONCES: "nonce", keys.CODE_USERS: "code user",
     keys.WAITING: "waiting", keys.TIMERS: "timer", keys.COMMITS: "commit", keys.INBOX: "inbox",
@@ -95,7 +96,7 @@ class Audit:
                 if type(value) not in LEAVES:
                     check_field(value, self._proven)
         turn.seal(data)
-        del turn.writes[cell.prefix + keys.COMMITS + keys.number(cell.index)]
+        del turn.writes[keys.commit(cell.address, cell.index)]
 
     def _compare(self, final: bool) -> None:
         """Drop the rows that agree with the store. At the end of the history, all of them must."""
@@ -119,7 +120,7 @@ class Audit:
                 raise Corrupt(f"cell {cell.hex}: chunk {key[-keys.ID_BYTES :].hex()} is damaged", cell=cell.hex)
         for key, _ in rows(self.reader, cell.prefix + keys.OWN_CODE):
             turn.code(key[-keys.ID_BYTES :])
-        for particle in filter(None, cell.code[:2]) if cell.program else ():
+        for particle in filter(None, (cell.code.source, cell.code.program)) if cell.program else ():
             turn.code(particle)
         if next(rows(self.reader, cell.prefix + keys.COMMITS, keys.number(cell.index + 1)), None):
             raise damage(cell, cell.index + 1, "it lies beyond the head")

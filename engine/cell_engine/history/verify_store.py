@@ -6,12 +6,11 @@ from typing import Any, NamedTuple
 
 from cell_engine import checks, feed, groups, keys
 from cell_engine.history.verify import Audit, require_count
-from cell_engine.lookup import SHORTEST_PREFIX
 from cell_engine.port import Reader, rows
 from cell_engine.programs.checking import verify_programs
 from cell_engine.state import Cell
 from cell_model import Chunks, digest, unpack
-from cell_model.errors import Corrupt, Invalid
+from cell_model.errors import Corrupt
 
 COMMITS_BETWEEN_REPORTS = 1000
 FEED_POSITION_BYTES = 8
@@ -49,15 +48,14 @@ def commit_meter(reader: Reader, scope: bytes, progress: Callable[[int, int], No
 
 def verify_cells(reader: Reader, scope: bytes, head: str | None, progress: Callable[[int, int], None] | None) -> Totals:
     """Raises `Corrupt` at the first thing that is wrong, or if no history has the commit `head`."""
-    if head is not None and not (checks.is_hex(checks.text(head, "a commit")) and SHORTEST_PREFIX <= len(head) <= 64):
-        raise Invalid(f"{head!r} is not a commit: give {SHORTEST_PREFIX} to 64 hex digits")
+    noted = None if head is None else checks.id_prefix(checks.text(head, "a commit"), "a commit")
     tally: Counter[bytes] = Counter()
     lengths: dict[bytes, int] = {}  # How many commits each cell has, by its address.
     commits, carried, in_python, found, last = 0, 0, 0, False, None
     count = commit_meter(reader, scope, progress)
     for last in cells_in(reader, scope):
         audit = Audit(reader, last.address)
-        found |= audit.run(head and head.lower(), count)
+        found |= audit.run(noted, count)
         tally += audit.tally
         lengths[last.address] = last.index + 1
         commits, carried = commits + last.index + 1, carried + audit.carried

@@ -47,7 +47,8 @@ def check_taken(reader: Reader, cell: Cell, fact: r.Birth | r.Upgrade) -> None:
     """The code that a cell took as a version must be that version's, unless `repair` could not save the version."""
     program = (fact.name or "").partition(versions.SEPARATOR)[0] if isinstance(fact, r.Birth) else cell.program
     row = reader.get(keys.version(cell.space, program or "", fact.version or 0))
-    if row is not None and versions.decode(row).code[:2] != (fact.source, fact.program):
+    code = None if row is None else versions.decode(row).code
+    if code and (code.source, code.program) != (fact.source, fact.program):
         raise Corrupt(f"its code is not that of version {fact.version} of the program {program!r}")
 
 

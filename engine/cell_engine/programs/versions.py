@@ -31,10 +31,6 @@ class Version(NamedTuple):
     argument: str | None = None  # The JSON Schema of a Python workflow's argument, as text.
 
     @property
-    def kind(self) -> str:
-        return "workflow" if self.is_workflow else "actor"
-
-    @property
     def particles(self) -> list[Particle]:
         """The stored code that it needs."""
         codes = (code for code in (self.code, self.migration) if code)

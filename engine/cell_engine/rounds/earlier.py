@@ -4,12 +4,11 @@ It keeps the rounds up to the last that asked for anything. The code did nothing
 the failures and the cancel among those answers are left out, and the operations are asked for afresh.
 """
 
-from cell_engine import keys
 from cell_engine.head import Invocation
+from cell_engine.history.chain import stored_commits
 from cell_engine.history.fold_attempts import recorded_operation
 from cell_engine.history.fold_faults import ACT
 from cell_engine.operations import OperationState
-from cell_engine.port import rows
 from cell_engine.repeated_calls import require_known, require_safe_to_call_again
 from cell_engine.rounds.protocol import Earlier, Given, PastRound
 from cell_engine.rounds.reading import round_in
@@ -60,8 +59,7 @@ class _Run:
         self.was_loosened = False
         self._outcomes: dict[r.Particle, Noun] = {}  # These are by operation, and include those that came late.
         self._has_timed_out = False
-        for _, data in rows(stored.reader, cell.prefix + keys.COMMITS, keys.number(first), keys.number(last + 1)):
-            commit = r.decode_commit(data, cell.chunks)
+        for commit in stored_commits(stored.reader, cell, first, last):
             if (found := round_in(stored, commit)) and found.event == event.hex():
                 self.rounds.append(found)
             for fact in commit.records:

@@ -5,8 +5,9 @@ from itertools import islice
 
 from cell_engine import keys
 from cell_engine.acts import EMIT, SEND, SPAWN
+from cell_engine.history.chain import stored_commits
 from cell_engine.history.fold_attempts import recorded_operation
-from cell_engine.port import get_many, rows
+from cell_engine.port import get_many
 from cell_engine.rounds.protocol import CANCEL, Given, Output, PastRound
 from cell_engine.rounds.rules import given
 from cell_engine.turn import Turn
@@ -18,8 +19,7 @@ COMMITS_AT_ONCE = 256
 def commits_from(turn: Turn, first: int) -> list[r.Commit]:
     """A page of commits, none of which is later than the turn's head."""
     cell = turn.cell
-    stored = rows(turn.reader, cell.prefix + keys.COMMITS, keys.number(first), keys.number(cell.index + 1))
-    commits = [r.decode_commit(data, cell.chunks) for _, data in islice(stored, COMMITS_AT_ONCE)]
+    commits = list(islice(stored_commits(turn.reader, cell, first, cell.index), COMMITS_AT_ONCE))
     named = (fact.answers + fact.withdrawn for commit in commits for fact in commit.records if type(fact) is r.Round)
     turn.fetched = get_many(turn.reader, [cell.prefix + keys.OPERATIONS + id for ids in named for id in ids])
     return commits

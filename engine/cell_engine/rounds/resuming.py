@@ -10,6 +10,7 @@ from cell_engine.history import reading
 from cell_engine.history.fold import record
 from cell_engine.history.fold_faults import Entry
 from cell_engine.history.matching import Script
+from cell_engine.inbox import admission_of
 from cell_engine.repeated_calls import UNCHANGED
 from cell_engine.rounds.earlier import what_it_did
 from cell_engine.rounds.protocol import Stop
@@ -59,8 +60,7 @@ def redrive(turn: Turn, stored: Turn, started: int, listed: list[Entry], loose: 
         freeze(noun, cell.chunks, limits.STATE_BYTES, "what the event was given", WRAPPED_NESTING)
         for noun in (Script(turn.now, [], emitted, []).to_noun(), earlier.to_noun())
     )
-    first = stored.commit_at(past.admitted).records[0]
-    admitted = first.admitted if type(first) is r.Redrive else past.admitted
+    admitted = admission_of(stored, past.admitted)
     turn.seal()
     record(turn, r.Redrive(past.id, admitted, script, loose, earlier.counted, acted, cell.commit, rounds))
     _unlist(turn, past.id, listed)

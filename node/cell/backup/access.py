@@ -5,11 +5,11 @@ from collections.abc import Iterator
 import msgspec
 
 from cell_engine import checks, keys
-from cell_engine.commands.access import API_KEYS, SIGNING_KEY, StoredKey
+from cell_engine.commands.access import StoredKey
 from cell_engine.commands.base import Request
 from cell_engine.port import Change, Reader, rows
 from cell_engine.roles import check_role
-from cell_engine.terms import TERMS, Terms
+from cell_engine.terms import Terms
 from cell_model import pack
 from cell_model.errors import Conflict, Denied, Invalid
 
@@ -27,12 +27,12 @@ def require_owner(request: Request) -> None:
 
 def frames_of(reader: Reader, scope: bytes) -> Iterator[tuple[str | bytes, ...]]:
     """The signing key is the whole store's, so it does not go with one tenant."""
-    for key, row in rows(reader, API_KEYS):
+    for key, row in rows(reader, keys.API_KEYS):
         if keys.space(_decode_key(row).tenant).startswith(scope):
-            yield "key", key[len(API_KEYS) :].decode(), row
-    for key, row in rows(reader, TERMS + scope):
-        yield "terms", key[len(TERMS) : -1].decode(), row
-    if not scope and (seed := reader.get(SIGNING_KEY)):
+            yield "key", key[len(keys.API_KEYS) :].decode(), row
+    for key, row in rows(reader, keys.TERMS + scope):
+        yield "terms", key[len(keys.TERMS) : -1].decode(), row
+    if not scope and (seed := reader.get(keys.SIGNING_KEY)):
         yield "signing key", seed
 
 
@@ -54,18 +54,18 @@ class StagedAccess:
             case ["terms", str(tenant), bytes(row)]:
                 terms = msgspec.msgpack.decode(row, type=Terms)
                 checks.count(terms.steps, "the step limit", 1)
-                self._put(TERMS + self._space_of(tenant), pack(terms), f"the tenant {tenant!r} has other terms")
+                self._put(keys.TERMS + self._space_of(tenant), pack(terms), f"the tenant {tenant!r} has other terms")
             case ["signing key", bytes(seed)] if len(seed) == SEED_BYTES:
                 if self._scope:
                     raise Denied("the bundle holds the whole store's signing key; import it without naming a tenant")
-                self._put(SIGNING_KEY, seed, "receipts are signed with another key")
+                self._put(keys.SIGNING_KEY, seed, "receipts are signed with another key")
             case _:
                 raise ValueError
 
     def _add_key(self, id: str, key: StoredKey) -> None:
         check_role(key.role)
         self._space_of(key.tenant)
-        place = API_KEYS + id.encode()
+        place = keys.API_KEYS + id.encode()
         if row := self._expect(place):
             here = _decode_key(row)
             if here._replace(revoked=None) != key._replace(revoked=None):

@@ -68,7 +68,7 @@ def _write_cell(
         if (particle := key[-keys.ID_BYTES :]) not in written:
             written.add(particle)
             bundle.write("code", Turn(cell, reader, 0).code(particle))
-    bundle.write("cell", cell.space[:-1].decode(), cell.id, cell.index, cell.commit)
+    bundle.write("cell", keys.tenant_of(cell.address), cell.id, cell.index, cell.commit)
     particles = (key[-keys.ID_BYTES :] for key, _ in rows(reader, cell.prefix + keys.CHUNKS))
     for batch in _batches(map(cell.chunks.fetch, particles)):
         bundle.write("chunks", batch)

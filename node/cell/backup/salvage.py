@@ -149,7 +149,7 @@ class Salvage:
         last = self._found.get(_commit_key(old, length - 1)) if length else None
         entry: dict[str, Any] = {
             "cell": old.hex,
-            "tenant": old.space[:-1].decode(),
+            "tenant": keys.tenant_of(old.address),
             "name": old.name or self._name_at_birth(old),
             "kept": last and {"index": length - 1, "commit": digest(last).hex()},
             "whole": whole,
@@ -222,7 +222,7 @@ class Salvage:
 
 
 def _commit_key(cell: Cell, index: int) -> bytes:
-    return cell.prefix + keys.COMMITS + keys.number(index)
+    return keys.commit(cell.address, index)
 
 
 def _attempt_named(cell: Cell, fact: r.Record) -> bytes | None:

@@ -86,7 +86,7 @@ class StagedImport:
         """Check and fold the next commit. If the store has one at that index already, it must be the same."""
         turn = self._current()
         if self._index < self._stored_index:
-            if turn.get(turn.cell.prefix + keys.COMMITS + keys.number(self._index + 1)) != data:
+            if turn.get(keys.commit(turn.cell.address, self._index + 1)) != data:
                 raise Conflict(
                     f"cell {turn.cell.hex} has another history here from commit {self._index + 1} on, "
                     f"as it does once an import has paused it. {UNCHANGED}; use a fresh store"

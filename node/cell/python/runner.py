@@ -67,7 +67,7 @@ class Runner:
         while (alive := self._find(task)) and alive.invocation.rounds > task.number:
             # Another of this worker's jobs has run that round. Its report will bring the next, if there is one.
             if alive.reports_under_way:
-                return reply.as_left()
+                return reply.without_work()
             if is_fresh:
                 break  # The report was not recorded, so the coroutine is ahead of history.
             fresh = yield from send(Claim())

@@ -8,9 +8,7 @@ from itertools import islice
 
 from cell.stores.feed import feed_end, with_feed_rows
 from cell_engine.groups import counted
-from cell_engine.port import Change, Reader, Row, Stale, past
-
-Writes = dict[bytes, bytes | None]  # None deletes the key.
+from cell_engine.port import Change, Reader, Row, Stale, Writes, past
 
 FEW_KEYS = 200  # Up to this many, inserting keys one by one is quicker than sorting them all again.
 

@@ -109,7 +109,7 @@ class Worker:
             if not isinstance(reply, Perform | RunRound):
                 return reply
             yield Spawn(self._jobs.counted(self._perform(reply._replace(follow=None)), takes_room=True))
-            return reply.as_left()
+            return reply.without_work()
         finally:
             if has_room:
                 self._jobs.free_room()

@@ -7,8 +7,8 @@ from typing import Any
 import rocksdict
 
 from cell.stores.embedded.tables import Tables, translate
-from cell.stores.memory import Overlay, Writes
-from cell_engine.port import Row
+from cell.stores.memory import Overlay
+from cell_engine.port import Row, Writes
 from cell_model.errors import Error
 
 MOST_GAPS = 4096

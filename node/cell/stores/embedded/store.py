@@ -24,9 +24,8 @@ from cell.stores.embedded.tables import Tables, translate
 from cell.stores.embedded.upgrading import upgrade_if_old
 from cell.stores.feed import feed_end, with_feed_rows
 from cell.stores.group import Group
-from cell.stores.memory import Writes
 from cell_engine.groups import counted
-from cell_engine.port import Change, Reader, Row, Stale, past
+from cell_engine.port import Change, Reader, Row, Stale, Writes, past
 from cell_model.errors import Corrupt, Error, Storage
 
 GENERATION = b"!generation"

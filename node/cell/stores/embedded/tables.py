@@ -13,8 +13,7 @@ import rocksdict
 from cell.stores.embedded.forks import FORKS
 from cell.stores.embedded.journal import sync_directory, sync_file
 from cell.stores.embedded.pinning import Pin
-from cell.stores.memory import Writes
-from cell_engine.port import past
+from cell_engine.port import Writes, past
 from cell_model.errors import Corrupt, Error, Storage
 
 MOST_WAITING_TABLES = 16  # A process that closes leaves compaction to the next one, until this many tables wait.
