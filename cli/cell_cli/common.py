@@ -111,7 +111,7 @@ def open_node(*, create: bool = False, long: bool = False, waits: bool = False) 
 
 
 def each_tenant(node: Node) -> Iterator[Node]:
-    """Only the one that `--tenant` names, or a key is for, if that is so."""
+    """A node for each tenant. If `--tenant` names one, or the key is for one, there is only that."""
     return (Node(open_session(node, tenant)) for tenant in node.tenants().tenants)
 
 
@@ -162,14 +162,17 @@ def act(reference: str, do: Callable[[Handle], Mapping[str, Any]], layout: str =
         try:
             answer = fields(do(handle))
         except Error as error:
-            if error.view is None or not (
-                error.view.raw.get("duplicate") or {"admitted", "redriven"} & error.view.keys()
-            ):
+            if error.view is None or not _says_more_than_its_fault(error.view):
                 raise
             refusal, answer = error, fields(error.view)
     show(answer, layout)
     if refusal:
         raise refusal
+
+
+def _says_more_than_its_fault(view: Answer) -> bool:
+    """A repeat, a batch and a redrive each have an answer that is worth printing, though an event has faulted."""
+    return bool(view.raw.get("duplicate")) or "admitted" in view or "redriven" in view
 
 
 def fields(view: Mapping[str, Any]) -> dict[str, Any]:

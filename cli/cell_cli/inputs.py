@@ -7,7 +7,8 @@ from contextlib import AbstractContextManager, contextmanager, nullcontext
 from itertools import chain
 from typing import Any, BinaryIO
 
-from cell.files import open_input, size_of
+from cell.client.imports import SOURCE_FILE_BYTES
+from cell.files import decode, open_input, size_of
 from cell_model import limits
 from cell_model.errors import Error, Invalid, Limit
 from cell_model.jsontext import parse_json
@@ -18,13 +19,6 @@ JSON_BYTES = 8 * limits.VALUE_BYTES
 
 def opened(path: str) -> AbstractContextManager[BinaryIO]:
     return nullcontext(sys.stdin.buffer) if path == "-" else open_input(path)
-
-
-def decode(data: bytes, what: str) -> str:
-    try:
-        return data.decode("utf-8-sig")
-    except UnicodeDecodeError as error:
-        raise Invalid(f"{what} is not UTF-8 (at byte {error.start:,}); save it as UTF-8") from None
 
 
 def read_text(path: str, most: int, limit: str) -> str:
@@ -42,20 +36,21 @@ def read_source(path: str) -> str:
             f"{path} is Python, and this command takes rune. An app in Python is run by `cell deploy`, `cell start` "
             "and `cell work`"
         )
-    return read_text(path, 2 * limits.SOURCE_BYTES + 3, "1 MiB for source")
+    return read_text(path, SOURCE_FILE_BYTES, "1 MiB for source")
 
 
 def read_value(argument: str, state: bool = False) -> Any:
-    """JSON itself, `@file`, or `-` for standard input."""
+    """The value that an argument stands for. It is JSON itself, `@file`, or `-` for standard input."""
     if argument != "-" and not argument.startswith("@"):
         try:
             return parse_json(argument)
         except Invalid as error:
             raise Invalid(f"{error}{_shell_advice(argument, str(error))}", **error.details) from None
     path = argument.removeprefix("@")
-    text = read_text(
-        path, *((limits.STATE_BYTES, "1 GiB for a state") if state else (JSON_BYTES, "16 MiB for a value"))
-    )
+    if state:
+        text = read_text(path, limits.STATE_BYTES, "1 GiB for a state")
+    else:
+        text = read_text(path, JSON_BYTES, "16 MiB for a value")
     try:
         return parse_json(text)
     except Error as error:

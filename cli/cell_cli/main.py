@@ -55,18 +55,14 @@ class Commands(click.Group):
         self, ctx: click.Context, args: list[str]
     ) -> tuple[str | None, click.Command | None, list[str]]:
         if not ctx.resilient_parsing and args[0] not in self.list_commands(ctx):
-            from difflib import get_close_matches
-
-            near = (
-                [OTHER_WORDS[args[0]]]
-                if args[0] in OTHER_WORDS
-                else get_close_matches(args[0], self.list_commands(ctx), 1)
-            )
-            ctx.fail(
-                f"No such command {args[0]!r}."
-                + (f" Did you mean {near[0]!r}?" if near else " `cell --help` lists them.")
-            )
+            ctx.fail(f"No such command {args[0]!r}. {self._advice(ctx, args[0])}")
         return super().resolve_command(ctx, args)
+
+    def _advice(self, ctx: click.Context, typed: str) -> str:
+        from difflib import get_close_matches
+
+        meant = OTHER_WORDS.get(typed) or next(iter(get_close_matches(typed, self.list_commands(ctx), 1)), None)
+        return f"Did you mean {meant!r}?" if meant else "`cell --help` lists them."
 
     def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
         for task, modules in TASKS.items():

@@ -13,7 +13,7 @@ import pydantic
 import pytest
 
 import cell
-from cell.client.node import Found
+from cell.client.methods import Found
 from cell.holder.holder import Holder
 from cell.stores.memory import MemoryStore
 from cell_engine.commands.base import Request

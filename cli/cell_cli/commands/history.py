@@ -34,7 +34,10 @@ def history(reference: str, after: int | None, limit: int, follow: bool, shape: 
 
         with open_cell(reference) as handle:
             graph = draw(handle.history(after, limit, states=states).history)
-        show({"cell": handle.id, "mermaid": graph}) if SETTINGS.json else click.echo(graph)
+        if SETTINGS.json:
+            show({"cell": handle.id, "mermaid": graph})
+        else:
+            click.echo(graph)
         return
     if not follow:
         act(reference, lambda handle: handle.history(after, limit, states=states), "history")

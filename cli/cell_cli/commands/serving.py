@@ -161,15 +161,20 @@ def serve(issuer: str | None, audience: str | None, agents: dict[str, tuple[str,
         raise click.UsageError("A server is for every tenant, so it takes no --tenant: a key decides that.")
     require_owner()
     running = import_extra("cell.server.running", "server")
-    tokens = [given.pop(name) for name in ("jwks", "tenant_claim", "role_claim")]
-    limits = given.pop("rate"), given.pop("max_body") * MIB, given.pop("max_bundle") * MIB, given.pop("max_stall")
+    of_issuer = {name: given.pop(name) for name in ("jwks", "tenant_claim", "role_claim")}
+    limits = running.Limits(
+        rate=given.pop("rate"),
+        body=given.pop("max_body") * MIB,
+        bundle=given.pop("max_bundle") * MIB,
+        stall=given.pop("max_stall"),
+    )
     served = gather_adapters(given)
     settings = running.Settings(
         store=SETTINGS.store,
         adapters=served.adapters,
         app=served.app,
-        limits=running.Limits(*limits),
-        issuer=running.Issuer(issuer, audience, *tokens) if issuer else None,
+        limits=limits,
+        issuer=running.Issuer(issuer, audience, **of_issuer) if issuer else None,
         **given,
     )
     out = sys.stdout

@@ -18,6 +18,7 @@ from cell_cli.terminal.text import (
     table,
     when,
     whole,
+    within_tenant,
 )
 
 
@@ -79,15 +80,11 @@ def view(answer: Fields) -> str:
     return labelled(rows)
 
 
-def _within(row: Fields, name: str) -> str:
-    return safe(f"{row['tenant']}: {name}" if "tenant" in row else name)
-
-
 def cells(answer: Fields) -> str:
     rows = [
         [
             row["cell"][:SHORT_ID],
-            _within(row, row["name"] or ""),
+            within_tenant(row, row["name"] or ""),
             row["status"] if row["lifecycle"] == "active" else row["lifecycle"],
             str(row["head"]["index"]),
             brief(row["state"], 30) if "state" in row else "",
@@ -101,7 +98,7 @@ def cells(answer: Fields) -> str:
 def operations(answer: Fields) -> str:
     rows = [
         [
-            _within(row, row["name"] or row["cell"][:SHORT_ID]),
+            within_tenant(row, row["name"] or row["cell"][:SHORT_ID]),
             row["operation"][:SHORT_ID],
             (row["attempt"] or "")[:SHORT_ID],
             row["status"],
@@ -127,7 +124,7 @@ def many(answer: Fields) -> str:
 def faults(answer: Fields) -> str:
     rows = [
         [
-            _within(row, row["name"] or row["cell"][:SHORT_ID]),
+            within_tenant(row, row["name"] or row["cell"][:SHORT_ID]),
             row["event"][:SHORT_ID],
             row["kind"],
             when(row["at"]),

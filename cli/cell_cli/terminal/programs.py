@@ -2,7 +2,7 @@
 
 import click
 
-from cell_cli.terminal.text import Fields, brief, dim, grants, labelled, place, safe, table, when
+from cell_cli.terminal.text import Fields, brief, dim, grants, labelled, place, safe, table, when, within_tenant
 
 
 def _ungranted(answer: Fields) -> list[tuple[str, str]]:
@@ -23,7 +23,7 @@ def deployment(answer: Fields) -> str:
 def programs(answer: Fields) -> str:
     rows = [
         [
-            safe(f"{row['tenant']}: {row['program']}" if "tenant" in row else row["program"]),
+            within_tenant(row, row["program"]),
             str(row["version"]),
             row["kind"] + ("" if row["code"] else ", in Python"),
             when(row["at"]),

@@ -1,16 +1,12 @@
 """Layouts of timers and schedules."""
 
-from cell_cli.terminal.text import SHORT_ID, Fields, dim, labelled, safe, table, when
-
-
-def _within(row: Fields, name: str) -> str:
-    return safe(f"{row['tenant']}: {name}" if "tenant" in row else name)
+from cell_cli.terminal.text import SHORT_ID, Fields, dim, labelled, safe, table, when, within_tenant
 
 
 def timers(answer: Fields) -> str:
     rows = [
         [
-            _within(row, row["name"] or row["cell"][:SHORT_ID]),
+            within_tenant(row, row["name"] or row["cell"][:SHORT_ID]),
             row["kind"],
             when(row["due"]) + "  overdue" * row["overdue"],
             safe(row["act"]),
@@ -39,7 +35,7 @@ def schedule(answer: Fields) -> str:
 def schedules(answer: Fields) -> str:
     rows = [
         [
-            _within(row, row["name"]),
+            within_tenant(row, row["name"]),
             *(safe(row[field]) for field in ("cron", "zone", "target")),
             _next(row),
             f"{row['fired']:,}",

@@ -106,6 +106,11 @@ def refusal(error: Error) -> str:
     return click.style(f"error ({error.code}): ", fg="red", bold=True) + "\n".join(lines)
 
 
+def within_tenant(row: Fields, name: str) -> str:
+    """A name, after its tenant if the list is of several tenants."""
+    return safe(f"{row['tenant']}: {name}" if "tenant" in row else name)
+
+
 def place(where: Fields) -> str:
     """A file and a line, and for rune a column. It is empty if there is no file."""
     parts = (where["file"], where["line"], where.get("column"))

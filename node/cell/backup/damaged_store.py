@@ -12,7 +12,7 @@ import msgpack
 
 from cell.backup.blocks import Hole, Table, Version, read
 from cell.stores.embedded import directory, tables
-from cell.stores.embedded.journal import FRAME, JOURNAL, MARK, frame_at, parse_mark
+from cell.stores.embedded.journal import FRAME, JOURNAL, MARK, Position, frame_at, parse_mark
 from cell.stores.embedded.store import GENERATION, TABLES
 from cell_engine.port import Row
 from cell_model.errors import Corrupt
@@ -34,13 +34,13 @@ class DamagedStore:
         if read(os.path.join(path, directory.FORMAT_FILE)) not in directory.KNOWN_FORMATS:
             self.harmless.append(Hole(directory.FORMAT_FILE, "it is damaged or missing"))
         mark = parse_mark(read(os.path.join(path, MARK)))
-        self._tables = self._choose_tables(scratch, mark[0] if mark else None)
+        self._tables = self._choose_tables(scratch, mark.generation if mark else None)
         self._read_journal(mark)
 
     def rows(self) -> Iterator[Row]:
         erased = [span for table in self._tables for span in table.erased]
         recent = [Version(key, -1 << 64, value) for key, value in sorted(self._recent.items())]
-        merged = heapq.merge(recent, *(table.versions() for table in self._tables), key=lambda found: found[:2])
+        merged = heapq.merge(recent, *(table.versions() for table in self._tables), key=attrgetter("key", "age"))
         for key, versions in groupby(merged, attrgetter("key")):
             _, age, value = next(versions)
             if value is not None and not any(start <= key < stop and age > when for start, when, stop in erased):
@@ -85,10 +85,10 @@ class DamagedStore:
         except Corrupt:
             return None
 
-    def _read_journal(self, mark: tuple[int, int] | None) -> None:
+    def _read_journal(self, mark: Position | None) -> None:
         data, generation, end = read(os.path.join(self._path, JOURNAL)), _generation(self._tables), 0
         if mark:
-            generation = max(generation, mark[0])
+            generation = max(generation, mark.generation)
         else:
             later = range(generation, generation + GENERATIONS_TRIED)  # The newest table may be lost too.
             generation = next((guess for guess in later if frame_at(data, guess, 0)), generation)
@@ -103,7 +103,7 @@ class DamagedStore:
         if mark is None:
             self._lose(MARK, "it is damaged or missing, so the journal may be cut short unnoticed")
         elif (generation, end) < mark:
-            self._lose(JOURNAL, f"bytes {end:,} to {mark[1]:,} are damaged or missing")
+            self._lose(JOURNAL, f"bytes {end:,} to {mark.offset:,} are damaged or missing")
 
     def _lose(self, file: str, problem: str) -> None:
         self.holes.append(Hole(file, problem))

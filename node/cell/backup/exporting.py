@@ -10,9 +10,9 @@ from cell.backup import access, frames
 from cell.stores.embedded.directory import sync_directory
 from cell_engine import keys
 from cell_engine.commands.base import Progress, Request
+from cell_engine.commands.verifying import chosen_scope
 from cell_engine.history.chain import sound_commits
 from cell_engine.history.verify_store import cells_in, commit_meter, spent_nonces
-from cell_engine.lookup import find_cell
 from cell_engine.port import Reader, Store, rows
 from cell_engine.programs import versions
 from cell_engine.state import Cell
@@ -26,7 +26,7 @@ def export(store: Store, request: Request, path: str, progress: Progress | None,
         access.require_owner(request)
     cells = commits = 0
     with replacing(path) as file, store.snapshot() as reader:
-        scope = request.scope if request.cell is None else find_cell(reader, request.tenant, request.cell)
+        scope = chosen_scope(reader, request)
         bundle, count, written = frames.Writer(file), commit_meter(reader, scope, progress), set[bytes]()
         for space, program in _programs_in(reader, scope, is_one_cell=request.cell is not None):
             _write_program(bundle, reader, space, program, written)

@@ -18,11 +18,13 @@ from cell.backup.staging import StagedImport
 from cell.holder.holder import Holder
 from cell_engine import keys
 from cell_engine.commands.base import Progress
+from cell_engine.head import NonceUse
 from cell_engine.history.importing import code_named_in
 from cell_engine.history.verify_store import spent_nonces
 from cell_engine.port import Reader, past, rows
 from cell_engine.programs.versions import stored_versions
 from cell_engine.state import Cell
+from cell_engine.turn import load_head
 from cell_model import Chunks, Noun, digest, plain, unpack
 from cell_model import records as r
 from cell_model.errors import Conflict, Corrupt
@@ -84,7 +86,7 @@ class Salvage:
             for address in addresses:
                 staged.keep_purged(address)
             for key, row in spent_nonces(self._found, b""):
-                staged.keep_spent(key[len(keys.NONCES) :], unpack(row, Chunks())[0], row)
+                staged.keep_spent(key[len(keys.NONCES) :], NonceUse(*unpack(row, Chunks())).cell, row)
             staged.finish()
         return len(addresses)
 
@@ -108,14 +110,14 @@ class Salvage:
     def _mentions(self) -> Iterator[tuple[bytes, int]]:
         """For each row that mentions a cell, its address and the index of a commit that it must have had."""
         for key, _ in rows(self._found, keys.HEADS):
-            yield key[1:], self._head(key[1:]).index
+            yield key[1:], load_head(key[1:], self._found).index
         for key, id in rows(self._found, keys.NAMES):
             yield key[1 : -keys.ID_BYTES] + id, 0
         for key, _ in rows(self._found, keys.CODE_USERS):
             yield key[1 : -2 * keys.ID_BYTES] + key[-keys.ID_BYTES :], 0
         for key, row in rows(self._found, keys.NONCES):
-            id, admitted, ended, *_ = unpack(row, Chunks())
-            yield key[1 : -keys.NONCE_DIGEST_BYTES] + id, ended or admitted
+            use = NonceUse(*unpack(row, Chunks()))
+            yield key[1 : -keys.NONCE_DIGEST_BYTES] + use.cell, use.finished or use.admitted
         for key, _ in rows(self._found, keys.OWNED):
             split = key.index(b"\0") + 1 + keys.ID_BYTES
             yield key[1:split], int.from_bytes(key[split + 1 :]) if key[split : split + 1] == keys.COMMITS else 0
@@ -127,16 +129,10 @@ class Salvage:
             return False
         return get(head) is not None or not (self._damaged.is_sure_of(head) or get(keys.IMPORTING + address))
 
-    def _head(self, address: bytes) -> Cell:
-        cell = Cell(address, self._found)
-        if head := self._found.get(keys.HEADS + address):
-            cell.restore(head)
-        return cell
-
     # One cell
 
     def _salvage(self, address: bytes, last_index: int) -> dict[str, Any]:
-        old = self._head(address)
+        old = load_head(address, self._found)
         length, problem = self._usable_commits(old)
         whole = paused = False
         while length:
@@ -146,7 +142,7 @@ class Salvage:
                 break
             except (Corrupt, Conflict) as error:
                 whole, length, problem = False, min(error.details.get("index", 0), length - 1), str(error)
-        last = self._found.get(_commit_key(old, length - 1)) if length else None
+        last = self._found.get(keys.commit(old.address, length - 1)) if length else None
         entry: dict[str, Any] = {
             "cell": old.hex,
             "tenant": keys.tenant_of(old.address),
@@ -174,7 +170,9 @@ class Salvage:
     def _ends_at(self, old: Cell, index: int) -> bool:
         """Whether it is certain that the cell had no commit after this one."""
         is_sure_of = self._damaged.is_sure_of
-        return (old.index == index and is_sure_of(keys.HEADS + old.address)) or is_sure_of(_commit_key(old, index + 1))
+        return (old.index == index and is_sure_of(keys.HEADS + old.address)) or is_sure_of(
+            keys.commit(old.address, index + 1)
+        )
 
     def _import(self, old: Cell, length: int, whole: bool) -> bool:
         """Import the cell's first `length` commits, and return whether it was paused."""
@@ -219,10 +217,6 @@ class Salvage:
                         row["result"] = r.TAGS[r.Failure]
         head = {"head": {"index": old.index, **_shown("state", old.state)}} if old.stored else {}
         return {"nonces": nonces, "attempts": list(attempts.values()), **head}
-
-
-def _commit_key(cell: Cell, index: int) -> bytes:
-    return keys.commit(cell.address, index)
 
 
 def _attempt_named(cell: Cell, fact: r.Record) -> bytes | None:

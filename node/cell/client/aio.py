@@ -8,8 +8,8 @@ from typing import TYPE_CHECKING, Any, Generic, Self, TypeVar, overload
 from cell.client.blocking import DEFAULT_CONCURRENCY
 from cell.client.connecting import StoreLike, open_session
 from cell.client.handle import CellMethods
-from cell.client.methods import Awaited
-from cell.client.node import AwaitedNode, Found, NodeMethods
+from cell.client.methods import Awaited, AwaitedNode, Found
+from cell.client.node import NodeMethods
 from cell.client.session import Session
 from cell.link import Link
 from cell.worker.adapters import Adapter, by_act

@@ -6,8 +6,8 @@ from typing import TYPE_CHECKING, Any, Generic, Self, TypeVar, overload
 from cell.client import workflows
 from cell.client.connecting import StoreLike, open_session
 from cell.client.handle import CellMethods
-from cell.client.methods import Blocking
-from cell.client.node import BlockingNode, Found, NodeMethods
+from cell.client.methods import Blocking, BlockingNode, Found
+from cell.client.node import NodeMethods
 from cell.client.session import Session
 from cell.worker.adapters import Adapter, by_act
 from cell.worker.threads import ThreadDriver

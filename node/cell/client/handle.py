@@ -8,7 +8,7 @@ from cell.backup.commands import Export, Exported
 from cell.client import batches, workflows
 from cell.client.imports import Imports, imports_for
 from cell.client.methods import Driven, command_method, flow_method
-from cell.client.session import check_wait
+from cell.client.session import check_seconds
 from cell.python import checking
 from cell.worker.steps import Flow
 from cell_engine.commands import control, effects, faults, purging, queries, redriving
@@ -128,7 +128,7 @@ class CellMethods(Driven):
         act's name alone. `live` moves the invocation that waits to the current code. It returns as `submit` does.
         """
         command = redriving.Redrive(event, loose=loose, live=live, seen=seen)
-        first, last = yield from self._session.see_through(command, self._cell, check_wait(wait))
+        first, last = yield from self._session.see_through(command, self._cell, check_seconds(wait, "wait"))
         view = redriving.RedriveView(**{**last.raw, "redriven": first.raw["redriven"]})
         return self._session.accept(view.with_refusal(first.refusal or last.refusal))
 

@@ -3,11 +3,11 @@
 import os
 from collections.abc import Mapping
 
-from cell.files import open_input, size_of
+from cell.files import decode, open_input, size_of
 from cell_model import limits
 from cell_model.errors import Invalid, Limit
 
-MOST_BYTES = 2 * limits.SOURCE_BYTES + 3  # This leaves room for a byte order mark and CRLFs.
+SOURCE_FILE_BYTES = 2 * limits.SOURCE_BYTES + 3  # This leaves room for a byte order mark and CRLFs.
 
 Imports = Mapping[str, str] | None
 
@@ -40,14 +40,10 @@ def read_imports(source: str, file: str) -> dict[str, str]:
         if not Path(os.path.realpath(path)).is_relative_to(project):
             raise Invalid(f"it is outside the project, {project}; move it in, or work from a folder that holds both")
         with open_input(path) as opened:
-            data = opened.read(MOST_BYTES + 1)
-            if len(data) > MOST_BYTES:
-                raise Limit(
-                    f"it is {size_of(opened, MOST_BYTES)}, which is larger than the limit of 1 MiB for a source"
-                )
-        try:
-            return data.decode("utf-8-sig")
-        except UnicodeDecodeError as error:
-            raise Invalid(f"it is not UTF-8 (at byte {error.start:,}); save it as UTF-8") from None
+            data = opened.read(SOURCE_FILE_BYTES + 1)
+            if len(data) > SOURCE_FILE_BYTES:
+                size = size_of(opened, SOURCE_FILE_BYTES)
+                raise Limit(f"it is {size}, which is larger than the limit of 1 MiB for a source")
+        return decode(data, "it")
 
     return {name: imported.text for name, imported in Sources(source, file, read).imported.items()}

@@ -6,15 +6,19 @@ At run time, each is replaced by a plain function as soon as its class is made.
 
 from collections.abc import Callable, Coroutine
 from functools import wraps
-from typing import Any, Concatenate, Generic, ParamSpec, TypeVar, overload
+from typing import Any, Concatenate, Generic, NamedTuple, ParamSpec, TypeVar, overload
 
+from cell.client import workflows
 from cell.client.session import Session
 from cell.worker.steps import Flow
 from cell_engine.answers import Answer
 from cell_engine.commands.base import Command
+from cell_engine.commands.creating import CreatedView
+from cell_engine.views import EventView
 
 P = ParamSpec("P")
 T = TypeVar("T")
+H = TypeVar("H")  # A kind of handle.
 A = TypeVar("A", bound=Answer)
 
 
@@ -64,3 +68,33 @@ def command_method(kind: Callable[P, Command[A]]) -> flow_method[P, A]:
 
     flow.__doc__ = kind.__doc__
     return flow_method(flow)
+
+
+class Found(NamedTuple):
+    """A cell that a handle is to be made for."""
+
+    id: str
+    created: CreatedView | None = None
+    started: EventView | None = None
+    unborn: str | None = None  # An actor that has had no event is addressed by its name, from which it can be made.
+    decode: workflows.Decode | None = None  # This gives the result of an app's workflow its type.
+    is_workflow: bool = False
+
+
+class BlockingNode(Blocking, Generic[H]):
+    """Marks a node for threads, whose handles are of the type `H`."""
+
+
+class AwaitedNode(Awaited, Generic[H]):
+    """Marks a node for asyncio, whose handles are of the type `H`."""
+
+
+class handle_method(flow_method[P, Found]):
+    """A method that gives a handle of the node's own kind. Its flow ends with `_handle`."""
+
+    @overload  # type: ignore[override]
+    def __get__(self, instance: BlockingNode[H], owner: type) -> Callable[P, H]: ...
+    @overload
+    def __get__(self, instance: AwaitedNode[H], owner: type) -> Callable[P, Coroutine[Any, Any, H]]: ...
+    def __get__(self, instance: object, owner: type) -> Any:
+        raise NotImplementedError

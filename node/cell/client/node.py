@@ -2,21 +2,21 @@
 
 import builtins
 import os
-from collections.abc import Callable, Coroutine, Iterable
-from typing import TYPE_CHECKING, Any, Generic, NamedTuple, ParamSpec, TypeVar, Unpack, cast, overload
+from collections.abc import Iterable
+from typing import TYPE_CHECKING, Any, TypeVar, Unpack, cast
 
 from cell.backup.commands import Export, Exported, Import, Imported
 from cell.client import batches, workflows
 from cell.client.imports import Imports, imports_for
 from cell.client.many import Choice, Filters, on_many
-from cell.client.methods import Awaited, Blocking, Driven, command_method, flow_method
+from cell.client.methods import Driven, Found, command_method, flow_method, handle_method
 from cell.client.pages import Page, read_pages
 from cell.python import checking
 from cell.worker.steps import Flow
 from cell_engine.acts import WaitStatus
 from cell_engine.commands import listing, many
 from cell_engine.commands.base import Progress
-from cell_engine.commands.creating import Create, CreatedView
+from cell_engine.commands.creating import Create
 from cell_engine.commands.effects import Settlement
 from cell_engine.commands.faults import DismissMany, FaultRow, ListFaults
 from cell_engine.commands.feed import Feed, FeedPage
@@ -37,13 +37,10 @@ from cell_engine.commands.timers import ListTimers, TimerRow
 from cell_engine.commands.verifying import Verification
 from cell_engine.history.fold_faults import FaultKind
 from cell_engine.programs.versions import cell_name
-from cell_engine.views import EventView
 from cell_model import Noun
 from cell_model.errors import Invalid
 
-H = TypeVar("H")
 T = TypeVar("T")
-P = ParamSpec("P")
 
 FROM_SOURCE: Any = object()  # Null is a state like any other, so it cannot stand for "not given".
 
@@ -54,36 +51,6 @@ if TYPE_CHECKING:
 
     class Deployment(Deployed, FleetRehearsal):
         """`deploy` answers with the fields of one of these two, depending on `dry_run`."""
-
-
-class Found(NamedTuple):
-    """A cell that a handle is to be made for."""
-
-    id: str
-    created: CreatedView | None = None
-    started: EventView | None = None
-    unborn: str | None = None  # An actor that has had no event is addressed by its name, from which it can be made.
-    decode: workflows.Decode | None = None  # This gives the result of an app's workflow its type.
-    is_workflow: bool = False
-
-
-class BlockingNode(Blocking, Generic[H]):
-    """Marks a node for threads, whose handles are of the type `H`."""
-
-
-class AwaitedNode(Awaited, Generic[H]):
-    """Marks a node for asyncio, whose handles are of the type `H`."""
-
-
-class handle_method(flow_method[P, Found]):
-    """A method that gives a handle of the node's own kind. Its flow ends with `_handle`."""
-
-    @overload  # type: ignore[override]
-    def __get__(self, instance: BlockingNode[H], owner: type) -> Callable[P, H]: ...
-    @overload
-    def __get__(self, instance: AwaitedNode[H], owner: type) -> Callable[P, Coroutine[Any, Any, H]]: ...
-    def __get__(self, instance: object, owner: type) -> Any:
-        raise NotImplementedError
 
 
 class NodeMethods(Driven):

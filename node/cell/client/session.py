@@ -40,10 +40,11 @@ class Session:
         owns_link: bool = True,
         confined: bool = False,
         cache: str | None = None,
-        read_after_close: Callable[[str, Noun], Any] | None = None,
     ) -> None:
         """A `confined` session is a tenant's, and not the store's owner's."""
-        self.link, self.confined, self.cache, self.read_after_close = link, confined, cache, read_after_close
+        self.link, self.confined, self.cache = link, confined, cache
+        # Given a cell's id and a large value of its view, this reads that value once the node has been closed.
+        self.read_after_close: Callable[[str, Noun], Any] | None = None
         self.named, self.tenant = tenant, tenant or DEFAULT_TENANT
         self.worker: Worker | None = None
         self._owns_link = owns_link
@@ -60,12 +61,11 @@ class Session:
 
     def runner_for(self, app: "App") -> Flow["Runner"]:
         """The store's owner also deploys the app. Anyone else only serves the programs that the owner has deployed."""
-        from cell.python.app import App
+        from cell.python.app import require_app
         from cell.python.deploying import deploy, warn_unless_deployed
         from cell.python.runner import Runner
 
-        if not isinstance(app, App):
-            raise Invalid(f"`app` is a `cell.App`, not {type(app).__name__}")
+        require_app(app)
         if self.confined or self.link.tenant:
             yield from warn_unless_deployed(app, self.ask, self.link.tenant or self.tenant)
         else:
@@ -104,7 +104,7 @@ class Session:
 
     def advance(self, command: Command[A], cell: str | None, wait: float | None) -> Flow[A]:
         """Send a command that runs events, and see them through as far as this node can, or for `wait` seconds."""
-        answer: A = self.accept((yield from self.see_through(command, cell, check_wait(wait))).last)
+        answer: A = self.accept((yield from self.see_through(command, cell, check_seconds(wait, "wait"))).last)
         return answer
 
     def hand_over(self, command: Command[A], cell: str | None = None) -> Flow[A]:
@@ -128,7 +128,9 @@ class Session:
             first, last = yield from worker.see_through(request)
         else:
             first = last = yield request
-        if type(last) is not Waiting or wait == 0 or (last is first and is_serving(last.cell)):
+        if type(last) is not Waiting or wait == 0:
+            return Advanced(first.answer, last.answer)
+        if last is first and is_serving(last.cell):  # The cell waits for this very caller, so it would never move.
             return Advanced(first.answer, last.answer)
         return Advanced(first.answer, (yield from worker.wait(request, last, started, wait, watched_since)))
 
@@ -136,7 +138,7 @@ class Session:
         return self.worker.clock() if self.worker else time.monotonic()
 
 
-def check_wait(wait: float | None) -> float | None:
-    if wait is not None and not (isinstance(wait, int | float) and wait >= 0):
-        raise Invalid(f"`wait` is a number of seconds, not {wait!r}")
-    return wait
+def check_seconds(seconds: float | None, parameter: str) -> float | None:
+    if seconds is not None and not (isinstance(seconds, int | float) and seconds >= 0):
+        raise Invalid(f"`{parameter}` is a number of seconds, not {seconds!r}")
+    return seconds

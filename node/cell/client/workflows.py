@@ -5,7 +5,7 @@ from collections.abc import Callable
 from math import inf
 from typing import TYPE_CHECKING, Any, TypeAlias
 
-from cell.client.session import Session
+from cell.client.session import Session, check_seconds
 from cell.worker.steps import Flow
 from cell_engine.commands.events import Submit
 from cell_engine.commands.workflows import AwaitEnding, Execute, Start
@@ -39,7 +39,7 @@ def decoded(result: Flow[Any], decode: Decode | None) -> Flow[Any]:
 
 
 def start(session: Session, program: str, key: Key, value: Noun, is_checked: bool = False) -> Flow[EventView]:
-    """It does not raise if the workflow fails at once, since whoever waits for the result is told of that."""
+    """Start a workflow. If it fails at once nothing is raised, since whoever waits for the result is told of that."""
     return session.hand_over(Start(program, key_text(key), value, is_checked))
 
 
@@ -60,14 +60,16 @@ def follow(
 def execute(
     session: Session, program: str, key: Key, value: Noun, timeout: float | None, is_checked: bool
 ) -> Flow[Any]:
-    view = yield from follow(session, Execute(program, key_text(key), value, is_checked), _checked(timeout))
+    view = yield from follow(
+        session, Execute(program, key_text(key), value, is_checked), check_seconds(timeout, "timeout")
+    )
     if view.raw["ending"] or timeout is not None:
         return _result_in(session, view)
     return (yield from result(session, view.cell, None))
 
 
 def result(session: Session, cell: str, timeout: float | None) -> Flow[Any]:
-    seconds = _checked(timeout)
+    seconds = check_seconds(timeout, "timeout")
     view = yield from follow(session, AwaitEnding(), inf if seconds is None else seconds, cell)
     return _result_in(session, view)
 
@@ -89,7 +91,7 @@ def _result_in(session: Session, view: EventView) -> Any:
 def call_actor(session: Session, name: str, event: Noun, nonce: str | None, timeout: float | None) -> Flow[Any]:
     """Give an actor an event, and wait for the reply however long that takes."""
     command = Submit(event, nonce=nonce or os.urandom(16).hex())
-    view = yield from session.advance(command, name, _checked(timeout))
+    view = yield from session.advance(command, name, check_seconds(timeout, "timeout"))
     if view.raw["status"] not in EVENT_ENDINGS and timeout is None:
         view = yield from session.advance(command, name, inf)
     if view.raw["status"] == "cancelled":
@@ -107,9 +109,3 @@ def key_text(key: Key) -> str:
     if type(key) is not int and not isinstance(key, UUID):
         raise Invalid(f"a key is text, a whole number or a UUID, not {type(key).__name__}")
     return str(key)
-
-
-def _checked(timeout: float | None) -> float | None:
-    if timeout is not None and not (isinstance(timeout, int | float) and timeout >= 0):
-        raise Invalid(f"`timeout` is a number of seconds, not {timeout!r}")
-    return timeout

@@ -7,7 +7,7 @@ therefore waits until some cell is a little overdue, purges all that are due, an
 import threading
 import time
 from collections.abc import Callable, Iterator
-from itertools import islice, takewhile
+from itertools import islice
 
 from cell.holder.timers import NEVER
 from cell.log import log
@@ -100,8 +100,9 @@ class Retention:
 
     def _expiries(self, policy: Policy, overdue_ms: int = 0) -> Iterator[Change]:
         now = self._clock()
-        due = takewhile(lambda cell: cell[0] + overdue_ms <= now and not self._closed, policy.retired(self._store))
-        for _, address in due:
+        for due, address in policy.retired(self._store):
+            if due + overdue_ms > now or self._closed:
+                return
             try:
                 if change := retention.expiry(self._store, address, now):
                     yield change

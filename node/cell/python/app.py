@@ -235,6 +235,11 @@ class App:
         return add if kind is None else add(kind)
 
 
+def require_app(given: object) -> None:
+    if not isinstance(given, App):
+        raise Invalid(f"`app` is a `cell.App`, not {type(given).__name__}")
+
+
 def _add(table: dict[str, T], item: Any, what: str) -> T:
     name: str = item.name
     if table.setdefault(name, item) is not item:

@@ -12,7 +12,7 @@ from cell_engine.commands.programs import ListPrograms
 from cell_engine.commands.queries import Inspect
 from cell_engine.commands.verifying import PythonCells, Verification, Verify
 from cell_engine.rounds.protocol import Where
-from cell_model.errors import Conflict, Invalid, NotFound
+from cell_model.errors import Conflict, NotFound
 
 if TYPE_CHECKING:
     from cell.client.session import Session
@@ -47,10 +47,9 @@ class AppCheck(Answer):
 
 class _Replayer:
     def __init__(self, session: "Session", app: "App") -> None:
-        from cell.python.app import App  # It imports asyncio, which most commands do without.
+        from cell.python.app import require_app  # It imports asyncio, which most commands do without.
 
-        if not isinstance(app, App):
-            raise Invalid(f"`app` is a `cell.App`, not {type(app).__name__}")
+        require_app(app)
         self._session, self.app = session, app
         self.replayed, self.states, self.different = 0, 0, 0
         self.differences: list[CodeDifference] = []

@@ -269,7 +269,20 @@ class _Unmatched(NamedTuple):
 def stop_on(difference: Different, task: Task) -> Stop:
     """The report of a round that could not be run."""
     ending = Ending("difference", reason=f"{difference}. {WAYS_ON}")
-    return Stop("none", task.start.event, task.number, task.now, 0, False, [], [], [], [], difference.where, ending)
+    return Stop(
+        id="none",
+        event=task.start.event,
+        number=task.number,
+        now=task.now,
+        answers=0,
+        cancelled=False,
+        outputs=[],
+        withdrawn=[],
+        patches=[],
+        progress=[],
+        where=difference.where,
+        ending=ending,
+    )
 
 
 def _result_of(ending: Ending) -> Noun:

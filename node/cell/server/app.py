@@ -74,7 +74,7 @@ class App:
             elif scope["path"].startswith(PREFIX):
                 response = await self._api(request, token, None)
             else:
-                response = await self._public(request)
+                response = await self._public(request, token)
         except Exception as error:
             response = await self._refuse(error, None)
         await response(scope, receive, send)
@@ -82,15 +82,15 @@ class App:
     def _dialect_of(self, request: Request) -> Dialect | None:
         return next((dialect for dialect in self._dialects if dialect.key_header in request.headers), None)
 
-    async def _public(self, request: Request) -> Response:
-        """All that needs no key. None of it holds anything from the store."""
+    async def _public(self, request: Request, token: str) -> Response:
+        """Answer a request that needs no key. No such answer holds anything of a cell."""
         path = request.scope["path"]
         if path == "/health":
             if self._host.failure:
                 raise Busy("the store cannot be used; the server's log says why")
             return await self._json({"ok": True})
         if path == "/sign-in" and request.method == "POST" and self._invitation:
-            key = await self._invitation.accept(bearer(request.headers.get("authorization", "")), self._host)
+            key = await self._invitation.accept(token, self._host)
             response = await self._json({"key": key})
             response.raw_headers += API_HEADERS
             return response

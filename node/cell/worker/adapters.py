@@ -57,7 +57,7 @@ class Lookup:
         self.function: Callable[[Effect], Any] | None = None
 
     def __call__(self, function: F) -> F:
-        _callable(function, f"the lookup of `{self.act}`")
+        _require_callable(function, f"the lookup of `{self.act}`")
         self.function = function
         return function
 
@@ -119,7 +119,7 @@ def adapter(
     )
 
     def decorate(function: Callable[[Effect], Any]) -> Adapter:
-        _callable(function, f"the adapter of `{act}`")
+        _require_callable(function, f"the adapter of `{act}`")
         lookup = Lookup(act, _clamped_ms(settle_after))
         return Adapter(act, function, options, timeout, iscoroutinefunction(function), lookup)
 
@@ -141,7 +141,7 @@ def _parse_rate(rate: str) -> Rate:
     return Rate(int(found[1]), int(found[2] or 1) * PERIODS_MS[found[3]])
 
 
-def _callable(function: Callable[[Effect], Any], what: str) -> None:
+def _require_callable(function: Callable[[Effect], Any], what: str) -> None:
     """A call that could never start would leave each operation with an unknown outcome."""
     try:
         signature(function, follow_wrapped=False).bind(None)
