@@ -49,7 +49,7 @@ def be_the_command(die_after, counting, later):
         os._exit(end.code)  # Taking the SDKs' modules apart would cost more than the command did.
 
 
-def warm_up():
+def warm_up(api="chat"):
     """Make a whole run, which imports all that an agent needs and builds the SDK's validators."""
     import tempfile
     from pathlib import Path
@@ -62,4 +62,4 @@ def warm_up():
 
     with tempfile.TemporaryDirectory() as folder, scripted.Model() as server, cell.open(f"{folder}/store") as node:
         server.script = [scripted.call("list_files"), "ready"]
-        Run.start(node, "warm up", Path(folder), server.options()).advance()
+        Run.start(node, "warm up", Path(folder), server.options(api)).advance()

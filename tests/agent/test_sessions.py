@@ -11,8 +11,9 @@ from cell_agent.briefs import estimate_tokens
 from cell_agent.packs import read_pack
 from cell_agent.runs import Run, Watcher, allow_for_session, list_sessions, read_log
 from cell_agent.states import States
+from nursery import Nursery
 from scripted import CUT, Calls, Ended, Stalling, Status, call, results
-from support import eventually, sized
+from support import IMPORT_FORKING, eventually, sized
 
 APIS = {"chat": "qwen3", "responses": "gpt-5.6", "messages": "claude-opus-5-5"}
 TROUBLE = ["report_retry", "report_doubt"]
@@ -41,6 +42,8 @@ def tools_in(request):
 @pytest.mark.parametrize("api", sized(["chat"], APIS))
 def test_three_turns_with_kills_make_no_finished_call_again(agent, model, api):
     """The soak kills after every commit. Otherwise it is after each retry and doubt, and after a few outcomes."""
+    if api == "messages":  # The usual nursery has not loaded this SDK, so each process would.
+        agent.nursery = Nursery(f"{IMPORT_FORKING}; forking.warm_up('messages')")
     agent.write("a.txt", "alpha")
     agent("agent", "deploy", agent.write("agent.toml", 'name = "a"\nbudgets = {retries = 20, backoff_ms = 1}'))
     model.thinking = "Let me look."
