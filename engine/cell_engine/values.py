@@ -4,12 +4,12 @@ Beside JSON's own types, it may give anything that has one plain JSON spelling: 
 pydantic model, a `Decimal`, a date or a time, or a `UUID`. A set and bytes have no such spelling, and are refused.
 """
 
-import sys
 from collections.abc import Mapping
 from dataclasses import fields, is_dataclass
 from enum import Enum
 from typing import Any
 
+from cell_engine.objects import is_model, spell_model
 from cell_model import Chunks, Noun, Tree, freeze, limits
 from cell_model.errors import Invalid, Limit
 from cell_model.freezing import Survey
@@ -74,8 +74,8 @@ class _Converter:
             return spelled
         if is_dataclass(value) and not isinstance(value, type):
             return {field.name: self.convert(getattr(value, field.name)) for field in fields(value)}
-        if "pydantic" in sys.modules and isinstance(value, sys.modules["pydantic"].BaseModel):
-            return self.convert(value.model_dump(mode="json", by_alias=True))
+        if is_model(type(value)):
+            return self.convert(spell_model(value))
         return _scalar(value)
 
     def _key(self, key: Any) -> Any:

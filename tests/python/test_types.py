@@ -214,3 +214,37 @@ def test_check_reads_the_state_of_an_idle_actor_as_its_new_class():
     assert (node.check(app).ok, node.check(app).states) == (True, 1)
     (found,) = node.check(app_with(str, "")[0]).differences
     assert (found.name, "Expected `str`, got `int` - at `$.count`" in found.reason) == ("Counter/a", True)
+
+
+class Tagged(pydantic.BaseModel):
+    tags: set[str] = set()
+    written: int = pydantic.Field(0, serialization_alias="Written")
+    read: int = pydantic.Field(0, validation_alias="Read")
+    inner: "dict[int, list[Tagged]]" = {}
+    password: pydantic.SecretStr | None = None
+
+
+def echoing():
+    app = cell.App()
+
+    @app.workflow
+    async def echo(value: Tagged) -> Tagged:
+        return value
+
+    return cell.testing.Node(app=app), echo
+
+
+def test_a_model_is_stored_alike_in_every_process_and_comes_back_whole():
+    node, echo = echoing()
+    letters = [*"abcdefghijklmnop"]
+    value = Tagged(inner={1: [Tagged(tags=letters, written=1, Read=2)]}, written=3, Read=4)
+    assert node.execute(echo, "1", value) == value
+    assert node.cell("echo/1").inspect().state["inner"]["1"][0]["tags"] == letters
+    assert node.start("echo", "1", value).started.duplicate
+
+
+def test_a_secret_is_refused_and_not_stored_as_its_mask():
+    node, echo = echoing()
+    for program in (echo, "echo"):
+        with pytest.raises(cell.Invalid, match="SecretStr would be stored as its mask"):
+            node.start(program, "1", Tagged(inner={1: [Tagged(password="hunter2")]}))

@@ -1,7 +1,7 @@
 """An app: the steps, workflows and actors that are deployed and served together."""
 
 import inspect
-from collections.abc import Callable, Coroutine
+from collections.abc import Callable, Coroutine, Sequence
 from dataclasses import is_dataclass
 from functools import cached_property, update_wrapper
 from typing import Any, Generic, ParamSpec, Protocol, TypedDict, TypeVar, Unpack, overload
@@ -10,7 +10,9 @@ from cell.python import conversion, places
 from cell.python.execution import Asked, Result, current
 from cell.python.functions import ask_effect
 from cell.python.signatures import Signature
+from cell.python.unknown_fields import UnknownFields, patterns
 from cell.worker.adapters import Adapter, Failed, adapter
+from cell_engine.objects import is_model
 from cell_engine.programs.versions import check_name
 from cell_engine.replies import Effect
 from cell_engine.rounds.protocol import Start
@@ -110,10 +112,11 @@ class Workflow(Generic[I, T]):
 class Actor:
     is_workflow = False
 
-    def __init__(self, kind: type, name: str, keep: str | None) -> None:
-        if not (is_dataclass(kind) or conversion.is_model(kind)):
+    def __init__(self, kind: type, name: str, keep: str | None, removed: Sequence[str]) -> None:
+        if not (is_dataclass(kind) or is_model(kind)):
             raise Invalid(f"the actor `{name}` must be a dataclass, so write `@dataclass` below `@app.actor`")
         self.kind, self.name, self.keep = kind, name, keep
+        self._removed = patterns(removed)
         try:
             kind()
         except (TypeError, ValueError):
@@ -147,20 +150,11 @@ class Actor:
         except Invalid as error:
             raise Failed(str(error)) from None
         state = self.decode_state(start.state)
+        unknown = UnknownFields(state, start.state, self._removed)
         result = method.function(state, **arguments)
         reply = method.encode_result(await result if inspect.isawaitable(result) else result)
         encoded = conversion.encode_as(state, self.kind, "the state", limits.STATE_BYTES)
-        return Result(self._with_unknown_fields(encoded, start.state), reply)
-
-    def _with_unknown_fields(self, state: Noun, before: Noun) -> Noun:
-        """During a release or after a rollback, a worker's class lacks fields that other workers have stored.
-
-        A pydantic model is left to its `extra` setting, since its validators may have renamed such a field.
-        """
-        if before is None or not is_dataclass(self.kind):
-            return state
-        unknown = {name: plain(value) for name, value in before.items() if name not in state}
-        return conversion.freeze(plain(state) | unknown, "the state", limits.STATE_BYTES) if unknown else state
+        return Result(unknown.restore(encoded), reply)
 
 
 Program = Workflow[Any, Any] | Actor
@@ -223,12 +217,19 @@ class App:
     @overload
     def actor(self, kind: C, /) -> C: ...
     @overload
-    def actor(self, /, *, name: str | None = None, keep: str | None = None) -> Callable[[C], C]: ...
-    def actor(self, kind: Any = None, /, *, name: str | None = None, keep: str | None = None) -> Any:
-        """Make a dataclass an actor. Its fields are the state, and each call of a method is one event."""
+    def actor(
+        self, /, *, name: str | None = None, keep: str | None = None, removed: Sequence[str] = ()
+    ) -> Callable[[C], C]: ...
+    def actor(
+        self, kind: Any = None, /, *, name: str | None = None, keep: str | None = None, removed: Sequence[str] = ()
+    ) -> Any:
+        """Make a dataclass an actor. Its fields are the state, and each call of a method is one event.
+
+        A stored field that the class lacks is kept, unless `removed` has its path, such as "lines.*.note".
+        """
 
         def add(kind: type) -> type:
-            actor = Actor(kind, check_name(name or kind.__name__), keep)
+            actor = Actor(kind, check_name(name or kind.__name__), keep, removed)
             setattr(kind, ACTOR_ATTRIBUTE, _add(self.programs, actor, "program"))
             return kind
 

@@ -2,13 +2,13 @@
 
 import json
 import re
-import sys
 from collections.abc import Callable
 from dataclasses import fields, is_dataclass
 from typing import Any, get_type_hints
 
 import msgspec
 
+from cell_engine.objects import is_model, spell_model
 from cell_engine.values import freeze_given
 from cell_model import Chunks, Noun, limits, plain
 from cell_model.errors import Invalid
@@ -19,7 +19,7 @@ TYPE_FIELD = "type"
 def encode(value: Any, what: str, limit: int = limits.VALUE_BYTES) -> Noun:
     """A frozen noun, which later changes to the value do not touch."""
     try:
-        return freeze(_spelled(value), what, limit)
+        return freeze(spelled(value), what, limit)
     except (TypeError, ValueError, RecursionError) as error:
         raise Invalid(f"{what} cannot be stored as JSON: {error}") from None
 
@@ -31,12 +31,12 @@ def freeze(value: Any, what: str, limit: int = limits.VALUE_BYTES) -> Noun:
 def encode_result(value: Any) -> Any:
     """A step's effect has happened, so a result that cannot be stored is left for the worker to report as that."""
     try:
-        return _spelled(value)
+        return spelled(value)
     except (TypeError, ValueError, RecursionError):
         return value
 
 
-def _spelled(value: Any) -> Any:
+def spelled(value: Any) -> Any:
     return msgspec.to_builtins(value, str_keys=True, enc_hook=_encode_other, order="deterministic")
 
 
@@ -99,13 +99,9 @@ def _loosened(schema: dict[str, Any]) -> dict[str, Any]:
     return schema
 
 
-def is_model(kind: Any) -> bool:
-    return "pydantic" in sys.modules and isinstance(kind, type) and issubclass(kind, sys.modules["pydantic"].BaseModel)
-
-
 def _encode_other(value: Any) -> Any:
     if is_model(type(value)):
-        return value.model_dump(mode="json", by_alias=True, round_trip=True)
+        return spell_model(value)
     raise TypeError(f"a {type(value).__name__} has no JSON form; use a dataclass or a pydantic model")
 
 
