@@ -22,6 +22,7 @@ from cell_engine.commands import base
 Function = TypeVar("Function", bound=Callable[..., Any])
 A = TypeVar("A", bound=Answer)
 
+MOST_TENANTS_NAMED = 3
 HAS_PASSWORD = re.compile(r"://[^/]*:[^/]*@|password=")
 
 
@@ -115,10 +116,27 @@ def each_tenant(node: Node) -> Iterator[Node]:
     return (Node(open_session(node, tenant)) for tenant in node.tenants().tenants)
 
 
+def other_tenants(node: Node) -> str:
+    """A sentence for someone who has named no tenant, and so sees only `local`, in a store that has others."""
+    others = [] if SETTINGS.tenant else [name for name in node.tenants().tenants if name != node.tenant_id]
+    if not others:
+        return ""
+    named = ", ".join(map(repr, others[:MOST_TENANTS_NAMED])) + (" and more" if others[MOST_TENANTS_NAMED:] else "")
+    return f"This looked only in the tenant {node.tenant_id!r}. The store also has {named}, which --tenant chooses"
+
+
+def note_other_tenants(node: Node) -> None:
+    """An answer that has found nothing must not pass for one about the whole store."""
+    if sentence := other_tenants(node):
+        click.echo(f"{sentence}.", err=True)
+
+
 def gather(read: Callable[[Node], Sequence[Mapping[str, Any]]], all_tenants: bool) -> list[dict[str, Any]]:
     with open_node(long=True) as node:
         if not all_tenants:
-            return [*map(fields, read(node))]
+            if not (rows := read(node)):
+                note_other_tenants(node)
+            return [*map(fields, rows)]
         return [fields({"tenant": own.tenant_id, **row}) for own in each_tenant(node) for row in read(own)]
 
 
@@ -137,10 +155,12 @@ def ask_as_owner(asked: base.Command[A], tenant: str | None = None, create: bool
 @contextmanager
 def open_cell(reference: str, **how: bool) -> Iterator[Handle]:
     with ExitStack() as stack:
+        node = None
         try:
-            handle = stack.enter_context(open_node(**how)).cell(reference)
+            handle = (node := stack.enter_context(open_node(**how))).cell(reference)
         except NotFound as error:
-            raise NotFound(f"{error}{_mistaken_for_cell(reference)}", **error.details) from None
+            elsewhere = f". {sentence}" if node and (sentence := other_tenants(node)) else ""
+            raise NotFound(f"{error}{_mistaken_for_cell(reference) or elsewhere}", **error.details) from None
         yield handle
 
 

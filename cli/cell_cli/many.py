@@ -10,7 +10,7 @@ import click
 
 from cell import Answer, Invalid, Node
 from cell.client.pages import Page
-from cell_cli.common import all_tenants_option, fields, gather, open_node, options, show
+from cell_cli.common import all_tenants_option, fields, gather, note_other_tenants, open_node, options, show
 from cell_cli.output import progress_bar
 from cell_model.errors import BY_CODE
 
@@ -43,7 +43,8 @@ def show_list(name: str, read: Callable[[Node], Page[Any]], all_tenants: bool, a
     if all_tenants:
         raise click.UsageError("A page is of one tenant, so --limit and --after cannot go with --all-tenants.")
     with open_node(long=True) as node:
-        page = read(node)
+        if not (page := read(node)) and asked["after"] is None:
+            note_other_tenants(node)
     show({name: [*map(fields, page)], "next": page.next}, name)
 
 

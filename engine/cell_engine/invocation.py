@@ -196,7 +196,11 @@ def limit_fault(cell: Cell, current: Invocation, stop: OutOfFuel) -> r.Fault:
 
 def denial_fault(cell: Cell, current: Invocation, act: str, line: int | None, column: int | None) -> r.Fault:
     act = grant_for(act)
-    way = f"`cell deploy` with `--allow {act}`" if cell.program else f"`cell grant {cell.hex[:12]} {act}`"
+    way = (
+        f"`cell deploy` with `--allow {act}` beside its other grants"
+        if cell.program
+        else f"`cell grant {cell.hex[:12]} {act}`"
+    )
     if cell.goes_in_rounds:
         way = f"making it a step of the app, or `cell grant {cell.hex[:12]} {act}`,"
     reason = f"denied: the act `{act}` is not granted; {way} allows it"

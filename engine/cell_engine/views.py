@@ -16,6 +16,7 @@ from cell_engine.inbox import event_at, nonce_row
 from cell_engine.leases import is_running
 from cell_engine.operations import OperationState
 from cell_engine.part import Part
+from cell_engine.rounds.acts import shown_grants
 from cell_engine.statuses import BY_URGENCY, CellStatus, cell_status, status_unless_running
 from cell_engine.turn import Turn
 from cell_engine.upcoming import Timer, timers
@@ -259,7 +260,7 @@ def inspection(turn: Turn) -> Inspection:
         undelivered=cell.bounced,
         half_done=cell.half_done,
         fault_count=cell.faults,
-        grants=cell.grants,
+        grants=shown_grants(cell.grants),
         steps=cell.steps,
         file=cell.code.file,
         code=cell.code.source.hex(),

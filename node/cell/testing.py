@@ -104,9 +104,10 @@ class Node(blocking.Node):
             runner.on_difference = self._stepped.differences.append
             self._drive(session.worker.resume_matching())
 
-    def advance(self, ms: int = 0, **span: float) -> None:
-        """Move the clock on, by milliseconds or by `seconds=`, `days=` and so on. Each timer fires at its own time."""
-        end = self.now + ms + timedelta(**span) // timedelta(milliseconds=1)
+    def advance(self, ms: int | timedelta = 0, **span: float) -> None:
+        """Move the clock on, by a timedelta, by milliseconds or by `days=` and so on. Each timer fires at its time."""
+        millisecond = timedelta(milliseconds=1)
+        end = self.now + ((ms if isinstance(ms, timedelta) else ms * millisecond) + timedelta(**span)) // millisecond
         if end < self.now:
             raise Invalid("the clock only goes forward")
         while self.now < end:

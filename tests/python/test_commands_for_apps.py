@@ -247,3 +247,25 @@ def test_status_on_a_terminal_shows_a_workers_steps_without_the_runtimes_acts(sh
         eventually(lambda: node.status().workers)
         shown = sh.on_terminal("status")
     assert "  note" in shown and "python__" not in shown
+
+
+def test_answers_leave_out_the_runtimes_own_grants_and_a_list_shows_endings(shop):
+    answers = [shop("deploy", write(shop, APP)), shop("inspect", "flow/waits"), shop("grant", "flow/waits", "note")]
+    assert all('"note": "allow"' in text and "python__" not in text for text in map(json.dumps, answers))
+    assert re.search(r"flow/done .*done", shop.on_terminal("list"))
+
+
+def test_until_idle_finishes_the_workflows_that_its_code_lets_go_on(shop):
+    shop("submit", "flow/waits", GO)
+    assert work(shop, EARLIER)["faults"] == 1
+    work(shop, PATCHED)
+    assert shop("inspect", "flow/waits")["ending"] == "done"
+
+
+def test_a_command_that_finds_nothing_names_the_other_tenants(sh):
+    with cell.open(sh.store, tenant="acme") as node:
+        node.create("~mem", name="total")
+    assert "also has 'acme'" in sh.refused("not-found", "inspect", "total")["error"]
+    for command in (["faults"], ["list", "--limit", 5], ["status"]):
+        assert "also has 'acme'" in sh.run(*command).stderr
+    assert sh.run("faults", "--tenant", "acme").stderr == ""

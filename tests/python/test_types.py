@@ -1,9 +1,11 @@
 """Values keep their types across a restart, and a type checker knows them."""
 
+import asyncio
 import enum
 import re
 import subprocess
 import sys
+from contextlib import suppress
 from dataclasses import dataclass
 from datetime import datetime, timedelta, timezone
 from decimal import Decimal
@@ -248,3 +250,44 @@ def test_a_secret_is_refused_and_not_stored_as_its_mask():
     for program in (echo, "echo"):
         with pytest.raises(cell.Invalid, match="SecretStr would be stored as its mask"):
             node.start(program, "1", Tagged(inner={1: [Tagged(password="hunter2")]}))
+
+
+def waiting():
+    app, minute = cell.App(), timedelta(minutes=1)
+
+    @app.step(timeout=minute, backoff=minute, settle_after=minute)
+    def double(number: int) -> int:
+        return 2 * number
+
+    @app.workflow
+    async def wait(number: int) -> Decimal:
+        with suppress(TimeoutError):
+            await cell.receive({"op": "go"}, timeout=minute)
+        return Decimal(await double(number))
+
+    return app, wait, minute
+
+
+def test_a_timedelta_serves_wherever_seconds_do():
+    app, wait, minute = waiting()
+    node = cell.testing.Node(app=app)
+    run = node.start(wait, "1", 2)
+    node.advance(minute)
+    assert run.result(timeout=minute) == 4
+    assert node.create("~mem + event").submit(1, wait=minute).state == 1
+    assert node.create("~mem + event").submit_many([1, 2], wait=minute).state == 3
+
+
+def test_under_asyncio_a_workflow_takes_a_command_with_one_await(tmp_path):
+    app, wait, minute = waiting()
+
+    async def main():
+        async with cell.open_async(tmp_path / "bbg", app=app) as node:
+            await node.start(wait, 1, 2)
+            assert (await node.workflow(wait, 1).submit({"op": "go"})).status == "received"
+            results = [await node.workflow(wait, 1).result(minute), await (await node.workflow(wait, 1)).result()]
+            assert [*map(repr, results)] == ["Decimal('4')"] * 2
+            with pytest.raises(cell.NotFound, match="has not been started"):
+                await node.workflow(wait, 2).result()
+
+    asyncio.run(main())

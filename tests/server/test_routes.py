@@ -257,3 +257,8 @@ def test_a_fault_is_listed_redriven_and_dismissed(user):
     assert user.post(f"{here}/redrive", event=second)["state"] == 2
     assert user.post("/redrive", where="true")["done"] == 1
     assert (user.get(here)["state"], user.get("/faults")["faults"]) == (3, [])
+
+
+def test_a_bare_slash_in_a_name_is_explained(user):
+    refusal = user.send("POST", "/cells/account/ann/events", json={"event": 1})
+    assert refusal.status_code == 404 and "%2F" in refusal.json()["error"]

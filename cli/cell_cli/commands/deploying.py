@@ -38,6 +38,8 @@ from cell_engine.commands.workflows import Execute
 def deploy(file: str, name: str | None, no_grants: bool, dry_run: bool, replaces: int | None, **terms: Any) -> None:
     """Deploy a rune program, or its next version. Grants, --steps and --keep carry over unless they are given.
 
+    --allow and --ask replace all of the last version's grants.
+
     An app in Python is deployed whenever its owner opens or serves it. This deploys one without running it.
     """
     if names_python(file):

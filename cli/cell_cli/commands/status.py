@@ -5,7 +5,7 @@ import sys
 import click
 
 from cell import Node
-from cell_cli.common import command, each_tenant, open_node, show
+from cell_cli.common import command, each_tenant, note_other_tenants, open_node, show
 from cell_engine.commands.status import StoreStatus
 
 
@@ -21,6 +21,8 @@ def status(check: bool, all_tenants: bool) -> None:
     """Count the cells and what waits, and say what needs a person."""
     with open_node() as node:
         found = [dict(each) for each in (every_status(node) if all_tenants else [node.status()])]
+        if not (all_tenants or found[0]["cells"]):
+            note_other_tenants(node)
     is_ok = all(each["ok"] for each in found)
     show({"ok": is_ok, "tenants": found} if all_tenants else found[0], "status")
     if check and not is_ok:

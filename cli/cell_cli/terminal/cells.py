@@ -85,7 +85,7 @@ def cells(answer: Fields) -> str:
         [
             row["cell"][:SHORT_ID],
             within_tenant(row, row["name"] or ""),
-            row["status"] if row["lifecycle"] == "active" else row["lifecycle"],
+            row["status"] if row["lifecycle"] == "active" else row["ending"] or row["lifecycle"],
             str(row["head"]["index"]),
             brief(row["state"], 30) if "state" in row else "",
             safe((row["fault"] or "")[:60]),

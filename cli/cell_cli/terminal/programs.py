@@ -7,7 +7,11 @@ from cell_cli.terminal.text import Fields, brief, dim, grants, labelled, place, 
 
 def _ungranted(answer: Fields) -> list[tuple[str, str]]:
     acts = click.style(", ".join(answer["ungranted"]), fg="yellow")
-    return [("ungranted", acts + dim("  `cell deploy --allow` grants one"))] if answer["ungranted"] else []
+    return (
+        [("ungranted", acts + dim("  deploy it with an --allow for each act that it uses"))]
+        if answer["ungranted"]
+        else []
+    )
 
 
 def deployment(answer: Fields) -> str:
@@ -67,7 +71,10 @@ def app_check(answer: Fields) -> str:
     ]
     lines = [f"{safe(row['name'])}  {dim(place(row))}\n  {safe(row['reason'])}" for row in answer["differences"]]
     if lines:
-        lines.append(dim("These could not go on. `cell.patched` lets code take a new path for new work only."))
+        lines.append(dim("These could not go on."))
+    if any(not row["reason"].startswith("the state") for row in answer["differences"]):
+        lines.append(dim("`cell.patched` lets code take a new path for new work only."))
+    if any(row["reason"].startswith("the state") for row in answer["differences"]):
         lines.append(dim("An actor's class must still take its stored fields, so give a new field a new name."))
     return "\n\n".join(filter(None, [labelled(summary), "\n".join(lines)]))
 

@@ -8,7 +8,6 @@ from typing import Any
 
 import click
 
-from cell_engine.rounds.acts import PYTHON_PREFIX
 from cell_model.errors import Error
 
 Fields = dict[str, Any]
@@ -118,6 +117,4 @@ def place(where: Fields) -> str:
 
 
 def grants(modes: Fields) -> str:
-    """Every Python program may run its own closures, so those acts are left out."""
-    shown = ((act, mode) for act, mode in modes.items() if not act.startswith(PYTHON_PREFIX))
-    return ", ".join(act + (" (ask)" if mode == "ask" else "") for act, mode in shown)
+    return ", ".join(act + (" (ask)" if mode == "ask" else "") for act, mode in modes.items())

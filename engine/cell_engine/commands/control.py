@@ -5,6 +5,7 @@ from typing import Annotated
 
 from cell_engine import grants, lifecycle, unchanged, upgrading
 from cell_engine.commands.base import Action, Transition
+from cell_engine.rounds.acts import shown_grants
 from cell_engine.turn import Turn
 from cell_engine.views import ActionView, View, action_fields, view_fields
 
@@ -129,7 +130,7 @@ class Grant(Transition[GrantView, None], name="grant"):
         grants.give(turn, self.act, "ask" if self.ask else "allow")
 
     def report(self, turn: Turn, decision: None) -> GrantView:
-        return GrantView(**view_fields(turn), grants=turn.cell.grants, unused=grants.unused(turn))
+        return GrantView(**view_fields(turn), grants=shown_grants(turn.cell.grants), unused=grants.unused(turn))
 
 
 class Revoke(Transition[RevokeView, None], name="revoke"):
@@ -145,7 +146,7 @@ class Revoke(Transition[RevokeView, None], name="revoke"):
         grants.revoke(turn, self.act)
 
     def report(self, turn: Turn, decision: None) -> RevokeView:
-        return RevokeView(**view_fields(turn), grants=turn.cell.grants)
+        return RevokeView(**view_fields(turn), grants=shown_grants(turn.cell.grants))
 
 
 class UpgradeView(View):

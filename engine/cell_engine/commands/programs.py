@@ -10,6 +10,7 @@ from cell_engine.commands.base import Holder, Progress, Request, StoreCommand
 from cell_engine.commands.control import Imports, Migration, Source
 from cell_engine.programs import deploying, versions
 from cell_engine.programs.versions import Version
+from cell_engine.rounds.acts import shown_grants
 from cell_engine.terms import require_within_terms
 from cell_engine.upgrading import compile_migration
 from cell_model.errors import Conflict
@@ -39,7 +40,7 @@ def describe(version: Version) -> ProgramRow:
         program=version.program,
         version=version.number,
         kind="workflow" if version.is_workflow else "actor",
-        grants=version.grants,
+        grants=shown_grants(version.grants),
         steps=version.steps,
         keep=deploying.duration_text(version.keep),
         file=version.code.file,

@@ -18,3 +18,8 @@ def run_act(program: str) -> str:
 def closure_act(program: str, idempotent: bool) -> str:
     """The act of `run_step`. Only a worker that can run the program has the closure."""
     return f"{run_act(program)}__{'idempotent_step' if idempotent else 'step'}"
+
+
+def shown_grants(grants: dict[str, str]) -> dict[str, str]:
+    """Every Python program may run its own closures, so answers leave those grants out."""
+    return {act: mode for act, mode in grants.items() if mode != "allow" or not act.startswith(PYTHON_PREFIX)}

@@ -11,15 +11,17 @@ from cell.client.handle import CellMethods
 from cell.client.methods import Awaited, AwaitedNode, Found
 from cell.client.node import NodeMethods
 from cell.client.session import Session
+from cell.client.workflows import Key, key_text
+from cell.durations import Duration
 from cell.link import Link
 from cell.worker.adapters import Adapter, by_act
 from cell.worker.aio import AsyncioDriver
 from cell_engine import checks
 from cell_engine.commands.feed import DEFAULT_PAGE, FeedPage
 from cell_engine.commands.queries import CommitRow
+from cell_engine.programs.versions import cell_name
 
 if TYPE_CHECKING:
-    from cell.client.workflows import Key
     from cell.python.app import App, Workflow
 
 I = TypeVar("I")  # noqa: E741  (A workflow's argument.)
@@ -58,7 +60,7 @@ if TYPE_CHECKING:
     class AsyncRun(AsyncHandle, Generic[T]):
         """The handle of an app's workflow."""
 
-        async def result(self, timeout: float | None = None) -> T: ...
+        async def result(self, timeout: Duration | None = None) -> T: ...
 
 
 class Lookup(AsyncCellMethods, Coroutine[Any, Any, AsyncHandle]):
@@ -66,6 +68,9 @@ class Lookup(AsyncCellMethods, Coroutine[Any, Any, AsyncHandle]):
 
     @cached_property
     def _finding(self) -> Coroutine[Any, Any, AsyncHandle]:
+        return self._find()
+
+    def _find(self) -> Coroutine[Any, Any, AsyncHandle]:
         finding: Coroutine[Any, Any, AsyncHandle] = self._drive(self._node._find(self._cell))
         return finding
 
@@ -80,6 +85,24 @@ class Lookup(AsyncCellMethods, Coroutine[Any, Any, AsyncHandle]):
 
     def close(self) -> None:
         self._finding.close()
+
+
+class RunLookup(Lookup, Generic[T]):
+    """The same for an app's workflow: `await node.workflow(checkout, key).result()`."""
+
+    _is_workflow = True
+
+    def __init__(self, node: "AsyncNode", program: "Workflow[Any, T]", key: Key) -> None:
+        super().__init__(node, cell_name(program.name, key_text(key)))
+        self._program, self._key, self._decode = program, key, program.decode_result
+
+    def _find(self) -> Coroutine[Any, Any, AsyncHandle]:
+        return super(AsyncNode, self._node).workflow(self._program, self._key)
+
+    if TYPE_CHECKING:
+
+        def __await__(self) -> Generator[Any, None, AsyncRun[T]]: ...
+        async def result(self, timeout: Duration | None = None) -> T: ...
 
 
 class AsyncNode(NodeMethods, AwaitedNode[AsyncHandle]):
@@ -143,10 +166,17 @@ class AsyncNode(NodeMethods, AwaitedNode[AsyncHandle]):
         @overload
         async def start(self, program: str, key: Key, value: Any = None) -> AsyncHandle: ...
         @overload  # type: ignore[no-overload-impl]
-        async def execute(self, program: Workflow[I, T], key: Key, value: I, *, timeout: float | None = None) -> T: ...
+        async def execute(
+            self, program: Workflow[I, T], key: Key, value: I, *, timeout: Duration | None = None
+        ) -> T: ...
         @overload
-        async def execute(self, program: str, key: Key, value: Any = None, *, timeout: float | None = None) -> Any: ...
-        async def workflow(self, program: Workflow[Any, T], key: Key) -> AsyncRun[T]: ...
+        async def execute(
+            self, program: str, key: Key, value: Any = None, *, timeout: Duration | None = None
+        ) -> Any: ...
+
+    def workflow(self, program: "Workflow[Any, T]", key: Key) -> "RunLookup[T]":
+        """An app's workflow that has been started. Its `result` has the function's type."""
+        return RunLookup(self, program, key)
 
     def cell(self, reference: str) -> Lookup:
         """The cell with this id, prefix of an id, or name."""

@@ -6,6 +6,7 @@ from itertools import islice
 from typing import Any, NamedTuple
 
 from cell.client.session import Session, check_seconds
+from cell.durations import Duration
 from cell.worker.steps import Flow
 from cell_engine.commands.effects import ROW_IDS, ROW_VERDICTS, RefusedRow, Settle, Settlement
 from cell_engine.commands.events import BATCH_EVENTS, BatchView, CountFaults, SubmitBatch
@@ -24,7 +25,7 @@ class Stream(NamedTuple):
     origin: str
     context: str | None
     queue_only: bool
-    wait: float | None  # This is for the whole stream.
+    wait: Duration | None  # This is for the whole stream.
     progress: Callable[[int], None] | None = None
 
 
@@ -58,7 +59,8 @@ def submit_many(session: Session, cell: str, stream: Stream) -> Flow[BatchView]:
     if isinstance(stream.values, str | bytes | dict) or not isinstance(stream.values, Iterable):
         raise Invalid(f"`submit_many` needs a list or a stream of events, not {type(stream.values).__name__}")
     prefix, tally = os.urandom(16).hex() if stream.nonce is None else stream.nonce, _Tally()
-    deadline = None if check_seconds(stream.wait, "wait") is None else session.clock() + (stream.wait or 0)
+    seconds = check_seconds(stream.wait, "wait")
+    deadline = None if seconds is None else session.clock() + seconds
     try:
         for values in _batches(map(as_event, stream.values)):
             batch = SubmitBatch(values, prefix, tally.done + 1, stream.origin, stream.context, stream.queue_only)

@@ -9,6 +9,7 @@ from cell.client.handle import CellMethods
 from cell.client.methods import Blocking, BlockingNode, Found
 from cell.client.node import NodeMethods
 from cell.client.session import Session
+from cell.durations import Duration
 from cell.worker.adapters import Adapter, by_act
 from cell.worker.threads import ThreadDriver
 from cell_engine import checks
@@ -54,7 +55,7 @@ if TYPE_CHECKING:
     class Run(Handle, Generic[T]):
         """The handle of an app's workflow."""
 
-        def result(self, timeout: float | None = None) -> T: ...
+        def result(self, timeout: Duration | None = None) -> T: ...
 
 
 class Node(NodeMethods, BlockingNode[Handle]):
@@ -75,9 +76,9 @@ class Node(NodeMethods, BlockingNode[Handle]):
         @overload
         def start(self, program: str, key: Key, value: Any = None) -> Handle: ...
         @overload  # type: ignore[no-overload-impl]
-        def execute(self, program: Workflow[I, T], key: Key, value: I, *, timeout: float | None = None) -> T: ...
+        def execute(self, program: Workflow[I, T], key: Key, value: I, *, timeout: Duration | None = None) -> T: ...
         @overload
-        def execute(self, program: str, key: Key, value: Any = None, *, timeout: float | None = None) -> Any: ...
+        def execute(self, program: str, key: Key, value: Any = None, *, timeout: Duration | None = None) -> Any: ...
         def workflow(self, program: Workflow[Any, T], key: Key) -> Run[T]: ...
 
     def cell(self, reference: str) -> Handle:

@@ -9,6 +9,7 @@ from cell.client import batches, workflows
 from cell.client.imports import Imports, imports_for
 from cell.client.methods import Driven, command_method, flow_method
 from cell.client.session import check_seconds
+from cell.durations import Duration
 from cell.python import checking
 from cell.worker.steps import Flow
 from cell_engine.commands import control, effects, faults, purging, queries, redriving
@@ -69,7 +70,7 @@ class CellMethods(Driven):
         origin: str = DEFAULT_ORIGIN,
         context: str | None = None,
         queue_only: bool = False,
-        wait: float | None = None,
+        wait: Duration | None = None,
     ) -> Flow[EventView]:
         """Admit an event and run it. A repeated `nonce` admits nothing and answers with that event's result.
 
@@ -91,7 +92,7 @@ class CellMethods(Driven):
         origin: str = DEFAULT_ORIGIN,
         context: str | None = None,
         queue_only: bool = False,
-        wait: float | None = None,
+        wait: Duration | None = None,
         progress: Callable[[int], None] | None = None,
     ) -> Flow[BatchView]:
         """Submit a stream in batches. The nth has the nonce `NONCE:n`, so a second run adds only what is missing."""
@@ -99,12 +100,12 @@ class CellMethods(Driven):
         return batches.submit_many(self._session, self._cell, stream)
 
     @flow_method
-    def run(self, *, wait: float | None = None) -> Flow[View]:
+    def run(self, *, wait: Duration | None = None) -> Flow[View]:
         """Advance the cell until it has to wait. It returns and raises as `submit` does."""
         return self._session.advance(Run(), self._cell, wait)
 
     @flow_method
-    def result(self, timeout: float | None = None) -> Flow[Any]:
+    def result(self, timeout: Duration | None = None) -> Flow[Any]:
         """Wait for a workflow to end, and return its result.
 
         It raises `Faulted` if the workflow failed, `Lifecycle` if it was cancelled, and `TimeoutError` if it has not
@@ -119,7 +120,7 @@ class CellMethods(Driven):
         *,
         loose: bool = False,
         live: bool = False,
-        wait: float | None = None,
+        wait: Duration | None = None,
         seen: int | None = None,
     ) -> Flow[redriving.RedriveView]:
         """Run the cell's listed events again on its current code, or one of them. What happened is not done again.

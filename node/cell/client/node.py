@@ -11,6 +11,7 @@ from cell.client.imports import Imports, imports_for
 from cell.client.many import Choice, Filters, on_many
 from cell.client.methods import Driven, Found, command_method, flow_method, handle_method
 from cell.client.pages import Page, read_pages
+from cell.durations import Duration
 from cell.python import checking
 from cell.worker.steps import Flow
 from cell_engine.acts import WaitStatus
@@ -151,7 +152,7 @@ class NodeMethods(Driven):
 
     @flow_method
     def execute(
-        self, program: Any, key: workflows.Key, value: Any = None, *, timeout: float | None = None
+        self, program: Any, key: workflows.Key, value: Any = None, *, timeout: Duration | None = None
     ) -> Flow[Any]:
         """Start a workflow and return its result, as `start` and then `result` do."""
         name, stored, decode = workflows.resolve(program, value)
@@ -164,7 +165,9 @@ class NodeMethods(Driven):
         identity = yield from self._session.ask(Identify(), cell_name(program.name, workflows.key_text(key)))
         return self._handle(Found(identity.cell, decode=program.decode_result, is_workflow=True))
 
-    def actor(self, kind: type[T], key: workflows.Key, *, nonce: str | None = None, timeout: float | None = None) -> T:
+    def actor(
+        self, kind: type[T], key: workflows.Key, *, nonce: str | None = None, timeout: Duration | None = None
+    ) -> T:
         """An app's actor. Calling one of its methods submits an event, waits for it to end, and gives its result.
 
         With a `nonce`, a call that is made again runs nothing, and gives the first one's result.

@@ -6,6 +6,7 @@ from collections.abc import Callable
 from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
 
 from cell import tracing
+from cell.durations import Duration, in_seconds
 from cell.link import Link
 from cell.worker.adapters import Adapter
 from cell.worker.calling import is_serving
@@ -102,7 +103,7 @@ class Session:
         answer: A = self.accept(reply.answer)
         return answer
 
-    def advance(self, command: Command[A], cell: str | None, wait: float | None) -> Flow[A]:
+    def advance(self, command: Command[A], cell: str | None, wait: Duration | None) -> Flow[A]:
         """Send a command that runs events, and see them through as far as this node can, or for `wait` seconds."""
         answer: A = self.accept((yield from self.see_through(command, cell, check_seconds(wait, "wait"))).last)
         return answer
@@ -138,7 +139,8 @@ class Session:
         return self.worker.clock() if self.worker else time.monotonic()
 
 
-def check_seconds(seconds: float | None, parameter: str) -> float | None:
+def check_seconds(duration: Duration | None, parameter: str) -> float | None:
+    seconds = in_seconds(duration)
     if seconds is not None and not (isinstance(seconds, int | float) and seconds >= 0):
-        raise Invalid(f"`{parameter}` is a number of seconds, not {seconds!r}")
+        raise Invalid(f"`{parameter}` is a timedelta or a number of seconds, not {seconds!r}")
     return seconds

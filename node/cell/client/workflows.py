@@ -6,6 +6,7 @@ from math import inf
 from typing import TYPE_CHECKING, Any, TypeAlias
 
 from cell.client.session import Session, check_seconds
+from cell.durations import Duration
 from cell.worker.steps import Flow
 from cell_engine.commands.events import Submit
 from cell_engine.commands.workflows import AwaitEnding, Execute, Start
@@ -58,7 +59,7 @@ def follow(
 
 
 def execute(
-    session: Session, program: str, key: Key, value: Noun, timeout: float | None, is_checked: bool
+    session: Session, program: str, key: Key, value: Noun, timeout: Duration | None, is_checked: bool
 ) -> Flow[Any]:
     view = yield from follow(
         session, Execute(program, key_text(key), value, is_checked), check_seconds(timeout, "timeout")
@@ -68,7 +69,7 @@ def execute(
     return (yield from result(session, view.cell, None))
 
 
-def result(session: Session, cell: str, timeout: float | None) -> Flow[Any]:
+def result(session: Session, cell: str, timeout: Duration | None) -> Flow[Any]:
     seconds = check_seconds(timeout, "timeout")
     view = yield from follow(session, AwaitEnding(), inf if seconds is None else seconds, cell)
     return _result_in(session, view)
@@ -88,7 +89,7 @@ def _result_in(session: Session, view: EventView) -> Any:
     return session.accept(view)
 
 
-def call_actor(session: Session, name: str, event: Noun, nonce: str | None, timeout: float | None) -> Flow[Any]:
+def call_actor(session: Session, name: str, event: Noun, nonce: str | None, timeout: Duration | None) -> Flow[Any]:
     """Give an actor an event, and wait for the reply however long that takes."""
     command = Submit(event, nonce=nonce or os.urandom(16).hex())
     view = yield from session.advance(command, name, check_seconds(timeout, "timeout"))

@@ -4,10 +4,11 @@ from collections.abc import Callable
 from typing import Any, TypeVar, cast
 
 from cell.client.workflows import Key, key_text
+from cell.durations import Duration
 from cell.python import places
 from cell.python.app import actor_of
 from cell.python.execution import Asked, current
-from cell.python.functions import Duration, ask_effect, milliseconds
+from cell.python.functions import ask_effect, milliseconds
 from cell_engine.acts import CALL
 from cell_engine.programs.versions import cell_name
 from cell_model import Noun

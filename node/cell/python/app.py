@@ -6,6 +6,7 @@ from dataclasses import is_dataclass
 from functools import cached_property, update_wrapper
 from typing import Any, Generic, ParamSpec, Protocol, TypedDict, TypeVar, Unpack, overload
 
+from cell.durations import Duration
 from cell.python import conversion, places
 from cell.python.execution import Asked, Result, current
 from cell.python.functions import ask_effect
@@ -30,10 +31,10 @@ class AdapterOptions(TypedDict, total=False):
     """These are the options of `cell.adapter`."""
 
     idempotent: bool
-    timeout: float | None
+    timeout: Duration | None
     attempts: int | None
-    backoff: float
-    settle_after: float
+    backoff: Duration
+    settle_after: Duration
     concurrency: int | None
     rate: str | None
 

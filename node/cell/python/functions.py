@@ -6,6 +6,7 @@ from math import ceil
 from typing import Any, Protocol, TypeVar, overload
 from uuid import UUID
 
+from cell.durations import Duration, in_seconds
 from cell.python import conversion, places
 from cell.python.execution import Asked, Execution, current
 from cell.worker.adapters import Failed
@@ -22,7 +23,6 @@ V = TypeVar("V")
 I_contra = TypeVar("I_contra", contravariant=True)
 O_co = TypeVar("O_co", covariant=True)
 
-Duration = timedelta | float  # A number is seconds, as in asyncio.
 TIMED_OUT = "timeout: "
 
 
@@ -43,7 +43,7 @@ class Startable(Protocol[I_contra, O_co]):
 def milliseconds(duration: Duration | None, what: str) -> int | None:
     if duration is None:
         return None
-    seconds = duration.total_seconds() if isinstance(duration, timedelta) else duration
+    seconds = in_seconds(duration)
     if not isinstance(seconds, int | float) or not seconds < checks.LARGEST_COUNT / 10_000:
         raise Invalid(f"{what} is a timedelta or a number of seconds, not {duration!r}")
     return max(0, ceil(round(seconds * 1000, 3)))

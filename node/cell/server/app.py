@@ -130,7 +130,8 @@ class App:
             raise dialect.no_route()
         if others:
             raise WrongMethod(f"this route takes {' or '.join(others)}", allow=others)
-        raise NotFound("there is no such route; /openapi.json lists them")
+        about_names = ". Write a slash in a cell's name as %2F" if "/cells/" in path else ""
+        raise NotFound(f"there is no such route; /openapi.json lists them{about_names}")
 
     async def _handle(self, route: Route, path: dict[str, str], caller: Caller, request: Request) -> Response:
         given = request.query_params if request.scope["query_string"] else {}

@@ -2,11 +2,11 @@
 
 import re
 from collections.abc import Callable
-from datetime import timedelta
 from inspect import iscoroutinefunction, signature
 from math import ceil
 from typing import Any, NamedTuple, TypeVar
 
+from cell.durations import Duration, in_seconds
 from cell_engine import checks
 from cell_engine.acts import RUNTIME_ACTS
 from cell_engine.replies import Effect
@@ -29,9 +29,7 @@ class Retry(Exception):
     The operation is offered again under the same id, after a back-off, or after `after` seconds.
     """
 
-    def __init__(
-        self, reason: object = "the adapter asked for a retry", after: float | timedelta | None = None
-    ) -> None:
+    def __init__(self, reason: object = "the adapter asked for a retry", after: Duration | None = None) -> None:
         super().__init__(reason)
         self.after = after
         # A bad `after` often comes from another system's header. To raise here would make the outcome unknown.
@@ -90,10 +88,10 @@ def adapter(
     act: str,
     *,
     idempotent: bool = False,
-    timeout: float | None = None,
+    timeout: Duration | None = None,
     attempts: int | None = None,
-    backoff: float = 0.2,
-    settle_after: float = SETTLE_AFTER_SECONDS,
+    backoff: Duration = 0.2,
+    settle_after: Duration = SETTLE_AFTER_SECONDS,
     concurrency: int | None = None,
     rate: str | None = None,
 ) -> Callable[[Callable[[Effect], Any]], Adapter]:
@@ -108,6 +106,7 @@ def adapter(
         raise Invalid('an adapter needs its act\'s name: write @cell.adapter("NAME")')
     if checks.act(act) in RUNTIME_ACTS:
         raise Invalid(f"the runtime serves `{act}` itself, so it cannot have an adapter")
+    timeout, backoff, settle_after = in_seconds(timeout), in_seconds(backoff), in_seconds(settle_after)
     if not (backoff >= 0 and settle_after >= 0) or (timeout is not None and not timeout > 0):
         raise Invalid("`timeout`, `backoff` and `settle_after` are seconds, and must be positive")
     options = RetryPolicy(
@@ -126,8 +125,8 @@ def adapter(
     return decorate
 
 
-def _clamped_ms(span: float | timedelta) -> int:
-    seconds = span.total_seconds() if isinstance(span, timedelta) else float(span)
+def _clamped_ms(span: Duration) -> int:
+    seconds = float(in_seconds(span))
     return ceil(round(min(max(seconds * 1000, 0), LONGEST_PAUSE_MS), 3))
 
 

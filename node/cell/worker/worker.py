@@ -76,6 +76,7 @@ class Worker:
         self._is_remote = link.tenant is not None
         self._jobs = Jobs(concurrency)
         self.performer = Performer(self.name, tenant or DEFAULT_TENANT, link, adapters, self._jobs, clock, runner)
+        self._is_resuming = False  # It is looking for stuck workflows that its code can carry on.
         self._waiters = Waiters()
         self._waiter_joined, self._stopping, self._stopped = Signal(), Signal(), Signal()
 
@@ -164,7 +165,7 @@ class Worker:
 
     def is_idle(self) -> Flow[bool]:
         started = self._jobs.started
-        if self._jobs.room < self._jobs.concurrency:
+        if self._jobs.room < self._jobs.concurrency or self._is_resuming:
             return False
         answer = yield from self._ask(IsIdle(self.performer.acts))
         self.performer.log_faults(answer.faults)
@@ -178,6 +179,7 @@ class Worker:
             yield StartLoop(self._repeat(self._await_offers))
             yield StartLoop(self._keep_lease())
         if self.runner:
+            self._is_resuming = True
             yield StartLoop(self._keep_resuming())
 
     def _repeat(self, poll: Callable[[], Flow[object]]) -> Flow[None]:
@@ -272,10 +274,13 @@ class Worker:
 
     def _keep_resuming(self) -> Flow[None]:
         while not self._jobs.stopping:
+            self._is_resuming = True
             try:
                 yield from self._jobs.counted(self.resume_matching())
             except Error as error:
                 log().warning("cannot look for stuck workflows: %s", error)
+            finally:
+                self._is_resuming = False
             yield Park(self._stopping, RESUMING_SECONDS)
 
     def _keep_lease(self) -> Flow[None]:
