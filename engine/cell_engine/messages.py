@@ -142,18 +142,13 @@ def _receive_start(turn: Turn, sender: Cell, message: Message, event: r.Event) -
 
 def _waits_for(turn: Turn, sender: Cell) -> bool:
     """Whether the cell waits, through a chain of calls, for the sender. The last link may be any of a `child.all`."""
-    started_by = sender.current.event if sender.current else None
+    asked = sender.current.event if sender.current and sender.current.event.call else None  # The call that it serves.
     for waiter in call_chain(turn.reader, turn.cell):
         if waiter.id == sender.id:
             return True
         if waiter.receives:
             return False  # It can take an event while it waits.
-        if (
-            started_by
-            and started_by.call
-            and started_by.origin == waiter.hex
-            and bytes.fromhex(started_by.nonce) in waiter.open
-        ):
+        if asked and asked.origin == waiter.hex and bytes.fromhex(asked.nonce) in waiter.open:
             return True
     return False
 

@@ -29,7 +29,9 @@ class Timer(Row):
 
 
 def of_operation(operation: OperationState, due: int) -> Timer:
-    kind: Kind = "retry" if due != operation.deadline else "sleep" if operation.act.status == "sleeping" else "deadline"
+    kind: Kind = "retry"
+    if due == operation.deadline:
+        kind = "sleep" if operation.act.is_timer else "deadline"
     return Timer(kind=kind, due=due, id=operation.id.hex(), act=operation.record.act, target=operation.record.target)
 
 

@@ -273,7 +273,7 @@ def event_view(turn: Turn, nonce_key: bytes, nonce: str, duplicate: bool) -> Eve
     cell, fields, error = turn.cell, view_fields(turn), None
     bound = nonce_row(turn, nonce_key)
     assert bound
-    _, admitted, finished, fate = bound
+    admitted, finished, fate = bound.admitted, bound.finished, bound.fate
     if finished is not None and not fate:
         then = cell if finished == cell.index else reading.at(turn, finished).cell
         ending = cast(Ending, then.last)

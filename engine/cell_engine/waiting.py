@@ -84,15 +84,13 @@ def has_work(turn: Turn, acts: Acts) -> bool:
     """Whether these adapters can take an operation now, or after an automatic retry that is to come."""
     if turn.cell.is_round_due:
         return turn.cell.waiting_on in acts
-    return (
-        turn.cell.lifecycle == "active"
-        and not turn.cell.stuck
-        and any(
-            _will_settle(turn, operation, acts, -1)
-            and not (operation.unsettled and is_running(turn, operation.unsettled))
-            for operation in reversed(turn.cell.open.values())
-        )
-    )
+    if turn.cell.lifecycle != "active" or turn.cell.stuck:
+        return False
+    for operation in reversed(turn.cell.open.values()):
+        attempt = operation.unsettled
+        if _will_settle(turn, operation, acts, horizon=-1) and not (attempt and is_running(turn, attempt)):
+            return True
+    return False
 
 
 def is_answered(turn: Turn, follow: Follow) -> bool:

@@ -122,6 +122,7 @@ def _load_extras(
 
 
 def _only(noun: Noun) -> Noun:
+    """As `_only(*items)`, this gives a list's one item, and raises `TypeError` if the list has another length."""
     return noun
 
 
@@ -133,7 +134,7 @@ class _Table:
         self.numbers: dict[int, int] = {}  # The number of each value's entry, keyed by the value's id.
 
     def slot(self, value: Value) -> Noun:
-        """`[noun]`, or the number of an entry."""
+        """How a value is saved: as `[noun]`, or as the number of its entry if it holds a function."""
         if type(value) not in SCALARS:
             self._search(value)
         return self._known_slot(value)

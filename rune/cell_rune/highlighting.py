@@ -28,7 +28,7 @@ class RuneLexer(RegexLexer):
     aliases = ("rune",)
     filenames = ("*.rune",)
 
-    tokens = {  # noqa: RUF012  (Pygments reads this attribute)
+    tokens = {  # noqa: RUF012  (Pygments reads this attribute.)
         "root": [
             (r"\s+", Whitespace),
             (r"///(?!/).*", String.Doc),

@@ -84,6 +84,7 @@ class Run:
         self.leaf = _NO_LEAF  # The list that `item` read last, where that leaf starts, and its items.
 
     def spend(self, steps: int) -> None:
+        """Generated code takes fuel without looking at what is left, so `spend(0)` is the way to check that."""
         self.fuel -= steps
         if self.fuel < 0:
             raise FuelSpent

@@ -56,7 +56,7 @@ class Statements:
         return f"o{register:d}" if self.flow.whole else f"o[{register:d}]"
 
     def _updates_itself(self, instruction: Instruction) -> bool:
-        op, target, operands = instruction[:3]
+        op, target, operands = instruction.op, instruction.target, instruction.operands
         if op not in OPERATIONS or not OPERATIONS[op].updates or target != operands[0]:
             return False
         return op != "+" or NUMBERS.isdisjoint(map(self.flow.type_of, operands))
@@ -66,7 +66,7 @@ class Statements:
 
         `guarded` says that a `catch` may read the target, so a fault must leave it as it was.
         """
-        op, target, operands = instruction[:3]
+        op, target, operands = instruction.op, instruction.target, instruction.operands
         assert target is not None
         updating = self._updates_itself(instruction)
         kept = 1 if updating else OPERATIONS[op].borrows if op in OPERATIONS else 0
@@ -144,7 +144,7 @@ class Statements:
             yield [self.test(left, first), self.test(right, second)], first is int is second
 
     def _cases(self, instruction: Instruction, guarded: bool) -> Iterator[Case]:
-        op, target, operands = instruction[:3]
+        op, target, operands = instruction.op, instruction.target, instruction.operands
         result, names = self.name(target or 0), list(map(self.name, operands))
         if op in _ARITHMETIC or op in _BITWISE:
             yield from self._arithmetic(instruction, "value" if guarded else result)
@@ -191,7 +191,7 @@ class Statements:
         return [self.test(index, int), f"0 <= {self.name(index)} < len({self.name(items)})"]
 
     def _arithmetic(self, instruction: Instruction, value: str) -> Iterator[Case]:
-        op, target, (left, right) = instruction[:3]
+        op, target, (left, right) = instruction.op, instruction.target, instruction.operands
         divisor = self.name(right) if op in ("/", "%", "div") and self._constant(right) in (..., 0) else ""
         for tests, integers in self._numbers(left, right):
             if op in _BITWISE and not integers:

@@ -86,7 +86,7 @@ class Fault(NamedTuple):
     line: int
     column: int
     cause: FaultCause = "error"
-    sends: Sequence[Send] = ()  # These are only of an invocation that has undone.
+    sends: Sequence[Send] = ()  # A fault has these only if its invocation has run its `undo` blocks.
     published: Sequence[Noun] = ()
     undone: Undoing | None = None
 

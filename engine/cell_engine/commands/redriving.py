@@ -120,10 +120,11 @@ class Redrive(Transition[RedriveView, Redrives], name="redrive"):
         return live.started if live.stuck or live.code != cell.code else None
 
     def follow(self, turn: Turn, decision: Redrives) -> Follow:
-        return Follow(Redrives(*decision).until)
+        _, until, _ = decision  # For a request that is sent again, it has been stored as a list.
+        return Follow(until)
 
     def report(self, turn: Turn, decision: Redrives) -> RedriveView:
-        events, until, refusal = decision  # For a request that is sent again, it has been stored as a list.
+        events, until, refusal = decision
         view = followed_view(turn, Follow(until))
         return RedriveView(**view.raw, redriven=events).with_refusal(
             Error.from_json(refusal) if refusal else view.refusal

@@ -83,7 +83,7 @@ def _row_key(due: int, address: bytes, tag: bytes) -> bytes:
 
 
 def _timer(turn: Turn, due: int, key: bytes) -> Timer | None:
-    """None stands for one that has fired since the index was read, or that only checks a worker's lease."""
+    """The timer as a list shows it, or None if it has fired since the index was read or only checks a lease."""
     if key.startswith(turn.cell.prefix + keys.OUTBOX):
         row = turn.get(key)
         return upcoming.of_message(Message(*unpack(row, turn.cell.chunks))) if row else None

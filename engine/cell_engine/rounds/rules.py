@@ -33,8 +33,9 @@ def next_task(turn: Turn) -> Task:
 
 def start_of(turn: Turn, current: Invocation, is_first_round: bool = True) -> Start:
     cell = turn.cell
-    begins_with = current.event.value, cell.state, earlier_of(turn, current) if is_first_round else None
-    return Start(cell.hex, cell.program or "", cell.key or "", current.id.hex(), *begins_with)
+    earlier = earlier_of(turn, current) if is_first_round else None
+    value = current.event.value
+    return Start(cell.hex, cell.program or "", cell.key or "", current.id.hex(), value, cell.state, earlier)
 
 
 def earlier_of(turn: Turn, current: Invocation) -> Noun:

@@ -202,6 +202,7 @@ class Invocation:
         return places.of_coroutine(main.get_coro()) if main else None
 
     def _instead(self) -> str:
+        """What the code asks for in place of what was recorded, in words, when that is nothing."""
         main = self.execution.main
         if main and main.done() and not main.cancelled() and (error := main.exception()):
             return f"nothing, as it raises {type(error).__name__}"

@@ -4,7 +4,7 @@ import re
 
 from cell_model import Chunks, Noun, freeze, limits, plain
 from cell_model.errors import Limit, NotFound, Syntax
-from cell_rune.compiler import calls, control, expressions, functions, matching, waits  # noqa: F401  (they add rules)
+from cell_rune.compiler import calls, control, expressions, functions, matching, waits  # noqa: F401  (They add rules.)
 from cell_rune.compiler.context import Context, Lowering, run_lowering
 from cell_rune.compiler.destinations import check_state
 from cell_rune.compiler.files import Sources
@@ -38,12 +38,12 @@ def compile_sources(sources: Sources, prelude: str = "") -> Program:
 
 def _compile(sources: Sources, prelude: str) -> Program:
     tree = sources.own.tree
-    statements = tree.parts[0]
+    statements, _, end = tree.parts
     if prelude:
         statements[:0] = parse(prelude).parts[0]
     declared = next((at for at, statement in enumerate(statements) if statement.kind == "initial"), None)
     initial = 0 if declared is None else _evaluate(sources, statements.pop(declared).parts[0])
-    program = _lower(sources, tree, tree.parts[2])
+    program = _lower(sources, tree, end)
     program.initial = None if program.is_workflow and declared is None else initial
     program.description = _description(sources.own.text)
     return program
@@ -88,5 +88,9 @@ def _evaluate(sources: Sources, expression: Node) -> Noun:
 
 def _description(source: str) -> str | None:
     found = _DESCRIPTION.match(source)
-    lines = [line.strip()[3:].removeprefix(" ") for line in (found[0] if found else "").split("\n") if line.strip()]
+    lines = [
+        line.strip().removeprefix("///").removeprefix(" ")
+        for line in (found[0] if found else "").split("\n")
+        if line.strip()
+    ]
     return "\n".join(lines).strip() or None

@@ -57,7 +57,7 @@ class FunctionGroup:
 
 
 class NamedFunction(NamedTuple):
-    """A named function."""
+    """A function that `fn NAME` declares. A call of it by that name needs no closure."""
 
     function: int
     arity: int
@@ -132,7 +132,8 @@ class Assembly:
     def assign(self, at: Place, register: int, value: int) -> None:
         """If the value was only just computed, compute it into the register instead. That allows updates in place."""
         items = self.current.items
-        if items and isinstance(last := items[-1], Instruction) and last.target == value not in self.variables:
+        last = items[-1] if items else None
+        if isinstance(last, Instruction) and last.target == value and value not in self.variables:
             items[-1] = last._replace(target=register)
         else:
             self.emit(at, "move", value, to=register)

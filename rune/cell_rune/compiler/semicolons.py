@@ -20,7 +20,7 @@ class _Brackets:
     def __init__(self, block: bool) -> None:
         self.block = block
         self.binding = False  # A `let`, a `rebind` or an `initial` has not ended yet.
-        self.awaited = 0  # This many control forms have begun, and still lack their block.
+        self.open_heads = 0  # This many control forms have begun, and still lack their block.
 
 
 def ends_operand(token: Token) -> bool:
@@ -35,18 +35,18 @@ def with_semicolons(tokens: Iterator[Token]) -> Iterator[Token]:
     stack, previous, after_block = [_Brackets(block=True)], Token("SEMICOLON", ";", 1, 1), False
     for token in tokens:
         inside, kind = stack[-1], token.type
-        if after_block and inside.binding and not inside.awaited and _begins_statement(token, previous):
+        if after_block and inside.binding and not inside.open_heads and _begins_statement(token, previous):
             inside.binding = False
             yield Token("SEMICOLON", ";", previous.line, previous.column, previous.value)
         after_block = False
         if kind in ("LET", "REBIND", "INITIAL", "SEMICOLON"):
-            inside.binding, inside.awaited = kind != "SEMICOLON", 0
+            inside.binding, inside.open_heads = kind != "SEMICOLON", 0
         elif kind in AWAITING_BLOCK:
-            inside.awaited += 1
+            inside.open_heads += 1
         elif token.value in ("{", "[", "("):
-            awaited = kind == "LBRACE" and ends_operand(previous) and inside.awaited > 0
-            inside.awaited -= awaited
-            stack.append(_Brackets(awaited or previous.type in ("ELSE", "TRY", "LOOP", "RECEIVE", "UNDO")))
+            ends_head = kind == "LBRACE" and ends_operand(previous) and inside.open_heads > 0
+            inside.open_heads -= ends_head
+            stack.append(_Brackets(ends_head or previous.type in ("ELSE", "TRY", "LOOP", "RECEIVE", "UNDO")))
         elif token.value in ("}", "]", ")"):
             after_block = stack.pop().block
         previous = token

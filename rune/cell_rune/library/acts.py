@@ -63,7 +63,8 @@ def _count(who: str, value: Value) -> int:
 def read_options(who: str, options: Value, allowed: str) -> dict[str, Noun]:
     if options is ...:
         return {}
-    if len(as_map(f"the last argument of {who}", options)) > (allowed in options):
+    given = as_map(f"the last argument of {who}", options)
+    if len(given) > (1 if allowed in given else 0):
         unknown = min(key for key in options if key != allowed) if len(options) <= 8 else ""
         raise fault(f"{who} has only the option `{allowed}`{f', not {quote(unknown)}' * bool(unknown)}")
     read = _count if allowed == "window" else _milliseconds

@@ -2,7 +2,15 @@
 
 from typing import NoReturn
 
-from cell_rune.library.acts import RECORD_STEPS, Suspension, freeze_argument, perform, read_options, read_target
+from cell_rune.library.acts import (
+    OPTIONS,
+    RECORD_STEPS,
+    Suspension,
+    freeze_argument,
+    perform,
+    read_options,
+    read_target,
+)
 from cell_rune.library.containers import as_list
 from cell_rune.library.registry import builtin, operation
 from cell_rune.run import Run
@@ -22,14 +30,14 @@ def _workflow_name(run: Run, who: str, target: Value) -> str:
 
 @builtin("child", steps=RECORD_STEPS)
 def child(run: Run, target: Value, value: Value, options: Value = ...) -> NoReturn:
-    settings = {"target": _workflow_name(run, "`child`", target), **read_options("`child`", options, "timeout")}
+    settings = {"target": _workflow_name(run, "`child`", target), **read_options("`child`", options, OPTIONS["child"])}
     raise Suspension(CHILD, [freeze_argument(run, value, "the value of `child`")], settings)
 
 
 @operation("child_all", steps=4)
 def child_all(run: Run, children: Value, options: Value = ...) -> list[Value]:
     who = "`child.all`"
-    settings = read_options(who, options, "window")
+    settings = read_options(who, options, OPTIONS["child_all"])
     run.spend(RECORD_STEPS * len(as_list(who, children)))
     targets, values = [], []
     for pair in children:

@@ -48,11 +48,9 @@ def _position(items: Value, index: Value) -> int:
 
 def describe_keys(value: Value) -> str:
     """A clause that lists a small map's keys, to end a fault's reason with."""
-    return (
-        f"; its keys are {', '.join(map(quote, sorted(value)))}"
-        if type(value) in MAPS and 0 < len(value) <= MOST_KEYS_SHOWN
-        else ""
-    )
+    if type(value) not in MAPS or not 0 < len(value) <= MOST_KEYS_SHOWN:
+        return ""
+    return f"; its keys are {', '.join(map(quote, sorted(value)))}"
 
 
 def _missing(pairs: Value, key: str) -> Failure:
