@@ -15,6 +15,7 @@ import pytest
 
 import cell
 from cell.backup import frames
+from cell.client.connecting import open_session
 from cell.stores.embedded import store as embedded
 from cell.stores.memory import MemoryStore
 from cell.stores.postgres import PostgresStore, upgrading
@@ -83,7 +84,7 @@ def test_only_derived_rows_change(tmp_path, monkeypatch):
 
 
 def test_the_feed_has_the_whole_past(store, reset):
-    with cell.open(store) as node:
+    with cell.Node(open_session(store, None)) as node:  # It fires no timer, so nothing moves between the two reads.
         commits, _ = read_feed(node, limit=20)
         for id, history in histories(node).items():
             assert [commit.commit for commit in commits if commit.cell == id] == [commit.commit for commit in history]
