@@ -5,7 +5,7 @@ import enum
 import re
 import subprocess
 import sys
-from contextlib import suppress
+from contextlib import nullcontext, suppress
 from dataclasses import dataclass
 from datetime import datetime, timedelta, timezone
 from decimal import Decimal
@@ -15,6 +15,12 @@ import pydantic
 import pytest
 
 import cell
+from cell.client.session import Session
+from cell.stores.memory import MemoryStore
+from cell_engine import keys
+from cell_engine.head import Code
+from cell_engine.port import Change
+from cell_engine.programs.versions import Version
 from support import ROOT, eventually
 
 
@@ -105,6 +111,7 @@ def test_a_bad_argument_is_never_admitted(wrong):
 
 
 TYPED = """
+from contextlib import nullcontext
 from dataclasses import dataclass
 from typing import assert_type
 import cell
@@ -291,3 +298,15 @@ def test_under_asyncio_a_workflow_takes_a_command_with_one_await(tmp_path):
                 await node.workflow(wait, 2).result()
 
     asyncio.run(main())
+
+
+@pytest.mark.parametrize("is_owner", [True, False])
+def test_only_the_owner_imports_the_schema_of_an_argument(tmp_path, is_owner):
+    version = Version("flow", 1, True, Code(b"", b"", ""), {}, 1000, None, argument='{"type":"string"}')
+    (original := MemoryStore()).commit(Change({}, version.rows(keys.space("local"))))
+    cell.testing.Node(store=original).export(tmp_path / "all")
+    node = cell.testing.Node()
+    importer = cell.Node(Session(node._session.link, "local", owns_link=False, confined=not is_owner))
+    importer.import_(tmp_path / "all")
+    with pytest.raises(cell.Invalid) if is_owner else nullcontext():
+        node.start("flow", "1", 7)

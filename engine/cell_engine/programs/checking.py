@@ -40,7 +40,7 @@ def is_same(version: Version, other: Version) -> bool:
 
 
 def _essence(version: Version) -> bytes:
-    return pack(version._replace(code=version.code._replace(file=""), at=0))
+    return pack(version._replace(code=version.code._replace(file=""), at=0, argument=None))
 
 
 def check_taken(reader: Reader, cell: Cell, fact: r.Birth | r.Upgrade) -> None:

@@ -27,6 +27,8 @@ class StagedPrograms:
         brought = [checking.check_form(row) for row in rows]
         if not brought or any(_is_out_of_line(*pair) for pair in pairwise(brought)):
             raise Corrupt("a program's versions do not follow each other")
+        if self._confined:  # A schema's patterns take time that no step limit bounds, so only the owner brings one.
+            brought = [version._replace(argument=None) for version in brought]
         program, key = brought[0].program, keys.program(space, brought[0].program)
         if key in self._final.expect:
             raise Corrupt(f"the program {program!r} is there twice")
