@@ -26,8 +26,8 @@ def create_cell(turn: Turn, birth: r.Birth, compiled: Compiled) -> bytes:
     reserve_address(turn, cell.hex, "nonce")
     if birth.name is not None:
         name_key = keys.name(cell.space, birth.name)
-        if (holder := turn.get(name_key)) is not None:
-            return _existing_cell_named(turn, birth, cell.space + holder)
+        if (owner := turn.get(name_key)) is not None:
+            return _existing_cell_named(turn, birth, cell.space + owner)
         if version := program_named_in(turn.reader, cell.space, birth.name):
             raise Conflict(f"the name {birth.name!r} is for a cell of the program {version.program!r}; choose another")
         turn.expect[name_key] = None
@@ -82,12 +82,12 @@ def admit(turn: Turn, event: r.Event, from_cell: bool = False, queue_only: bool 
     cell = turn.cell
     key = keys.nonce(cell.space, event.origin, event.nonce)
     if bound := nonce_row(turn, key):
-        holder, admitted = bound.cell, bound.admitted
-        earlier = event_at(turn, admitted) if holder == cell.id else None
+        owner, admitted = bound.cell, bound.admitted
+        earlier = event_at(turn, admitted) if owner == cell.id else None
         if earlier is None or pack(earlier._replace(former=None, hops=event.hops, chain=event.chain)) != pack(event):
             other = "with another payload or context"
-            if holder != cell.id:
-                other = f"of cell {holder.hex()}, and a tenant's cells share their nonces"
+            if owner != cell.id:
+                other = f"of cell {owner.hex()}, and a tenant's cells share their nonces"
             raise Conflict(f"the nonce {event.nonce!r} is bound to an event {other}; a new event needs a new nonce")
         return admitted, True
     if not from_cell:

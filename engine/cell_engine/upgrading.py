@@ -12,26 +12,28 @@ from cell_rune import Done, Fault, Machine, Stop, Subject, excerpt
 MIGRATION = "<migration>"
 
 
-def upgrade(turn: Turn, source: str, file: str, migration: str | None, imports: dict[str, str] | None) -> list[str]:
-    """Give the cell new code, and return the acts that this uses and the cell lacks."""
+def upgrade(turn: Turn, source: str, file: str, expression: str | None, imports: dict[str, str] | None) -> list[str]:
+    """Give the cell new code, and return the acts that this uses and the cell lacks. `expression` is a migration."""
     cell = turn.cell
     require_unretired(cell, "upgrade")
     if cell.program:
         raise Conflict(f"{cell.name} belongs to the program {cell.program!r}, so `cell deploy` gives it new code")
     compiled, state = compile_standalone(source, file, imports), cell.state
-    mover = None if migration is None else compile_migration(migration)
-    if mover and cell.live:
+    migration = None if expression is None else compile_migration(expression)
+    if migration and cell.live:
         raise Conflict(
             "an invocation is live, and would finish on the old code with a state of the old shape. "
             f"`cell pause {cell.hex} --after-current` stops the cell once that ends; then migrate, and resume it"
         )
-    if mover:
-        install(turn, mover)
-        state = migrate(turn, machine(turn, mover.code.program), mover.source.decode(), state)
-    if mover or compiled.code != cell.code:
+    if migration:
+        install(turn, migration)
+        state = migrate(turn, machine(turn, migration.code.program), migration.source.decode(), state)
+    if migration or compiled.code != cell.code:
         install(turn, compiled)
-        mover_source, mover_program = (mover.code.source, mover.code.program) if mover else (None, None)
-        record(turn, r.Upgrade(*compiled.code, mover_source, mover_program, state, cell.commit))
+        migration_source, migration_program = (
+            (migration.code.source, migration.code.program) if migration else (None, None)
+        )
+        record(turn, r.Upgrade(*compiled.code, migration_source, migration_program, state, cell.commit))
     return [act for act in compiled.program.acts if act not in cell.grants]
 
 
@@ -44,20 +46,20 @@ def compile_standalone(source: str, file: str, imports: dict[str, str] | None) -
 
 
 def compile_migration(source: str) -> Compiled:
-    mover = compile_code(source, MIGRATION)
-    if impure := mover.program.acts + mover.program.draws:
+    migration = compile_code(source, MIGRATION)
+    if impure := migration.program.acts + migration.program.draws:
         raise Invalid(f"a migration only computes the new state from ~mem, so it cannot use `{impure[0]}`")
-    return mover
+    return migration
 
 
-def run_migration(turn: Turn, mover: Machine, state: Noun, steps: int) -> Stop:
+def run_migration(turn: Turn, migration: Machine, state: Noun, steps: int) -> Stop:
     cell = turn.cell
-    return mover.start(Subject(state, None, cell.hex, "upgrade", None, turn.now, cell.key), steps, (), cell.chunks)
+    return migration.start(Subject(state, None, cell.hex, "upgrade", None, turn.now, cell.key), steps, (), cell.chunks)
 
 
-def migrate(turn: Turn, mover: Machine, source: str, state: Noun, steps: int | None = None) -> Noun:
+def migrate(turn: Turn, migration: Machine, source: str, state: Noun, steps: int | None = None) -> Noun:
     steps = steps or turn.cell.steps
-    stop = run_migration(turn, mover, state, steps)
+    stop = run_migration(turn, migration, state, steps)
     if type(stop) is Done:
         return stop.state
     if type(stop) is Fault:

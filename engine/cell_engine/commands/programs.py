@@ -87,9 +87,9 @@ class DeployTerms(StoreCommand[Any]):
 
     def proposal(self) -> deploying.Proposal:
         name, compiled = versions.check_name(self.name), compile_code(self.source, self.file, self.imports)
-        mover = None if self.migrate is None else compile_migration(self.migrate)
+        migration = None if self.migrate is None else compile_migration(self.migrate)
         contents: dict[bytes, bytes] = {}
-        for each in filter(None, (compiled, mover)):
+        for each in filter(None, (compiled, migration)):
             contents |= {each.code.source: each.source, each.code.program: each.lowered}
         return deploying.Proposal(
             program=name,
@@ -99,7 +99,7 @@ class DeployTerms(StoreCommand[Any]):
             grants=None if self.allow is None and self.ask is None else grants.table(self.allow or (), self.ask or ()),
             steps=None if self.steps is None else checks.count(self.steps, "the step limit", 1),
             keep=None if self.keep is None else checks.text(self.keep, "`keep`"),
-            migration=mover.code if mover else None,
+            migration=migration.code if migration else None,
             replaces=None if self.replaces is None else checks.count(self.replaces, "`replaces`", 1),
         )
 
@@ -157,9 +157,9 @@ class TryDeploy(DeployTerms, StoreCommand[FleetRehearsal], name="try_deploy"):
             version = deploying.next_version(reader, space, latest, proposal, now)
             if request.confined:
                 require_within_terms(deploying.scratch_turn(reader, space, version, proposal.contents))
-            mover = None if self.migrate is None else compile_migration(self.migrate)
+            migration = None if self.migrate is None else compile_migration(self.migrate)
             candidate = Candidate(
-                version, version is not latest, compile_code(self.source, self.file, self.imports), mover
+                version, version is not latest, compile_code(self.source, self.file, self.imports), migration
             )
             rehearsal = rehearse_fleet(reader, space, candidate, now, progress)
         return FleetRehearsal(

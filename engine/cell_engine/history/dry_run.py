@@ -31,7 +31,7 @@ PROGRESS_COMMITS = 1024
 Difference = dict[str, Noun]
 
 
-class Mover(NamedTuple):
+class Migration(NamedTuple):
     """A migration, ready to run."""
 
     machine: Machine
@@ -48,8 +48,10 @@ class Findings(NamedTuple):
 def rehearse(turn: Turn, program: Program, migration: str | None, progress: Callable[[int], None]) -> dict[str, Noun]:
     """Replay a cell's events on `program`, and report those that would have gone differently."""
     cell = turn.cell
-    movers = [] if migration is None else [Mover(Machine(compile_migration(migration).program), migration, cell.steps)]
-    events, different, listed = differences(turn, Machine(program), movers, cell.steps, progress)
+    migrations = (
+        [] if migration is None else [Migration(Machine(compile_migration(migration).program), migration, cell.steps)]
+    )
+    events, different, listed = differences(turn, Machine(program), migrations, cell.steps, progress)
     return {
         "cell": cell.hex,
         "dry_run": True,
@@ -58,21 +60,21 @@ def rehearse(turn: Turn, program: Program, migration: str | None, progress: Call
         "different": different,
         "differences": listed,
         "ungranted": [act for act in program.acts if not cell.is_granted(act)],
-        "state": plain(migrated(turn, movers, cell.state)),
+        "state": plain(migrated(turn, migrations, cell.state)),
     }
 
 
-def migrated(turn: Turn, movers: list[Mover], state: Noun) -> Noun:
-    for mover in movers:
-        state = migrate(turn, mover.machine, mover.source, state, mover.steps)
+def migrated(turn: Turn, migrations: list[Migration], state: Noun) -> Noun:
+    for each in migrations:
+        state = migrate(turn, each.machine, each.source, state, each.steps)
     return state
 
 
 def differences(
-    turn: Turn, machine: Machine, movers: list[Mover], steps: int, progress: Callable[[int], None]
+    turn: Turn, machine: Machine, migrations: list[Migration], steps: int, progress: Callable[[int], None]
 ) -> Findings:
     """Replay a cell's events on `machine`, each from the state that the migrations make of the one that it had."""
-    cell, reshaped = turn.cell, partial(migrated, turn, movers)
+    cell, reshaped = turn.cell, partial(migrated, turn, migrations)
     events, different = 0, 0
     listed: list[Difference] = []
     past = Turn(Cell(cell.address, turn.reader), turn.reader, 0)

@@ -65,8 +65,8 @@ def _make_cell(turn: Turn, version: Version, name: str) -> None:
     if turn.assume_new_nonce:  # These rows are seldom there, and the commit is conditional on that.
         turn.fetched |= {name_key: None, keys.PURGED + cell.address: None, keys.IMPORTING + cell.address: None}
     reserve_address(turn, name, "key")
-    if (holder := turn.get(name_key)) is not None:
-        raise Conflict(f"the name {name!r} belongs to cell {holder.hex()}, which `create` made; choose another key")
+    if (owner := turn.get(name_key)) is not None:
+        raise Conflict(f"the name {name!r} belongs to cell {owner.hex()}, which `create` made; choose another key")
     turn.expect[name_key] = None
     turn.expect |= versions.condition(cell.space, version)
     code = version.code

@@ -74,8 +74,10 @@ def steps_to_latest(turn: Turn, proposed: Version | None = None) -> Iterator[Ste
     corrections = {replaced[number]: known[number] for number in sorted(replaced)}  # The latest one wins.
     for number in range(cell.version + 1, max(known, default=0) + 1):
         version = known.get(number) or _stand_in(number, known)
-        mover = corrections.get(number, version)
-        step = Step(known.get(number - 1), version, None if number in replaced else mover.migration, mover.steps)
+        brought_by = corrections.get(number, version)
+        step = Step(
+            known.get(number - 1), version, None if number in replaced else brought_by.migration, brought_by.steps
+        )
         yield step
         if step.is_lost:
             return

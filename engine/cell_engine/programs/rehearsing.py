@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
 from cell_engine.code import Compiled, machine
-from cell_engine.history.dry_run import MOST_LISTED, Difference, Mover, differences, migrated
+from cell_engine.history.dry_run import MOST_LISTED, Difference, Migration, differences, migrated
 from cell_engine.port import Reader
 from cell_engine.programs.migrating import steps_to_latest
 from cell_engine.programs.versions import Version, latest
@@ -37,14 +37,14 @@ def rehearse_fleet(
     reader: Reader, space: bytes, candidate: Candidate, now: int, progress: Callable[[int, int], None] | None
 ) -> Rehearsal:
     runner, program = Machine(candidate.compiled.program), candidate.version.program
-    new_mover = candidate.migration and Machine(candidate.migration.program)
+    new_machine = candidate.migration and Machine(candidate.migration.program)
     total = sum(1 for _ in _cells_of(reader, space, program, now)) if progress else 0
     counts: Counter[str] = Counter()
     listed: list[Difference] = []
     for turn in _cells_of(reader, space, program, now):
-        movers = _movers(turn, candidate, new_mover)
-        found = differences(turn, runner, movers, candidate.version.steps, lambda commits: None)
-        problem = _migration_problem(turn, movers)
+        migrations = _migrations(turn, candidate, new_machine)
+        found = differences(turn, runner, migrations, candidate.version.steps, lambda commits: None)
+        problem = _migration_problem(turn, migrations)
         counts.update(cells=1, events=found.events, different=found.different, held_back=len(problem))
         listed += [_placed(turn.cell, each) for each in problem + found.listed][: MOST_LISTED - len(listed)]
         if progress:
@@ -61,20 +61,20 @@ def _cells_of(reader: Reader, space: bytes, program: str, now: int) -> Iterator[
         yield from (turn for turn in page if turn.cell.is_workflow or turn.cell.lifecycle != "retired")
 
 
-def _movers(turn: Turn, candidate: Candidate, new_mover: Machine | None) -> list[Mover]:
+def _migrations(turn: Turn, candidate: Candidate, new_machine: Machine | None) -> list[Migration]:
     """The migrations that the cell has missed, and then the candidate's."""
-    new, movers = candidate.migration, []
+    new, migrations = candidate.migration, []
     for step in steps_to_latest(turn, candidate.version if candidate.is_new else None):
-        if new and new_mover and step.migration == new.code:
-            movers.append(Mover(new_mover, new.source.decode(), step.steps))
+        if new and new_machine and step.migration == new.code:
+            migrations.append(Migration(new_machine, new.source.decode(), step.steps))
         elif code := step.migration:
-            movers.append(Mover(machine(turn, code.program), turn.code(code.source).decode(), step.steps))
-    return movers
+            migrations.append(Migration(machine(turn, code.program), turn.code(code.source).decode(), step.steps))
+    return migrations
 
 
-def _migration_problem(turn: Turn, movers: list[Mover]) -> list[Difference]:
+def _migration_problem(turn: Turn, migrations: list[Migration]) -> list[Difference]:
     try:
-        migrated(turn, movers, turn.cell.state)
+        migrated(turn, migrations, turn.cell.state)
     except (Faulted, Limit) as error:
         return [
             {"index": turn.cell.index, "event": None, "what": "migration", "recorded": None, "replayed": str(error)}

@@ -205,13 +205,13 @@ class StagedImport:
             self._feed.append(feed.removal_entry(address))
         self.final.writes[key] = b""
 
-    def keep_spent(self, place: bytes, holder: bytes, row: bytes) -> None:
+    def keep_spent(self, place: bytes, cell: bytes, row: bytes) -> None:
         key, final = keys.NONCES + place, self.final
-        if keys.PURGED + place[: -keys.NONCE_DIGEST_BYTES] + holder not in final.writes:
+        if keys.PURGED + place[: -keys.NONCE_DIGEST_BYTES] + cell not in final.writes:
             raise Corrupt("a spent nonce belongs to no purged cell")
         held = final.writes.get(key) or final.expect.setdefault(key, self._store.get(key))
-        if held is not None and holder not in held:
-            raise Conflict(f"a nonce of the purged cell {holder.hex()} belongs to another cell here. {UNCHANGED}")
+        if held is not None and cell not in held:
+            raise Conflict(f"a nonce of the purged cell {cell.hex()} belongs to another cell here. {UNCHANGED}")
         final.writes[key] = row
 
     def finish(self) -> dict[str, Any]:

@@ -63,7 +63,7 @@ if TYPE_CHECKING:
         async def result(self, timeout: Duration | None = None) -> T: ...
 
 
-class Lookup(AsyncCellMethods, Coroutine[Any, Any, AsyncHandle]):
+class PendingHandle(AsyncCellMethods, Coroutine[Any, Any, AsyncHandle]):
     """Await it for the handle, or call a command on it at once: `await node.cell("wallet").inspect()`."""
 
     @cached_property
@@ -87,7 +87,7 @@ class Lookup(AsyncCellMethods, Coroutine[Any, Any, AsyncHandle]):
         self._finding.close()
 
 
-class RunLookup(Lookup, Generic[T]):
+class RunLookup(PendingHandle, Generic[T]):
     """The same for an app's workflow: `await node.workflow(checkout, key).result()`."""
 
     _is_workflow = True
@@ -178,9 +178,9 @@ class AsyncNode(NodeMethods, AwaitedNode[AsyncHandle]):
         """An app's workflow that has been started. Its `result` has the function's type."""
         return RunLookup(self, program, key)
 
-    def cell(self, reference: str) -> Lookup:
+    def cell(self, reference: str) -> PendingHandle:
         """The cell with this id, prefix of an id, or name."""
-        return Lookup(self, reference)
+        return PendingHandle(self, reference)
 
     async def follow(
         self, after: str | None = None, limit: int = DEFAULT_PAGE, *, program: str | None = None, states: bool = True

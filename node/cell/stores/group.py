@@ -7,7 +7,7 @@ from _thread import allocate_lock
 from collections.abc import Callable
 
 
-class _Round:
+class _Flush:
     """One flush. Its leader holds `lock` from before anyone joins until the flush has ended."""
 
     __slots__ = ("has_begun", "lock")
@@ -17,17 +17,17 @@ class _Round:
         self.has_begun = False
 
 
-class Group:
+class GroupCommit:
     def __init__(self, flush: Callable[[], None]) -> None:
         self._flush = flush
         self._joining = allocate_lock()  # Guards `_next`.
         self._flushing = allocate_lock()
-        self._next: _Round | None = None
+        self._next: _Flush | None = None
 
     def join(self) -> None:
         """Return after a `flush` that began after this call did. Only the caller that ran it sees its error."""
         while True:
-            own = _Round()
+            own = _Flush()
             with own.lock:
                 with self._joining:
                     joined = self._next

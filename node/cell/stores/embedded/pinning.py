@@ -43,7 +43,7 @@ class Pin:
             os.close(descriptor)
 
 
-class Watch:
+class DirectoryWatch:
     """Tells, with one system call, whether a path still leads to a directory with the same open entries.
 
     It looks at the entries only when the directory has changed. Asking Linux for the status of the journal makes

@@ -18,12 +18,12 @@ import msgpack
 from cell.stores.embedded import directory
 from cell.stores.embedded.directory import TABLES as TABLES
 from cell.stores.embedded.journal import JOURNAL, Journal
-from cell.stores.embedded.pinning import Pin, Watch
+from cell.stores.embedded.pinning import DirectoryWatch, Pin
 from cell.stores.embedded.rows import Layers, Snapshot
 from cell.stores.embedded.tables import Tables, translate
 from cell.stores.embedded.upgrading import upgrade_if_old
 from cell.stores.feed import feed_end, with_feed_rows
-from cell.stores.group import Group
+from cell.stores.group import GroupCommit
 from cell_engine.groups import counted
 from cell_engine.port import Change, Reader, Row, Stale, Writes, past
 from cell_model.errors import Corrupt, Error, Storage
@@ -40,7 +40,7 @@ class EmbeddedStore:
 
     def __init__(self, place: str | directory.Directory, create: bool = False) -> None:
         self.path, files = (place, place) if isinstance(place, str) else (place.path, place.pinned_path)
-        self._watch: Watch | None = None
+        self._watch: DirectoryWatch | None = None
         self._layers = Layers()
         self._unsynced: list[Writes] = []
         self._committed = self._durable = 0  # Both count commits.
@@ -53,7 +53,7 @@ class EmbeddedStore:
         self._rows_lock = threading.Lock()
         self._tables_lock = threading.Lock()
         self._snapshots: set[Snapshot] = set()
-        self._group = Group(self._flush)
+        self._group = GroupCommit(self._flush)
         self._packer = msgpack.Packer()
         try:
             self._open(files, create)
@@ -72,7 +72,7 @@ class EmbeddedStore:
                 for writes in msgpack.unpackb(payload):
                     self._layers.recent.update(writes)
             entries = {JOURNAL: self._journal.identity, TABLES: self._tables.folder.identity}
-            self._watch = Watch(self.path, self._pin.identity, entries)
+            self._watch = DirectoryWatch(self.path, self._pin.identity, entries)
             upgrade_if_old(self._pin.path, self, self.path)
             self._opened = opened.pop_all()
 

@@ -5,7 +5,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Generic, TypeVar, cast
 
-from cell.stores.group import Group
+from cell.stores.group import GroupCommit
 from cell.stores.postgres.database import Interrupted
 from cell_model.errors import Error
 
@@ -30,7 +30,7 @@ class Batcher(Generic[Question, Answer]):
         self._batch_size = batch_size
         self._lock = threading.Lock()
         self._waiting: list[_Ticket[Question, Answer]] = []
-        self._group = Group(self._serve_batch)
+        self._group = GroupCommit(self._serve_batch)
 
     def ask(self, question: Question) -> Answer:
         ticket: _Ticket[Question, Answer] = _Ticket(question)
