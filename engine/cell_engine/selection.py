@@ -40,11 +40,12 @@ class Selection:
         status: str | None = None,
         faulted: bool = False,
         search: str | None = None,
+        attention: bool = False,
     ) -> None:
         require_known(status, get_args(ListFilter))
         self.program = None if program is None else checks.label(program, "a program's name")
         self.where = None if where is None else Where(where)
-        self.status, self.faulted = status, faulted
+        self.status, self.faulted, self.attention = status, faulted, attention
         self.search = Search(search)
 
     def matches(self, turn: Turn) -> bool:
@@ -94,7 +95,7 @@ class Selection:
 
     def _has_standing(self, turn: Turn) -> bool:
         cell = turn.cell
-        if self.faulted and not cell.is_faulted:
+        if (self.faulted and not cell.is_faulted) or (self.attention and not (cell.faults or cell.stuck)):
             return False
         if self.status in (None, cell.lifecycle, cell.ending) or (self.status == "imported" and cell.imported):
             return True
@@ -103,12 +104,12 @@ class Selection:
     def _cell_groups(self, store: Reader, space: bytes) -> Iterable[Group]:
         """The groups in which a cell that matches can be."""
         ours = self.groups_of_program(store, space)
-        if self.status in (None, "idle", "active") and not self.faulted:
+        if self.status in (None, "idle", "active") and not self.faulted and not self.attention:
             return [group for group in ours if group.kind == groups.MADE]
         return [group for group in ours if group.kind == groups.CELLS and self._may_hold_match(group)]
 
     def _may_hold_match(self, group: Group) -> bool:
-        if self.faulted and not group.faulted:
+        if (self.faulted and not group.faulted) or (self.attention and not group.has_faults):
             return False
         if self.status in get_args(CellStatus) and group.status is None:
             return True

@@ -63,6 +63,12 @@ class CancelView(View):
     """A cell after `cancel` or `retire`, with the events that were cancelled."""
 
     cancelled: list[str]
+    cancelling: bool  # The event has not ended yet, since the cancel waits for an effect or for the undoing.
+
+
+def _cancel_view(turn: Turn, cancelled: list[str]) -> CancelView:
+    live = turn.cell.live
+    return CancelView(**view_fields(turn), cancelled=cancelled, cancelling=bool(live and live.cancel))
 
 
 class Cancel(Transition[CancelView, list[str]], name="cancel"):
@@ -85,7 +91,7 @@ class Cancel(Transition[CancelView, list[str]], name="cancel"):
         return bool(decision)
 
     def report(self, turn: Turn, decision: list[str]) -> CancelView:
-        return CancelView(**view_fields(turn), cancelled=decision)
+        return _cancel_view(turn, decision)
 
 
 class Retire(Transition[CancelView, list[str]], name="retire"):
@@ -100,7 +106,7 @@ class Retire(Transition[CancelView, list[str]], name="retire"):
         return lifecycle.retire(turn)
 
     def report(self, turn: Turn, decision: list[str]) -> CancelView:
-        return CancelView(**view_fields(turn), cancelled=decision)
+        return _cancel_view(turn, decision)
 
 
 class RevokeView(View):

@@ -135,7 +135,7 @@ class DismissMany(Many, name="dismiss_many"):
 
     many_route = "POST /dismiss"
 
-    def selection(self, search: str | None = None) -> Selection:
+    def selection(self) -> Selection:
         return Selection(self.program, self.where, self.status, self.faulted or self.cells is None)
 
     def concerns(self, turn: Turn) -> bool:

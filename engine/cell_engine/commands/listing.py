@@ -38,8 +38,8 @@ class Filtered(StoreCommand[A_co]):
     status: Annotated[str | None, "Only cells with this status, lifecycle or ending, or `imported` ones."] = None
     faulted: Annotated[bool, "Only cells that show a fault."] = False
 
-    def selection(self, search: str | None = None) -> Selection:
-        return Selection(self.program, self.where, self.status, self.faulted, search)
+    def selection(self) -> Selection:
+        return Selection(self.program, self.where, self.status, self.faulted)
 
 
 class CellRow(Row):
@@ -79,12 +79,14 @@ class ListCells(Filtered[CellsPage], name="cells"):
     route = "GET /cells"
 
     search: Annotated[str | None, "Words, each of which is in the cell's name or begins its id."] = None
+    attention: Annotated[bool, "Only cells that are stuck or have a listed fault, which `status` counts."] = False
     states: States = True
     after: After = None
     limit: PageLength = PAGE
 
     def run(self, holder: Holder, request: Request, progress: Progress | None) -> CellsPage:
-        selection, space = self.selection(self.search), keys.space(request.tenant)
+        selection = Selection(self.program, self.where, self.status, self.faulted, self.search, self.attention)
+        space = keys.space(request.tenant)
         turns, following = selection.page(holder.store, space, holder.clock(), self.after, page_length(self.limit))
         nouns = ("progress", "state") if self.states else ("progress",)
         return CellsPage(cells=_built([*map(self._row, turns)], nouns, request), next=following)

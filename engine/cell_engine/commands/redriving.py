@@ -145,7 +145,7 @@ class RedriveMany(Many, name="redrive_many"):
     loose: Loose = False
     live: Live = False
 
-    def selection(self, search: str | None = None) -> Selection:
+    def selection(self) -> Selection:
         is_searching = self.cells is None and not self.live  # The index of faulted cells then has them all.
         return Selection(self.program, self.where, self.status, self.faulted or is_searching)
 

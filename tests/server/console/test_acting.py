@@ -1,6 +1,7 @@
 """A command acts on what was on screen or on nothing, and its notice says what happened."""
 
 import json
+import re
 
 import pytest
 
@@ -47,15 +48,35 @@ def test_cancel_ends_the_event_as_it_was_on_screen_or_nothing(console, colleague
     assert (kinds(orders).count("cancel"), orders.inspect().arguments) == (1, "B-3")
 
 
-def test_a_cancel_that_waits_for_undo_blocks_is_not_called_done(open_console, served, user, colleague):
+def test_a_cancel_that_waits_for_undo_blocks_is_not_called_done(desk, colleague):
     order = colleague.asking("order", "let paid = host(1); undo { host(-1) } host(2); ~mem")
     colleague.carry_out(order)
-    console = open_console(served.url, user.key, "desk")
-    console.go("cells/order")
-    console.begin("Cancel")
-    console.finish("Cancel the event")
-    expect(console.notice).to_contain_text("The cancel is recorded")
-    expect(console.page.locator(".heading")).to_contain_text("cancelling")
+    desk.go("cells/order")
+    desk.begin("Cancel")
+    desk.finish("Cancel the event")
+    expect(desk.notice).to_contain_text("The cancel is recorded")
+    expect(desk.page.locator(".heading")).to_contain_text("cancelling")
+
+
+def test_a_stuck_workflow_needs_a_person_until_a_redrive_mends_it(console, colleague):
+    node, page = colleague.node, console.page
+    node.deploy('workflow; if event == 0 { fail("declined") } host(1).typo', "order", ask=["host"])
+    node.start("order", "declined", 0)  # A plain refusal needs nobody.
+    order = node.start("order", "stuck", 1)
+    colleague.carry_out(order)
+    order.dismiss()
+    expect(page.locator(".item")).to_have_text([re.compile("order/stuck.*its fault has been dismissed")])
+    expect(page.locator(".tile b")).to_have_text(["0", "0", "1", "0"])
+    console.select("order/stuck")
+    expect(console.selection.locator("button")).to_have_text(["Redrive…"])
+
+    node.deploy("workflow; host(2)", "order")
+    console.begin("Redrive")
+    console.attempt("Redrive")
+    expect(console.refusal).to_contain_text("host(2)")  # The fix differs from what happened. Nothing has moved on.
+    node.deploy("workflow; host(1)", "order")
+    console.finish("Redrive")
+    expect(console.notice.locator("p")).to_have_text("Redrove 1 event of order/stuck.")  # The old fault is no news.
 
 
 def test_a_double_tap_skips_no_warning_and_reaches_no_other_order(console, colleague):

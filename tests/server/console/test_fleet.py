@@ -54,6 +54,8 @@ def test_a_workflow_is_started_followed_through_its_child_and_sent_an_event(desk
     page.get_by_label("Search").fill("A-1")
     desk.touch(page.locator(".named a"))
     timeline = page.locator(".timeline")
+    expect(timeline.locator(".step").last).to_contain_text("running")
+    expect(page.locator(".thread.open")).to_have_count(2)  # The event and its child have not ended.
     desk.touch(timeline.get_by_role("link", name="parcel/A-1 #1?"))
     expect(timeline).to_contain_text("Waits for approval")
     expect(timeline).to_contain_text(MARKUP)
@@ -75,7 +77,7 @@ def test_a_workflow_is_started_followed_through_its_child_and_sent_an_event(desk
     expect(page.locator("main img")).to_have_count(0)
 
 
-def test_the_timeline_of_a_python_workflow(desk, served, user):
+def test_a_python_workflow_has_a_timeline_and_a_redrive_that_fails_says_so(desk, served, user):
     app, page = cell.App(), desk.page
 
     @app.step
@@ -93,6 +95,10 @@ def test_the_timeline_of_a_python_workflow(desk, served, user):
         await cell.receive({"type": "Packed"}, timeout=3 * 86400 + 600)
         return "sent"
 
+    @app.workflow
+    async def buggy(amount: int) -> float:
+        return await cell.run_step("count", lambda: 1) / amount
+
     with cell.open(served.shell.store, tenant=user.tenant, app=app) as node:
         run = node.start(checkout, "1", 120)
         eventually(lambda: run.inspect().status == "receiving")
@@ -103,6 +109,21 @@ def test_the_timeline_of_a_python_workflow(desk, served, user):
         run.cancel()
         expect(page.locator(".timeline header")).to_contain_text("Cancelled after")
         expect(page.locator(".timeline")).not_to_contain_text("so far")
+
+        for key in ("1", "2"):
+            node.start(buggy, key, 0)
+        eventually(lambda: len(node.faults(program="buggy")) == 2)
+        desk.go("faults?search=buggy")
+        desk.touch(page.locator(".items .item"))
+        desk.begin("Redrive 2")
+        desk.finish("Redrive")
+        # A worker runs Python, so these faults come after the answers.
+        expect(desk.notice).to_contain_text("Redrove 2 faults. 2 of them then faulted, as with: error: ZeroDivision")
+        desk.touch(page.locator(".members .item").first)
+        desk.touch(desk.selection.locator("a.name"))
+        expect(page.locator(".step .act")).to_have_text("count")
+        expect(page.locator(".source")).to_contain_text("faulted at line")
+        expect(page.locator(".heading")).not_to_contain_text("python__")
     expect(page.get_by_role("alert")).to_have_count(0)
 
 
@@ -167,3 +188,5 @@ def test_the_overview_leads_to_lists_and_a_schedule_can_be_paused(console, colle
     console.finish("Resume")
     expect(console.notice).to_contain_text("Nothing was done")
     assert not console.scrolls_sideways()
+    console.touch(page.get_by_role("link", name="Its history"))
+    expect(page.locator(".heading .buttons")).to_have_text("Show the schedule")

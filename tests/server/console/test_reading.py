@@ -97,15 +97,17 @@ def test_history_goes_to_the_commit_that_is_asked_for_and_finds_when_a_field_cha
     expect(page.locator(".state, .history, h1")).to_have_count(0)
 
 
-def test_markup_is_text(open_console, served, user, colleague):
-    handle = colleague.node.create(f"// {MARKUP}\nfail(event)", initial={MARKUP: MARKUP}, name=MARKUP)
+def test_what_users_wrote_is_shown_as_they_wrote_it(desk, colleague):
+    like_a_size = {"large_sum": {"bytes": 1, "particle": "", "cents": 999}}  # An answer names a large value so.
+    handle = colleague.node.create(f"// {MARKUP}\nfail(event)", initial={MARKUP: like_a_size}, name=MARKUP)
     with pytest.raises(cell.Error):
-        handle.submit(MARKUP)
-    console = open_console(served.url, user.key, "desk")
-    page = console.page
-    console.select(MARKUP)
-    console.selection.get_by_role("link", name=MARKUP).click()
-    page.locator(".record", has_text="fault").click()
+        handle.submit(f"{MARKUP}\N{RIGHT-TO-LEFT OVERRIDE}")
+    console, page = desk, desk.page
+    console.go("cells")
+    console.touch(page.locator("tbody a"))
+    console.touch(page.locator(".record", has_text="fault"))
+    expect(page.locator(".reason")).to_have_text(f"{MARKUP}\\u202e")
+    expect(page.locator(".state")).to_contain_text('"cents": 999')
     console.begin("Pause")
     for place in ("h1", ".reason", ".state", ".source", ".graph", ".detail", "dialog"):
         expect(page.locator(place)).to_contain_text(MARKUP)
@@ -130,14 +132,31 @@ def test_a_value_that_is_too_large_for_an_answer_is_named_by_its_size(console, c
     assert not console.scrolls_sideways()
 
 
-def test_a_wait_or_a_fault_is_marked_in_the_imported_file(open_console, served, user, colleague):
+def test_a_wait_or_a_fault_is_marked_in_the_imported_file(desk, colleague):
     imports = {"a.rune": "\n\nlet one = 1;\n", "b.rune": "fn go(x) {\nif x { host(1); }\nx.typo\n}"}
     source = 'import "a.rune" as a;\nimport "b.rune" as b;\nb.go(event)'
-    console = open_console(served.url, user.key, "desk")
-    for name, waits, line, text in (("waits", True, "2", "if x { host(1); }"), ("faults", False, "3", "x.typo")):
+    for name, waits in (("waits", True), ("faults", False)):
         with suppress(cell.Faulted):
             colleague.node.create(source, imports=imports, allow=["host"], name=name).submit(waits)
-        console.go(f"cells/{name}")
-        expect(console.page.locator(".line.marked")).to_have_text(text)
-        expect(console.page.locator(".line.marked")).to_have_attribute("data-line", line)
-        expect(console.page.locator("code.file")).to_have_text("b.rune")
+    colleague.node.deploy(f"workflow;\n{source}", "flow", imports=imports, ask=["host"])
+    colleague.carry_out(colleague.node.start("flow", "stuck", True))
+    for name, line, text in (("waits", 2, "if x { host(1); }"), ("flow%2Fstuck", 3, "x.typo"), ("faults", 3, "x.typo")):
+        desk.go(f"cells/{name}")
+        expect(desk.page.locator("h1")).to_contain_text(name[-5:])
+        expect(desk.page.locator(f".line.marked[data-line='{line}']")).to_have_text(text)
+        expect(desk.page.locator("code.file")).to_have_text("b.rune")
+
+
+def test_a_long_search_says_so_and_can_be_used_and_left_meanwhile(console, colleague, user):
+    page, held = console.page, []
+    for name in ("pay-1", "pay-2"):
+        colleague.node.create("event", name=name)
+    first_page = user.get("/cells", limit=1)  # Among many cells, a page of a search is short and has a `next`.
+    page.route("**/cells?search=pay&*", lambda route: route.fulfill(json=first_page))
+    page.route("**/cells?search=pay&*after=*", lambda route: held.append(route))
+    console.go("cells?search=pay")
+    expect(page.locator(".tally")).to_have_text("Searching… 1 cell so far")
+    expect(page.locator("tbody a")).to_have_text(["pay-1"])
+    page.get_by_label("Search").fill("pay-2")
+    expect(page.locator(".tally")).to_have_text("1 cell")
+    expect(page.locator("tbody a")).to_have_text(["pay-2"])

@@ -4,7 +4,7 @@ import { get } from "./api.js";
 import * as commands from "./commands.js";
 import { announce } from "./notices.js";
 import { fieldBlock } from "./noun.js";
-import { TONES, badge, cellLink, control, count, particle, roleNote, short, when } from "./parts.js";
+import { TONES, actOf, badge, cellLink, control, count, particle, roleNote, short, statusOf, when } from "./parts.js";
 import { explain } from "./refusals.js";
 import { h, redraw } from "./screen.js";
 
@@ -57,8 +57,8 @@ function operationCard(cell, listed) {
   return {
     key: operationKey(listed),
     cell,
-    status: listed.status,
-    act: listed.act,
+    status: statusOf(listed),
+    act: actOf(listed),
     body: () => operationBody(cell, wait()),
     buttons: buttons[listed.status] ?? (() => []),
   };
@@ -72,7 +72,7 @@ const operationBody = (cell, wait) => [
   wait.retry_reason && h("p.reason", wait.retry_reason),
   h(
     "p.facts",
-    h("span", wait.taker ? `Taken by ${wait.taker} ` : "Opened ", when(wait.at)),
+    h("span", wait.taker ? "Taken " : "Opened ", when(wait.at), wait.taker && ` by ${wait.taker}`),
     wait.deadline !== null && h("span", wait.act === "sleep" ? "Wakes " : "Times out ", when(wait.deadline)),
     wait.retry_at && h("span", wait.status === "retrying" ? "Next attempt " : "Next lookup ", when(wait.retry_at)),
     h("span", "Operation ", particle(wait.operation)),
@@ -90,6 +90,7 @@ async function fetchArguments(cell, wait) {
 }
 
 function faultCard(cell) {
+  const hasFaults = cell.fault !== null || cell.faults.length > 0;
   return {
     key: "faulted",
     cell,
@@ -98,13 +99,13 @@ function faultCard(cell) {
     buttons: () => [
       (cell.faults.length > 0 || cell.status === "stuck") &&
         control("Redrive", () => commands.redrive(cell, () => faultList(cell))),
-      control("Dismiss", () => commands.dismiss(cell, () => faultList(cell))),
+      hasFaults && control("Dismiss", () => commands.dismiss(cell, () => faultList(cell))),
     ],
   };
 }
 
 /** A last event that was merely refused is not among the listed faults, but it too marks its cell as faulted. */
-function faultList({ cell, fault, faults, fault_count }) {
+function faultList({ cell, status, fault, faults, fault_count }) {
   const isListed = faults.some(({ reason }) => fault?.startsWith(reason));
   const entry = ({ kind, reason, index, half_done }) =>
     h(
@@ -121,6 +122,7 @@ function faultList({ cell, fault, faults, fault_count }) {
     fault !== null && !isListed && h("p.reason", fault),
     faults.toSorted((a, b) => b.index - a.index).map(entry),
     fault_count > faults.length && h("p.quiet", `And ${count(fault_count - faults.length)} more.`),
+    status === "stuck" && h("p", "The workflow is stuck until it is redriven or cancelled."),
   ];
 }
 

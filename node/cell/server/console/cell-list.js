@@ -4,7 +4,7 @@ import { address, amend } from "./address.js";
 import { get } from "./api.js";
 import { Listing, moreButton, reloadOn, searchBox, table, tally } from "./listing.js";
 import { fieldLine } from "./noun.js";
-import { TONES, cellLink, count, empty, problem, standing, when } from "./parts.js";
+import { TONES, actOf, cellLink, count, nothingMatches, problem, standing, when } from "./parts.js";
 import { h, redraw } from "./screen.js";
 import { Watch } from "./watch.js";
 
@@ -14,7 +14,7 @@ const COLUMNS = [
   { title: "Cell", draw: cellLink },
   { title: "Status", draw: standing },
   { title: "Progress", optional: true, draw: (cell) => cell.progress !== null && fieldLine(cell, "progress") },
-  { title: "Waits for", optional: true, draw: (cell) => h("code", cell.act) },
+  { title: "Waits for", optional: true, draw: (cell) => h("code", actOf(cell)) },
   { title: "Version", optional: true, number: true, draw: (cell) => cell.version },
   { title: "Queued", optional: true, number: true, draw: (cell) => count(cell.queued) },
   { title: "Changed", optional: true, number: true, draw: (cell) => when(cell.changed_at) },
@@ -74,7 +74,7 @@ export class CellList {
     const listing = this.#listing;
     const total = this.counts && !search && !where ? countWith(this.counts, status) : null;
     const named = search && this.#named?.search === search && this.#named.cell;
-    const nothing = search || status || where ? empty("No cell matches", "Change the filters.") : whenEmpty;
+    const nothing = search || status || where ? nothingMatches() : whenEmpty;
     return [
       h(
         "div.toolbar",

@@ -6,9 +6,9 @@
 import { linkTo } from "./address.js";
 import { post } from "./api.js";
 import { confirmCommand } from "./dialog.js";
-import { REDRIVE_MEANS } from "./fault-commands.js";
+import { DISMISS_MEANS, REDRIVE_MEANS } from "./fault-commands.js";
 import { fieldBlock } from "./noun.js";
-import { counted, label } from "./parts.js";
+import { actOf, counted, label } from "./parts.js";
 import { explain } from "./refusals.js";
 import { h } from "./screen.js";
 import { bodyWith, relocate } from "./typed.js";
@@ -18,23 +18,33 @@ const MOVED_ON = "Nothing was done, because this has moved on since you opened i
 
 /** `describe(answer)` gives the notice. `body` is fields, or JSON text. `event` is the one that may then run on. */
 async function send(cell, path, body, describe, event = cell.event) {
+  const following = (notice, faults) =>
+    follow(cell.head?.index, { events: event ? [event] : [], ...notice }, faults);
   try {
     const json = typeof body === "string" ? body : JSON.stringify(body);
     const answer = await post(`cells/${cell.cell}/${path}?states=false`, json);
-    return { event, faults: answer.faults, ...describe(answer) };
+    return following(describe(answer), answer.faults);
   } catch (error) {
     // An error that comes with a view is no refusal: the command was recorded, and this is what came of it.
     if (error.view && error.fault !== undefined) {
-      return { event, faults: [{ event: error.event, reason: error.fault }], ...describe(error.view) };
+      return following(describe(error.view), [{ event: error.event, reason: error.fault }]);
     }
-    if (error.view) return { tone: "bad", words: `It was too late for ${label(cell)}. ${explain(error)}`, event };
-    if (error.code === "conflict") error.message = MOVED_ON;
+    if (error.view) return following({ tone: "bad", words: `It was too late for ${label(cell)}. ${explain(error)}` });
+    // A redrive also conflicts if the new code differs from what has happened, and only the server can say how.
+    if (error.code === "conflict" && path !== "redrive") error.message = MOVED_ON;
     throw relocate(error);
   }
 }
 
+/** Makes a notice report `faults`, and any fault that its `events` meet after the commit at `index`. */
+const follow = (index, { events, ...notice }, faults) => ({
+  ...notice,
+  moved: events.map((event) => ({ event, index })),
+  faults,
+});
+
 const done = (words) => ({ words });
-const nothingDone = (words) => ({ words: `Nothing was done: ${words}`, tone: "ask", event: null });
+const nothingDone = (words) => ({ words: `Nothing was done: ${words}`, tone: "ask", events: [] });
 
 const jsonField = (words) =>
   h(
@@ -44,8 +54,8 @@ const jsonField = (words) =>
   );
 const reasonField = () => h("label", "Reason (optional)", h("input", { name: "reason", autocomplete: "off" }));
 
-const quoted = (wait) => h("div.quoted", h("code.act", wait.act), fieldBlock(wait, "arguments", wait.operation));
-const named = (cell, wait) => `${wait.act} for ${label(cell)}`;
+const quoted = (wait) => h("div.quoted", h("code.act", actOf(wait)), fieldBlock(wait, "arguments", wait.operation));
+const named = (cell, wait) => `${actOf(wait)} for ${label(cell)}`;
 const sendOn = (cell, wait, verb, body, describe) =>
   send(cell, `operations/${wait.operation}/${verb}`, body, describe, wait.event);
 const attemptOf = (wait) => ({ attempt: wait.attempt, if_unsettled: true });
@@ -132,7 +142,8 @@ export const cancel = (cell, event) =>
     title: `Cancel this event of ${label(cell)}?`,
     body: () => [
       h("div.quoted", h("code.act", "event"), fieldBlock(event, "value", event.id)),
-      h("p", "The state stays as it was. Effects that have happened are undone only by the program's undo blocks."),
+      h("p", "The state stays as it was. An effect that has happened is undone only if the program undoes it."),
+      cell.pending.some(({ act }) => act === "cell.child") && h("p", "The children that it waits for are cancelled too."),
     ],
     verb: "Cancel the event",
     tone: "danger",
@@ -142,7 +153,7 @@ export const cancel = (cell, event) =>
 
 function afterCancel(cell, { id }) {
   if (!cell.cancelled.includes(id)) return nothingDone(`the event of ${label(cell)} has failed, and is being undone.`);
-  if (!cell.pending.some(({ event }) => event === id)) return done(`Cancelled the event of ${label(cell)}.`);
+  if (!cell.cancelling) return done(`Cancelled the event of ${label(cell)}.`);
   return done(`The cancel is recorded. The event of ${label(cell)} ends once its effects are settled and undone.`);
 }
 
@@ -191,15 +202,16 @@ export const dismiss = (cell, faults) =>
     title: `Dismiss the faults of ${label(cell)}?`,
     body: () => [
       h("div.quoted.stack.bad", faults()),
-      h("p", "This says that you have dealt with them. Nothing is undone or sent again, and the history keeps them."),
+      h("p", DISMISS_MEANS),
     ],
     verb: "Dismiss",
     send: () => send(cell, "dismiss", { seen: cell.head.index }, afterDismissal, null),
   });
 
 function afterDismissal(cell) {
-  if (cell.status === "stuck")
+  if (cell.status === "stuck") {
     return { words: `${label(cell)} stays stuck until it is redriven or cancelled.`, tone: "ask" };
+  }
   if (cell.fault !== null) return { words: `${label(cell)} stays under Faults until the cause is fixed.`, tone: "ask" };
   return cell.changed ? done(`Dismissed the faults of ${label(cell)}.`) : nothingDone(`${label(cell)} had no faults.`);
 }
@@ -216,8 +228,7 @@ export const redrive = (cell, faults) =>
 function afterRedrive(cell) {
   if (!cell.redriven.length) return nothingDone(`${label(cell)} had nothing to redrive.`);
   const words = `Redrove ${counted(cell.redriven.length, "event")} of ${label(cell)}.`;
-  if (cell.status === "stuck") return { words: `${words} It is stuck again.`, tone: "bad" };
-  return { words, event: cell.redriven[0] };
+  return { words, events: cell.redriven };
 }
 
 export const pauseSchedule = (schedule) =>
@@ -256,7 +267,8 @@ export const start = ({ program, code }) =>
       const { cell, name, event, fault, duplicate } = answer;
       const link = { href: linkTo(["cells", cell]), words: "Open it" };
       if (duplicate) return { ...nothingDone(`${name} was started already, with this value.`), link };
-      return { words: `Started ${name}.`, event, faults: fault === null ? [] : [{ event, reason: fault }], link };
+      const faults = fault === null ? [] : [{ event, reason: fault }];
+      return follow(0, { words: `Started ${name}.`, events: [event], link }, faults);
     },
   });
 
@@ -290,5 +302,5 @@ function afterSubmit(cell) {
   const words = cell.duplicate
     ? `${label(cell)} had the event already.`
     : `Submitted the event to ${label(cell)}${where}.`;
-  return { words, event: cell.event };
+  return { words, events: [cell.event] };
 }

@@ -3,15 +3,15 @@
 
 import { NoAnswer, post } from "./api.js";
 import { confirmCommand } from "./dialog.js";
-import { count, counted, label } from "./parts.js";
+import { brief, count, counted, label } from "./parts.js";
 import { explain } from "./refusals.js";
 import { h, redraw } from "./screen.js";
 
 const CELLS_AT_ONCE = 4;
 const NAMES_SHOWN = 8;
-const REASON_CHARACTERS = 300;
 
-export const REDRIVE_MEANS = "It runs again on the current code. Effects that have happened are not carried out again.";
+export const REDRIVE_MEANS =
+  "Each event runs again on the current code. An effect that has happened is not carried out again.";
 export const DISMISS_MEANS =
   "This says that you have dealt with it. Nothing is undone or sent again, and a stuck workflow stays stuck.";
 
@@ -52,7 +52,7 @@ function confirmEach({ faults, listed, path, verb, past, meaning }) {
     body: () => [
       h(
         "div.quoted.stack.bad",
-        h("p.reason", faults[0].reason.slice(0, REASON_CHARACTERS)),
+        h("p.reason", brief(faults[0].reason)),
         h("p", names.slice(0, NAMES_SHOWN).join(", "), rest > 0 && ` and ${count(rest)} more`),
       ),
       h("p", meaning),
@@ -63,17 +63,18 @@ function confirmEach({ faults, listed, path, verb, past, meaning }) {
   });
 }
 
-/** Gives `{}` if it was done, with `faultedAgain` if the event then faulted, or else `{refusal}`. */
+/** Gives `{refusal}`, or else the `moved` and `faults` of a notice. */
 async function sendOne(path, fault) {
-  const refused = (why) => ({ refusal: `${label(fault)}: ${why.slice(0, REASON_CHARACTERS)}` });
+  const refused = (why) => ({ refusal: `${label(fault)}: ${brief(why)}` });
   try {
     const body = JSON.stringify({ event: fault.event, seen: fault.index });
     const answer = await post(`cells/${fault.cell}/${path}?states=false`, body);
     if (answer.changed === false || answer.redriven?.length === 0) return refused("It has been dealt with already.");
-    return { faultedAgain: path === "redrive" && answer.status === "stuck" };
+    return path === "redrive" ? { moved: fault } : {};
   } catch (error) {
     if (error instanceof NoAnswer) throw error;
-    if (error.view) return { faultedAgain: true }; // An error that comes with a view was recorded.
+    // An error that comes with a view was recorded.
+    if (error.view) return { moved: fault, faults: { event: fault.event, reason: error.fault ?? explain(error) } };
     return refused(error.code === "not-found" ? "It is no longer listed." : explain(error));
   }
 }
@@ -81,12 +82,15 @@ async function sendOne(path, fault) {
 function report(past, subject, outcomes) {
   const refusals = outcomes.flatMap(({ refusal }) => refusal ?? []);
   const done = outcomes.length - refusals.length;
-  const again = outcomes.filter(({ faultedAgain }) => faultedAgain).length;
   const sentences = [
     done ? `${past} ${refusals.length ? `${count(done)} of ` : ""}${subject}.` : "Nothing was done.",
-    again > 0 && `${count(again)} then faulted again.`,
     refusals.length > 1 && `${count(refusals.length)} were refused, such as`,
     refusals[0],
   ];
-  return { words: sentences.filter(Boolean).join(" "), tone: again ? "bad" : refusals.length ? "ask" : "good" };
+  return {
+    words: sentences.filter(Boolean).join(" "),
+    tone: refusals.length ? "ask" : "good",
+    moved: outcomes.flatMap(({ moved }) => moved ?? []),
+    faults: outcomes.flatMap(({ faults }) => faults ?? []),
+  };
 }

@@ -76,11 +76,15 @@ export const searchBox = (placeholder) =>
 /** How many rows are shown. `total` is the server's count of them all, which it does not have for a search. */
 export function tally({ rows, isLoaded, hasMore }, noun, total = null) {
   let words = counted(rows.length, noun);
-  if (!isLoaded) words += " so far…";
+  if (!isLoaded) words = address.query.search || address.query.where ? `Searching… ${words} so far` : "Loading…";
   else if (hasMore && total > rows.length) words = `${count(rows.length)} of ${counted(total, noun)}`;
   else if (hasMore) words = `The first ${words}`;
   return h("span.tally", { role: "status" }, words);
 }
+
+/** A list beside what is selected in it. A narrow screen shows one of the two. `hint` stands in for a selection. */
+export const splitView = (items, selection, hint) =>
+  h("div.split", h("div.items.panel", { tabindex: -1 }, items), selection || (hint && h("p.hint.quiet", hint)));
 
 /**
  * A column has a `title` and `draw(row)`. It may be a `number`, and `optional` if a narrow screen can do without it.

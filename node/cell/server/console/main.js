@@ -2,9 +2,8 @@
 //
 // A page is made by a function of an AbortSignal, which fires when the page is left. It has:
 //   title(), view()   what to show
-//   watches           its data, reloaded on arrival, after a command and after a break in the stream
-//   heard(commit)     optional: called for each new commit of the tenant
-//   tick()            optional: called every few seconds, since a lapsed lease or a purge makes no commit
+//   watches           its data, reloaded on arrival, after a command, after a break in the stream and every few seconds
+//   heard(commit)     optional: says which watches a new commit of the tenant outdates. Without it, all are reloaded
 //   moved()           optional: called when the address changes within the page
 
 import { address, followAddress } from "./address.js";
@@ -34,12 +33,13 @@ const TABS = [
   { path: "timers", title: "Timers", page: timersPage },
   { path: "state", title: "State", page: statesPage },
 ];
-const TICK_MS = 5000;
+const TICK_MS = 5000; // A lapsed lease or a purge makes no commit, so pages also ask this often.
 
 let tab, page, visit, place;
 
 const brand = () => h("span.brand", h("img", { src: "icon.svg", alt: "" }), "cell");
 const reload = () => page.watches.forEach((watch) => watch.now());
+const reloadSoon = (watches = page.watches) => watches.forEach((watch) => watch.soon());
 
 function navigate() {
   const [path, item = ""] = address.path;
@@ -105,7 +105,7 @@ function showSignIn({ error = null, isBusy = false }) {
       h(
         "p.quiet",
         h("code", "cell key create --role operator"),
-        " makes a key. It is kept only until this tab closes.",
+        " makes a key. This tab forgets it when it is closed.",
       ),
     ),
   );
@@ -126,15 +126,15 @@ async function enter(key) {
   connect({
     onCommit(commit) {
       hearFaults(commit);
-      page.heard?.(commit);
+      reloadSoon(page.heard?.(commit));
     },
     onChange() {
-      if (connection.isAnswering) page.watches.forEach((watch) => watch.soon());
+      if (connection.isAnswering) reloadSoon();
       redraw();
     },
   });
   setInterval(() => {
-    page.tick?.();
+    reloadSoon();
     redraw();
   }, TICK_MS);
 }

@@ -1,36 +1,48 @@
-// What the last command did. Its event may run on in another process, so a fault that comes later is added.
+// What the last command did. Its events may run on in another process, so a fault that comes later is added.
 
+import { brief, count } from "./parts.js";
 import { h, redraw } from "./screen.js";
 
 const GOOD_NEWS_MS = 8000;
-const FAULTS_KEPT = 1000;
-const REASON_CHARACTERS = 300;
+const FAULTS_KEPT = 10_000;
 
-const heardFaults = new Map(); // Reasons by event. The stream may tell of one before the command's answer comes.
+// The latest `{index, reason}` of each event. The stream may tell of a fault before the command's answer comes.
+const heardFaults = new Map();
 let notice = null;
 
 /**
- * `event` is the one that the command moved on, and `faults` are those that its answer reported.
- * `link` is `{href, words}`, for a page to go on to.
+ * `moved` has a `{event, index}` for each event that the command moved on, where `index` is the commit that the
+ * operator saw. `faults` are the `{event, reason}` that its answers reported. `link` is `{href, words}`.
  */
-export function announce({ words, tone = "good", event = null, faults = [], link = null }) {
-  const fresh = { words, tone, event, link, faults: [...faults], isShown: true };
+export function announce({ words, tone = "good", moved = [], faults = [], link = null }) {
+  const fresh = {
+    words,
+    tone,
+    link,
+    seen: new Map(moved.map(({ event, index }) => [event, index])),
+    reasons: new Map(faults.map(({ event, reason }) => [event, reason])),
+    isShown: true,
+  };
   notice = fresh;
-  addHeardFault();
+  for (const event of notice.seen.keys()) addHeardFault(event);
   setTimeout(() => toneOf(fresh) === "good" && hide(fresh), GOOD_NEWS_MS);
   redraw();
 }
 
-export function hearFaults({ records }) {
-  for (const { kind, event, reason } of records) if (kind === "fault") heardFaults.set(event, reason);
+export function hearFaults({ index, records }) {
+  for (const { event, reason } of records.filter(({ kind }) => kind === "fault")) {
+    heardFaults.set(event, { index, reason: brief(reason) });
+    if (notice && addHeardFault(event)) redraw();
+  }
   while (heardFaults.size > FAULTS_KEPT) heardFaults.delete(heardFaults.keys().next().value);
-  if (notice && addHeardFault()) redraw();
 }
 
-function addHeardFault() {
-  const { event, faults } = notice;
-  if (!heardFaults.has(event) || faults.some((fault) => fault.event === event)) return false;
-  faults.unshift({ event, reason: heardFaults.get(event) });
+/** A fault that was there before the command, as the one that a redrive mends, is no news. */
+function addHeardFault(event) {
+  const fault = heardFaults.get(event);
+  const isNews = fault && notice.seen.has(event) && fault.index > notice.seen.get(event) && !notice.reasons.has(event);
+  if (!isNews) return false;
+  notice.reasons.set(event, fault.reason);
   notice.isShown = true;
   return true;
 }
@@ -40,15 +52,20 @@ function hide(shown) {
   redraw();
 }
 
-const toneOf = ({ tone, faults }) => (faults.length ? "bad" : tone);
+const toneOf = ({ tone, reasons }) => (reasons.size ? "bad" : tone);
+
+function faultSentence({ seen, reasons }) {
+  const own = [...reasons].filter(([event]) => seen.has(event)).map(([, reason]) => reason);
+  if (!own.length) return `A later event faulted: ${brief([...reasons.values()][0])}`;
+  if (seen.size === 1) return `The event then faulted: ${brief(own[0])}`;
+  return `${count(own.length)} of them then faulted, as with: ${brief(own[0])}`;
+}
 
 export function noticeView() {
   if (!notice?.isShown) return null;
-  const [fault] = notice.faults;
-  const subject = fault?.event === notice.event ? "The event then faulted" : "A later event faulted";
   return h(
     `div.notice.${toneOf(notice)}`,
-    h("p", notice.words, fault && ` ${subject}: ${fault.reason.slice(0, REASON_CHARACTERS)}`),
+    h("p", notice.words, notice.reasons.size > 0 && ` ${faultSentence(notice)}`),
     notice.link && h("a.name", { href: notice.link.href, onclick: () => hide(notice) }, notice.link.words),
     h("button.link", { onclick: () => hide(notice) }, "Close"),
   );

@@ -1,6 +1,6 @@
 // Nouns, kept exact. A number that JavaScript would spell differently (2^200, 1.0) stays as its source text.
 
-import { h, redraw } from "./screen.js";
+import { escaped, h, redraw } from "./screen.js";
 
 const LINE_WIDTH = 44;
 const FIRST_CHARACTERS = 4000;
@@ -14,8 +14,7 @@ export const parse = (text) =>
     typeof value === "number" && String(value) !== source ? JSON.rawJSON(source) : value,
   );
 
-export const quote = (text) =>
-  JSON.stringify(text).replace(INVISIBLE, (mark) => `\\u${mark.charCodeAt(0).toString(16).padStart(4, "0")}`);
+export const quote = (text) => JSON.stringify(text).replace(INVISIBLE, escaped);
 
 // JavaScript puts keys such as "10" first, and compares by UTF-16 unit.
 function byCodePoint(a, b) {
@@ -28,9 +27,6 @@ function keysOf(map) {
   if (!sortedKeys.has(map)) sortedKeys.set(map, Object.keys(map).sort(byCodePoint));
   return sortedKeys.get(map);
 }
-
-/** Where an answer has no room for a value, it has `large_NAME`, with the size, in place of `NAME`. */
-const isLeftOut = (key, value) => key.startsWith("large_") && Number.isInteger(value?.bytes) && "particle" in value;
 
 export const size = ({ bytes }) => (bytes < 1e6 ? `${Math.round(bytes / 1e3)} kB` : `${Math.round(bytes / 1e6)} MB`);
 
@@ -47,19 +43,14 @@ function* pieces(value, indent) {
   yield ["mark", list ? "[" : "{"];
   for (const key of list ? value.keys() : keysOf(value)) {
     yield ["mark", separator];
-    if (list) yield* pieces(value[key], inner);
-    else yield* entryPieces(key, value[key], inner);
+    if (!list) {
+      yield ["key", key];
+      yield ["mark", ": "];
+    }
+    yield* pieces(value[key], inner);
     separator = broken ? `,\n${inner}` : ", ";
   }
   yield ["mark", (broken ? `\n${indent}` : "") + (list ? "]" : "}")];
-}
-
-function* entryPieces(key, value, indent) {
-  const isLarge = isLeftOut(key, value);
-  yield ["key", isLarge ? key.replace("large_", "") : key];
-  yield ["mark", ": "];
-  if (isLarge) yield ["mark", `(${size(value)}, not shown)`];
-  else yield* pieces(value, indent);
 }
 
 function take(all, characters) {
@@ -91,7 +82,8 @@ export function nounBlock(value, place) {
   return h("pre.noun", coloured(part), more);
 }
 
-// Any field of an answer that holds a noun may have been left out for its size, so pages draw those with these two.
+// Where an answer has no room for a noun, it has `large_NAME`, with the size, in place of `NAME`. So pages draw the
+// fields of an answer with these two.
 
 export const fieldLine = (answer, name) =>
   name in answer ? nounLine(answer[name]) : h("span.quiet", size(answer[`large_${name}`]));

@@ -5,6 +5,9 @@ import { may, session } from "./api.js";
 import { explain } from "./refusals.js";
 import { h } from "./screen.js";
 
+const REASON_CHARACTERS = 300;
+// The closures that `cell.run_step` runs share an act, and have their names among the arguments.
+const CLOSURE_ACT = /^python__.*step$/;
 const UNITS = [
   ["day", 86400],
   ["hour", 3600],
@@ -38,6 +41,7 @@ export const TONES = {
 export const short = (particle) => particle.slice(0, 10);
 export const count = (number) => number.toLocaleString("en");
 export const counted = (number, noun) => `${count(number)} ${noun}${number === 1 ? "" : "s"}`;
+export const brief = (text) => (text.length > REASON_CHARACTERS ? `${text.slice(0, REASON_CHARACTERS)}…` : text);
 export const label = (cell) => cell.name ?? short(cell.cell);
 export const badge = (word, tone = TONES[word] ?? "plain") => h(`span.badge.${tone}`, word.replace("-", " "));
 export const cellLink = (cell) => h("a.name", { href: `#/cells/${cell.cell}`, title: cell.cell }, label(cell));
@@ -46,6 +50,7 @@ export const programLink = (name) => h("a.name", { href: linkTo(["programs", nam
 export const isCellId = (text) => /^[0-9a-f]{64}$/.test(text);
 export const particle = (id) => h("code.particle", { title: id }, id);
 export const problem = (error) => error && h("p.problem", { role: "alert" }, explain(error));
+export const nothingMatches = () => empty("Nothing matches", "Change the search or the filters.");
 export const empty = (title, ...words) => h("div.empty", h("h2", title), h("p", words));
 
 export const loading = (watch) => problem(watch.error) ?? h("p.quiet", "Loading…");
@@ -58,8 +63,18 @@ export function standing({ status, lifecycle, ending, fault }) {
   return words.map((word) => word && badge(word));
 }
 
+/** The act of an operation, by the name that its program uses. */
+export const actOf = ({ act, arguments: given }) =>
+  CLOSURE_ACT.test(act) ? ([given?.step, given].find((name) => typeof name === "string") ?? "run_step") : act;
+
+/** A child or a call has the status `awaiting-executor`, although it waits for another cell and for no worker. */
+export const statusOf = ({ act, status }) =>
+  status === "awaiting-executor" && ["cell.child", "call"].includes(act) ? "running" : status;
+
 export function grantsOf({ grants }) {
-  const acts = Object.entries(grants).map(([act, mode]) => (mode === "ask" ? `${act} (asks)` : act));
+  const acts = Object.entries(grants)
+    .filter(([act]) => !CLOSURE_ACT.test(act))
+    .map(([act, mode]) => (mode === "ask" ? `${act} (asks)` : act));
   return acts.length ? `May use ${acts.join(", ")}` : "No grants";
 }
 

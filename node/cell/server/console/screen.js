@@ -1,9 +1,10 @@
 // Drawing. A view builds fresh elements from its data, and `redraw` brings the page into line with them.
 //
 // Elements that stay are changed in place, so typing, focus and scroll positions outlive an update.
-// Text only ever becomes text nodes.
+// Text only ever becomes text nodes, and cannot turn the text around it back to front.
 
 const HANDLERS = ["onclick", "oninput", "onchange", "onsubmit", "onkeydown"];
+const DIRECTION_CONTROLS = /[\u202a-\u202e\u2066-\u2069]/g;
 
 const views = new Map();
 
@@ -21,9 +22,14 @@ function build(create, tag, ...children) {
     if (HANDLERS.includes(attribute)) element[attribute] = value;
     else if (isShown(value)) element.setAttribute(attribute, value === true ? "" : value);
   }
-  for (const child of children.flat(Infinity).filter(isShown)) element.append(child);
+  for (const child of children.flat(Infinity).filter(isShown)) {
+    element.append(typeof child === "string" ? child.replace(DIRECTION_CONTROLS, escaped) : child);
+  }
   return element;
 }
+
+/** An unseen character, spelled as in JSON. */
+export const escaped = (character) => `\\u${character.charCodeAt(0).toString(16).padStart(4, "0")}`;
 
 const isShown = (value) => value !== null && value !== undefined && value !== false;
 

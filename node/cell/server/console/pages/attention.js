@@ -5,9 +5,9 @@
 import { address, amend, linkWith } from "../address.js";
 import { get } from "../api.js";
 import { cardView, cardsOf, operationKey, readCell } from "../cards.js";
-import { Listing, moreButton, reloadOn, rowsWanted, searchBox, tally } from "../listing.js";
+import { Listing, moreButton, reloadOn, rowsWanted, searchBox, splitView, tally } from "../listing.js";
 import { fieldLine } from "../noun.js";
-import { TONES, badge, count, empty, label, problem, when } from "../parts.js";
+import { TONES, actOf, badge, count, empty, label, nothingMatches, problem, when } from "../parts.js";
 import { h, redraw } from "../screen.js";
 import { Watch } from "../watch.js";
 
@@ -18,7 +18,8 @@ const GROUPS = [
     title: "Unknown outcomes",
     advice: "It may or may not have happened. Check with the outside system, then say which.",
     resource: "operations",
-    total: ({ attention }) => attention.unknown_outcomes,
+    // The list also has those that a lookup may yet settle, which `attention` leaves out.
+    total: ({ waiting }) => waiting.reduce((sum, row) => sum + (row.status === "unknown-outcome" ? row.count : 0), 0),
     query: { status: "unknown-outcome" },
     summary: operationSummary,
   },
@@ -33,12 +34,12 @@ const GROUPS = [
   },
   {
     status: "faulted",
-    title: "Faults",
+    title: "Stuck or with faults",
     advice: "Redrive it once its cause is fixed, or dismiss it once it is dealt with.",
     resource: "cells",
-    total: ({ faulted }) => faulted,
-    query: { faulted: true, states: false },
-    summary: (cell) => cell.fault,
+    total: ({ attention }) => attention.faults,
+    query: { attention: true, states: false },
+    summary: (cell) => cell.fault ?? "It is stuck, and its fault has been dismissed.",
   },
   {
     status: "paused",
@@ -52,7 +53,7 @@ const GROUPS = [
 ];
 
 function operationSummary(wait) {
-  return [h("code.act", wait.act), " ", fieldLine(wait, "arguments")];
+  return [h("code.act", actOf(wait)), " ", fieldLine(wait, "arguments")];
 }
 
 /** In the address, an item is its cell and the key of its card. */
@@ -105,23 +106,15 @@ export function attentionPage(signal) {
     if (position >= 0) selected.position = position;
     const next = entries[position >= 0 ? position + 1 : selected.position];
     return h(
-      `div.attention${selected.item ? ".has-selection" : ""}`,
+      `div.list-page${selected.item ? ".has-selection" : ""}`,
       h("h1.unseen", "Attention"),
       h("div.tiles", groups.map((group) => tile(group, figures))),
       h("div.toolbar", searchBox("Search names, acts and arguments"), tally(list, "item", total)),
       problem(lists.error),
-      h(
-        "div.split",
-        h(
-          "div.items.panel",
-          { tabindex: -1 },
-          entries.map(item),
-          moreButton(list),
-          list.isLoaded && !entries.length && nothing(),
-        ),
-        selected.item
-          ? selectionView(selected, selection.error, next)
-          : entries.length > 0 && h("p.hint.quiet", "Choose an item to deal with it."),
+      splitView(
+        [entries.map(item), moreButton(list), list.isLoaded && !entries.length && nothing()],
+        selected.item && selectionView(selected, selection.error, next),
+        entries.length > 0 && "Choose an item to deal with it.",
       ),
     );
   }
@@ -129,14 +122,7 @@ export function attentionPage(signal) {
   return {
     title: () => "Attention",
     watches: [lists, selection],
-    heard({ cell }) {
-      lists.soon();
-      if (cell === selected.cell) selection.soon();
-    },
-    tick() {
-      lists.soon();
-      selection.soon();
-    },
+    heard: ({ cell }) => (cell === selected.cell ? [lists, selection] : [lists]),
     moved,
     view,
   };
@@ -200,5 +186,5 @@ function selectionView({ item, card, hasEnded }, error, next) {
 
 const nothing = () =>
   address.query.search || address.query.kind
-    ? empty("Nothing matches", "Change the search, or choose another kind above.")
+    ? nothingMatches()
     : empty("Nothing needs you", "There are no unknown outcomes, approvals, faults or paused cells.");

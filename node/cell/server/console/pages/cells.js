@@ -10,8 +10,6 @@ export function cellsPage(signal) {
   return {
     title: () => "Cells",
     watches: [list.watch],
-    heard: () => list.watch.soon(),
-    tick: () => list.watch.soon(),
     moved: list.moved,
     view: () => [h("h1.unseen", "Cells"), list.view(whenEmpty())],
   };

@@ -2,25 +2,37 @@
 
 import { address, linkWith } from "../address.js";
 import { dismissFaults, redriveFaults } from "../fault-commands.js";
-import { Listing, moreButton, reloadOn, rowsWanted, searchBox, tally } from "../listing.js";
-import { badge, cellLink, control, count, counted, empty, label, problem, roleNote, when } from "../parts.js";
+import { Listing, moreButton, reloadOn, rowsWanted, searchBox, splitView, tally } from "../listing.js";
+import {
+  badge,
+  brief,
+  cellLink,
+  control,
+  count,
+  counted,
+  empty,
+  label,
+  nothingMatches,
+  problem,
+  roleNote,
+  when,
+} from "../parts.js";
 import { h, redraw } from "../screen.js";
 import { Watch } from "../watch.js";
 
 const FAULTS_READ = 5000;
 const ROWS_SHOWN = 50;
-const CAUSE_CHARACTERS = 200;
 
 const ADVICE = {
   bug: "The code met an error. Deploy a fix, and then redrive.",
-  "half-done": "An effect happened and the event did not finish. Redrive it, or put things right and dismiss it.",
+  "half-done": "An effect happened and the event did not finish. If no redrive can finish it, put it right and dismiss it.",
   undelivered: "A message or an event did not reach its end. Deal with it, and then dismiss it.",
   unread: "The workflow ended without reading this event. Deal with it, and then dismiss it.",
 };
 
 /** Faults have one cause if they arose at one place, for reasons that differ only in their numbers and ids. */
 function causeOf({ program, kind, file, line, reason }) {
-  const wording = reason.replace(/\b[0-9a-f]{8,}\b|\d+/g, "#").slice(0, CAUSE_CHARACTERS);
+  const wording = brief(reason.replace(/\b[0-9a-f]{8,}\b|\d+/g, "#"));
   return JSON.stringify([program, kind, file, line, wording]);
 }
 
@@ -28,7 +40,8 @@ function causeOf({ program, kind, file, line, reason }) {
 const groupByCause = (faults) => [...Map.groupBy(faults, causeOf)].map(([key, faults]) => ({ key, faults }));
 
 const faultKey = ({ event, index }) => `${event}.${index}`;
-const placeOf = ({ program, file, line }) => [program ?? "no program", file && `${file}:${line}`].filter(Boolean).join(" · ");
+const placeOf = ({ program, file, line }) =>
+  [program ?? "no program", file && `${file}:${line}`].filter(Boolean).join(" · ");
 
 export function faultsPage(signal) {
   const listing = new Listing("faults");
@@ -80,34 +93,26 @@ export function faultsPage(signal) {
     const { causes } = grouped;
     const chosen = address.query.cause;
     return h(
-      `div.attention${chosen ? ".has-selection" : ""}`,
+      `div.list-page${chosen ? ".has-selection" : ""}`,
       h("h1.unseen", "Faults"),
       h("div.toolbar", searchBox("Search names and reasons"), tally(listing, "fault")),
       problem(watch.error),
-      h(
-        "div.split",
-        h(
-          "div.items.panel",
-          { tabindex: -1 },
-          firstOf(causes, "causes", causeItem),
-          moreButton(listing),
-          listing.isLoaded && !causes.length && nothing(),
-        ),
-        chosen
-          ? selectionView(causes.find(({ key }) => key === chosen))
-          : causes.length > 0 && h("p.hint.quiet", "Choose a cause to deal with its faults."),
+      splitView(
+        [firstOf(causes, "causes", causeItem), moreButton(listing), listing.isLoaded && !causes.length && nothing()],
+        chosen && selectionView(causes.find(({ key }) => key === chosen)),
+        causes.length > 0 && "Choose a cause to deal with its faults.",
       ),
     );
   }
 
-  return { title: () => "Faults", watches: [watch], heard: () => watch.soon(), tick: () => watch.soon(), moved, view };
+  return { title: () => "Faults", watches: [watch], moved, view };
 }
 
 const causeItem = ({ key, faults }) =>
   h(
     "a.item",
     { key, href: linkWith({ cause: key, fault: null }), "aria-current": key === address.query.cause && "true" },
-    h("span.name", faults[0].reason.slice(0, CAUSE_CHARACTERS)),
+    h("span.name", brief(faults[0].reason)),
     badge(counted(faults.length, "fault"), "bad"),
     h("span.summary.quiet", `${faults[0].kind} · ${placeOf(faults[0])}`),
     when(faults.at(-1).at),
@@ -120,7 +125,7 @@ function faultItem(fault) {
     { key, href: linkWith({ fault: key }), "aria-current": key === address.query.fault && "true" },
     h("span.name", label(fault)),
     when(fault.at),
-    h("span.summary.quiet", fault.reason.slice(0, CAUSE_CHARACTERS)),
+    h("span.summary.quiet", brief(fault.reason)),
   );
 }
 
@@ -154,5 +159,5 @@ function card(faults, { rows, isLoaded, hasMore }) {
 
 const nothing = () =>
   address.query.search
-    ? empty("Nothing matches", "Change the search.")
+    ? nothingMatches()
     : empty("There are no faults", "A fault is listed here until it is redriven or dismissed.");

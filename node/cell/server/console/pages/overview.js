@@ -3,7 +3,7 @@
 import { linkTo } from "../address.js";
 import { get } from "../api.js";
 import { table } from "../listing.js";
-import { TONES, badge, count, duration, loading, problem, programLink, section } from "../parts.js";
+import { TONES, actOf, badge, count, duration, loading, problem, programLink, section } from "../parts.js";
 import { h } from "../screen.js";
 import { shares } from "../shares.js";
 import { Watch } from "../watch.js";
@@ -15,7 +15,7 @@ const ownerOf = ({ program }) => (program === null ? h("span.quiet", "No program
 
 const WAITING = [
   { title: "Program", draw: ownerOf },
-  { title: "Act", optional: true, draw: (row) => h("code", row.act) },
+  { title: "Act", optional: true, draw: (row) => h("code", actOf(row)) },
   { title: "Status", draw: (row) => h("a", { href: cellsLink(row.program, row.status) }, badge(row.status)) },
   { title: "Count", number: true, draw: (row) => count(row.count) },
   { title: "Longest wait", number: true, optional: true, draw: (row) => duration(row.oldest_age_ms) },
@@ -31,8 +31,6 @@ export function overviewPage(signal) {
   return {
     title: () => "Overview",
     watches: [watch],
-    heard: () => watch.soon(),
-    tick: () => watch.soon(),
     view: () => (status ? [problem(watch.error), figures(status)] : loading(watch)),
   };
 }

@@ -5,8 +5,19 @@ import { get } from "../api.js";
 import { CellList, countsOf } from "../cell-list.js";
 import * as commands from "../commands.js";
 import { table } from "../listing.js";
-import { badge, control, count, counted, empty, grantsOf, loading, problem, programLink } from "../parts.js";
-import { roleNote, when } from "../parts.js";
+import {
+  badge,
+  control,
+  count,
+  counted,
+  empty,
+  grantsOf,
+  loading,
+  problem,
+  programLink,
+  roleNote,
+  when,
+} from "../parts.js";
 import { h, redraw } from "../screen.js";
 import { bar, shares } from "../shares.js";
 import { Watch } from "../watch.js";
@@ -47,10 +58,11 @@ export function programsPage(signal) {
     ];
   }
 
-  return { title: () => "Programs", watches: [watch], heard: () => watch.soon(), tick: () => watch.soon(), view };
+  return { title: () => "Programs", watches: [watch], view };
 }
 
 export function programPage(signal) {
+  // Unlike `decodeURIComponent`, this does not throw on a stray percent sign.
   const program = new URLSearchParams(`name=${address.path[1].replaceAll("+", "%2B")}`).get("name");
   const list = new CellList(signal, program);
   const watch = new Watch(load, signal);
@@ -101,11 +113,7 @@ export function programPage(signal) {
   return {
     title: () => program,
     watches: [watch, list.watch],
-    heard: () => list.watch.soon(),
-    tick() {
-      watch.soon();
-      list.watch.soon();
-    },
+    heard: () => [list.watch],
     moved: list.moved,
     view,
   };

@@ -2,7 +2,7 @@
 
 import { get, post } from "../api.js";
 import { confirmCommand } from "../dialog.js";
-import { control, count, empty, particle, problem, roleNote, when } from "../parts.js";
+import { control, count, counted, empty, particle, problem, roleNote, section, when } from "../parts.js";
 import { h } from "../screen.js";
 import { Watch } from "../watch.js";
 
@@ -15,7 +15,6 @@ export function statesPage(signal) {
   return {
     title: () => "State",
     watches: [watch],
-    heard: () => watch.soon(),
     view: () => [
       h("h1.unseen", "State"),
       watch.error?.code === "not-found" ? absent() : problem(watch.error),
@@ -105,8 +104,6 @@ const forgetButton = (state) =>
     describe: () => `Forgot ${state.name}.`,
   });
 
-const notesIn = (notes) => `${count(notes)} ${notes === 1 ? "note" : "notes"}`;
-
 const entry = (name, facts, buttons) =>
   h("li", { key: name }, h("div.about", h("b.name", name), h("p.facts", facts)), h("div.buttons", buttons));
 
@@ -114,7 +111,7 @@ const current = ({ deployed, notes }) => [
   h(
     "div.toolbar",
     h("h2", `Deployed: ${deployed}`),
-    h("span.tally", notesIn(notes)),
+    h("span.tally", counted(notes, "note")),
     h("div.buttons", control("Save", save, { tone: "primary" }), emptyButton()),
   ),
   roleNote("operator", "Saving"),
@@ -124,7 +121,7 @@ const current = ({ deployed, notes }) => [
 function saved({ states, quota, retention_days }) {
   const terms = `${count(states.length)} of ${count(quota)}. Automatic backups last ${count(retention_days)} days.`;
   return [
-    h("header.group", h("h2", "Saved states"), h("p", terms)),
+    section("Saved states", terms),
     states.length > 0 && h("ul.entries.panel", { key: "saved" }, states.map(savedEntry)),
   ];
 }
@@ -134,7 +131,7 @@ function savedEntry(state) {
   const facts = [
     h("span", "Saved ", when(Date.parse(state.at))),
     pack !== null && h("span", `Pack ${pack}`),
-    notes !== null && h("span", notesIn(notes)),
+    notes !== null && h("span", counted(notes, "note")),
     particle(state.particle),
   ];
   const buttons = [pack !== null && deployButton(name, state), notes !== null && restoreButton(state)];
@@ -144,7 +141,7 @@ function savedEntry(state) {
 function starters(overview) {
   const entries = overview.starters.map(({ name, description }) => entry(name, description, deployButton(name)));
   return [
-    h("header.group", h("h2", "Starter packs"), h("p", "They ship with cell, and cannot be changed.")),
+    section("Starter packs", "They ship with cell, and cannot be changed."),
     h("ul.entries.panel", { key: "starters" }, entries),
   ];
 }

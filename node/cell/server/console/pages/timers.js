@@ -5,17 +5,30 @@ import { get } from "../api.js";
 import * as commands from "../commands.js";
 import { Listing, moreButton, reloadOn, table, tally } from "../listing.js";
 import { fieldBlock } from "../noun.js";
-import { badge, cellLink, control, count, dated, loading, problem, programLink, roleNote, section } from "../parts.js";
-import { targetLink, when } from "../parts.js";
+import {
+  actOf,
+  badge,
+  cellLink,
+  control,
+  count,
+  dated,
+  loading,
+  problem,
+  programLink,
+  roleNote,
+  section,
+  targetLink,
+  when,
+} from "../parts.js";
 import { h, redraw } from "../screen.js";
 import { Watch } from "../watch.js";
 
 const HAPPENINGS = {
   sleep: () => "Wakes",
-  deadline: ({ act }) => [h("code", act), " times out"],
-  retry: ({ act }) => [h("code", act), " is tried again"],
+  deadline: (timer) => [h("code", actOf(timer)), " times out"],
+  retry: (timer) => [h("code", actOf(timer)), " is tried again"],
   message: ({ target }) => ["Sends a message to ", targetLink(target)],
-  schedule: () => "Comes due",
+  schedule: () => "Fires",
 };
 
 const TIMERS = [
@@ -83,8 +96,7 @@ export function timersPage(signal) {
     );
   }
 
-  const reload = () => watch.soon();
-  return { title: () => "Timers", watches: [watch], heard: reload, tick: reload, moved, view };
+  return { title: () => "Timers", watches: [watch], moved, view };
 }
 
 function scheduleCard(schedule) {

@@ -8,13 +8,13 @@ import { fieldLine as value } from "../../noun.js";
 import { count, dayOf, timeOf } from "../../parts.js";
 import { h, svg } from "../../screen.js";
 
-const ROW = 28; // the height of `.record` in cell.css
+const ROW = 28; // This is the height of `.record` in cell.css.
 const LANE = 16;
 const FEW_LANES = 3;
-const LANES = 7; // further threads share the last
+const LANES = 7; // Further threads share the last one.
 const RECORDS_SHOWN = 12;
 const BRANCHES = ["operation", "send"];
-const ENDINGS = ["result", "fault", "cancel", "outcome", "failure", "denial", "delivery", "reception"];
+const ENDINGS = ["result", "fault", "cancel", "outcome", "failure", "denial", "reception"];
 
 // For each kind of record, its tone and a line about it.
 const KINDS = {
@@ -72,17 +72,21 @@ function rowsOf(commits, unfolded) {
 function threadsOf(rows) {
   const threads = new Map();
   const reach = (id, row) => threads.get(id) ?? threads.set(id, { top: -1, newest: row, bottom: rows.length }).get(id);
+  const kinds = new Map(rows.map(({ record }) => [record?.id, record?.kind]));
   for (const [row, { record }] of rows.entries()) {
     if (!record || !threadOf(record)) continue;
+    // A delivery ends a message. A child or a call is still open after it, and a schedule's has no thread to join.
+    const delivered = record.kind === "delivery" && kinds.get(record.message);
+    if (delivered === undefined) continue;
     const thread = reach(threadOf(record), row);
-    if (ENDINGS.includes(record.kind) && thread.newest === row) thread.top = row;
+    if ((ENDINGS.includes(record.kind) || delivered === "send") && thread.newest === row) thread.top = row;
     if (record.kind === "reception") reach(record.event, row).top = row;
     if (startsThread(record)) thread.bottom = row;
     if (BRANCHES.includes(record.kind)) thread.parent = reach(record.event, row);
   }
   for (const { record } of rows) {
     const thread = record?.kind === "operation" && threads.get(record.id);
-    if (thread && thread.top < 0) thread.top = thread.parent.top < 0 ? -1 : thread.newest; // closed with its event
+    if (thread && thread.top < 0) thread.top = thread.parent.top < 0 ? -1 : thread.newest; // It closed with its event.
   }
   const busyUpTo = [];
   for (const thread of [...threads.values()].sort((a, b) => b.bottom - a.bottom || !!a.parent - !!b.parent)) {
@@ -109,7 +113,7 @@ function picture(rows, at) {
   const lanes = Math.max(0, ...[...threads.values()].map(({ lane }) => lane));
   const oldest = rows.at(-1).commit.index === 0 ? rows.findLastIndex(({ first }) => first) : rows.length;
   const marks = rows.map(({ commit, record, first }, row) => {
-    const lane = record && threads.get(threadOf(record))?.lane; // a record about the whole cell has no thread
+    const lane = record && threads.get(threadOf(record))?.lane; // A record about the whole cell has no thread.
     const square = { x: x(0) - 4.5, y: y(row) - 4.5, width: 9, height: 9, rx: 2 };
     return [
       first && svg(`rect.commit${commit.index === at ? ".chosen" : ""}`, square),

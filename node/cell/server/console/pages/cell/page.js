@@ -2,12 +2,24 @@
 //
 // The address is #/cells/CELL, which follows the latest commit, or #/cells/CELL/INDEX.
 
-import { address, amend } from "../../address.js";
+import { address, amend, linkTo } from "../../address.js";
 import { cardView, cardsOf, readCell } from "../../cards.js";
 import * as commands from "../../commands.js";
 import { announce } from "../../notices.js";
-import { badge, control, count, dated, grantsOf, label, loading, particle, problem } from "../../parts.js";
-import { programLink, roleNote, standing } from "../../parts.js";
+import {
+  badge,
+  control,
+  count,
+  dated,
+  grantsOf,
+  label,
+  loading,
+  particle,
+  problem,
+  programLink,
+  roleNote,
+  standing,
+} from "../../parts.js";
 import { explain } from "../../refusals.js";
 import { h, redraw } from "../../screen.js";
 import { Watch } from "../../watch.js";
@@ -137,15 +149,13 @@ export function cellPage(signal) {
   return {
     title: () => (now ? label(now) : "Cell"),
     watches: [watch, timeline.watch],
-    heard: ({ cell }) => (!now || cell === now.cell) && watch.soon(),
-    tick: () => watch.soon(),
+    heard: ({ cell }) => (!now || cell === now.cell ? [watch] : []),
     moved: () => watch.now(),
     view,
   };
 }
 
 function heading(cell, event) {
-  const isActive = cell.lifecycle === "active";
   const badges = [standing(cell), cell.cancelling && badge("cancelling")];
   const facts = [
     cell.program !== null && h("span", programLink(cell.program), `, version ${cell.version}`),
@@ -163,14 +173,22 @@ function heading(cell, event) {
       roleNote("submitter", "Submitting or running"),
       roleNote("operator", "Pausing or cancelling"),
     ),
-    h(
-      "div.buttons",
-      control("Submit event", () => commands.submit(cell), { role: "submitter", enabled: isActive }),
-      control("Run", () => commands.run(cell), { role: "submitter", enabled: isActive && cell.status === "ready" }),
-      control("Pause", () => commands.pause(cell), { enabled: isActive }),
-      control("Cancel", () => commands.cancel(cell, event), { enabled: Boolean(event) }),
-    ),
+    h("div.buttons", buttons(cell, event)),
   );
+}
+
+function buttons(cell, event) {
+  // A schedule takes no events, and is paused from its own card.
+  if (cell.file === "<schedule>") {
+    return h("a.button", { href: linkTo(["timers"], { schedule: cell.cell }) }, "Show the schedule");
+  }
+  const isActive = cell.lifecycle === "active";
+  return [
+    control("Submit event", () => commands.submit(cell), { role: "submitter", enabled: isActive }),
+    control("Run", () => commands.run(cell), { role: "submitter", enabled: isActive && cell.status === "ready" }),
+    control("Pause", () => commands.pause(cell), { enabled: isActive }),
+    control("Cancel", () => commands.cancel(cell, event), { enabled: Boolean(event) }),
+  ];
 }
 
 /** `commit` is the one on show, if there is one. `travel` takes an index, or null for the latest. */

@@ -53,7 +53,8 @@ export function statePanel({ view, from, changes, comparisonError }) {
 export function sourcePanel({ source, file, mark }) {
   const column = mark?.column ? `, column ${mark.column}` : "";
   const place = mark && h(`span.badge.${mark.tone}`, `${mark.words} line ${mark.line}${column}`);
-  const body = source === null ? h("p.quiet.unstored", "Its workers have the Python code.") : scroller(sourceView(source, mark));
+  const unstored = h("p.quiet.unstored", "Python code is not stored. Only its workers have it.");
+  const body = source === null ? unstored : scroller(sourceView(source, mark));
   return panel("source", [h("h2", "Source"), h("code.file", file), place], body);
 }
 

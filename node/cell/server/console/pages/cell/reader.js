@@ -97,15 +97,19 @@ export class Reader {
   }
 
   async #code(commit, view) {
-    const fault = !view.waiting_at && commit.records.findLast(({ kind, line }) => kind === "fault" && line);
+    const isStuck = view.status === "stuck";
+    const hasStopped = isStuck || !view.waiting_at;
+    const fault = hasStopped && commit.records.findLast(({ kind, line }) => kind === "fault" && line);
     // An invocation ends on the code that it began with, which an upgrade may since have replaced.
-    const running = fault ? await this.#get("", { at: commit.index - 1, states: false }) : view;
+    const running = fault && !isStuck ? await this.#get("", { at: commit.index - 1, states: false }) : view;
     const { code, file } = running.waiting_at ?? running;
     // Python code is not stored, so it has a file and a line, and no source.
     if (code && !sources.has(code)) sources.set(code, (await this.record(code)).source);
     const mark = fault
       ? { ...fault, tone: "bad", words: "faulted at" }
-      : view.waiting_at && { ...view.waiting_at, tone: "ask", words: "waiting at" };
-    return code ? markedFile(sources.get(code), file, mark) : { source: null, file: fault?.file ?? file, mark };
+      : view.waiting_at && { ...view.waiting_at, tone: "ask", words: isStuck ? "last waited at" : "waiting at" };
+    if (!code) return { source: null, file: fault?.file ?? file, mark };
+    // A wait names the file that it is in, which may be an import. A fault counts its line from the program's own.
+    return markedFile(sources.get(code), fault ? running.file : file, mark);
   }
 }

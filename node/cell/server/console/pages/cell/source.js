@@ -3,11 +3,11 @@
 import { h, redraw } from "../../screen.js";
 
 const TOKEN =
-  /(\/\/.*)|("(?:[^"\\]|\\.)*")|\b(let|rebind|fn|return|if|else|match|while|for|in|loop|break|continue|try|catch|initial)\b|\b(host(?:::\w+)?|emit|sleep|send|call|fail|reply)(?=[(.])/;
+  /(\/\/.*)|("(?:[^"\\]|\\.)*")|\b(let|rebind|fn|return|if|else|match|while|for|in|loop|break|continue|try|catch|initial|workflow|receive|undo|import)\b|\b(host(?:::\w+)?|emit|sleep|send|call|fail|reply|child|spawn|publish)(?=[(.])/;
 const TOKEN_CLASSES = [null, "comment", "json-text", "keyword", "act"];
 const COLOURED_CHARACTERS = 2000;
 
-let reach = 300; // lines on either side of the mark
+let reach = 300; // So many lines are shown on either side of the mark.
 
 function coloured(line) {
   const parts = line.slice(0, COLOURED_CHARACTERS).split(TOKEN);

@@ -29,6 +29,7 @@ export class Steps {
       which.end = { at, words, tone, record: by };
       this.#open.delete(which);
     };
+    const giveUp = (which) => this.#open.has(which) && end(which, "given up", "plain");
     if (TOLD.has(record.kind) && record.lifecycle !== "retired") this.all.push(step);
     switch (record.kind) {
       case "event":
@@ -51,16 +52,10 @@ export class Steps {
       case "failure": // A message that bounces has a record of this kind too.
         return operation ? end(operation, "failed", "bad", record) : this.all.push(step);
       case "round":
-        return record.withdrawn.forEach((id) => this.#open.has(this.#operations.get(id)) && this.#giveUp(id, at));
+        return record.withdrawn.map((id) => this.#operations.get(id)).forEach(giveUp);
       case "result":
       case "cancel":
-        return [...this.#open].forEach((each) => this.#giveUp(each.record.id, at));
+        return [...this.#open].forEach(giveUp);
     }
-  }
-
-  #giveUp(id, at) {
-    const step = this.#operations.get(id);
-    step.end = { at, words: "given up", tone: "plain", record: null };
-    this.#open.delete(step);
   }
 }

@@ -4,8 +4,22 @@
 import { linkTo } from "../../address.js";
 import { Refusal } from "../../api.js";
 import { fieldLine } from "../../noun.js";
-import { TONES, badge, cellLink, count, dayOf, duration, isCellId, problem, targetLink, timeOf } from "../../parts.js";
-import { when } from "../../parts.js";
+import {
+  TONES,
+  actOf,
+  badge,
+  brief,
+  cellLink,
+  count,
+  dayOf,
+  duration,
+  isCellId,
+  problem,
+  statusOf,
+  targetLink,
+  timeOf,
+  when,
+} from "../../parts.js";
 import { h, redraw } from "../../screen.js";
 import { Watch } from "../../watch.js";
 import { panel } from "./panels.js";
@@ -15,7 +29,6 @@ import { Steps } from "./steps.js";
 const FIRST_STEPS = 5;
 const LAST_STEPS = 45;
 const SENDERS_NAMED = 50;
-const REASON_CHARACTERS = 500;
 
 const WAITS = {
   "unknown-outcome": "a person to say whether this happened",
@@ -24,7 +37,7 @@ const WAITS = {
   retrying: "the next attempt",
 };
 
-const reason = (text) => h("span.reason", text.slice(0, REASON_CHARACTERS));
+const reason = (text) => h("span.reason", brief(text));
 const valueOf = (record, name = "value") => record[name] !== null && fieldLine(record, name);
 
 export class Timeline {
@@ -143,7 +156,7 @@ export class Timeline {
       case "cancel":
         return { tone: "held", title: "Cancelled" };
       default:
-        return { tone: "held", title: "Was run again from where it stopped" };
+        return { tone: "held", title: "Was redriven" };
     }
   }
 }
@@ -155,12 +168,11 @@ function summary(cell, steps) {
   return `${cell.ending[0].toUpperCase()}${cell.ending.slice(1)} after ${duration(ending.at - startedAt)}`;
 }
 
-function titleOf({ act, target, arguments: given }) {
-  // The act of `cell.run_step` is the same for each step, whose name is among its arguments.
-  if (/^python__.*step$/.test(act) && given) return h("code.act", String(given.step ?? given));
+function titleOf(operation) {
+  const { act, target } = operation;
   if (act === "sleep") return "Sleep";
   if (act === "cell.receive") return "Wait for an event";
-  if (target === null) return h("code.act", act);
+  if (target === null) return h("code.act", actOf(operation));
   return [{ "cell.child": "Child ", call: "Call " }[act] ?? `${act} to `, targetLink(target)];
 }
 
@@ -180,5 +192,5 @@ function describeOperation({ record, at, end, attempts, approver }, { cell, wait
   const waitsFor = WAITS[wait.status] && record.target === null && `Waits for ${WAITS[wait.status]}. `;
   detail.push((waitsFor || deadline) && h("span", waitsFor, deadline));
   const took = `${duration(Math.max(0, Date.now() - at))} so far`;
-  return { tone: TONES[wait.status], title: title(wait.status), detail, took };
+  return { tone: TONES[wait.status], title: title(statusOf(wait)), detail, took };
 }
