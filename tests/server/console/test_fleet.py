@@ -183,6 +183,7 @@ def test_the_overview_leads_to_lists_and_a_schedule_can_be_paused(console, colle
     expect(console.dialog).to_contain_text(f"Pause the schedule {MARKUP}?")
     console.finish("Pause")
     assert node.schedules()[0].paused
+    expect(page.locator(".timers")).to_contain_text("Nothing, since it is paused")
     console.begin("Resume")
     node.resume_schedule(MARKUP)
     console.finish("Resume")

@@ -35,7 +35,7 @@ const GROUPS = [
   {
     status: "faulted",
     title: "Stuck or with faults",
-    advice: "Redrive it once its cause is fixed, or dismiss it once it is dealt with.",
+    advice: "Deal with the cause first. The cell's page shows what led to this.",
     resource: "cells",
     total: ({ attention }) => attention.faults,
     query: { attention: true, states: false },

@@ -28,7 +28,7 @@ const HAPPENINGS = {
   deadline: (timer) => [h("code", actOf(timer)), " times out"],
   retry: (timer) => [h("code", actOf(timer)), " is tried again"],
   message: ({ target }) => ["Sends a message to ", targetLink(target)],
-  schedule: () => "Fires",
+  schedule: ({ isPaused }) => (isPaused ? "Nothing, since it is paused" : "Fires"),
 };
 
 const TIMERS = [
@@ -74,6 +74,8 @@ export function timersPage(signal) {
   function view() {
     if (!schedules) return loading(watch);
     const selected = schedules.find(({ cell }) => cell === address.query.schedule);
+    const paused = new Set(schedules.filter((each) => each.paused).map(({ cell }) => cell));
+    const rows = timers.rows.map((timer) => ({ ...timer, isPaused: paused.has(timer.cell) }));
     const onclick = () => amend({ overdue: isOverdueOnly() ? null : "true", rows: null });
     return h(
       "div.stack",
@@ -90,7 +92,7 @@ export function timersPage(signal) {
           h("button", { onclick, "aria-pressed": String(isOverdueOnly()) }, "Only overdue"),
           tally(timers, "timer"),
         ),
-        timers.rows.length > 0 && table(TIMERS, timers.rows, (timer) => timer.id),
+        rows.length > 0 && table(TIMERS, rows, (timer) => timer.id),
         moreButton(timers),
       ),
     );

@@ -77,7 +77,7 @@ function threadsOf(rows) {
     if (!record || !threadOf(record)) continue;
     // A delivery ends a message. A child or a call is still open after it, and a schedule's has no thread to join.
     const delivered = record.kind === "delivery" && kinds.get(record.message);
-    if (delivered === undefined) continue;
+    if (record.kind === "delivery" && !BRANCHES.includes(delivered)) continue;
     const thread = reach(threadOf(record), row);
     if ((ENDINGS.includes(record.kind) || delivered === "send") && thread.newest === row) thread.top = row;
     if (record.kind === "reception") reach(record.event, row).top = row;
