@@ -41,6 +41,13 @@ def parts(value: Any, spelled: Any) -> dict[Key, Any] | None:
     return {key: item for key, item in named.items() if key in spelled}
 
 
+def field_names(value: Any) -> set[str]:
+    """The fields of a dataclass or a model. Anything else has none."""
+    if is_dataclass(value):
+        return {field.name for field in fields(value)}
+    return {*type(value).model_fields} if is_model(type(value)) else set()
+
+
 def _without_root(value: Any) -> Any:
     while getattr(type(value), "__pydantic_root_model__", False):
         value = value.root
@@ -58,11 +65,12 @@ def _spelled_key(key: Any) -> str:
 
 def spell_model(model: Any) -> Any:
     """A pydantic model in JSON's types, spelled alike in every process, and so that its class reads all of it back."""
-    return _mended(model, model.model_dump(mode="json", by_alias=True, round_trip=True))
+    return mended(model, model.model_dump(mode="json", by_alias=True, round_trip=True))
 
 
-def _mended(value: Any, spelled: Any) -> Any:
-    if type(value) is type(spelled) and not isinstance(spelled, list | dict):
+def mended(value: Any, spelled: Any) -> Any:
+    """A library's spelling of a value, with its sets sorted and its models' fields under names that are read back."""
+    if type(value) is type(spelled) and not isinstance(spelled, list | tuple | dict):
         return spelled
     value = _without_root(value)
     if hasattr(value, "get_secret_value") and spelled == str(value) != value.get_secret_value():
@@ -71,13 +79,15 @@ def _mended(value: Any, spelled: Any) -> Any:
             "Read the secret inside the step that needs it"
         )
     if isinstance(value, set | frozenset) and isinstance(spelled, list):
-        # Text hashes differently in each process, so pydantic's order would not be the same after a restart.
-        items = map(_mended, value, spelled) if len(value) == len(spelled) else spelled
+        # Text hashes differently in each process, so the set's own order would not be the same after a restart.
+        items = map(mended, value, spelled) if len(value) == len(spelled) else spelled
         return sorted(items, key=repr)
     if isinstance(spelled, dict) and is_model(type(value)) and (renamed := _stored_names(value.__class__).of_dumped):
         spelled = {renamed.get(name, name): item for name, item in spelled.items()}
+    if isinstance(spelled, tuple):
+        spelled = [*spelled]
     for key, part in (parts(value, spelled) or {}).items():
-        spelled[key] = _mended(part, spelled[key])
+        spelled[key] = mended(part, spelled[key])
     return spelled
 
 

@@ -310,3 +310,49 @@ def test_only_the_owner_imports_the_schema_of_an_argument(tmp_path, is_owner):
     importer.import_(tmp_path / "all")
     with pytest.raises(cell.Invalid) if is_owner else nullcontext():
         node.start("flow", "1", 7)
+
+
+@dataclass(frozen=True)
+class Card:
+    number: str
+
+
+@dataclass(frozen=True)
+class GiftCard(Card):
+    balance: int
+
+
+class Regular(Customer):
+    visits: int
+
+
+class Queue(pydantic.BaseModel):
+    customers: list[Customer]
+
+
+REGULAR = Regular(name="Zoë", since=AT, credit=1, visits=2)
+
+
+def echo_as(annotation, value):
+    app = cell.App()
+
+    @app.workflow
+    async def echo(value: annotation) -> annotation:
+        return value
+
+    node = cell.testing.Node(app=app)
+    return node.execute(echo, "1", value), node.cell("echo/1").inspect().state
+
+
+@pytest.mark.parametrize(
+    ("annotation", "value"),
+    [(dict[int, Card], {1: GiftCard("a", 5)}), (Customer, REGULAR), (Queue, Queue(customers=[REGULAR]))],
+)
+def test_a_subclass_whose_fields_would_be_lost_is_refused(annotation, value):
+    with pytest.raises(cell.Invalid, match=r"the field `(balance|visits)` would be lost"):
+        echo_as(annotation, value)
+
+
+def test_a_set_whose_items_have_no_order_is_stored_sorted():
+    value = (1, frozenset(map(Card, "hgfedcba")))
+    assert echo_as(tuple[int, frozenset[Card]], value) == (value, [1, [{"number": each} for each in "abcdefgh"]])

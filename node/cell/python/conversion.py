@@ -8,7 +8,7 @@ from typing import Any, get_type_hints
 
 import msgspec
 
-from cell_engine.objects import is_model, spell_model
+from cell_engine.objects import field_names, is_model, mended, parts, spell_model
 from cell_engine.values import freeze_given
 from cell_model import Chunks, Noun, limits, plain
 from cell_model.errors import Invalid
@@ -37,7 +37,10 @@ def encode_result(value: Any) -> Any:
 
 
 def spelled(value: Any) -> Any:
-    return msgspec.to_builtins(value, str_keys=True, enc_hook=_encode_other, order="deterministic")
+    try:
+        return msgspec.to_builtins(value, str_keys=True, enc_hook=_encode_other, order="deterministic")
+    except TypeError:  # msgspec cannot sort a set whose items have no order, such as enums.
+        return mended(value, msgspec.to_builtins(value, str_keys=True, enc_hook=_encode_other))
 
 
 def decode(noun: Noun, annotation: Any, what: str) -> Any:
@@ -50,9 +53,22 @@ def decode(noun: Noun, annotation: Any, what: str) -> Any:
 def encode_as(value: Any, annotation: Any, what: str, limit: int = limits.VALUE_BYTES) -> Noun:
     """Encode a value that must be read back later, and refuse it now if it could not be."""
     noun = encode(value, what, limit)
-    if annotation is not Any:
-        decode(noun, annotation, what)
+    if annotation is not Any and (read := decode(noun, annotation, what)) != value:
+        _require_every_field(value, read, plain(noun), what)
     return noun
+
+
+def _require_every_field(given: Any, read: Any, stored: Any, what: str) -> None:
+    """No class is stored, so an object of a subclass is read back as the class that the annotation names."""
+    if field_names(read) and (lost := field_names(given) - field_names(read)):
+        raise Invalid(
+            f"{what} has a {type(given).__name__} where its annotation says {type(read).__name__}, so the field "
+            f"`{min(lost)}` would be lost. Annotate it with the class that it has"
+        )
+    read_parts = parts(read, stored) or {}
+    for key, part in (parts(given, stored) or {}).items():
+        if key in read_parts and isinstance(stored[key], dict | list):
+            _require_every_field(part, read_parts[key], stored[key], what)
 
 
 def annotations_of(target: Callable[..., Any]) -> dict[str, Any]:
