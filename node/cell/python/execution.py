@@ -47,7 +47,7 @@ class Asked:
 
 class Execution(PrivateLoop):
     def __init__(self, start: Start, body: Body) -> None:
-        super().__init__()
+        super().__init__(salt=int(start.event[:8], 16))
         guard.install()
         self.start, self._body = start, body
         self.main: asyncio.Task[Result] | None = None

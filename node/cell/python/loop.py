@@ -12,6 +12,7 @@ T = TypeVar("T")
 
 MOST_CALLBACKS = 1_000_000  # This bounds one run, so that a task which never waits cannot hold a worker for ever.
 MOST_CLOSINGS = 100
+SALT_SHIFT = 20  # The bits below the salt count up from 1, so a small set of tasks is in the order of their making.
 MOST_CLOSING_CALLBACKS = 10_000
 
 # These would reach the outside, and a replay would then do that again.
@@ -60,16 +61,21 @@ class _Task(_Numbered, asyncio.Task[T]):
     def __init__(self, coroutine: Any, loop: "PrivateLoop", name: str | None, context: Context | None) -> None:
         self.number = loop.next_number()
         self.context = copy_context() if context is None else context
-        super().__init__(coroutine, loop=loop, name=name or f"task-{self.number}", context=self.context)
+        name = name or f"task-{self.number % (1 << SALT_SHIFT)}"
+        super().__init__(coroutine, loop=loop, name=name, context=self.context)
 
 
 class PrivateLoop(asyncio.AbstractEventLoop):
     """A subclass says what a timer is."""
 
-    def __init__(self) -> None:
+    def __init__(self, salt: int) -> None:
+        """The `salt` must be the same on a replay, and should differ between loops.
+
+        asyncio keeps all of a process's tasks in one set, where those with equal hashes are searched one by one.
+        """
         self._ready: deque[asyncio.Handle] = deque()
         self._tasks: dict[_Task[Any], None] = {}  # Those that are not done, in order.
-        self._numbers = 0
+        self._numbers = salt << SALT_SHIFT
         self._closed = False
         self._failure: BaseException | None = None
         self.seconds = 0.0  # The time of the round, since the invocation began.

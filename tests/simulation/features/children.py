@@ -80,7 +80,11 @@ def _check_batch(world, node, batch, key):
     assert view.ending and all(part.ending for part in parts), "a child outlives its parent"
     if view.ending == "done":
         expected = {part.name: {"ok": part.state} if part.ending == "done" else {"error": "odd"} for part in parts}
-        assert view.state == [expected[f"part/{key}{n}"] for n in PARTS], "a parent has the wrong results"
+        for number, result in zip(PARTS, view.state, strict=True):
+            if (name := f"part/{key}{number}") in expected:
+                assert result == expected[name], "a parent has the wrong results"
+            else:  # The deploy of the children's program was lost.
+                assert "there is no program" in result["error"], "a parent has the result of no child"
     world.seen[f"batch {view.ending}"] += 1
 
 

@@ -1,4 +1,4 @@
-"""In the process that holds the store, a step's outcome and the round after it are one change."""
+"""What a workflow costs its worker. Where that holds the store, a step and the round after it are one change."""
 
 import asyncio
 import threading
@@ -90,3 +90,15 @@ def test_an_outcome_is_kept_when_the_round_after_it_is_interrupted(tmp_path):
         with pytest.raises(KeyboardInterrupt):
             node.execute(order, "1", None)
         assert node.execute(order, "1", None, timeout=30) == "receipt" and charges == [1]
+
+
+def test_the_tasks_of_different_workflows_have_different_hashes():
+    """asyncio keeps every task in one set, so equal hashes would make a start cost more with each live workflow."""
+    app = cell.App()
+
+    @app.workflow
+    async def own_hash(_: None) -> int:
+        return hash(asyncio.current_task())
+
+    node = cell.testing.Node(app=app)
+    assert len({node.execute(own_hash, key, None) for key in range(5)}) == 5
