@@ -8,7 +8,8 @@ import pytest
 import cell
 from cell_agent.policy import Policy
 from cell_agent.secrets import Secrets
-from cell_agent.tools import Toolbox, check_settings
+from cell_agent.tools import Toolbox
+from cell_agent.tools.checking import check_settings
 
 EVERYTHING = {"allow": [{"tool": "*"}, {"path": "/"}]}
 

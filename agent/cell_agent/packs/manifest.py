@@ -13,7 +13,7 @@ from cell_agent import models
 from cell_agent.own import MANIFEST
 from cell_agent.packs.pack import ACTS, STOCK_LOOP, Budgets, Pack
 from cell_agent.policy import Policy
-from cell_agent.tools import check_settings
+from cell_agent.tools.checking import check_settings
 
 HERE = Path(__file__).parent
 STARTERS = ("reader", "coder")  # The first is the default.

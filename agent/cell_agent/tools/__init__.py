@@ -1,6 +1,5 @@
 """Tools: what an agent can do, each with a schema and a side-effect class."""
 
-from cell_agent.tools.checking import check_settings
 from cell_agent.tools.toolbox import Toolbox
 
-__all__ = ["Toolbox", "check_settings"]
+__all__ = ["Toolbox"]
