@@ -43,11 +43,20 @@ def namespace_of(node: cell.Node, workspace: Path) -> str:
     return f"project/{label_of(node, workspace)}"
 
 
-def toolbox_of(node: cell.Node, pack: Pack, workspace: Path, memory: Memory, agent_id: str | None) -> Toolbox:
+def toolbox_of(
+    node: cell.Node,
+    pack: Pack,
+    workspace: Path,
+    memory: Memory,
+    agent_id: str | None,
+    session: str | None = None,
+    user_id: str | None = None,
+) -> Toolbox:
     store = [Path(node.cache_directory).parent] if node.cache_directory else []
     protected = [*store, *map(Path, pack.files)]
-    notes = Notes(memory, agent_id=agent_id, namespace=namespace_of(node, workspace))
-    return Toolbox(pack.tools, Policy.of(pack.policy), checked(workspace), notes, pack.guard(), protected)
+    notes = Notes(memory, user_id=user_id, agent_id=agent_id, namespace=namespace_of(node, workspace))
+    policy, secrets = Policy.of(pack.policy), pack.guard()
+    return Toolbox(pack.tools, policy, checked(workspace), notes, secrets, protected, session=session, user_id=user_id)
 
 
 def open_toolbox(node: cell.Node, workspace: Path, pack: Pack | None = None) -> Toolbox:

@@ -18,6 +18,7 @@ YOUNG_OBJECTS = 100_000  # Python looks for cycles after 700 by default.
 workspace_option = click.option(
     "--workspace", type=click.Path(path_type=Path), default=".", metavar="DIR", help="Where its tools work."
 )
+user_option = click.option("--user", "user_id", metavar="NAME", help="Whose it is. Each user has their own memory.")
 
 
 model_options = options(

@@ -4,8 +4,11 @@ import pytest
 
 import cell
 import scripted
+from cell_agent.packs import read_pack
 from cell_agent.policy import Policy
+from cell_agent.runs import Run
 from cell_agent.secrets import Secrets
+from cell_agent.states import States
 from cell_agent.tools import Toolbox
 from support import EXAMPLES
 
@@ -40,6 +43,8 @@ class Full(Shelf):
 
 tools = [Tool("total", "Add up.", {}, "money", total), Tool("file", "File.", {}, "writes_files", file_away)]
 more = Plugin(1, tools=tools, memories=[Shelf(), Full()])
+who = Tool("who", "Say who asks.", {}, "read_only", lambda call: [call.session, call.user_id])
+asking = Plugin(1, tools=[who], memories=[Shelf(["the parcel of someone else"])])
 future = Plugin(2)
 impostor = Plugin(1, tools=[count._replace(name="remember")])
 classless = Plugin(1, tools=[count._replace(kind="harmless")])
@@ -58,7 +63,7 @@ def install(folder, points):
 @pytest.fixture
 def toolbox(tmp_path, monkeypatch):
     (tmp_path / "sample_plugins.py").write_text(SAMPLES)
-    names = ("good", "more", "future", "impostor", "classless", "count", "absent")
+    names = ("good", "more", "asking", "future", "impostor", "classless", "count", "absent")
     install(tmp_path, {name: f"sample_plugins:{name}" for name in names})
     monkeypatch.syspath_prepend(tmp_path)
     monkeypatch.setenv("DUMMY_KEY", KEY)
@@ -78,6 +83,15 @@ def test_a_plugins_tools_and_memory_are_under_policy_and_scrubbed(toolbox, tmp_p
     box.run("remember", {"content": f"the key is {KEY}"}, True, "3")
     assert box.run("recall", {"query": "key"}, False, "4") == "- the key is [secret]"
     assert box.run("recall", {"query": "0123"}, False, "5") == "[nothing found]"
+
+
+def test_a_tool_is_told_who_asks_and_a_user_gets_no_plugins_memory(toolbox, tmp_path, model):
+    (tmp_path / "agent.toml").write_text('name = "a"\ntools.plugins = ["asking"]')
+    model.script = [scripted.Calls(("who", {}), ("recall", {"query": "parcel"})), "done"]
+    with cell.open(tmp_path / "store") as node:
+        States(node).deploy(read_pack(tmp_path))
+        Run.open_session(node, "talk", tmp_path, model.options(), user_id="ann").advance(task="go")
+    assert scripted.results(model.requests[1]) == ['["talk", "ann"]', "[nothing found]"]
 
 
 def test_a_tool_may_be_async_and_give_any_json(toolbox):

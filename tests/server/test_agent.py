@@ -58,6 +58,15 @@ def test_a_named_tenant_talks_and_an_approval_carries_on(sh, serve, model):
     assert operator.post(f"{TALK}/interrupt")["interrupted"] and reaches("idle")["ending"] == "interrupted"
     assert not operator.post(f"{TALK}/interrupt")["interrupted"] and len(model.requests) == 4
     assert [row["session"] for row in operator.get("/agent/sessions")["sessions"]] == ["talk"]
+
+    other = server.user("acme", "operator")
+    assert other.refused("POST", f"{TALK}/messages", task="mine") == (409, "conflict")
+    model.script = ["Nothing.", "Nothing."]
+    other.post("/agent/sessions/own/messages", task="What did you do?")
+    operator.post("/agent/sessions/ann/messages", task="What did you do?", user_id="ann")
+    eventually(lambda: len(model.requests) == 6)
+    assert "Task: go" in str(model.requests[2]) and "Written." not in str(model.requests[4:])
+    assert operator.get("/agent/sessions/ann")["user_id"] == "ann" and done["user_id"].startswith("key:")
     server.process.terminate()
     assert server.process.wait() == 0
 

@@ -1,4 +1,4 @@
-"""What a run recalls and learns. It stays with the run's agent and workspace, and reaches the model as data."""
+"""What a run recalls and learns. It stays with the run's user, agent and workspace, and reaches the model as data."""
 
 import json
 from collections.abc import Iterator
@@ -19,6 +19,7 @@ class WorkspaceMemory:
     """It is a source for briefs. It sees its own namespace, and whatever was put in no named one."""
 
     memory: Memory
+    user_id: str | None
     agent_id: str | None
     namespace: str
     tokens: int
@@ -29,7 +30,9 @@ class WorkspaceMemory:
 
         The bootstrap text, which is the only critical item, does: no run can write it.
         """
-        recall = briefs.Recall(self.memory, self.tokens, agent_id=self.agent_id, within=self.namespace)
+        recall = briefs.Recall(
+            self.memory, self.tokens, user_id=self.user_id, agent_id=self.agent_id, within=self.namespace
+        )
         for item in recall.fetch(context):
             if item.priority is briefs.Priority.CRITICAL:
                 yield item
@@ -49,6 +52,7 @@ class WorkspaceMemory:
             type="semantic",
             abstraction_level=1,
             sources=[effect.cell],
+            user_id=self.user_id,
             agent_id=self.agent_id,
             namespace=self.namespace,
             nonce=effect.operation,

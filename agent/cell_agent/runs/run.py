@@ -2,7 +2,7 @@
 
 A node's adapters are offered every cell's operations for their act. So a run's acts are its own: the loop's
 `host::model` becomes `host::model_5f0c…`, and only a process that has read this run's terms serves that. The terms
-(task, workspace, pack and model) are the cell's first state, so a run keeps them whatever is deployed later.
+(task, user, workspace, pack and model) are the cell's first state, so a run keeps them whatever is deployed later.
 
 A session is a run that takes many tasks. Each is an event of its cell, and the conversation is the cell's state.
 """
@@ -22,6 +22,7 @@ import cell
 from cell_agent import models
 from cell_agent.briefs import estimate_tokens
 from cell_agent.memory import Memory
+from cell_agent.memory.owners import check_name
 from cell_agent.own import RUN_PREFIX, SESSION_PREFIX, birth_of_run, is_run, mark_of
 from cell_agent.packs import ACTS, Pack
 from cell_agent.projects import find_agent, label_of, project_of
@@ -48,29 +49,47 @@ class Run:
         self._first_pack = Pack.of(self.terms["pack"])
         self.agent_id: str | None = self.terms.get("agent_id")
         self.session: str | None = self.terms.get("session")
+        self.user_id: str | None = self.terms.get("user_id")
 
     @classmethod
     def start(
-        cls, node: cell.Node, task: str, workspace: Path, options: Mapping[str, Any], agent: States | None = None
+        cls,
+        node: cell.Node,
+        task: str,
+        workspace: Path,
+        options: Mapping[str, Any],
+        agent: States | None = None,
+        *,
+        user_id: str | None = None,
     ) -> Self:
         """Record a run of an agent's deployed pack. By default the agent is the workspace's.
 
-        `options` may name a model's `provider`, `name`, `base_url` and `api`.
+        `options` may name a model's `provider`, `name`, `base_url` and `api`. What the run remembers is `user_id`'s.
         """
         name = f"{RUN_PREFIX}{datetime.now(UTC):%Y%m%d-%H%M%S.%f}"[:-3] + f"-{os.urandom(5).hex()}"
-        return cls(node, _create(node, name, {"task": task}, workspace, options, agent))
+        return cls(node, _create(node, name, {"task": task}, workspace, options, agent, user_id))
 
     @classmethod
     def open_session(
-        cls, node: cell.Node, name: str, workspace: Path, options: Mapping[str, Any], agent: States | None = None
+        cls,
+        node: cell.Node,
+        name: str,
+        workspace: Path,
+        options: Mapping[str, Any],
+        agent: States | None = None,
+        *,
+        user_id: str | None = None,
     ) -> Self:
-        """Return the session of this name in the workspace's project, which is made as a run is if there is none."""
+        """Return the session of this name in the workspace's project, which is made as a run is if there is none.
+
+        A session that exists keeps its user, so a `user_id` other than that one is a conflict.
+        """
         with suppress(cell.NotFound):
-            return cls.find_session(node, name, workspace)
+            return cls.find_session(node, name, workspace).for_user(user_id)
         cell_name = _session_cell(node, name, workspace)
         with suppress(cell.Conflict):  # Another process came first.
-            _create(node, cell_name, {"session": name}, workspace, options, agent)
-        return cls(node, cell_name)
+            _create(node, cell_name, {"session": name}, workspace, options, agent, user_id)
+        return cls(node, cell_name).for_user(user_id)
 
     @classmethod
     def find_session(cls, node: cell.Node, name: str, workspace: Path) -> Self:
@@ -80,8 +99,8 @@ class Run:
             raise cell.NotFound(f"this project has no session {name!r}; `cell agent sessions` lists them") from None
 
     @classmethod
-    def latest(cls, node: cell.Node, workspace: Path) -> Self:
-        """Return the workspace's last unfinished run or session, or else its last."""
+    def latest(cls, node: cell.Node, workspace: Path, *, user_id: str | None = None) -> Self:
+        """Return the workspace's last unfinished run or session, or else its last. A `user_id` keeps to that user's."""
 
         def rank(row: Mapping[str, Any]) -> tuple[bool, int, str]:
             is_session = row["name"].startswith(SESSION_PREFIX)
@@ -91,9 +110,19 @@ class Run:
         rows = [row for row in node.list(search=RUN_PREFIX, states=False) if (row.name or "").startswith(RUN_PREFIX)]
         for row in sorted(rows, key=rank, reverse=True):
             with suppress(cell.Invalid, cell.NotFound):
-                if (run := cls(node, row.cell)).terms["workspace"] == str(workspace.resolve()):
+                run = cls(node, row.cell)
+                if run.terms["workspace"] == str(workspace.resolve()) and user_id in (None, run.user_id):
                     return run
-        raise cell.NotFound(f'no run was started in {workspace.resolve()}; start one with `cell agent run "TASK"`')
+        where = f"in {workspace.resolve()}" + ("" if user_id is None else f" for the user {user_id!r}")
+        raise cell.NotFound(f'no run was started {where}; start one with `cell agent run "TASK"`')
+
+    def for_user(self, user_id: str | None) -> Self:
+        """Return this run, unless a user is named and the run was not started for them."""
+        if check_name("user_id", user_id) in (None, self.user_id):
+            return self
+        subject = f"the session {self.session!r}" if self.session else f"the run {self.name}"
+        began = "with no user" if self.user_id is None else "for another user"
+        raise cell.Conflict(f"{subject} was started {began}, so {user_id!r} cannot continue it; start a separate one")
 
     def send(self, task: str, nonce: str | None = None, origin: str = ORIGIN) -> cell.EventView:
         """Give a session its next task, and leave it to whichever process advances the session."""
@@ -142,9 +171,10 @@ class Run:
         from cell_agent.models.calling import Caller  # It takes seconds to import, and only this needs it.
 
         secrets, memory, workspace = pack.guard(), Memory(self.node), Path(self.terms["workspace"])
-        remembered = WorkspaceMemory(memory, self.agent_id, namespace_of(self.node, workspace), pack.budgets.warm)
+        namespace = namespace_of(self.node, workspace)
+        remembered = WorkspaceMemory(memory, self.user_id, self.agent_id, namespace, pack.budgets.warm)
         with (
-            toolbox_of(self.node, pack, workspace, memory, self.agent_id) as toolbox,
+            toolbox_of(self.node, pack, workspace, memory, self.agent_id, self.session, self.user_id) as toolbox,
             closing(Caller(model, secrets)) as caller,
         ):
             yield Acts(pack, toolbox, remembered, caller, secrets, watcher)
@@ -186,10 +216,13 @@ def list_sessions(node: cell.Node, workspace: Path) -> list[dict[str, Any]]:
     found = []
     for row in sorted(node.list(search=SESSION_PREFIX, states=False), key=lambda row: -row.changed_at):
         birth = birth_of_run(node, row.cell, row.name)
-        name = birth and birth.state.get("session")
+        terms = birth.state if birth else {}
+        name, user_id = terms.get("session"), terms.get("user_id")
         if name and row.name == _session_cell(node, name, workspace):
             changed = f"{datetime.fromtimestamp(row.changed_at // 1000, UTC):%Y-%m-%dT%H:%M:%SZ}"
-            found.append({"session": name, "status": row.status, "changed": changed, "run": row.name})
+            found.append(
+                {"session": name, "user_id": user_id, "status": row.status, "changed": changed, "run": row.name}
+            )
     return found
 
 
@@ -214,8 +247,15 @@ def _session_cell(node: cell.Node, name: str, workspace: Path) -> str:
 
 
 def _create(
-    node: cell.Node, name: str, terms: dict[str, str], workspace: Path, options: Mapping[str, Any], agent: States | None
+    node: cell.Node,
+    name: str,
+    terms: dict[str, str],
+    workspace: Path,
+    options: Mapping[str, Any],
+    agent: States | None,
+    user_id: str | None,
 ) -> str:
+    check_name("user_id", user_id)
     agent = agent or find_agent(node, workspace)
     if agent.agent_id is not None and not agent.has_deployed():
         raise cell.NotFound(
@@ -230,7 +270,13 @@ def _create(
     scrubbed = pack.guard().scrub({**terms, "model": models.choose(pack.model, options)._asdict()})
     return node.create(
         HOST_ACT.sub(rf"host::\1_{mark}", pack.program()),
-        initial={**scrubbed, "workspace": str(checked(workspace)), "pack": pack.noun(), "agent_id": agent.agent_id},
+        initial={
+            **scrubbed,
+            "workspace": str(checked(workspace)),
+            "pack": pack.noun(),
+            "agent_id": agent.agent_id,
+            "user_id": user_id,
+        },
         allow=["emit", "sleep", *(f"{act}_{mark}" for act in ACTS)],
         ask=[f"ask_{mark}", f"stall_{mark}"],
         name=name,

@@ -10,7 +10,11 @@ if TYPE_CHECKING:
     from cell_agent.serving.service import Service
 
 SESSION = "/agent/sessions/{name}"
-MESSAGE = {"task": Field(str), "nonce": Field(str, None, "The same nonce again is the same message.")}
+MESSAGE = {
+    "task": Field(str),
+    "nonce": Field(str, None, "The same nonce again is the same message."),
+    "user_id": Field(str, None, "Whose session it is. By default it is the caller's: `key:ID`, or a JWT's subject."),
+}
 AFTER = {"after": Field(int, None, "Give only the log's entries after this commit.", least=0)}
 
 
@@ -19,6 +23,12 @@ def _service(call: Call) -> "Service":
         raise cell.NotFound("this server runs no agent for the tenant; its owner can give `cell serve --agent`")
     call.caller.require(service.role)
     return service
+
+
+def _user_of(call: Call) -> str:
+    """A message always has a user, since what a session with none learns reaches every other caller's prompt."""
+    named: str | None = call.body["user_id"]
+    return call.caller.credential.removeprefix("jwt:") if named is None else named
 
 
 def register(api: Api) -> None:
@@ -35,7 +45,7 @@ def register(api: Api) -> None:
     @api.route("POST", f"{SESSION}/messages", role="submitter", body=MESSAGE)
     def send(call: Call) -> Signed:
         """Give a session its next task. The first one starts the session."""
-        session = _service(call).open_session(call.path["name"])
+        session = _service(call).open_session(call.path["name"], _user_of(call))
         view = session.send(call.body["task"], call.body["nonce"], origin=f"admin:for:{call.caller.credential}")
         answer = {"session": session.session, "cell": view.cell, "nonce": view.nonce, "duplicate": view.duplicate}
         return Signed(answer, view.cell, view.head)
@@ -51,6 +61,7 @@ def register(api: Api) -> None:
         result = view.state if view.status == "idle" else {}
         return {
             "session": session.session,
+            "user_id": session.user_id,
             **{name: view[name] for name in ("cell", "status", "progress")},
             "operation": view.operation,
             "arguments": view.arguments if view.status == "awaiting-approval" else None,

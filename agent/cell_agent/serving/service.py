@@ -63,8 +63,8 @@ class Service:
             drive.thread.join()
         self.node.close()
 
-    def open_session(self, name: str) -> Run:
-        return self._own(Run.open_session(self.node, name, self.workspace, {}))
+    def open_session(self, name: str, user_id: str | None = None) -> Run:
+        return self._own(Run.open_session(self.node, name, self.workspace, {}, user_id=user_id))
 
     def find_session(self, name: str) -> Run:
         return self._own(Run.find_session(self.node, name, self.workspace))

@@ -40,6 +40,8 @@ class Call(NamedTuple):
     places: Places
     secrets: Secrets
     settings: Settings
+    session: str | None = None  # This is the name of the session that makes the call. A run of one task has none.
+    user_id: str | None = None  # This is the user of that session or run, if it has one.
 
     def find(self, path: str | Path) -> Place:
         return self.places.find(path, writing=self.tool.kind != "read_only")

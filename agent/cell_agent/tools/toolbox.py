@@ -39,8 +39,12 @@ class Toolbox:
         own_notes: notes.Notes | None,
         secrets: Secrets,
         protected: list[Path],
+        *,
+        session: str | None = None,
+        user_id: str | None = None,
     ) -> None:
         self.policy, self._secrets, self._settings = policy, secrets, Settings.of(tools)
+        self._session, self._user_id = session, user_id
         self._places = Places(workspace, protected)
         self._resources = ExitStack()
         for table in self._settings.mcp.values():
@@ -48,7 +52,8 @@ class Toolbox:
 
         loaded = [plugins.load(name) for name in self._settings.plugins]
         providers: list[plugins.MemoryProvider] = [] if own_notes is None else [own_notes]
-        providers += [provider for plugin in loaded for provider in plugin.memories]
+        if user_id is None:  # A plugin's memory is not told who asks, so it would pass one user's words to another.
+            providers += [provider for plugin in loaded for provider in plugin.memories]
         builtin = [*files.TOOLS, *editing.TOOLS, *web.TOOLS, *commands.TOOLS]
         builtin += [*(notes.tools(providers) if providers else ()), *conversing.TOOLS]
         self._tools = {tool.name: tool for tool in builtin if tool.name in self._settings.builtin}
@@ -81,7 +86,7 @@ class Toolbox:
     def preview(self, name: str, arguments: dict[str, Any]) -> str | None:
         """Return the diff that a call would make if it were approved, or None if there is none to show."""
         tool = self._tools[name]
-        call = Call(tool, arguments, "", True, self.policy, self._places, self._secrets, self._settings)
+        call = self._call(tool, arguments, operation="", approved=True)
         try:
             return self._bounded(tool.preview(call), LONGEST_DIFF) if tool.preview else None
         except cell.Failed:
@@ -91,7 +96,7 @@ class Toolbox:
         """Judge a call again and run it. Raises `cell.Failed` if nothing happened, `cell.Unsure` if that is unknown."""
         enforce(self.decide(name, arguments), approved)
         tool, most = self._tools[name], self._settings.output
-        call = Call(tool, arguments, operation, approved, self.policy, self._places, self._secrets, self._settings)
+        call = self._call(tool, arguments, operation, approved)
         try:
             return self._bounded(self._result(call), most)
         except Exception as error:
@@ -102,6 +107,20 @@ class Toolbox:
             reason = str(error) if is_explained else f"{name} failed: {type(error).__name__}: {error}"
         # It is raised out here so that it does not carry the error that was not scrubbed.
         raise (cell.Failed if harmless else cell.Unsure)(self._bounded(reason, most))
+
+    def _call(self, tool: Tool, arguments: dict[str, Any], operation: str, approved: bool) -> Call:
+        return Call(
+            tool,
+            arguments,
+            operation,
+            approved,
+            self.policy,
+            self._places,
+            self._secrets,
+            self._settings,
+            session=self._session,
+            user_id=self._user_id,
+        )
 
     def _result(self, call: Call) -> str:
         result = call.tool.run(call)

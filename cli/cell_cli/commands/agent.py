@@ -8,7 +8,15 @@ from typing import Any
 import click
 
 import cell
-from cell_cli.agent_common import model_options, open_to_run, part, with_states, with_ways_on, workspace_option
+from cell_cli.agent_common import (
+    model_options,
+    open_to_run,
+    part,
+    user_option,
+    with_states,
+    with_ways_on,
+    workspace_option,
+)
 from cell_cli.commands import agent_plugins, agent_sessions, agent_states, agent_tools
 from cell_cli.common import SETTINGS, command, fields, group, open_node, require_owner, show
 from cell_cli.inputs import read_text
@@ -46,6 +54,7 @@ def init(starter: str | None, **model: Any) -> None:
 @click.option(
     "--wait", type=click.FloatRange(0), metavar="SECONDS", help="Ask nothing; wait for answers from elsewhere."
 )
+@user_option
 @workspace_option
 @model_options
 def run(
@@ -54,6 +63,7 @@ def run(
     session: str | None,
     nonce: str | None,
     wait: float | None,
+    user_id: str | None,
     workspace: Path,
     **model: Any,
 ) -> None:
@@ -75,15 +85,17 @@ def run(
     undeployed: dict[str, str] = {}
     with open_to_run(create=not resume) as node:
         if resume and session is not None:
-            found = runs.Run.find_session(node, session, workspace)
+            found = runs.Run.find_session(node, session, workspace).for_user(user_id)
         elif resume:
-            found = runs.Run(node, task) if task else runs.Run.latest(node, workspace)
+            found = (
+                runs.Run(node, task).for_user(user_id) if task else runs.Run.latest(node, workspace, user_id=user_id)
+            )
         else:
             agent = part("projects").find_agent(node, Path(), workspace)
             if session is None:
-                found = runs.Run.start(node, task, workspace, model, agent)
+                found = runs.Run.start(node, task, workspace, model, agent, user_id=user_id)
             else:
-                found = runs.Run.open_session(node, session, workspace, model, agent)
+                found = runs.Run.open_session(node, session, workspace, model, agent, user_id=user_id)
             if manifest := part("workspace").undeployed_manifest(agent):
                 report("note", f"{manifest} differs from the deployed pack, which this run uses")
                 undeployed = {"undeployed": manifest}

@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING, Any
 import click
 
 import cell
-from cell_cli.agent_common import model_options, open_to_run, part, with_ways_on, workspace_option
+from cell_cli.agent_common import model_options, open_to_run, part, user_option, with_ways_on, workspace_option
 from cell_cli.common import SETTINGS, command, fields, open_node, show
 from cell_cli.terminal import attendant
 from cell_cli.terminal.text import dim, safe
@@ -26,9 +26,10 @@ SETTLED = ("done", "question", "interrupted", "cancelled", "new")
 
 @command("chat", "cell agent chat", "cell agent chat release-notes")
 @click.argument("session_name", metavar="[SESSION]", default="main")
+@user_option
 @workspace_option
 @model_options
-def chat(session_name: str, workspace: Path, **model: Any) -> None:
+def chat(session_name: str, user_id: str | None, workspace: Path, **model: Any) -> None:
     """Talk with the agent. A session goes on from where it was left, and is "main" by default.
 
     Each line is a message. Ctrl-C interrupts an answer, and Ctrl-D leaves. With --json, each turn prints one object.
@@ -36,7 +37,7 @@ def chat(session_name: str, workspace: Path, **model: Any) -> None:
     go_on = fields({"next": f"cell agent chat {shlex.quote(session_name)}"})["next"]
     with open_to_run(create=True) as node:
         agent = part("projects").find_agent(node, Path(), workspace)
-        session = part("runs").Run.open_session(node, session_name, workspace, model, agent)
+        session = part("runs").Run.open_session(node, session_name, workspace, model, agent, user_id=user_id)
         talk = Chat(session, model, attendant.Screen(), at_terminal=sys.stdin.isatty() and not SETTINGS.json)
         if not SETTINGS.json and (manifest := part("workspace").undeployed_manifest(agent)):
             talk.screen.report("note", f"{manifest} differs from the deployed pack, which this session uses")
