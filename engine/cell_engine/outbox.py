@@ -1,4 +1,4 @@
-"""The rows of a cell's outbox. history/fold_outbox.py writes them, and messages.py delivers them."""
+"""The rows of a cell's outbox. history/fold_outbox.py writes them, and rules/messages.py delivers them."""
 
 from typing import Literal, NamedTuple
 

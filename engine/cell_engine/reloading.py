@@ -7,8 +7,8 @@ take time in the square of its size. So the operations are kept, and only those 
 from collections.abc import Iterable, Iterator
 
 from cell_engine import keys
-from cell_engine.filing import refile
 from cell_engine.history.chain import stored_commits
+from cell_engine.lists.filing import refile
 from cell_engine.operations import OperationState
 from cell_engine.port import Reader, get_many
 from cell_engine.state import Cell

@@ -6,7 +6,6 @@ from itertools import takewhile
 
 from cell_engine import keys
 from cell_engine.acts import CHILD, INBOX_ACTS, RUNTIME_ACTS, act_named, grant_for
-from cell_engine.groups import Filed
 from cell_engine.head import (
     COPIED,
     FORCED,
@@ -21,6 +20,7 @@ from cell_engine.head import (
     head_values,
     set_fields,
 )
+from cell_engine.lists.groups import Filed
 from cell_engine.operations import OperationIndex, OperationState
 from cell_engine.outbox import (
     OutboxStart,

@@ -4,8 +4,8 @@ from typing import NamedTuple
 
 from cell_engine import keys
 from cell_engine.feed import commits_entry
-from cell_engine.filing import members_of, refile
 from cell_engine.head import Ending, Invocation
+from cell_engine.lists.filing import members_of, refile
 from cell_engine.operations import OperationState
 from cell_engine.port import Change, Notice, Reader, get_many, rows
 from cell_engine.state import Cell

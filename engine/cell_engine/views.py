@@ -13,10 +13,10 @@ from cell_engine.head import Ending, WorkflowEnding
 from cell_engine.history import reading
 from cell_engine.history.fold import CANCELLED
 from cell_engine.inbox import event_at, nonce_row
-from cell_engine.leases import is_running
 from cell_engine.operations import OperationState
 from cell_engine.part import Part
 from cell_engine.rounds.acts import shown_grants
+from cell_engine.rules.leases import is_running
 from cell_engine.statuses import BY_URGENCY, CellStatus, cell_status, status_unless_running
 from cell_engine.turn import Turn
 from cell_engine.upcoming import Timer, timers

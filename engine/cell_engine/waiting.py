@@ -3,17 +3,17 @@
 from collections.abc import Mapping
 
 from cell_engine import inbox, keys, views
-from cell_engine.effects import may_claim
 from cell_engine.head import Ending
 from cell_engine.history import reading
 from cell_engine.history.chain import stored_commits
 from cell_engine.inbox import nonce_row
-from cell_engine.leases import is_overrunning, is_running
-from cell_engine.messages import call_chain, open_call
 from cell_engine.operations import AttemptState, OperationState
 from cell_engine.replies import Follow
-from cell_engine.retries import RetryPolicy
-from cell_engine.throttles import Throttle, pools_of
+from cell_engine.rules.effects import may_claim
+from cell_engine.rules.leases import is_overrunning, is_running
+from cell_engine.rules.messages import call_chain, open_call
+from cell_engine.rules.retries import RetryPolicy
+from cell_engine.rules.throttles import Throttle, pools_of
 from cell_engine.turn import Turn
 from cell_model.errors import NotFound
 from cell_model.records import Fault

@@ -2,9 +2,10 @@
 
 from typing import NamedTuple
 
-from cell_engine import keys, leases
+from cell_engine import keys
 from cell_engine.port import Reader
 from cell_engine.rounds.acts import run_act
+from cell_engine.rules import leases
 from cell_engine.turn import Turn
 
 

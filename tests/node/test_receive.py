@@ -4,8 +4,8 @@ import pytest
 
 import cell
 from cell.stores.memory import MemoryStore
-from cell_engine import receiving
 from cell_engine.history.fold import record
+from cell_engine.rules import receiving
 from cell_engine.turn import Turn, load
 from cell_model import records as r
 from cell_rune import RECEIVE

@@ -9,9 +9,9 @@ from cell.holder.holder import Holder
 from cell.stores.memory import MemoryStore
 from cell_engine.commands.base import Request
 from cell_engine.commands.working import Claim
-from cell_engine.effects import Taker
-from cell_engine.leases import Lease
-from cell_engine.retries import RetryPolicy
+from cell_engine.rules.effects import Taker
+from cell_engine.rules.leases import Lease
+from cell_engine.rules.retries import RetryPolicy
 from support import TOOL, eventually
 
 

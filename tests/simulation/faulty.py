@@ -2,7 +2,7 @@
 
 from cell.stores.feed import with_feed_rows
 from cell.stores.memory import MemoryStore
-from cell_engine.groups import count_changes
+from cell_engine.lists.groups import count_changes
 from cell_engine.port import rows
 from cell_model.errors import Storage
 

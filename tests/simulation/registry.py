@@ -7,7 +7,7 @@ from collections.abc import Callable
 from contextlib import AbstractContextManager
 from typing import NamedTuple
 
-from cell_engine.effects import RetryPolicy
+from cell_engine.rules.effects import RetryPolicy
 
 
 class Move(NamedTuple):

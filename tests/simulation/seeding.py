@@ -35,7 +35,7 @@ def seeded_world(seed):
         "cell.backoff._jitter": chance,
         "cell.holder.work_queue.time": time,
         "cell.holder.watchers.time": time,
-        "cell_engine.invocation.FIRST_SLICE_STEPS": FIRST_SLICE_STEPS,
+        "cell_engine.rules.invocation.FIRST_SLICE_STEPS": FIRST_SLICE_STEPS,
     }
     with ExitStack() as stack:
         for name, replacement in replaced.items():

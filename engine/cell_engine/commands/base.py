@@ -6,11 +6,11 @@ from dataclasses import dataclass
 from typing import Annotated, Any, ClassVar, Generic, NamedTuple, Protocol, Self, TypeVar, dataclass_transform, get_args
 
 from cell_engine import keys
-from cell_engine.effects import Taker
 from cell_engine.lookup import address_of, find_cell, find_recipient
 from cell_engine.port import Store
 from cell_engine.replies import Follow
 from cell_engine.roles import Caller, Role
+from cell_engine.rules.effects import Taker
 from cell_engine.turn import Turn
 from cell_engine.views import ActionView, action_fields
 from cell_model import Chunks, Noun, limits

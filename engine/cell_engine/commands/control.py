@@ -3,9 +3,9 @@
 from dataclasses import KW_ONLY
 from typing import Annotated
 
-from cell_engine import grants, lifecycle, unchanged, upgrading
 from cell_engine.commands.base import Action, Transition
 from cell_engine.rounds.acts import shown_grants
+from cell_engine.rules import grants, lifecycle, unchanged, upgrading
 from cell_engine.turn import Turn
 from cell_engine.views import ActionView, View, action_fields, view_fields
 

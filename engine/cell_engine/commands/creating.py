@@ -3,8 +3,7 @@
 from dataclasses import field
 from typing import Annotated, Any
 
-from cell_engine import checks, grants, keys
-from cell_engine.admission import create_cell
+from cell_engine import checks, keys
 from cell_engine.code import Compiled, stored_code
 from cell_engine.commands.base import (
     CellCommand,
@@ -18,8 +17,10 @@ from cell_engine.commands.base import (
 )
 from cell_engine.commands.control import Imports, Source
 from cell_engine.history import reading
+from cell_engine.rules import grants
+from cell_engine.rules.admission import create_cell
+from cell_engine.rules.upgrading import compile_standalone
 from cell_engine.turn import Turn, load
-from cell_engine.upgrading import compile_standalone
 from cell_engine.values import freeze_given
 from cell_engine.views import View, view_fields
 from cell_model import Chunks, Noun, limits

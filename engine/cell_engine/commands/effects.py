@@ -3,7 +3,7 @@
 from dataclasses import KW_ONLY, replace
 from typing import Annotated, Any, Self
 
-from cell_engine import effects, unchanged, views
+from cell_engine import views
 from cell_engine.answers import SOMETIMES, Answer, Receipt, Row
 from cell_engine.commands.base import (
     REFUSALS,
@@ -19,6 +19,7 @@ from cell_engine.commands.base import (
 from cell_engine.lookup import find_attempt, find_operation
 from cell_engine.operations import AttemptState, OperationState
 from cell_engine.roles import Caller
+from cell_engine.rules import effects, unchanged
 from cell_engine.turn import Turn
 from cell_engine.views import ActionView, View
 from cell_model import Noun, plain

@@ -3,17 +3,18 @@
 from dataclasses import KW_ONLY
 from typing import Annotated, NamedTuple, Self
 
-from cell_engine import checks, effects, keys, views
-from cell_engine.admission import admit, make_event
+from cell_engine import checks, keys, views
 from cell_engine.answers import SOMETIMES, Answer, Row
 from cell_engine.commands.base import REFUSALS, EventValue, Nonce, Query, Stored, Transition
 from cell_engine.history import reading
 from cell_engine.inbox import nonce_row
-from cell_engine.invocation import advance
-from cell_engine.lifecycle import require_active
 from cell_engine.port import get_many
 from cell_engine.replies import Follow
 from cell_engine.roles import Caller
+from cell_engine.rules import effects
+from cell_engine.rules.admission import admit, make_event
+from cell_engine.rules.invocation import advance
+from cell_engine.rules.lifecycle import require_active
 from cell_engine.turn import Turn
 from cell_engine.views import EventView, View
 from cell_engine.waiting import followed_view

@@ -3,7 +3,7 @@
 from dataclasses import KW_ONLY
 from typing import Annotated, get_args
 
-from cell_engine import checks, faults, keys, unchanged
+from cell_engine import checks, keys
 from cell_engine.answers import Answer, Row
 from cell_engine.code import file_and_line
 from cell_engine.commands.base import Action, Holder, Progress, Request
@@ -11,9 +11,10 @@ from cell_engine.commands.control import Seen
 from cell_engine.commands.listing import PAGE, After, Filtered, PageLength, page_length
 from cell_engine.commands.many import Many
 from cell_engine.history.fold_faults import Entry, FaultKind, entries_at
+from cell_engine.lists.searching import Search
+from cell_engine.lists.selection import Selection
 from cell_engine.port import get_many, past
-from cell_engine.searching import Search
-from cell_engine.selection import Selection
+from cell_engine.rules import faults, unchanged
 from cell_engine.state import Cell
 from cell_engine.turn import Turn, read_many
 from cell_model.errors import Invalid

@@ -4,17 +4,18 @@ from collections.abc import Iterator
 from itertools import islice
 from typing import Annotated, Any, cast, get_args
 
-from cell_engine import checks, groups, keys, views
+from cell_engine import checks, keys, views
 from cell_engine.abridging import abridged
 from cell_engine.acts import RUNTIME_ACTS, WaitStatus
 from cell_engine.answers import SOMETIMES, Answer, Row
 from cell_engine.commands.base import A_co, Holder, Progress, Request, States, StoreCommand
-from cell_engine.groups import Group
 from cell_engine.head import WorkflowEnding
 from cell_engine.history.fold_faults import entries
+from cell_engine.lists import groups
+from cell_engine.lists.groups import Group
+from cell_engine.lists.searching import Search, as_text
+from cell_engine.lists.selection import Candidate, Selection, position_of, require_known, turns_of
 from cell_engine.port import Reader, get_many, past, rows
-from cell_engine.searching import Search, as_text
-from cell_engine.selection import Candidate, Selection, position_of, require_known, turns_of
 from cell_engine.statuses import CellStatus, cell_status
 from cell_engine.turn import Turn, load
 from cell_engine.views import Head, LifecycleName, OpenOperation

@@ -2,7 +2,7 @@
 
 from typing import Annotated, Any, Literal
 
-from cell_engine import checks, grants, keys
+from cell_engine import checks, keys
 from cell_engine.acts import act_named
 from cell_engine.answers import Answer, OpenRow, Row
 from cell_engine.code import compile_code
@@ -11,8 +11,9 @@ from cell_engine.commands.control import Imports, Migration, Source
 from cell_engine.programs import deploying, versions
 from cell_engine.programs.versions import Version
 from cell_engine.rounds.acts import shown_grants
-from cell_engine.terms import require_within_terms
-from cell_engine.upgrading import compile_migration
+from cell_engine.rules import grants
+from cell_engine.rules.terms import require_within_terms
+from cell_engine.rules.upgrading import compile_migration
 from cell_model.errors import Conflict
 
 Kind = Literal["actor", "workflow"]

@@ -4,14 +4,15 @@ from collections.abc import Callable
 from dataclasses import KW_ONLY
 from typing import Annotated
 
-from cell_engine import feed, keys, messages
+from cell_engine import feed, keys
 from cell_engine.answers import SOMETIMES, Answer, Receipt
 from cell_engine.commands.base import Holder, Progress, Request, StoreCommand
-from cell_engine.filing import members_of
 from cell_engine.history.fold_faults import entries, index_keys
+from cell_engine.lists.filing import members_of
 from cell_engine.lookup import find_cell
 from cell_engine.outbox import REQUEST, Message
 from cell_engine.port import Change, Stale, Store, past, rows
+from cell_engine.rules import messages
 from cell_engine.turn import Turn, load
 from cell_model import Chunks, pack, unpack
 from cell_model.errors import Lifecycle, Storage

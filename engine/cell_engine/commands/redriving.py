@@ -3,16 +3,16 @@
 from dataclasses import KW_ONLY
 from typing import Annotated, Any, ClassVar, NamedTuple
 
-from cell_engine import faults, redriving, unchanged
 from cell_engine.commands.base import REFUSALS, Holder, Request, Transition
 from cell_engine.commands.control import Seen
 from cell_engine.commands.faults import EventId, is_to_be_redriven
 from cell_engine.commands.many import Many
 from cell_engine.history.fold_faults import Entry, entries
-from cell_engine.lifecycle import require_active
+from cell_engine.lists.selection import Selection
 from cell_engine.programs.migrating import catch_up
 from cell_engine.replies import Follow
-from cell_engine.selection import Selection
+from cell_engine.rules import faults, redriving, unchanged
+from cell_engine.rules.lifecycle import require_active
 from cell_engine.state import Cell
 from cell_engine.turn import Turn, load
 from cell_engine.views import View

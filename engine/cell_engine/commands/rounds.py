@@ -2,7 +2,7 @@
 
 from typing import Any, Self
 
-from cell_engine import checks, grants, keys
+from cell_engine import checks, keys
 from cell_engine.answers import Answer
 from cell_engine.commands.base import Holder, Progress, Query, Request, StoreCommand, Transition
 from cell_engine.commands.working import Acknowledgement, ReportOutcome, Visit, visit
@@ -13,6 +13,7 @@ from cell_engine.programs import deploying, versions
 from cell_engine.rounds import reading as past
 from cell_engine.rounds import resuming, rules
 from cell_engine.rounds.protocol import PastRound, Start, Stop
+from cell_engine.rules import grants
 from cell_engine.turn import Turn
 from cell_engine.values import freeze_given
 from cell_model import Chunks, Noun, limits

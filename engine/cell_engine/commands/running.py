@@ -9,19 +9,20 @@ from enum import Enum, auto
 from math import inf
 from typing import Any, NamedTuple
 
-from cell_engine import effects, keys
+from cell_engine import keys
 from cell_engine.commands.base import Request, Transition
 from cell_engine.commands.working import FaultPlace, fault_places
 from cell_engine.head import Ending
-from cell_engine.invocation import advance
 from cell_engine.operations import OperationState
 from cell_engine.port import Change
 from cell_engine.programs.births import make_actor
 from cell_engine.replies import Effect, Finished, Follow, Perform, Reply, RunRound, Waiting
 from cell_engine.rounds.protocol import Task
 from cell_engine.rounds.rules import next_task
+from cell_engine.rules import effects
+from cell_engine.rules.invocation import advance
+from cell_engine.rules.terms import require_within_terms
 from cell_engine.state import READY
-from cell_engine.terms import require_within_terms
 from cell_engine.turn import Turn
 from cell_engine.waiting import followed_view, is_answered
 from cell_model import Noun, pack, unpack

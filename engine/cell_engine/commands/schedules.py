@@ -6,9 +6,8 @@ is verified, exported and paused as any cell is.
 
 from typing import Annotated, Any
 
-from cell_engine import checks, keys, lifecycle, messages
+from cell_engine import checks, keys
 from cell_engine.abridging import abridged
-from cell_engine.admission import create_cell
 from cell_engine.answers import SOMETIMES, Answer, Receipt, Row
 from cell_engine.code import compile_code
 from cell_engine.commands.base import Holder, Progress, Request, StoreCommand, Stored, Transition
@@ -19,8 +18,10 @@ from cell_engine.outbox import TICK
 from cell_engine.port import Reader, get_many, rows
 from cell_engine.programs import versions
 from cell_engine.programs.arguments import require_fitting
+from cell_engine.rules import lifecycle, messages
+from cell_engine.rules.admission import create_cell
+from cell_engine.rules.ticking import NAME_PREFIX, name_of
 from cell_engine.state import Cell
-from cell_engine.ticking import NAME_PREFIX, name_of
 from cell_engine.turn import Turn, read_many
 from cell_engine.values import freeze_given
 from cell_engine.views import Head
@@ -165,7 +166,7 @@ class AddSchedule(ScheduleCommand, name="add_schedule"):
     zone: Annotated[str, "An IANA time zone."] = "UTC"
 
     def decide(self, turn: Turn) -> bool:
-        from cell_engine.cron import times_after  # Most processes never need the libraries.
+        from cell_engine.rules.cron import times_after  # Most processes never need the libraries.
 
         cell, table = turn.cell, live_timetable(turn.cell)
         lifecycle.require_unretired(cell, "schedule add")

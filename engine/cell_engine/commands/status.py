@@ -8,12 +8,14 @@ from collections import Counter, defaultdict
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from cell_engine import groups, keys, leases, views
+from cell_engine import keys, views
 from cell_engine.answers import Answer, Row
 from cell_engine.commands.base import Holder, Progress, Request, StoreCommand
 from cell_engine.commands.schedules import live_timetable, schedule_cells
-from cell_engine.groups import Group
+from cell_engine.lists import groups
+from cell_engine.lists.groups import Group
 from cell_engine.port import Reader
+from cell_engine.rules import leases
 from cell_engine.turn import Turn, load, read_many
 from cell_engine.workers import live_workers
 

@@ -3,14 +3,15 @@
 from collections.abc import Callable
 from contextlib import suppress
 
-from cell_engine import checks, grants, keys
+from cell_engine import checks, keys
 from cell_engine.answers import SOMETIMES, Answer, Row
 from cell_engine.commands.access import all_keys
 from cell_engine.commands.base import Holder, Progress, Request, StoreCommand, Transition
 from cell_engine.commands.listing import ListTenants
 from cell_engine.port import Change, Stale, Store, rows
 from cell_engine.programs import deploying
-from cell_engine.terms import Terms
+from cell_engine.rules import grants
+from cell_engine.rules.terms import Terms
 from cell_engine.turn import Turn, load
 from cell_model import pack
 from cell_model.errors import NotFound

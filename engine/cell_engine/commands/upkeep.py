@@ -5,9 +5,9 @@ from functools import cache, partial
 from itertools import islice
 from typing import NamedTuple
 
-from cell_engine import children, effects, messages
 from cell_engine.commands.base import Transition
 from cell_engine.outbox import Message
+from cell_engine.rules import children, effects, messages
 from cell_engine.state import Cell
 from cell_engine.turn import Turn
 from cell_model.errors import Limit

@@ -3,7 +3,6 @@
 from typing import Annotated, Any
 
 from cell_engine import keys, views
-from cell_engine.admission import make_event
 from cell_engine.commands.base import EventValue, Holder, Request, Transition
 from cell_engine.commands.events import DEFAULT_ORIGIN
 from cell_engine.inbox import event_at
@@ -11,6 +10,7 @@ from cell_engine.lookup import address_for
 from cell_engine.programs.births import START_COMMIT, start_workflow
 from cell_engine.programs.versions import cell_name
 from cell_engine.replies import Follow
+from cell_engine.rules.admission import make_event
 from cell_engine.turn import Turn
 from cell_engine.views import EventView
 from cell_model import records as r

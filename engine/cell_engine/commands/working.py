@@ -3,7 +3,7 @@
 from dataclasses import KW_ONLY
 from typing import ClassVar
 
-from cell_engine import checks, effects, inquiries, leases, retries, throttles
+from cell_engine import checks
 from cell_engine.answers import Answer, Row
 from cell_engine.code import file_and_line
 from cell_engine.commands.base import Holder, Progress, Request, StoreCommand, Transition
@@ -11,8 +11,9 @@ from cell_engine.commands.effects import OutcomeValue
 from cell_engine.lookup import find_attempt, find_operation
 from cell_engine.operations import AttemptState, OperationState
 from cell_engine.port import Change
-from cell_engine.retries import RetryPolicy, check_policy
 from cell_engine.roles import Role
+from cell_engine.rules import effects, inquiries, leases, retries, throttles
+from cell_engine.rules.retries import RetryPolicy, check_policy
 from cell_engine.turn import Turn
 from cell_engine.waiting import will_move
 from cell_model.errors import Invalid

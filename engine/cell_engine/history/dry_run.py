@@ -16,9 +16,9 @@ from cell_engine.history.playing import question_of
 from cell_engine.history.reading import describe_change
 from cell_engine.history.recording import Recording
 from cell_engine.history.replay import Replayed, recordings, replay
+from cell_engine.rules.upgrading import compile_migration, migrate
 from cell_engine.state import Cell
 from cell_engine.turn import Turn
-from cell_engine.upgrading import compile_migration, migrate
 from cell_model import Noun, diff, pack, plain
 from cell_model import records as r
 from cell_model.errors import Faulted, Limit

@@ -11,9 +11,9 @@ from collections.abc import Callable
 from functools import partial
 
 from cell_engine import feed, keys
-from cell_engine.filing import members_of
 from cell_engine.history import reading
 from cell_engine.history.chain import blaming, sound_commits
+from cell_engine.lists.filing import members_of
 from cell_engine.port import Change, FeedEntry, Stale, Store, Writes, get_many, past, rows
 from cell_engine.state import Cell
 from cell_engine.turn import Turn, load

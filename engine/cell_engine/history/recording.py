@@ -7,9 +7,9 @@ from cell_engine.head import Invocation
 from cell_engine.history.fold_faults import cause_of
 from cell_engine.history.matching import Question, Script, Wait
 from cell_engine.history.observations import Observer
-from cell_engine.invocation import WITHDRAWN
 from cell_engine.operations import OperationState
-from cell_engine.rerunning import script_of
+from cell_engine.rules.invocation import WITHDRAWN
+from cell_engine.rules.rerunning import script_of
 from cell_engine.state import Cell
 from cell_engine.turn import Turn
 from cell_model import records as r

@@ -18,8 +18,8 @@ from cell_engine.history.matching import Matching, Question, ScriptReader
 from cell_engine.history.observations import recorded_outside
 from cell_engine.history.playing import Run, play
 from cell_engine.history.recording import Recorder, Recording
-from cell_engine.invocation import next_run
 from cell_engine.port import rows
+from cell_engine.rules.invocation import next_run
 from cell_engine.turn import Turn
 from cell_model import Chunks, Noun
 from cell_model import records as r

@@ -13,12 +13,12 @@ from cell_engine import keys
 from cell_engine.code import machine
 from cell_engine.history.chain import blaming, damage, sound_commits
 from cell_engine.history.replay import PastRun, walk
-from cell_engine.invocation import MOST_INTERRUPTIONS, consequences, denial_fault, interruption_fault, run
 from cell_engine.port import Reader, get_many, rows
 from cell_engine.programs.checking import check_taken
+from cell_engine.rules.invocation import MOST_INTERRUPTIONS, consequences, denial_fault, interruption_fault, run
+from cell_engine.rules.upgrading import migrate
 from cell_engine.state import Cell
 from cell_engine.turn import Turn
-from cell_engine.upgrading import migrate
 from cell_model import Noun, check_frozen, digest, limits, pack
 from cell_model import records as r
 from cell_model.errors import Corrupt

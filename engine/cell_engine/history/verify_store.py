@@ -4,8 +4,9 @@ from collections import Counter
 from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
-from cell_engine import checks, feed, groups, keys
+from cell_engine import checks, feed, keys
 from cell_engine.history.verify import Audit, require_count
+from cell_engine.lists import groups
 from cell_engine.port import Reader, rows
 from cell_engine.programs.checking import verify_programs
 from cell_engine.state import Cell

@@ -5,7 +5,6 @@ there still being none, so of those who race to make it one wins, and the others
 """
 
 from cell_engine import keys
-from cell_engine.admission import admit, reserve_address
 from cell_engine.code import machine
 from cell_engine.history.fold import record
 from cell_engine.inbox import event_at
@@ -13,6 +12,7 @@ from cell_engine.lookup import address_for, missing
 from cell_engine.programs import versions
 from cell_engine.programs.arguments import require_fitting
 from cell_engine.programs.versions import Version
+from cell_engine.rules.admission import admit, reserve_address
 from cell_engine.turn import Turn
 from cell_model import freeze, limits, pack
 from cell_model import records as r

@@ -11,8 +11,8 @@ from cell_engine.head import Code
 from cell_engine.port import Change, Reader, Stale, Store
 from cell_engine.programs import versions
 from cell_engine.programs.versions import Version
+from cell_engine.rules.terms import require_within_terms
 from cell_engine.state import Cell
-from cell_engine.terms import require_within_terms
 from cell_engine.turn import Turn
 from cell_model import digest, limits
 from cell_model.errors import Conflict, Invalid

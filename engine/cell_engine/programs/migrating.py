@@ -9,9 +9,9 @@ from cell_engine.head import Code, HeldBack
 from cell_engine.history.fold import record
 from cell_engine.programs import versions
 from cell_engine.programs.versions import Version
+from cell_engine.rules.upgrading import run_migration
 from cell_engine.state import Cell
 from cell_engine.turn import Turn
-from cell_engine.upgrading import run_migration
 from cell_model import records as r
 from cell_rune import Done, Fault
 

@@ -6,10 +6,10 @@ from typing import NamedTuple
 
 from cell_engine.code import Compiled, machine
 from cell_engine.history.dry_run import MOST_LISTED, Difference, Migration, differences, migrated
+from cell_engine.lists.selection import HEADS_AT_ONCE, Selection
 from cell_engine.port import Reader
 from cell_engine.programs.migrating import steps_to_latest
 from cell_engine.programs.versions import Version, latest
-from cell_engine.selection import HEADS_AT_ONCE, Selection
 from cell_engine.state import Cell
 from cell_engine.turn import Turn
 from cell_model.errors import Faulted, Limit

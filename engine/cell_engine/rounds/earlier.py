@@ -9,10 +9,10 @@ from cell_engine.history.chain import stored_commits
 from cell_engine.history.fold_attempts import recorded_operation
 from cell_engine.history.fold_faults import ACT
 from cell_engine.operations import OperationState
-from cell_engine.repeated_calls import require_known, require_safe_to_call_again
 from cell_engine.rounds.protocol import Earlier, Given, PastRound
 from cell_engine.rounds.reading import round_in
 from cell_engine.rounds.rules import earlier_of
+from cell_engine.rules.repeated_calls import require_known, require_safe_to_call_again
 from cell_engine.turn import Turn
 from cell_model import Noun
 from cell_model import records as r

@@ -3,7 +3,6 @@
 An event that has ended gets a new invocation, whose code first goes through what the event did before.
 """
 
-from cell_engine import faults
 from cell_engine.acts import EMIT
 from cell_engine.head import Invocation
 from cell_engine.history import reading
@@ -11,9 +10,10 @@ from cell_engine.history.fold import record
 from cell_engine.history.fold_faults import Entry
 from cell_engine.history.matching import Script
 from cell_engine.inbox import admission_of
-from cell_engine.repeated_calls import UNCHANGED
 from cell_engine.rounds.earlier import what_it_did
 from cell_engine.rounds.protocol import Stop
+from cell_engine.rules import faults
+from cell_engine.rules.repeated_calls import UNCHANGED
 from cell_engine.turn import Turn
 from cell_model import freeze, limits
 from cell_model import records as r

@@ -7,11 +7,11 @@ from cell_engine.acts import CHILD, EMIT, INLINE_ACTS, RUNTIME_ACTS, SPAWN, act_
 from cell_engine.head import Invocation
 from cell_engine.history.fold import record
 from cell_engine.history.fold_faults import ACT, DIFFERENCE, ERROR, FAIL
-from cell_engine.invocation import denial_fault, end_with
 from cell_engine.operations import OperationState
 from cell_engine.programs import versions
 from cell_engine.programs.migrating import catch_up
 from cell_engine.rounds.protocol import CANCEL, Ending, Given, Output, Start, Stop, Task
+from cell_engine.rules.invocation import denial_fault, end_with
 from cell_engine.turn import Turn
 from cell_model import Noun, freeze, limits
 from cell_model import records as r

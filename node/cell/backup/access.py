@@ -9,7 +9,7 @@ from cell_engine.commands.access import StoredKey
 from cell_engine.commands.base import Request
 from cell_engine.port import Change, Reader, rows
 from cell_engine.roles import check_role
-from cell_engine.terms import Terms
+from cell_engine.rules.terms import Terms
 from cell_model import pack
 from cell_model.errors import Conflict, Denied, Invalid
 

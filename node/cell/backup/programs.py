@@ -9,8 +9,8 @@ from cell_engine.port import Change, Reader
 from cell_engine.programs import checking, versions
 from cell_engine.programs.deploying import scratch_turn
 from cell_engine.programs.versions import Version
+from cell_engine.rules.terms import require_within_terms
 from cell_engine.state import Cell
-from cell_engine.terms import require_within_terms
 from cell_model import pack
 from cell_model.errors import Conflict, Corrupt
 from cell_rune import Program

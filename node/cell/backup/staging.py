@@ -15,7 +15,7 @@ from cell_engine.commands.base import Holder
 from cell_engine.history.importing import adopt_commit, code_named_in, quarantine
 from cell_engine.history.verify import MOST_PROVEN
 from cell_engine.port import Change, FeedEntry, Stale
-from cell_engine.terms import require_within_terms
+from cell_engine.rules.terms import require_within_terms
 from cell_engine.turn import Turn, load
 from cell_model import digest
 from cell_model.errors import Conflict, Corrupt

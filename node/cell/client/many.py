@@ -8,7 +8,7 @@ from cell.client.session import Session
 from cell.worker.steps import Flow
 from cell_engine.commands.base import Progress
 from cell_engine.commands.many import Many, ManyResult, RefusedCell
-from cell_engine.selection import ListFilter
+from cell_engine.lists.selection import ListFilter
 
 BATCH_CELLS = 256
 

@@ -4,10 +4,10 @@ from collections.abc import Generator
 from typing import Any, NamedTuple
 
 from cell.holder.chains import ChainCounts
-from cell_engine import messages
 from cell_engine.commands.base import Transition
 from cell_engine.commands.upkeep import MESSAGES_AT_ONCE, Conclude, Delivered, Outbox, ReadOutbox, Receive
 from cell_engine.outbox import Message
+from cell_engine.rules import messages
 from cell_model.errors import NotFound
 
 

@@ -12,10 +12,10 @@ from cell_engine.commands.base import Request, find_target
 from cell_engine.commands.feed import Feed, FeedPage
 from cell_engine.commands.working import Acknowledgement, FaultPlace
 from cell_engine.port import rows
-from cell_engine.retries import RetryPolicy, check_policy
 from cell_engine.roles import Caller
+from cell_engine.rules.retries import RetryPolicy, check_policy
+from cell_engine.rules.throttles import OWNERS_POOL, Throttle, pool_of
 from cell_engine.state import READY
-from cell_engine.throttles import OWNERS_POOL, Throttle, pool_of
 from cell_engine.turn import Turn, load
 from cell_model.errors import Limit
 

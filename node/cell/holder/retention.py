@@ -11,10 +11,12 @@ from itertools import islice
 
 from cell.holder.timers import NEVER
 from cell.log import log
-from cell_engine import groups, keys, retention
+from cell_engine import keys
 from cell_engine.commands.purging import scrub
+from cell_engine.lists import groups
 from cell_engine.port import Change, Stale, Store
-from cell_engine.retention import Policy
+from cell_engine.rules import retention
+from cell_engine.rules.retention import Policy
 from cell_model.errors import Corrupt, Error
 
 LOOK_SECONDS = 1.0

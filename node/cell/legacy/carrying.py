@@ -12,11 +12,12 @@ from cell.legacy.graph import decode_noun
 from cell.legacy.parser import Unfaithful
 from cell.legacy.story import Effect, Entry, Input, Story
 from cell.legacy.translation import stand_in, translate
-from cell_engine import keys, lifecycle
+from cell_engine import keys
 from cell_engine.acts import EMIT
 from cell_engine.code import install
 from cell_engine.head import MIGRATED
 from cell_engine.history.fold import record
+from cell_engine.rules import lifecycle
 from cell_engine.turn import Turn, load
 from cell_model import Noun, freeze
 from cell_model import records as r

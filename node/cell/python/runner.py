@@ -19,10 +19,10 @@ from cell_engine.commands.base import Command, Request
 from cell_engine.commands.listing import ListCells
 from cell_engine.commands.rounds import ReportOutcomeAndRound, ReportRound
 from cell_engine.commands.working import Claim, Report, ReportOutcome
-from cell_engine.effects import BY_HAND
 from cell_engine.replies import Effect, Reply, RunRound
 from cell_engine.rounds.acts import closure_act, run_act
 from cell_engine.rounds.protocol import Given, Stop, Task
+from cell_engine.rules.effects import BY_HAND
 from cell_model.errors import Invalid, Limit
 from cell_model.small import NotSmall, freeze_small
 

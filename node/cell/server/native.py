@@ -15,10 +15,10 @@ from cell.transport.encoding import encode_reply
 from cell.worker.steps import Flow
 from cell_engine.acts import RUNTIME_ACTS
 from cell_engine.commands.base import Command, Request
-from cell_engine.effects import Taker
 from cell_engine.replies import Reply
 from cell_engine.roles import Caller
-from cell_engine.throttles import pool_of
+from cell_engine.rules.effects import Taker
+from cell_engine.rules.throttles import pool_of
 from cell_model.errors import Invalid
 
 MSGPACK = "application/msgpack"

@@ -7,7 +7,7 @@ from contextlib import contextmanager
 from itertools import islice
 
 from cell.stores.feed import feed_end, with_feed_rows
-from cell_engine.groups import counted
+from cell_engine.lists.groups import counted
 from cell_engine.port import Change, Reader, Row, Stale, Writes, past
 
 FEW_KEYS = 200  # Up to this many, inserting keys one by one is quicker than sorting them all again.

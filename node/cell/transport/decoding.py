@@ -12,9 +12,9 @@ import cell_engine.commands
 from cell import tracing
 from cell_engine import checks
 from cell_engine.commands.base import COMMANDS, Command, Request
-from cell_engine.effects import Taker
 from cell_engine.replies import Follow
-from cell_engine.retries import check_policy
+from cell_engine.rules.effects import Taker
+from cell_engine.rules.retries import check_policy
 from cell_model.errors import Invalid
 
 NODE_COMMANDS = ("cell.holder.polling", "cell.backup.commands")

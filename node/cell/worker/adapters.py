@@ -10,7 +10,7 @@ from cell.durations import Duration, in_seconds
 from cell_engine import checks
 from cell_engine.acts import RUNTIME_ACTS
 from cell_engine.replies import Effect
-from cell_engine.retries import LONGEST_PAUSE_MS, Rate, RetryPolicy
+from cell_engine.rules.retries import LONGEST_PAUSE_MS, Rate, RetryPolicy
 from cell_model.errors import Invalid
 
 F = TypeVar("F", bound=Callable[[Effect], Any])

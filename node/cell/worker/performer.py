@@ -29,10 +29,10 @@ from cell_engine.commands.working import (
     ReportRetry,
     Visit,
 )
-from cell_engine.effects import RetryPolicy, Taker
-from cell_engine.leases import Lease
 from cell_engine.replies import Effect, Follow, Perform, Reply, RunRound
-from cell_engine.throttles import OWNERS_POOL
+from cell_engine.rules.effects import RetryPolicy, Taker
+from cell_engine.rules.leases import Lease
+from cell_engine.rules.throttles import OWNERS_POOL
 from cell_engine.values import to_noun
 from cell_model import measure
 from cell_model.errors import Busy, Corrupt, Error, Invalid, Limit, Storage

@@ -22,8 +22,8 @@ from cell.worker.waiters import Waiter, Waiters
 from cell_engine.commands.base import DEFAULT_TENANT, Command, Request
 from cell_engine.commands.listing import ListTenants
 from cell_engine.commands.working import Announce, Claim, Wait
-from cell_engine.leases import LEASE_MS
 from cell_engine.replies import Finished, Perform, Reply, RunRound, Waiting
+from cell_engine.rules.leases import LEASE_MS
 from cell_engine.state import READY
 from cell_engine.views import View
 from cell_model.errors import Busy, Error, NotFound, Storage

@@ -4,9 +4,9 @@ from contextlib import suppress
 from unittest.mock import patch
 
 import cell
-from cell_engine import children, ticking
 from cell_engine.history import fold_outbox
 from cell_engine.lookup import address_for
+from cell_engine.rules import children, ticking
 from cell_engine.turn import load
 from simulation.registry import deed, move, on, plant
 

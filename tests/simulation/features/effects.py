@@ -2,9 +2,9 @@
 
 from unittest.mock import patch
 
-from cell_engine import effects
-from cell_engine.effects import RetryPolicy, Taker
-from cell_engine.leases import Lease
+from cell_engine.rules import effects
+from cell_engine.rules.effects import RetryPolicy, Taker
+from cell_engine.rules.leases import Lease
 from simulation.registry import ACTS, deed, move, on, plant
 
 ACTS.update(host=RetryPolicy(1, 0), ask=RetryPolicy(1, 0), safe=RetryPolicy(3, 100, idempotent=True))

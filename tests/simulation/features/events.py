@@ -5,9 +5,10 @@ from collections import Counter
 from unittest.mock import patch
 
 from cell.stores.memory import MemoryStore
-from cell_engine import keys, messages
+from cell_engine import keys
 from cell_engine.commands import events
 from cell_engine.history import fold
+from cell_engine.rules import messages
 from simulation.faulty import FaultyStore
 from simulation.features.effects import any_taker
 from simulation.registry import deed, move, on, plant

@@ -2,8 +2,8 @@
 
 from unittest.mock import patch
 
-from cell_engine import effects
-from cell_engine.leases import LEASE_MS
+from cell_engine.rules import effects
+from cell_engine.rules.leases import LEASE_MS
 from simulation.features.callers import call_client, step_flows
 from simulation.registry import move, on, plant
 

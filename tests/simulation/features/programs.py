@@ -5,8 +5,8 @@ from contextlib import suppress
 from unittest.mock import patch
 
 import cell
-from cell_engine import invocation
 from cell_engine.programs import migrating
+from cell_engine.rules import invocation
 from simulation.features.effects import any_taker
 from simulation.registry import move, on, plant
 

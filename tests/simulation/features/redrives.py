@@ -5,7 +5,7 @@ from contextlib import suppress
 from unittest.mock import patch
 
 import cell
-from cell_engine import redriving
+from cell_engine.rules import redriving
 from simulation.features.effects import any_taker, report
 from simulation.registry import move, on, plant
 from simulation.world import follow_next

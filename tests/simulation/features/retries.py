@@ -5,9 +5,9 @@ from unittest.mock import patch
 
 import cell
 from cell.worker.steps import Raised
-from cell_engine import inquiries, retries, throttles
-from cell_engine.leases import LEASE_MS
-from cell_engine.retries import Rate, RetryPolicy
+from cell_engine.rules import inquiries, retries, throttles
+from cell_engine.rules.leases import LEASE_MS
+from cell_engine.rules.retries import Rate, RetryPolicy
 from simulation.features.callers import call_client, step_flows
 from simulation.features.overruns import JumpsBefore
 from simulation.registry import ACTS, deed, move, on, plant

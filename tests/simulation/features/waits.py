@@ -3,8 +3,9 @@
 from collections import Counter
 from unittest.mock import patch
 
-from cell_engine import cancelling, inbox, receiving
-from cell_engine.matchers import Verdict
+from cell_engine import inbox
+from cell_engine.rules import cancelling, receiving
+from cell_engine.rules.matchers import Verdict
 from simulation.registry import deed, move, on, plant
 
 WAITS = ["receive", "undo", "doomed undo", "plain"]

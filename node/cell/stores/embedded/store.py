@@ -24,7 +24,7 @@ from cell.stores.embedded.tables import Tables, translate
 from cell.stores.embedded.upgrading import upgrade_if_old
 from cell.stores.feed import feed_end, with_feed_rows
 from cell.stores.group import GroupCommit
-from cell_engine.groups import counted
+from cell_engine.lists.groups import counted
 from cell_engine.port import Change, Reader, Row, Stale, Writes, past
 from cell_model.errors import Corrupt, Error, Storage
 

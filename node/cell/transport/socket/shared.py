@@ -18,10 +18,10 @@ from cell.log import log
 from cell.stores.embedded import directory
 from cell.stores.embedded.store import EmbeddedStore
 from cell.transport.socket.patience import WORD_SECONDS, HolderGone, Silence, process_that_locks
-from cell_engine import leases
 from cell_engine.commands.base import Progress, Request
 from cell_engine.commands.purging import scrub
 from cell_engine.replies import Reply
+from cell_engine.rules import leases
 from cell_model.errors import Corrupt, Invalid, Storage
 
 if TYPE_CHECKING:

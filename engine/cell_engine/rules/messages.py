@@ -7,8 +7,7 @@ admission, which the nonce makes harmless.
 
 from collections.abc import Iterator
 
-from cell_engine import children, keys, ticking
-from cell_engine.admission import admit
+from cell_engine import keys
 from cell_engine.history.fold import record
 from cell_engine.inbox import nonce_row
 from cell_engine.lookup import find_recipient
@@ -27,6 +26,8 @@ from cell_engine.outbox import (
 )
 from cell_engine.port import Reader, past, rows_between
 from cell_engine.programs.births import make_actor
+from cell_engine.rules import children, ticking
+from cell_engine.rules.admission import admit
 from cell_engine.state import Cell
 from cell_engine.turn import Turn, load
 from cell_model import freeze, limits, unpack

@@ -2,7 +2,7 @@
 
 from cell_engine.code import Compiled, compile_code, install, machine
 from cell_engine.history.fold import record
-from cell_engine.lifecycle import require_unretired
+from cell_engine.rules.lifecycle import require_unretired
 from cell_engine.turn import Turn
 from cell_model import Noun
 from cell_model import records as r

@@ -7,7 +7,6 @@ of two redrives that race, the second finds nothing to do.
 
 from cell_engine.acts import act_named
 from cell_engine.code import machine, subject_of
-from cell_engine.faults import unlist
 from cell_engine.head import Ending, Invocation, Place
 from cell_engine.history.chain import stored_commits
 from cell_engine.history.fold import record
@@ -19,12 +18,13 @@ from cell_engine.history.playing import Run
 from cell_engine.history.recording import Recording
 from cell_engine.history.replay import recording_from
 from cell_engine.inbox import admission_of
-from cell_engine.invocation import conclude_run, denial_fault, direct_acts, limit_fault
 from cell_engine.operations import AttemptState, OperationState, Settlement
 from cell_engine.port import rows
-from cell_engine.repeated_calls import UNCHANGED, require_known, require_safe_to_call_again
-from cell_engine.rerunning import Rerun, run_script
 from cell_engine.rounds import resuming
+from cell_engine.rules.faults import unlist
+from cell_engine.rules.invocation import conclude_run, denial_fault, direct_acts, limit_fault
+from cell_engine.rules.repeated_calls import UNCHANGED, require_known, require_safe_to_call_again
+from cell_engine.rules.rerunning import Rerun, run_script
 from cell_engine.turn import Turn
 from cell_engine.views import refusal
 from cell_model import freeze, limits, plain, unpack

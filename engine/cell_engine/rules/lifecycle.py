@@ -1,10 +1,11 @@
 """What an operator does to a cell as a whole: pause, resume, cancel and retire."""
 
-from cell_engine import cancelling, checks
+from cell_engine import checks
 from cell_engine.head import PAUSING
 from cell_engine.history.fold import record
-from cell_engine.leases import is_running
 from cell_engine.lookup import matching
+from cell_engine.rules import cancelling
+from cell_engine.rules.leases import is_running
 from cell_engine.state import Cell
 from cell_engine.turn import Turn
 from cell_model import records as r

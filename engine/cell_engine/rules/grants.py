@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from cell_engine import checks
 from cell_engine.code import machine
 from cell_engine.history.fold import record
-from cell_engine.lifecycle import require_unretired
+from cell_engine.rules.lifecycle import require_unretired
 from cell_engine.turn import Turn
 from cell_model import records as r
 from cell_model.errors import NotFound

@@ -9,8 +9,8 @@ from typing import cast
 from cell_engine import inbox
 from cell_engine.head import Invocation
 from cell_engine.history.fold import record
-from cell_engine.matchers import Verdict, matcher_of
 from cell_engine.operations import OperationState
+from cell_engine.rules.matchers import Verdict, matcher_of
 from cell_engine.turn import FIRST_SLICE_STEPS, Turn
 from cell_model import records as r
 

@@ -5,9 +5,9 @@ from cell_engine.acts import act_named
 from cell_engine.history import reading
 from cell_engine.history.fold_faults import entries
 from cell_engine.inbox import event_at, nonce_row
-from cell_engine.lifecycle import unknown_outcome
-from cell_engine.messages import target_of
 from cell_engine.operations import OperationState
+from cell_engine.rules.lifecycle import unknown_outcome
+from cell_engine.rules.messages import target_of
 from cell_engine.turn import Turn, load
 from cell_model import records as r
 from cell_model.errors import Conflict

@@ -16,7 +16,7 @@ def name_of(cell: Cell) -> str:
 
 def tick(turn: Turn, due: int) -> None:
     """Fire the latest occurrence that is due, and count those before it. One that fell in a pause is only counted."""
-    from cell_engine import cron  # Most processes never fire a schedule.
+    from cell_engine.rules import cron  # Most processes never fire a schedule.
 
     cell, table = turn.cell, turn.cell.timetable
     if table is None or table.next != due or cell.lifecycle == "retired":

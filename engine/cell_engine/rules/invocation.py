@@ -8,7 +8,6 @@ that keeps killing its process ends in a fault while one unlucky crash costs not
 
 from collections.abc import Iterator
 
-from cell_engine import receiving
 from cell_engine.acts import INLINE_ACTS, SEND, SPAWN, act_named, grant_for
 from cell_engine.code import machine, subject_of
 from cell_engine.head import FORCED, Invocation
@@ -17,7 +16,8 @@ from cell_engine.history.observations import live_outside, observations
 from cell_engine.history.playing import Run, machines_answer
 from cell_engine.operations import Settlement
 from cell_engine.programs.migrating import catch_up
-from cell_engine.rerunning import Rerun, run_script, script_of
+from cell_engine.rules import receiving
+from cell_engine.rules.rerunning import Rerun, run_script, script_of
 from cell_engine.state import Cell
 from cell_engine.turn import FIRST_SLICE_STEPS, Turn
 from cell_model import records as r

@@ -6,13 +6,14 @@ without a result is never followed by another unless a person, or an idempotent 
 
 from typing import NamedTuple
 
-from cell_engine import checks, inquiries, receiving, retries
+from cell_engine import checks
 from cell_engine.history.fold import record
-from cell_engine.leases import LAPSED, Lease, is_overrunning, is_running
-from cell_engine.lifecycle import require_active, require_unretired, unknown_outcome
 from cell_engine.operations import AttemptState, OperationState, Settlement
-from cell_engine.retries import RetryPolicy as RetryPolicy
-from cell_engine.throttles import OWNERS_POOL, Throttle
+from cell_engine.rules import inquiries, receiving, retries
+from cell_engine.rules.leases import LAPSED, Lease, is_overrunning, is_running
+from cell_engine.rules.lifecycle import require_active, require_unretired, unknown_outcome
+from cell_engine.rules.retries import RetryPolicy as RetryPolicy
+from cell_engine.rules.throttles import OWNERS_POOL, Throttle
 from cell_engine.turn import Turn
 from cell_engine.values import freeze_given
 from cell_model import Noun, limits

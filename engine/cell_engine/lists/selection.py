@@ -4,16 +4,17 @@ from collections.abc import Iterable, Iterator
 from itertools import islice
 from typing import Literal, NamedTuple, get_args
 
-from cell_engine import checks, groups, keys, views
-from cell_engine.glancing import Glance, glance
-from cell_engine.groups import Group, Member
+from cell_engine import checks, keys, views
 from cell_engine.head import WorkflowEnding
+from cell_engine.lists import groups
+from cell_engine.lists.glancing import Glance, glance
+from cell_engine.lists.groups import Group, Member
+from cell_engine.lists.searching import Search
+from cell_engine.lists.where import Where
 from cell_engine.port import Reader, get_many
-from cell_engine.searching import Search
 from cell_engine.statuses import CellStatus
 from cell_engine.turn import Turn, read_many
 from cell_engine.views import LifecycleName
-from cell_engine.where import Where
 from cell_model import limits
 from cell_model.errors import Invalid, NotFound
 

@@ -4,8 +4,8 @@ from cell_engine import checks, keys
 from cell_engine.code import Compiled, install
 from cell_engine.history.fold import record
 from cell_engine.inbox import event_at, nonce_row
-from cell_engine.lifecycle import require_active, require_unretired
 from cell_engine.programs.versions import program_named_in
+from cell_engine.rules.lifecycle import require_active, require_unretired
 from cell_engine.turn import Turn, load
 from cell_engine.values import freeze_given
 from cell_model import Noun, freeze, limits, pack

@@ -3,11 +3,13 @@
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from cell_engine import groups, keys, messages
+from cell_engine import keys
 from cell_engine.commands.purging import removal
 from cell_engine.history.chain import stored_commits
+from cell_engine.lists import groups
 from cell_engine.port import Change, Reader
 from cell_engine.programs import versions
+from cell_engine.rules import messages
 from cell_engine.turn import Turn, load
 from cell_model.errors import Lifecycle
 from cell_model.records import Event

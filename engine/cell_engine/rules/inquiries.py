@@ -4,11 +4,11 @@ An answer of "absent" lets the effect be tried again, so it counts only if the a
 worker may still be at it, and `settle_after` has passed since it was lost.
 """
 
-from cell_engine import retries
 from cell_engine.history.fold import record
-from cell_engine.leases import LAPSED, LEASE_MS, is_overrunning, is_taker_alive
 from cell_engine.operations import AttemptState, OperationState
-from cell_engine.retries import RetryPolicy
+from cell_engine.rules import retries
+from cell_engine.rules.leases import LAPSED, LEASE_MS, is_overrunning, is_taker_alive
+from cell_engine.rules.retries import RetryPolicy
 from cell_engine.turn import Turn
 from cell_model import records as r
 

@@ -6,9 +6,9 @@ the commit that the sender looked at. With None, the command applies to whatever
 
 from collections.abc import Callable
 
-from cell_engine import faults
 from cell_engine.history import reading
 from cell_engine.operations import AttemptState, OperationState
+from cell_engine.rules import faults
 from cell_engine.state import Cell
 from cell_engine.turn import Turn
 from cell_model import pack

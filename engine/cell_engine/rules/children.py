@@ -4,11 +4,12 @@ A parent that asks for a workflow which exists, with the value that it was start
 same result as whoever started it. So a parent that is run again never starts a child twice.
 """
 
-from cell_engine import cancelling, checks, keys
+from cell_engine import checks, keys
 from cell_engine.history.fold import record
 from cell_engine.inbox import event_at
 from cell_engine.lookup import address_for
 from cell_engine.programs.births import START_COMMIT, start_workflow
+from cell_engine.rules import cancelling
 from cell_engine.state import Cell
 from cell_engine.turn import Turn
 from cell_model import limits

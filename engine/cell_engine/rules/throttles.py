@@ -8,9 +8,9 @@ from math import inf
 from typing import NamedTuple
 
 from cell_engine import keys
-from cell_engine.leases import LEASE_MS
 from cell_engine.port import Change, Reader, Stale, Store
-from cell_engine.retries import RetryPolicy
+from cell_engine.rules.leases import LEASE_MS
+from cell_engine.rules.retries import RetryPolicy
 from cell_engine.turn import Turn
 from cell_model import Chunks, pack, unpack
 

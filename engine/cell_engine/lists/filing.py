@@ -5,7 +5,7 @@ from functools import lru_cache
 from typing import cast
 
 from cell_engine.acts import WaitStatus
-from cell_engine.groups import (
+from cell_engine.lists.groups import (
     CELLS,
     MADE,
     NUMBER_BYTES,
