@@ -1,5 +1,6 @@
 import compileall
 import gc
+import signal
 from pathlib import Path
 
 import pytest
@@ -16,7 +17,9 @@ settings.load_profile("seeded")
 
 
 def pytest_sessionstart():
-    """Compile the source once, as an install does. Under PYTHONDONTWRITEBYTECODE, every process would do it again."""
+    # A shell ignores Ctrl-C in what it starts in the background, and the tests' own processes would inherit that.
+    signal.signal(signal.SIGINT, signal.default_int_handler)
+    # The source is compiled once, as by an install. Under PYTHONDONTWRITEBYTECODE, every process would do it again.
     for folder in ("model", "rune", "engine", "node", "agent", "cli"):
         compileall.compile_dir(ROOT / folder, quiet=2)
 

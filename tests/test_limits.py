@@ -62,7 +62,9 @@ def finish(child):
     assert child.returncode == 0, complaint
 
 
-@pytest.mark.parametrize("name", LIMITS)
+@pytest.mark.parametrize(
+    "name", [pytest.param(name, marks=[pytest.mark.soak] if name == "inbox" else []) for name in LIMITS]
+)
 def test_it_works_at_the_limit_and_is_refused_past_it(sh, name):
     action, size, named = LIMITS[name]
     finish(sh.python(f"{PRELUDE}\nwithin = lambda n: {action}\nLIMIT = {size}, {named!r}\n{EPILOGUE}"))

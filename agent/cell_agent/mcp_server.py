@@ -19,7 +19,7 @@ import cell
 from cell_agent.own import MEMORY, STATES, birth_of_run
 from cell_agent.policy.schemas import TEXT, check, record
 from cell_agent.secrets import Secrets
-from cell_agent.tools.notes import EDIT, LISTED, NOTE, ONE, PAGE, QUESTION, RECALLED, Notes
+from cell_agent.tools.notes import EDIT, LISTED, NOTE, ONE, PAGE, QUESTION, RECALLED, OwnNotes
 
 ORIGIN = "mcp"
 PREFIX = "mcp-"  # The client's cells are named so, which keeps them from standing in for any other.
@@ -52,7 +52,7 @@ class Offer:
     `cells` may be sent events, and `acts` are granted to the cells that the client makes.
     """
 
-    def __init__(self, node: cell.Node, notes: Notes, cells: Sequence[str], acts: Sequence[str]) -> None:
+    def __init__(self, node: cell.Node, notes: OwnNotes, cells: Sequence[str], acts: Sequence[str]) -> None:
         self._node, self._notes, self._acts = node, notes, acts
         named = [node.cell(reference).inspect() for reference in cells]
         if any(_is_memory(view.name) for view in named):

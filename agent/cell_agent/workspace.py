@@ -12,7 +12,7 @@ from cell_agent.policy import Policy
 from cell_agent.projects import find_agent, label_of, project_of
 from cell_agent.states import States
 from cell_agent.tools import Toolbox
-from cell_agent.tools.notes import Notes
+from cell_agent.tools.notes import OwnNotes
 
 
 def undeployed_manifest(agent: States) -> str | None:
@@ -54,7 +54,7 @@ def toolbox_of(
 ) -> Toolbox:
     store = [Path(node.cache_directory).parent] if node.cache_directory else []
     protected = [*store, *map(Path, pack.files)]
-    notes = Notes(memory, user_id=user_id, agent_id=agent_id, namespace=namespace_of(node, workspace))
+    notes = OwnNotes(memory, user_id=user_id, agent_id=agent_id, namespace=namespace_of(node, workspace))
     policy, secrets = Policy.of(pack.policy), pack.guard()
     return Toolbox(pack.tools, policy, checked(workspace), notes, secrets, protected, session=session, user_id=user_id)
 

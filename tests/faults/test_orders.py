@@ -25,6 +25,5 @@ def test_no_effect_happens_twice_and_no_payment_is_lost(sh, tmp_path, deployment
         assert (report["ending"], report["effects"], report["verified"]) == (story.ending, story.effects, True), report
         unread = [event for kind, event in report["faults"] if kind == "unread"]
         assert sorted(report["received"] + unread) == report["accepted"], report
-        # Rune can register an `undo` after its last effect. Python is cancelled at that await, and never hears of it.
-        is_unheard = (deployment, name) == ("python", "cancelled while it ships")
+        is_unheard = name == "cancelled while it ships"  # The parcel has gone, and nothing undoes that.
         assert [kind for kind, _ in report["faults"] if kind != "unread"] == ["half-done"] * is_unheard, report

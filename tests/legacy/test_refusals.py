@@ -110,6 +110,7 @@ def test_any_page_under_a_good_checksum_is_refused(attempt):
         assert isinstance(attempt(rooted_at(lambda _, page=page: bytes(page))), cell.Error)
 
 
+@pytest.mark.soak
 def test_any_rows_under_good_checksums_are_refused_or_give_a_sound_store(attempt):
     random, old, refused = Random(3), sample(), 0
     for _ in range(100):
@@ -161,6 +162,7 @@ def test_an_old_file_stops_commands_that_chose_no_store(tmp_path):
     assert (tmp_path / "cell.redb").read_bytes() == GOOD
 
 
+@pytest.mark.soak
 def test_a_kill_leaves_no_store_or_a_whole_one_and_a_second_try_works(sh, tmp_path):
     old = sample()
     for number in range(20):

@@ -61,7 +61,7 @@ def hashes(data):
     bits = int.from_bytes(data.translate(TABLE), "little")
     for shift in (9, 19, 37, 71):
         bits ^= bits << shift
-    return (bits % 256 ** len(data)).to_bytes(len(data), "little")
+    return (bits & ((1 << 8 * len(data)) - 1)).to_bytes(len(data), "little")
 
 
 def stored(value):

@@ -75,6 +75,7 @@ def test_no_command_applies_twice_when_the_holder_is_killed(sh):
         assert sh("inspect", "tool")["queued"] == queued - 100
 
 
+@pytest.mark.soak
 def test_transfers_conserve_the_total_while_workers_are_killed(sh):
     chance = random.Random(1)
     with cell.open(sh.store) as node:

@@ -49,6 +49,7 @@ def test_schemathesis_finds_no_server_error(served, user, waiting):
         check()
 
 
+@pytest.mark.soak
 def test_no_argument_of_a_command_makes_a_server_error(user, waiting):
     follow, taker = [0, "local", "n"], [["w", False], {}, 1]
     envelopes = [{}, {"cell": None}, {"cell": ""}, {"follow": follow}, {"follow": [2**64]}, {"taker": taker}]

@@ -26,7 +26,7 @@ RECALLED, LISTED = 5, 20
 SHOWN = ("id", "content", "type", "namespace", "tags", "sources", "created_at", "supersedes", "superseded_by")
 
 
-class Notes:
+class OwnNotes:
     """One owner's notes. With a named `namespace` it writes there, and sees no other named one."""
 
     def __init__(
@@ -96,13 +96,13 @@ def _refusals() -> Iterator[None]:
 
 def tools(providers: Sequence["MemoryProvider"]) -> list[Tool]:
     """The agent's own notes come first among the providers, if it has any."""
-    own = providers[0] if isinstance(providers[0], Notes) else None
+    own = providers[0] if isinstance(providers[0], OwnNotes) else None
 
     def remember(call: Call) -> str:
         text = call.secrets.scrub(call.arguments["content"])
         for done, provider in enumerate(providers):
             try:
-                if isinstance(provider, Notes):
+                if isinstance(provider, OwnNotes):
                     provider.remember(text, call.operation, call.arguments.get("supersedes"))
                 else:
                     provider.remember(text, call.operation)
@@ -124,7 +124,7 @@ def tools(providers: Sequence["MemoryProvider"]) -> list[Tool]:
     ]
 
 
-def _upkeep(notes: Notes) -> list[Tool]:
+def _upkeep(notes: OwnNotes) -> list[Tool]:
     def as_json(read: Callable[[dict[str, Any]], object]) -> Callable[[Call], str]:
         return lambda call: json.dumps(read(call.arguments), ensure_ascii=False)
 

@@ -36,7 +36,7 @@ class Toolbox:
         tools: dict[str, Any],
         policy: Policy,
         workspace: Path,
-        own_notes: notes.Notes | None,
+        own_notes: notes.OwnNotes | None,
         secrets: Secrets,
         protected: list[Path],
         *,

@@ -26,8 +26,8 @@ def mcp(
         from cell_agent.memory.owners import Owner
         from cell_agent.projects import find_agent
         from cell_agent.states import States
-        from cell_agent.tools.notes import Notes
+        from cell_agent.tools.notes import OwnNotes
 
-        notes = Notes(Memory(node), **Owner.named(user_id, agent_id)._asdict())
+        notes = OwnNotes(Memory(node), **Owner.named(user_id, agent_id)._asdict())
         agent = find_agent(node, Path()) if agent_id is None else States(node, agent_id)
         mcp_server.serve(mcp_server.Offer(node, notes, cells, acts), agent.pack().guard(), read_only)

@@ -5,7 +5,7 @@ from collections import OrderedDict
 
 from cell_engine.state import Cell
 
-CACHE_BYTES = 64 << 20
+CACHE_BYTES = 32 << 20
 
 
 class CellCache:
