@@ -11,8 +11,10 @@ from cell.python.rebuilding import new_invocation
 from cell.python.runner import Runner
 from cell.stores.memory import MemoryStore
 from cell.worker.worker import Worker
+from cell_engine import keys
 from cell_engine.commands.base import Request
 from cell_engine.commands.rounds import ReportRound
+from cell_engine.port import Change, rows
 
 
 def test_a_closure_comes_from_the_run_that_was_recorded(monkeypatch):
@@ -123,3 +125,29 @@ def test_a_worker_with_other_code_cannot_keep_a_workflow_stuck(monkeypatch):
     matching = cell.testing.Node(app=make_app(1), store=store, now=other.now)
     assert matching.cell("nap/1").inspect().state == "rested"
     assert not [*matching.faults()] and matching.verify(app=make_app(1)).ok
+
+
+def test_a_lookup_is_asked_though_it_falls_due_at_the_very_time_of_the_timer_before_it():
+    """The check of a dead worker's lease finds the doubt, and with no pause the lookup is due in that millisecond."""
+    app, store = cell.App(), MemoryStore()
+    snapshots = []
+
+    @app.step(settle_after=0)
+    def charge() -> str:
+        snapshots.append(MemoryStore(dict(store._rows.writes)))  # This is what a kill at this moment would leave.
+        return "first"
+
+    @charge.lookup
+    def find() -> str:
+        return "found"
+
+    @app.workflow
+    async def order(_: None) -> str:
+        return await charge()
+
+    cell.testing.Node(app=app, store=store).execute(order, "1", None)
+    (left,) = snapshots
+    left.commit(Change({}, dict.fromkeys(key for key, _ in rows(left, keys.LEASES))))
+    node = cell.testing.Node(app=app, store=left)
+    node.advance(seconds=5)
+    assert node.cell("order/1").inspect().state == "found"

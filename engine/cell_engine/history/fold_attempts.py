@@ -26,11 +26,11 @@ def update_operation(turn: Turn, old: OperationState | None, new: OperationState
     was_due = cell.operations.due.get(new.id)
     cell.keep(new, len(row))
     due = cell.operations.due.get(new.id)
-    if was_due != due:
-        if was_due is not None:
-            turn.writes[keys.timer(was_due, cell.address, new.id)] = None
-        if due is not None:
-            turn.set_timer(due, new.id)
+    if was_due is not None and was_due != due:
+        turn.writes[keys.timer(was_due, cell.address, new.id)] = None
+    # A time that has come is set again though it is the same, since the scheduler gives each timer out only once.
+    if due is not None and (due != was_due or due <= turn.now):
+        turn.set_timer(due, new.id)
     if new.closed and old and not old.closed:
         close_operation(turn, new)
         if rounds and new.answer:
