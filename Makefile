@@ -42,7 +42,7 @@ figures: $(READY)
 
 soak: $(READY)
 	cd tests && $(abspath $(BIN))/python -m simulation.soak 1000000
-	CELL_SOAK=1 CELL_SOAK_KILLS=1000 $(BIN)/pytest -q --timeout 0
+	CELL_SOAK=1 CELL_SOAK_KILLS=1000 $(BIN)/pytest -n 2 --dist worksteal -q --timeout 0
 	$(BIN)/python benchmarks/feed.py page
 	$(BIN)/python benchmarks/feed.py retention
 

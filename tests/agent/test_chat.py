@@ -40,6 +40,7 @@ def chat(agent):
         assert terminal.child.wait() == 0
 
 
+@pytest.mark.soak
 def test_ctrl_c_interrupts_an_answer_and_an_approval_shows_a_diff(agent, model, chat):
     agent.write("a", "one\n")
     model.script = [Stalling("Thinking hard "), call("edit_file", path="a", old="one", new="two"), "Edited."]

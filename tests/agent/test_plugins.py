@@ -113,6 +113,7 @@ def test_a_broken_plugin_is_refused(toolbox):
             toolbox(name)
 
 
+@pytest.mark.soak
 def test_the_example_surface_answers_tasks(sh):
     project = tomllib.loads((EXAMPLES / "plugin/pyproject.toml").read_text())["project"]
     install(sh.directory, project["entry-points"]["cell_agent.plugins"])

@@ -14,7 +14,7 @@ from faults import killing
 from faults.wreckage import files
 from support import eventually, kinds
 
-KILLS = int(os.environ.get("CELL_SOAK_KILLS", "60"))
+KILLS = int(os.environ.get("CELL_SOAK_KILLS", "30"))
 KILLS_PER_STORE = 100
 
 

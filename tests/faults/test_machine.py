@@ -178,6 +178,7 @@ def holder(sh):
     finish(child)
 
 
+@pytest.mark.soak
 def test_256_descriptors_serve_400_threads_of_a_client(sh, holder):
     client = sh.python(THREADS, 400, stdin=subprocess.PIPE, **FEW_DESCRIPTORS)
     client.stdout.readline()

@@ -78,6 +78,7 @@ for _ in sys.stdin:
 """.replace("STEP", '"python__ticket__step"')
 
 
+@pytest.mark.soak
 def test_a_run_is_killed_in_each_kind_of_step(sh):
     def answer(request):
         if request["messages"][0]["content"] == "Warm up.":

@@ -146,6 +146,7 @@ for number in itertools.count():
 """
 
 
+@pytest.mark.soak
 def test_nothing_is_lost_or_repeated_while_nodes_connections_and_the_server_die(database, postgres_server, sh):
     with cell.open(database) as node:
         for n in range(3):
