@@ -88,6 +88,19 @@ def test_idle_time_outs_do_not_end_a_session_that_holds_a_snapshot_or_a_lock(dat
         assert node.verify(progress=dawdle).ok and kept and all(kept)
 
 
+def test_a_commit_reads_no_more_as_deleted_rows_pile_up_before_a_vacuum(database, postgres_server):
+    def blocks_read_so_far(orders):
+        with cell.open(database, adapters=[cell.adapter("echo")(lambda effect: effect.arguments)]) as node:
+            node.deploy("workflow; host::echo(event)", "order", allow=["echo"])
+            assert [node.execute("order", number, number) for number in orders] == [*orders]
+        # A server process hands in its figures as it ends.
+        eventually(lambda: not postgres_server.execute("SELECT FROM pg_stat_activity WHERE application_name = 'cell'"))
+        return postgres_server.execute("SELECT heap_blks_hit FROM pg_statio_user_tables WHERE relname = 'rows'")[0][0]
+
+    first = blocks_read_so_far(range(150))
+    assert blocks_read_so_far(range(150, 300)) - first < 1.3 * first
+
+
 def test_a_refused_write_is_a_storage_error_and_the_node_goes_on(database, postgres_server):
     with cell.open(database) as node:
         total = node.create(COUNTER)

@@ -54,6 +54,9 @@ SESSION_SETTINGS = {
     "plan_cache_mode": "force_generic_plan",
     "enable_seqscan": "off",
     "max_parallel_workers_per_gather": "0",
+    # A plain walk marks the index's entries of deleted rows, so that later ones skip them. A bitmap scan does not, and
+    # each change to a count would visit every part that the count has had since the last vacuum.
+    "enable_bitmapscan": "off",
     "tcp_keepalives_idle": "5",
     "tcp_keepalives_interval": "2",
 }
