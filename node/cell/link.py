@@ -1,8 +1,11 @@
 """A link: the way from a client or a worker to whoever holds the store."""
 
+from contextlib import AbstractContextManager, nullcontext
+
 from cell_engine.commands.base import Progress, Request
-from cell_engine.commands.working import Visit
-from cell_engine.replies import Reply, RunRound
+from cell_engine.commands.working import Report, Visit
+from cell_engine.replies import Effect, Reply, RunRound
+from cell_model import Noun
 
 FORKED = "this node was opened before the process forked; call `cell.open` in the child"
 
@@ -20,6 +23,10 @@ class Link:
     def holders_time(self) -> int | None:
         """The time by the holder's clock, if this process holds the store."""
         return None
+
+    def noting_outcome(self, effect: Effect, value: Noun) -> AbstractContextManager[bool]:
+        """If it gives True and this process dies in the block, the next holder records the effect's outcome."""
+        return nullcontext(False)
 
     def call(self, request: Request, progress: Progress | None = None) -> Reply:
         raise NotImplementedError
@@ -42,7 +49,10 @@ def needs_sync(request: Request, reply: Reply) -> bool:
     """A round has no effects, and its report is synced with all that came before it.
 
     So it may start at once, if no caller is told anything and the worker cannot outlive what is not yet durable.
+    A step's result must be safe first, though: it exists nowhere else, and the code could kill its process.
     """
     if type(reply) is not RunRound or not (request.taker and request.taker.lease.holds_store):
+        return True
+    if isinstance(request.command, Report):
         return True
     return not (reply.answer is None or type(reply.answer) is Visit)

@@ -1,5 +1,7 @@
 """A user's process: the real session and worker, joined to one of the world's nodes by an unreliable link."""
 
+from contextlib import nullcontext
+
 import cell
 from cell.client.handle import CellMethods
 from cell.client.session import Session
@@ -58,6 +60,10 @@ class Process(Link):
     def holders_time(self):
         """Some processes run a round ahead of the step's report, as one that holds the store does."""
         return self.world.now if self.node == 0 else None
+
+    def noting_outcome(self, effect, value):
+        """The note is lost with a crash, as it is in a power cut."""
+        return nullcontext(True)
 
     def handle(self, id):
         return Handle(self.session, id)

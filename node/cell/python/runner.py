@@ -9,6 +9,7 @@ from inspect import isawaitable
 from itertools import product
 from typing import Any
 
+from cell.link import Link
 from cell.python import conversion
 from cell.python.app import App
 from cell.python.invocation import Different, Invocation, stop_on
@@ -29,6 +30,7 @@ from cell_model.small import NotSmall, freeze_small
 MOST_ALIVE = 2000  # The coroutines of those that were used longest ago are dropped, and rebuilt when they are needed.
 
 Send = Callable[[Command[Any]], Flow[Reply]]
+SendReport = Callable[[Report], Flow[Reply]]
 
 
 @dataclass(eq=False)
@@ -95,21 +97,27 @@ class Runner:
         finally:
             self._end_report(alive, stop)
 
-    def report_with_round(
-        self, effect: Effect, outcome: ReportOutcome, now: int, send: Callable[[Report], Flow[Reply]]
-    ) -> Flow[Reply]:
+    def report_with_round(self, effect: Effect, outcome: ReportOutcome, link: Link, send: SendReport) -> Flow[Reply]:
         """Report a step's outcome. If the code waits for that alone, its next round is run first, and goes with it.
 
+        That is done only in the process that holds the store, since only there can the outcome be noted meanwhile.
         Should the holder have anything else to tell the code, it ignores the round, and the coroutine is rebuilt.
         """
-        alive = self._alive.get(effect.cell)
-        task = _task_after(alive.invocation, effect, outcome.value, now) if alive else None
+        alive, now = self._alive.get(effect.cell), link.holders_time()
+        task = _task_after(alive.invocation, effect, outcome.value, now) if alive and now is not None else None
+        if alive and task:
+            with link.noting_outcome(effect, task.answers[0].value) as is_noted:
+                if is_noted:
+                    return (yield from self._run_ahead(alive, task, outcome, send))
+        return (yield from send(outcome))
+
+    def _run_ahead(self, alive: _Alive, task: Task, outcome: ReportOutcome, send: SendReport) -> Flow[Reply]:
         try:
-            stop = self._run_round(alive, task) if alive and task else None
-        except BaseException:  # The round was interrupted, and the outcome exists nowhere else.
+            stop = self._run_round(alive, task)
+        except BaseException:  # The round was interrupted, and the outcome must still be recorded.
             yield from send(outcome)
             raise
-        if alive and stop:
+        if stop:
             try:
                 return (yield from send(ReportOutcomeAndRound(outcome.operation, outcome.attempt, outcome.value, stop)))
             except (Invalid, Limit):

@@ -195,11 +195,10 @@ class Performer:
         return (yield from self._send(effect, report, follow, may_take))
 
     def _report_outcome(self, effect: Effect, value: Any, follow: Follow | None, may_take: bool) -> Flow[Reply]:
-        """Another process is told before any more code runs, so that the outcome survives if that kills this one."""
         report = ReportOutcome(effect.operation, effect.attempt, value)
-        if self._runner and effect.round and (now := self._link.holders_time()) is not None:
+        if self._runner and effect.round:
             send = partial(self._send, effect, follow=follow, may_take=may_take)
-            return self._runner.report_with_round(effect, report, now, send)
+            return self._runner.report_with_round(effect, report, self._link, send)
         return self._send(effect, report, follow, may_take)
 
     def _report_lookup(

@@ -14,7 +14,7 @@ from cell_model import records
 from cell_model.errors import Busy, Corrupt, Invalid, Legacy, NotFound, Storage
 
 FORMAT_FILE, LOCK_FILE, SOCKET_FILE = "FORMAT", "lock", "holder.sock"
-TABLES, CACHE, IGNORE_FILE = "tables", "cache", ".gitignore"
+TABLES, CACHE, IGNORE_FILE, NOTES_FILE = "tables", "cache", ".gitignore", "outcomes"
 FORMAT, FORMAT_1 = b"cell store, format 2\n", b"cell store, format 1\n"
 UPGRADING = FORMAT + b"upgrading\n"
 KNOWN_FORMATS = (FORMAT, FORMAT_1, UPGRADING)

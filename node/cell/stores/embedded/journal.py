@@ -50,6 +50,10 @@ def checksum(generation: int, offset: int, payload: bytes) -> bytes:
     return digest(POSITION.pack(generation, offset) + payload)[:12]
 
 
+def frame(generation: int, offset: int, payload: bytes) -> bytes:
+    return FRAME.pack(len(payload), checksum(generation, offset, payload)) + payload
+
+
 def frame_at(data: bytes, generation: int, offset: int) -> bytes | None:
     """The payload of the frame at `offset`, if a whole one of that generation is there."""
     if offset + FRAME.size > len(data):
@@ -111,11 +115,11 @@ class Journal:
 
     def append(self, payload: bytes) -> None:
         """Durable on return. If it is interrupted, the next call writes over its frame or follows it."""
-        frame = FRAME.pack(len(payload), checksum(self.generation, self.end, payload)) + payload
-        end = self.end + len(frame)
+        framed = frame(self.generation, self.end, payload)
+        end = self.end + len(framed)
         if end > self._size:
             self._grow(end + GROWTH - end % PAGE)
-        self._write(frame, self.end)
+        self._write(framed, self.end)
         sync_file(self._file)
         self.end = end
         self._set_mark()

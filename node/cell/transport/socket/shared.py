@@ -9,20 +9,23 @@ import os
 import threading
 import time
 import weakref
-from contextlib import suppress
+from contextlib import AbstractContextManager, suppress
 from typing import TYPE_CHECKING
 
 from cell.holder.holder import Holder
 from cell.link import FORKED, Link
 from cell.log import log
 from cell.stores.embedded import directory
+from cell.stores.embedded.outcome_notes import OutcomeNote, OutcomeNotes, read_notes
 from cell.stores.embedded.store import EmbeddedStore
 from cell.transport.socket.patience import WORD_SECONDS, HolderGone, Silence, process_that_locks
 from cell_engine.commands.base import Progress, Request
 from cell_engine.commands.purging import scrub
-from cell_engine.replies import Reply
+from cell_engine.commands.working import ReportOutcome
+from cell_engine.replies import Effect, Reply
 from cell_engine.rules import leases
-from cell_model.errors import Corrupt, Invalid, Storage
+from cell_model import Noun
+from cell_model.errors import Corrupt, Error, Invalid, Storage
 
 if TYPE_CHECKING:
     from cell.transport.socket.client import Client
@@ -42,6 +45,7 @@ class SharedStore(Link):
         self._silence = Silence(self.path)
         self._unusable: Exception | None = None
         self._directory = directory.Directory(self.path, create)
+        self._notes = OutcomeNotes(os.path.join(self._directory.pinned_path, directory.NOTES_FILE))
         _open.add(self)
         try:
             self._attach(create)
@@ -55,6 +59,11 @@ class SharedStore(Link):
 
     def holders_time(self) -> int | None:
         return self._holder.holders_time() if self._holder else None
+
+    def noting_outcome(self, effect: Effect, value: Noun) -> AbstractContextManager[bool]:
+        if not self._holder:
+            return super().noting_outcome(effect, value)
+        return self._notes.keeping(OutcomeNote(effect.tenant, effect.cell, effect.operation, effect.attempt, value))
 
     def call(self, request: Request, progress: Progress | None = None) -> Reply:
         while True:
@@ -127,6 +136,7 @@ class SharedStore(Link):
             if making:
                 self._directory.finish_making()
             store.commit_lazily(leases.lapsed(store, holder.clock(), new_holder=True))
+            _record_noted_outcomes(holder, self._notes.path)
             _resume_scrub(store)
             if self._serve:
                 from cell.transport.socket.listener import Listener
@@ -147,6 +157,7 @@ class SharedStore(Link):
                 if self._client:
                     self._client.close()
                 if self._holder:
+                    self._notes.close()
                     self._holder.stop()
                     if self._listener:
                         self._listener.close()
@@ -161,6 +172,19 @@ class SharedStore(Link):
             self._directory.close()
             if end := self._listener or self._client:
                 end.abandon()
+
+
+def _record_noted_outcomes(holder: Holder, path: str) -> None:
+    """Report what the last holder died with. An outcome that is recorded already changes nothing."""
+    if not os.path.exists(path):
+        return
+    for note in read_notes(path):
+        report = ReportOutcome(note.operation, note.attempt, note.value)
+        try:
+            holder.call(Request(report, note.tenant, os.urandom(16).hex(), note.cell))
+        except Error as error:
+            log().warning("the outcome of operation %s could not be recorded: %s", note.operation, error)
+    os.unlink(path)
 
 
 def _resume_scrub(store: EmbeddedStore) -> None:
