@@ -34,8 +34,8 @@ def parse_json(text: str, depth: int = limits.NESTING, *, advise: bool = True) -
         value = json.loads(text, object_pairs_hook=_map)
         measure(value, depth)
     except json.JSONDecodeError as error:
-        problem = error.msg.removesuffix(" at").removesuffix(" starting").lower()
-        raise _invalid(text, error.pos, _cause(text, error.pos, problem) if advise else problem) from None
+        offset, problem = _where_it_stopped(text, error)
+        raise _invalid(text, offset, _cause(text, offset, problem) if advise else problem) from None
     except Invalid as error:
         raise _locate(text) or error from None
     except RecursionError:
@@ -61,12 +61,21 @@ def _map(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
     return result
 
 
+def _where_it_stopped(text: str, error: json.JSONDecodeError) -> tuple[int, str]:
+    """The offset and the problem. A history must replay on any Python, and 3.13 has new ones for a trailing comma."""
+    if "trailing comma" in error.msg:
+        rest = text[error.pos + 1 :].lstrip()
+        expected = "value" if rest.startswith("]") else "property name enclosed in double quotes"
+        return len(text) - len(rest), f"expecting {expected}"
+    return error.pos, error.msg.removesuffix(" at").removesuffix(" starting").lower()
+
+
 def _cause(text: str, offset: int, problem: str) -> str:
     """Why the parser stopped at `offset`, if that is a common mistake. Otherwise it is the parser's `problem`."""
     before, rest = text[:offset].rstrip(), text[offset:]
     if not text.strip():
         return "it is empty; JSON writes no value as null"
-    if "trailing comma" in problem or (before.endswith(",") and rest.startswith(("]", "}"))):
+    if before.endswith(",") and rest.startswith(("]", "}")):
         return "JSON allows no comma after the last item; take it out"
     if not problem.startswith(("expecting", "extra data")):
         return problem

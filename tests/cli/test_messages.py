@@ -1,5 +1,6 @@
 """An ordinary mistake gets a message that names its cause, and advice that works."""
 
+import json
 import re
 
 import pytest
@@ -40,9 +41,17 @@ def test_an_argument_that_is_not_json_is_told_what_the_shell_needs():
             read_value(argument)
 
 
-def test_the_reason_that_a_program_catches_has_no_advice_so_that_old_histories_replay():
-    caught = cell.evaluate('try { from_json("") } catch why { why }').state
-    assert caught == "error: invalid JSON at line 1, column 1: expecting value"
+@pytest.mark.parametrize(
+    ("text", "reason"),
+    [
+        ("", "line 1, column 1: expecting value"),
+        ("[1, ]", "line 1, column 5: expecting value"),
+        ('{"a": 1,\n}', "line 2, column 1: expecting property name enclosed in double quotes"),
+    ],
+)
+def test_the_reason_that_a_program_catches_never_changes_so_that_histories_replay_on_any_python(text, reason):
+    caught = cell.evaluate(f"try {{ from_json({json.dumps(text)}) }} catch why {{ why }}").state
+    assert caught == f"error: invalid JSON at {reason}"
 
 
 @pytest.mark.parametrize(
