@@ -66,6 +66,7 @@ class Cell(Head):
         self.stored_format = FORMAT
         self.indexed: str | None = None  # The act under which the index of waiting cells lists it.
         self.filed = Filed()  # Its members of groups.
+        self.up_to_date_if: Mapping[bytes, bytes | None] = {}  # Its program's row, as when it last had nothing newer.
 
         # The operations on which the current invocation is suspended.
         self.batch: dict[Particle, OperationState] = {}  # All of them, in the order in which the program made them.

@@ -34,13 +34,13 @@ class Turn:
     """Reads see the store with this turn's own writes on top. Nothing leaves until `change` is committed."""
 
     __slots__ = (
-        "assume_new_nonce",
         "cell",
         "emitted",
         "expect",
         "faults",
         "fed",
         "fetched",
+        "may_guess",
         "now",
         "reader",
         "records",
@@ -56,13 +56,14 @@ class Turn:
         "writes",
     )  # fmt: skip
 
-    def __init__(self, cell: Cell, reader: Reader, now: int, request: str = "", assume_new_nonce: bool = False) -> None:
+    def __init__(self, cell: Cell, reader: Reader, now: int, request: str = "", may_guess: bool = False) -> None:
         self.cell = cell
         self.reader = reader
         self.now = now
         self.request = request  # The request's id, which is random, and the same when a client has to ask again.
-        # Most nonces are new, so a first try may skip the read. The commit is conditional on that guess.
-        self.assume_new_nonce = assume_new_nonce
+        # A first try may skip a read whose answer is nearly always the same, such as that a nonce is new. The commit
+        # is conditional on the guess.
+        self.may_guess = may_guess
         self.trace: str | None = None  # The events that it admits belong to this trace.
 
         # What the next change will hold.

@@ -12,6 +12,8 @@ from contextlib import suppress
 import pytest
 
 import cell
+from cell.stores.postgres.store import PostgresStore
+from cell_engine import keys
 from postgres import PASSWORD
 from support import COUNTER, TOOL, Shell, eventually, kinds, populate
 
@@ -30,6 +32,17 @@ def test_a_node_never_answers_from_a_stale_cache(database):
         there.purge()
         with pytest.raises(cell.NotFound):
             here.run()
+
+
+def test_an_actor_that_is_in_use_does_not_read_its_program_again_and_yet_misses_no_deploy(database, monkeypatch):
+    with cell.open(database) as one, cell.open(database) as two:
+        one.deploy(COUNTER, "total")
+        total, reads, get = one.cell("total/a"), [], PostgresStore.get
+        total.submit(1)
+        monkeypatch.setattr(PostgresStore, "get", lambda store, key: reads.append(key) or get(store, key))
+        assert total.submit(1).state == 2 and not any(key.startswith(keys.PROGRAMS) for key in reads)
+        two.deploy("~mem * event", "total")
+        assert [total.submit(5).state for _ in range(2)] == [10, 50]
 
 
 def test_a_nonce_has_one_winner_across_cells_and_nodes(database):

@@ -50,7 +50,7 @@ class Submit(Transition[EventView, Follow], name="submit"):
         # Without a nonce the request's id is the nonce, so a request that is sent again admits nothing.
         cell, nonce = turn.cell, turn.request if self.nonce is None else self.nonce
         event = make_event(turn, self.value, nonce, checks.origin(self.origin), self.context)
-        if turn.assume_new_nonce and cell.current is None and cell.lifecycle == "active":
+        if turn.may_guess and cell.current is None and cell.lifecycle == "active":
             # Most nonces are new, and the commit is conditional on that, so the read can be saved.
             turn.fetched[keys.nonce(cell.space, self.origin, nonce)] = None
         admitted, repeated = admit(turn, event, queue_only=self.queue_only)

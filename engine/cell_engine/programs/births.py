@@ -49,7 +49,7 @@ def start_workflow(turn: Turn, name: str, event: r.Event, is_checked: bool = Fal
     if version.argument and not is_checked:
         require_fitting(version, event.value)
     _make_cell(turn, version, name)
-    if turn.assume_new_nonce:
+    if turn.may_guess:
         turn.fetched[keys.nonce(cell.space, event.origin, event.nonce)] = None
     admit(turn, event)
     return True
@@ -62,13 +62,14 @@ def _is_an_actor(name: str) -> Invalid:
 def _make_cell(turn: Turn, version: Version, name: str) -> None:
     cell = turn.cell
     name_key = keys.name(cell.space, name)
-    if turn.assume_new_nonce:  # These rows are seldom there, and the commit is conditional on that.
+    if turn.may_guess:  # These rows are seldom there, and the commit is conditional on that.
         turn.fetched |= {name_key: None, keys.PURGED + cell.address: None, keys.IMPORTING + cell.address: None}
     reserve_address(turn, name, "key")
     if (owner := turn.get(name_key)) is not None:
         raise Conflict(f"the name {name!r} belongs to cell {owner.hex()}, which `create` made; choose another key")
     turn.expect[name_key] = None
-    turn.expect |= versions.condition(cell.space, version)
+    cell.up_to_date_if = versions.condition(cell.space, version)
+    turn.expect |= cell.up_to_date_if
     code = version.code
     initial = machine(turn, code.program).initial if code.program else None
     birth = r.Birth(

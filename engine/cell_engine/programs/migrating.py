@@ -29,6 +29,14 @@ class Step(NamedTuple):
         return self.version.is_stand_in and not self.version.is_workflow and self.migration is None
 
 
+def guess_up_to_date(turn: Turn) -> bool:
+    """Take it that nothing was deployed since the cell last looked, if the turn may guess. That saves a round trip."""
+    if turn.may_guess and (condition := turn.cell.up_to_date_if):
+        turn.expect |= condition
+        return True
+    return False
+
+
 def catch_up(turn: Turn) -> bool:
     """Bring a program's cell to the latest version. Return False if a migration holds it back.
 
@@ -39,6 +47,7 @@ def catch_up(turn: Turn) -> bool:
         return held is None
     latest = versions.latest(turn.reader, cell.space, cell.program)
     if latest is None or latest.number <= cell.version:
+        cell.up_to_date_if = versions.condition(cell.space, latest) if latest else {}
         turn.version_checked = True
         return True
     if held and held.latest == latest.number:

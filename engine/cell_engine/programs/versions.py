@@ -1,6 +1,6 @@
 """A program's versions, as the store keeps them. They are numbered from 1, and never change."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from functools import lru_cache
 from typing import NamedTuple
 
@@ -55,9 +55,14 @@ def decode(row: bytes) -> Version:
         raise Corrupt("a program's version is malformed") from error
 
 
-def condition(space: bytes, latest: Version) -> dict[bytes, bytes | None]:
+def condition(space: bytes, latest: Version) -> Mapping[bytes, bytes | None]:
     """What a commit expects if it gives a cell grants, so that it cannot slip in behind the withdrawal of an act."""
-    return {keys.program(space, latest.program): pack(latest)}
+    return _expecting(keys.program(space, latest.program), pack(latest))
+
+
+@lru_cache(maxsize=1024)  # Each cell in memory keeps its condition, so they share one copy of the row.
+def _expecting(key: bytes, row: bytes) -> Mapping[bytes, bytes | None]:
+    return {key: row}
 
 
 def latest(reader: Reader, space: bytes, program: str) -> Version | None:

@@ -9,7 +9,7 @@ from cell_engine.history.fold import record
 from cell_engine.history.fold_faults import ACT, DIFFERENCE, ERROR, FAIL
 from cell_engine.operations import OperationState
 from cell_engine.programs import versions
-from cell_engine.programs.migrating import catch_up
+from cell_engine.programs.migrating import catch_up, guess_up_to_date
 from cell_engine.rounds.protocol import CANCEL, Ending, Given, Output, Start, Stop, Task
 from cell_engine.rules.invocation import denial_fault, end_with
 from cell_engine.turn import Turn
@@ -58,7 +58,8 @@ def report(turn: Turn, stop: Stop) -> bool:
     )
     if not (current and is_the_next and cell.is_round_due):
         return True
-    catch_up(turn)  # The code may have changed under it, and then needs the new version's grants.
+    if not guess_up_to_date(turn):
+        catch_up(turn)  # The code may have changed under it, and then needs the new version's grants.
     if not cell.goes_in_rounds:
         return True
     _check(turn, current, stop)

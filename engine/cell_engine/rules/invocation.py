@@ -15,7 +15,7 @@ from cell_engine.history.fold import CANCELLED, record
 from cell_engine.history.observations import live_outside, observations
 from cell_engine.history.playing import Run, machines_answer
 from cell_engine.operations import Settlement
-from cell_engine.programs.migrating import catch_up
+from cell_engine.programs.migrating import catch_up, guess_up_to_date
 from cell_engine.rules import receiving
 from cell_engine.rules.rerunning import Rerun, run_script, script_of
 from cell_engine.state import Cell
@@ -40,7 +40,7 @@ def advance(turn: Turn, long_runs_until: float = -1) -> None:
             break
         if turn.spent >= FIRST_SLICE_STEPS:
             turn.unfinished = True
-        elif cell.program and current.code is None and not catch_up(turn):
+        elif cell.program and current.code is None and not (guess_up_to_date(turn) or catch_up(turn)):
             return
         elif cell.goes_in_rounds:
             if not _end_between_rounds(turn, current):
