@@ -69,6 +69,7 @@ class RunRound(NamedTuple):
     tenant: str
     follow: Follow | None
     answer: Any  # This is None for a caller who will be told of its event once that is done.
+    tells_of_step: bool = False  # Among the task's answers is one that an adapter gave.
 
     def without_work(self) -> Finished | Waiting:
         """The reply for a caller who leaves the round to another."""

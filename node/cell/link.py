@@ -53,6 +53,6 @@ def needs_sync(request: Request, reply: Reply) -> bool:
     """
     if type(reply) is not RunRound or not (request.taker and request.taker.lease.holds_store):
         return True
-    if isinstance(request.command, Report):
+    if reply.tells_of_step or isinstance(request.command, Report):
         return True
     return not (reply.answer is None or type(reply.answer) is Visit)

@@ -27,7 +27,7 @@ def charge(times: int) -> str:
 @app.workflow
 async def order(sizes: list[int]) -> int:
     steps = [asyncio.ensure_future(charge(size)) for size in sizes]
-    await asyncio.wait(steps, return_when=asyncio.FIRST_COMPLETED)
+    await asyncio.wait(steps)
     die_once()
     return sum(len(each) for each in await asyncio.gather(*steps, return_exceptions=True) if isinstance(each, str))
 

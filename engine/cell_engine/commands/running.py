@@ -18,7 +18,7 @@ from cell_engine.port import Change
 from cell_engine.programs.births import make_actor
 from cell_engine.replies import Effect, Finished, Follow, Perform, Reply, RunRound, Waiting
 from cell_engine.rounds.protocol import Task
-from cell_engine.rounds.rules import next_task
+from cell_engine.rounds.rules import next_task, tells_of_step
 from cell_engine.rules import effects
 from cell_engine.rules.invocation import advance
 from cell_engine.rules.terms import require_within_terms
@@ -170,7 +170,7 @@ def _reply_to_follower(turn: Turn, transition: Transition[Any, Any], follow: Fol
 
 def _hand_out(turn: Turn, work: Work, follow: Follow | None, answer: Any) -> Reply:
     if isinstance(work, Task):
-        return RunRound(work, keys.tenant_of(turn.cell.address), follow, answer)
+        return RunRound(work, keys.tenant_of(turn.cell.address), follow, answer, tells_of_step(turn))
     return Perform(_effect(turn, work), follow, answer)
 
 

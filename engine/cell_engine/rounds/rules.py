@@ -31,6 +31,12 @@ def next_task(turn: Turn) -> Task:
     return Task(start, rounds.count if rounds else 0, rounds.last if rounds else "", turn.now, answers)
 
 
+def tells_of_step(turn: Turn) -> bool:
+    """Whether the next round gives the code an answer that an adapter gave."""
+    rounds = turn.cell.current.rounds if turn.cell.current else None
+    return rounds is not None and any(turn.cell.batch[id].attempts for id in rounds.answered)
+
+
 def start_of(turn: Turn, current: Invocation, is_first_round: bool = True) -> Start:
     cell = turn.cell
     earlier = earlier_of(turn, current) if is_first_round else None

@@ -63,7 +63,7 @@ def decode_reply(data: bytes, request: Request, call: Callable[[Request], Reply]
         return Perform(Effect(*fields["effect"]), fields["follow"] and Follow(*fields["follow"]), answer)
     if "task" in fields:
         follow = fields["follow"] and Follow(*fields["follow"])
-        return RunRound(Task.from_row(fields["task"]), fields["tenant"], follow, answer)
+        return RunRound(Task.from_row(fields["task"]), fields["tenant"], follow, answer, fields["tells_of_step"])
     if "follow" in fields:
         return Waiting(fields["cell"], Follow(*fields["follow"]), answer)
     return Finished(answer)
