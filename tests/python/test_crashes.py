@@ -1,9 +1,13 @@
-"""A workflow's own code kills its process, just after it has been told how a step ended."""
+"""A program's own code kills its process, or asks it to exit."""
 
 import signal
+import subprocess
 from pathlib import Path
 
 import pytest
+
+import cell
+from support import eventually
 
 APP = """
 import asyncio, os, signal, sys
@@ -43,6 +47,30 @@ if __name__ == "__main__":
     sizes = [*map(int, sys.argv[3:])]
     asyncio.run(on_asyncio(sizes)) if sys.argv[2] == "asyncio" else on_threads(sizes)
 """
+FRAGILE = """
+import dataclasses, os, signal
+import cell
+
+app = cell.App()
+
+@app.actor
+@dataclasses.dataclass
+class Fragile:
+    total: int = 0
+
+    def count(self, dies: bool) -> None:
+        if dies:
+            os.kill(os.getpid(), signal.SIGKILL)
+        self.total += 1
+"""
+WITHOUT_ROOM = """
+import resource, sys
+import cell
+
+resource.setrlimit(resource.RLIMIT_FSIZE, (0, 0))
+with cell.open(sys.argv[1]) as node:
+    print(node.cell("order/1").inspect().status)
+"""
 
 
 def crash(sh, driver, sizes):
@@ -71,3 +99,38 @@ def test_a_noted_outcome_stays_in_no_file_after_a_purge(sh):
     sh("work", sh.write("shop.py", APP), "--until-idle")
     sh("purge", "order/1", "--yes")
     assert not is_in_a_file()
+
+
+def test_a_noted_outcome_waits_while_the_store_cannot_be_written(sh):
+    crash(sh, "threads", [1])
+    reader = sh.python(WITHOUT_ROOM, stdout=subprocess.PIPE)
+    assert reader.stdout.read().strip() == "unknown-outcome"
+    sh("work", sh.write("shop.py", APP), "--until-idle")
+    assert sh("inspect", "order/1")["ending"] == "done"
+
+
+@pytest.mark.parametrize("error", [SystemExit, KeyboardInterrupt])
+def test_code_that_asks_to_exit_has_a_bug_and_its_worker_goes_on(tmp_path, error):
+    app = cell.App()
+
+    @app.workflow
+    async def order(exits: bool) -> str:
+        if exits:
+            raise error
+        return "shipped"
+
+    with cell.open(tmp_path / "store", app=app) as node:
+        run = node.start(order, "1", True)
+        eventually(lambda: run.inspect().status == "stuck")
+        assert error.__name__ in run.inspect().fault
+        assert node.execute(order, "2", False) == "shipped"
+
+
+def test_a_forced_cancel_frees_an_actor_from_an_event_whose_first_round_kills_its_worker(sh):
+    sh("deploy", sh.write("fragile.py", FRAGILE))
+    for dies in ("true", "false"):
+        sh("submit", "Fragile/1", f'{{"method": "count", "arguments": {{"dies": {dies}}}}}')
+    assert sh.start("work", "fragile.py", "--until-idle").wait() == -signal.SIGKILL
+    assert len(sh("cancel", "Fragile/1", "--force")["cancelled"]) == 1
+    sh("work", "fragile.py", "--until-idle")
+    assert sh("inspect", "Fragile/1")["state"] == {"total": 1}

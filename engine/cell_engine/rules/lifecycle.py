@@ -64,7 +64,8 @@ def cancel(turn: Turn, force: bool = False, event: str | None = None) -> list[st
     _require_settled(turn, "cancel", may_be_running=turn.cell.is_workflow)
     if (live := turn.cell.live) and cancelling.must_wait(turn, live, force):
         return [live.id.hex()] if cancelling.request(turn, live, force) else []
-    awaits_first_round = turn.cell.is_workflow and turn.cell.current and turn.cell.goes_in_rounds
+    # A first round leaves no record until it ends, so it may be one that hangs or kills its worker.
+    awaits_first_round = (turn.cell.is_workflow or force) and turn.cell.current and turn.cell.goes_in_rounds
     return [_cancel_current(turn)] if turn.cell.live or event or awaits_first_round else []
 
 

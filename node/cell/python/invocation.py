@@ -1,6 +1,7 @@
 """Running an invocation's rounds: new ones, whose outputs are reported, and past ones, which must come out the same."""
 
 import asyncio
+import threading
 from collections import defaultdict, deque
 from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
@@ -24,6 +25,7 @@ WAYS_ON = (
 NOT_REDRIVEN = "Nothing has run. If the two are the same effect, `cell redrive --loose` matches by the act's name alone"
 REASON_LENGTH = 2000
 MESSAGES = (SEND, SPAWN)
+CODE_ERRORS = (Exception, SystemExit, KeyboardInterrupt)  # asyncio lets the last two out of a task and its loop.
 
 
 class Different(Exception):
@@ -52,9 +54,7 @@ class Invocation:
             ending, where = self._ending()
         except Different as difference:  # It is of a redriven event, which is listed again and holds up no other.
             outputs, ending, where = [], Ending("bug", reason=f"{difference}. {NOT_REDRIVEN}"), difference.where
-        except Exception as error:
-            if is_from_signal(error):
-                raise
+        except CODE_ERRORS as error:
             outputs, (ending, where) = [], self._bug(error)
         is_cancelled = bool(task.answers) and task.answers[-1].number == CANCEL
         return Stop(
@@ -82,8 +82,8 @@ class Invocation:
         """Raise `Different` unless the code does what it did. Within a round, the order of its outputs is free."""
         try:
             asked = self._run_round(past.id, past.now, past.answers, past.patches, is_loose)
-        except Exception as error:
-            if is_from_signal(error) or isinstance(error, Different):
+        except CODE_ERRORS as error:
+            if _is_from_outside(error) or isinstance(error, Different):
                 raise
             raise Different(f"nothing, as it raises {type(error).__name__}", _listed(past.outputs), None) from error
         unmatched = self._match(asked, past, is_loose)
@@ -251,7 +251,7 @@ class Invocation:
         return bool(results) and all(results) and not self.execution.has_unheard_effect
 
     def _bug(self, error: BaseException) -> tuple[Ending, Where | None]:
-        if isinstance(error, KeyboardInterrupt) or is_from_signal(error):
+        if _is_from_outside(error):
             raise error
         start = self.execution.start
         log().error("%s/%s has a bug", start.program, start.key, exc_info=error)
@@ -284,6 +284,12 @@ def stop_on(difference: Different, task: Task) -> Stop:
         where=difference.where,
         ending=ending,
     )
+
+
+def _is_from_outside(error: BaseException) -> bool:
+    """Whether it may be Ctrl-C or another signal, and so no fault of the code. Only the main thread gets those."""
+    is_main = threading.current_thread() is threading.main_thread()
+    return is_main and (isinstance(error, KeyboardInterrupt) or is_from_signal(error))
 
 
 def _result_of(ending: Ending) -> Noun:

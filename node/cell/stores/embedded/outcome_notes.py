@@ -72,8 +72,9 @@ class OutcomeNotes:
             self._free.append(offset)
 
     def _make_file(self) -> None:
+        """A file that is there already has notes that are still to be recorded, so it is left alone."""
         self._may_make_file = False
-        with suppress(OSError), open(os.open(self.path, os.O_RDWR | os.O_CREAT, 0o600), "r+b") as file:
+        with suppress(OSError), open(os.open(self.path, os.O_RDWR | os.O_CREAT | os.O_EXCL, 0o600), "r+b") as file:
             # The space is taken now, because a mapped write that finds the disk full would kill the process.
             file.write(bytes(SLOTS * SLOT_BYTES))
             file.flush()
@@ -83,5 +84,6 @@ class OutcomeNotes:
     def close(self) -> None:
         """Only the holder may call this. The mapping ends when its last user lets go of it."""
         with self._lock, suppress(OSError):
-            self._may_make_file, self._mapped = False, None
-            os.unlink(self.path)
+            mapped, self._mapped, self._may_make_file = self._mapped, None, False
+            if mapped is not None:
+                os.unlink(self.path)

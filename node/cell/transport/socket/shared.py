@@ -9,7 +9,7 @@ import os
 import threading
 import time
 import weakref
-from contextlib import AbstractContextManager, suppress
+from contextlib import AbstractContextManager, closing, suppress
 from typing import TYPE_CHECKING
 
 from cell.holder.holder import Holder
@@ -25,7 +25,7 @@ from cell_engine.commands.working import ReportOutcome
 from cell_engine.replies import Effect, Reply
 from cell_engine.rules import leases
 from cell_model import Noun
-from cell_model.errors import Corrupt, Error, Invalid, Storage
+from cell_model.errors import Conflict, Corrupt, Error, Invalid, NotFound, Storage
 
 if TYPE_CHECKING:
     from cell.transport.socket.client import Client
@@ -130,13 +130,14 @@ class SharedStore(Link):
         making = not self._directory.is_made(create)
         if making:
             self._directory.begin_making()
+        elif os.path.exists(self._notes.path):
+            self._record_noted_outcomes()
         store = EmbeddedStore(self._directory, making)
         holder = Holder(store, exclusive=True)
         try:
             if making:
                 self._directory.finish_making()
             store.commit_lazily(leases.lapsed(store, holder.clock(), new_holder=True))
-            _record_noted_outcomes(holder, self._notes.path)
             _resume_scrub(store)
             if self._serve:
                 from cell.transport.socket.listener import Listener
@@ -146,6 +147,21 @@ class SharedStore(Link):
             holder.close()
             raise
         self._holder = holder
+
+    def _record_noted_outcomes(self) -> None:
+        """Report what the last holder died with. If the store cannot take that now, the notes wait for the next one.
+
+        The store is opened for this alone, since one that has failed a write cannot even be read.
+        """
+        try:
+            with closing(Holder(EmbeddedStore(self._directory), exclusive=True)) as holder:
+                for note in read_notes(self._notes.path):
+                    report = ReportOutcome(note.operation, note.attempt, note.value)
+                    with suppress(Conflict, NotFound):  # It has been settled otherwise, or purged.
+                        holder.call(Request(report, note.tenant, os.urandom(16).hex(), note.cell))
+            os.unlink(self._notes.path)
+        except (Error, OSError) as error:
+            log().warning("the outcomes that the store's last holder left are not recorded yet: %s", error)
 
     def close(self) -> None:
         if self._unusable:
@@ -172,19 +188,6 @@ class SharedStore(Link):
             self._directory.close()
             if end := self._listener or self._client:
                 end.abandon()
-
-
-def _record_noted_outcomes(holder: Holder, path: str) -> None:
-    """Report what the last holder died with. An outcome that is recorded already changes nothing."""
-    if not os.path.exists(path):
-        return
-    for note in read_notes(path):
-        report = ReportOutcome(note.operation, note.attempt, note.value)
-        try:
-            holder.call(Request(report, note.tenant, os.urandom(16).hex(), note.cell))
-        except Error as error:
-            log().warning("the outcome of operation %s could not be recorded: %s", note.operation, error)
-    os.unlink(path)
 
 
 def _resume_scrub(store: EmbeddedStore) -> None:
