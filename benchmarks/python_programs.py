@@ -9,6 +9,8 @@ from dataclasses import dataclass
 
 import cell
 
+TIMED_CALLS = 5000
+
 app = cell.App()
 
 
@@ -54,16 +56,18 @@ async def waiting_workflows(store: str, count: int) -> None:
 
 
 async def actor_calls(store: str, count: int) -> None:
-    costs = []
+    """The old actor and a new one are timed in turns, since a machine's speed drifts while the old one is made."""
+    seconds = {"old": 0.0, "new": 0.0}
     async with cell.open_async(store, app=app) as node:
-        counter = node.actor(Counter, "one")
-        for _ in range(10):
-            started = time.process_time()
-            for _ in range(count // 10):
-                await counter.add()
-            costs.append((time.process_time() - started) / (count // 10) * 1e6)
-        assert await counter.add() == count + 1
-    print(f"{count:,} calls of an actor: {costs[0]:.0f} µs of CPU each at first, and {costs[-1]:.0f} µs at the end")
+        for _ in range(count):
+            await node.actor(Counter, "old").add()
+        for calls in range(1, TIMED_CALLS + 1):
+            for key, earlier_calls in (("old", count), ("new", 0)):
+                started = time.process_time()
+                assert await node.actor(Counter, key).add() == earlier_calls + calls
+                seconds[key] += time.process_time() - started
+    old, new = (total / TIMED_CALLS * 1e6 for total in seconds.values())
+    print(f"a call of an actor: {old:.0f} µs of CPU after {count:,} calls, and {new:.0f} µs for a new one")
 
 
 async def resuming(store: str, steps: int) -> None:
