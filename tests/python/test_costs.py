@@ -8,6 +8,8 @@ import pytest
 
 import cell
 from cell.holder.turns import Turns
+from cell.stores.embedded.store import EmbeddedStore
+from cell_engine import keys
 from support import eventually
 
 
@@ -102,3 +104,38 @@ def test_the_tasks_of_different_workflows_have_different_hashes():
 
     node = cell.testing.Node(app=app)
     assert len({node.execute(own_hash, key, None) for key in range(5)}) == 5
+
+
+def test_workers_that_take_turns_at_a_workflow_replay_only_what_they_missed(tmp_path):
+    app, turns, steps = cell.App(), Counter(), 40
+
+    @app.workflow
+    async def relay(_: None) -> int:
+        for number in range(steps):
+            turns["run"] += 1
+            assert await cell.receive() == number
+        return steps
+
+    with cell.open(tmp_path / "store", app=app) as one, cell.open(tmp_path / "store", app=app) as two:
+        one.start(relay, "1", None)
+        for number in range(steps):
+            (one, two)[number % 2].cell("relay/1").submit(number)
+            eventually(lambda: one.cell("relay/1").inspect().status in ("receiving", "idle"))
+        assert one.cell("relay/1").result(30) == steps
+        assert turns["run"] < 6 * steps, turns  # Each worker runs each turn once, unless it loses a race for one.
+
+
+def test_a_timer_that_fires_reads_few_of_those_that_are_far_off(tmp_path, monkeypatch):
+    read, scan = [], EmbeddedStore.scan
+
+    def counting(store, start, stop, limit):
+        rows = scan(store, start, stop, limit)
+        read.extend(key for key, _ in rows if key.startswith(keys.TIMERS))
+        return rows
+
+    with cell.open(tmp_path / "store") as node:
+        node.deploy("workflow; sleep(event); event", "nap", allow=["sleep"])
+        for key in range(200):
+            node.start("nap", key, 3_600_000)
+        monkeypatch.setattr(EmbeddedStore, "scan", counting)
+        assert node.execute("nap", "short", 5) == 5 and 0 < len(read) < 100

@@ -223,3 +223,32 @@ def test_a_notice_that_comes_late_does_not_take_an_offer_away(database, monkeypa
         time.sleep(0.3)  # for the notices
         go.set()
         eventually(lambda: not worker.pending())
+
+
+def test_a_turn_that_ends_late_does_not_take_a_newer_offer_away(database, monkeypatch):
+    started, go, commit = threading.Event(), threading.Event(), PostgresStore.commit
+
+    def overtaken(store, change):
+        commit(store, change)
+        if threading.current_thread() is threading.main_thread():
+            monkeypatch.undo()
+            tool.submit(1)
+            time.sleep(0.3)  # The notice arrives meanwhile.
+
+    adapters = [cell.adapter("host")(lambda effect: started.set() or go.wait(60))]
+    with cell.open(database, adapters=adapters, concurrency=1) as worker, cell.open(database) as other:
+        other.create(TOOL, allow=["host"]).submit(1)
+        started.wait()
+        tool = other.create(TOOL, allow=["host"])
+        here = worker.cell(tool.id)
+        monkeypatch.setattr(PostgresStore, "commit", overtaken)
+        here.run(wait=0)
+        go.set()
+        eventually(lambda: not worker.pending(), seconds=10)
+
+
+def test_loans_that_have_run_out_are_deleted(database, postgres_server, monkeypatch):
+    monkeypatch.setattr("cell.stores.postgres.notices.SWEEP_SECONDS", 0.1)
+    with cell.open(database, adapters=[cell.adapter("host")(lambda effect: 1)]), cell.open(database) as other:
+        assert other.create(TOOL, allow=["host"]).submit(1, wait=30).status == "idle"
+        eventually(lambda: not postgres_server.execute("SELECT FROM cell.loans"))

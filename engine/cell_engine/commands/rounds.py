@@ -109,6 +109,7 @@ class RoundsPage(Answer):
     loose_before: int  # This and `stuck_round` are of the live invocation.
     stuck_round: Noun  # If it is stuck on a difference, this is the row of the `Task` that could not be run.
     next: int | None
+    end: int | None  # The commit after the last that was read, if any was. Unlike `next`, it may not exist yet.
     loosened: dict[str, int]  # By event, `loose_before` as a loose redrive among these commits set it.
     results: dict[str, list[Noun]]  # By the id of the round that gave them, the state and the reply.
 
@@ -133,6 +134,7 @@ class ReadRounds(Query[RoundsPage], name="rounds"):
             loose_before=rounds.loose_before if rounds else 0,
             stuck_round=rules.next_task(turn) if rounds and rounds.differs else None,
             next=commits[-1].number + 1 if commits and commits[-1].number < cell.index else None,
+            end=commits[-1].number + 1 if commits else None,
             loosened={
                 fact.event.hex(): _rounds_before(turn, commit)
                 for commit in commits

@@ -5,7 +5,7 @@ from heapq import heappop, heappush
 from cell_engine import keys
 from cell_engine.port import Reader, past
 
-TIMERS_AT_ONCE = 1000
+TIMERS_AT_ONCE, FEWEST_AT_ONCE = 1000, 8
 NEVER = 1 << 63
 
 
@@ -17,6 +17,7 @@ class Timers:
         self._put_off: list[tuple[int, bytes]] = []  # A heap of the cells that are to be looked at again, by time.
         self._put_off_cells: set[bytes] = set()
         self._latest = 0  # The latest time at which timers were given out.
+        self._page_size = FEWEST_AT_ONCE  # It follows how many were due, since most timers are far-off deadlines.
         self.rewind()
 
     def rewind(self) -> None:
@@ -54,8 +55,8 @@ class Timers:
         return found
 
     def _take_stored(self, now: int) -> list[bytes]:
-        page, found = self._store.scan(self._unread, past(keys.TIMERS), TIMERS_AT_ONCE), []
-        self._next_stored = 0 if len(page) == TIMERS_AT_ONCE else NEVER
+        page, found = self._store.scan(self._unread, past(keys.TIMERS), self._page_size), []
+        self._next_stored = 0 if len(page) == self._page_size else NEVER
         for key, _ in page:
             due, address = keys.split_timer(key)
             if due > now:
@@ -63,4 +64,5 @@ class Timers:
                 break
             self._unread = key + b"\0"
             found.append(address)
+        self._page_size = min(max(4 * len(found), FEWEST_AT_ONCE), TIMERS_AT_ONCE)
         return found

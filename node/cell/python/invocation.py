@@ -43,6 +43,7 @@ class Invocation:
         self.rounds = 0
         self.last_round = ""  # The id of the last round that it has run.
         self.round_ids: set[str] = set()  # The ids of all that it has run.
+        self.read_until: int | None = None  # If it was rebuilt, it has run all its rounds before this commit.
         self._next_number = 0
         self._held_sends: list[Asked] = []
 

@@ -4,6 +4,7 @@ import os
 from collections.abc import Callable
 from functools import partial
 from itertools import count
+from typing import NamedTuple
 
 from cell.python.app import App
 from cell.python.invocation import Invocation
@@ -11,6 +12,29 @@ from cell.worker.steps import Flow
 from cell_engine.commands.base import Request
 from cell_engine.commands.rounds import ReadRounds, RoundsPage
 from cell_engine.rounds.protocol import PastRound, Start
+
+
+class LaterRounds(NamedTuple):
+    """The rounds that were recorded after an invocation last read its history."""
+
+    rounds: list[PastRound]
+    loose_before: int
+    end: int | None
+
+    def follow_on_from(self, invocation: Invocation) -> bool:
+        """Whether they are of this invocation, and include every round that it has run meanwhile."""
+        if not self.rounds or self.rounds[-1].number + 1 < invocation.rounds or invocation.execution.is_closed():
+            return False
+        return all(
+            past.number > 0 and (past.number >= invocation.rounds or past.id in invocation.round_ids)
+            for past in self.rounds
+        )
+
+    def replay_on(self, invocation: Invocation) -> None:
+        for past in self.rounds:
+            if past.number >= invocation.rounds:
+                invocation.replay(past, is_loose=past.number < self.loose_before)
+        invocation.read_until = self.end
 
 
 def new_invocation(app: App, start: Start) -> Invocation:
@@ -26,6 +50,16 @@ def read_rounds(tenant: str, cell: str, first: int | None) -> Flow[RoundsPage]:
 def rebuild(app: App, tenant: str, cell: str) -> Flow[Invocation | None]:
     """The cell's live invocation after its last round, or None if it has had none. It raises `Different`."""
     return (yield from _replay(app, tenant, cell, None, {}, lambda: None))
+
+
+def read_later_rounds(tenant: str, cell: str, first: int) -> Flow[LaterRounds]:
+    rounds: list[PastRound] = []
+    while True:
+        page = yield from read_rounds(tenant, cell, first)
+        rounds += map(PastRound.from_row, page.raw["rounds"])
+        if page.next is None:
+            return LaterRounds(rounds, page.loose_before, page.end)
+        first = page.next
 
 
 def replay_all(app: App, tenant: str, cell: str) -> Flow[int]:
@@ -62,6 +96,8 @@ def _replay(
                 if is_whole and (result := page.raw["results"].get(past.id)):
                     invocation.require_result(*result)
             if (first := page.next) is None:
+                if invocation:
+                    invocation.read_until = page.end
                 return invocation
     except BaseException:
         if invocation:

@@ -13,7 +13,7 @@ from cell.link import Link
 from cell.python import conversion
 from cell.python.app import App
 from cell.python.invocation import Different, Invocation, stop_on
-from cell.python.rebuilding import new_invocation, read_rounds, rebuild
+from cell.python.rebuilding import new_invocation, read_later_rounds, read_rounds, rebuild
 from cell.worker.adapters import Adapter, Failed, Retry, adapter
 from cell.worker.steps import Flow
 from cell_engine.commands.base import Command, Request
@@ -138,9 +138,26 @@ class Runner:
             return alive
         if task.number == 0:
             return self._keep(new_invocation(self.app, task.start))
-        invocation = yield from rebuild(self.app, tenant, task.start.cell)
-        alive = self._keep(invocation) if invocation else None
-        return alive if invocation and invocation.last_round == task.previous else None
+        alive = yield from self._up_to_date(tenant, task.start.cell, alive)
+        return alive if alive and alive.invocation.last_round == task.previous else None
+
+    def _up_to_date(self, tenant: str, cell: str, alive: _Alive | None) -> Flow[_Alive | None]:
+        """The invocation after its last recorded round, or None if it has had none. It raises `Different`.
+
+        Workers take turns at a long workflow, so one that is merely behind replays only the rounds that it missed.
+        """
+        if alive and (first := alive.invocation.read_until) is not None:
+            later = yield from read_later_rounds(tenant, cell, first)
+            with alive.lock:
+                if later.follow_on_from(alive.invocation):
+                    try:
+                        later.replay_on(alive.invocation)
+                    except BaseException:
+                        self._discard(cell, alive.invocation)
+                        raise
+                    return alive
+        invocation = yield from rebuild(self.app, tenant, cell)
+        return self._keep(invocation) if invocation else None
 
     def _run_round(self, alive: _Alive, task: Task) -> Stop | None:
         """It returns None if another thread has just run the round, or dropped the coroutine."""
@@ -152,11 +169,15 @@ class Runner:
                 alive.reports_under_way += 1
             try:
                 return invocation.run(task, os.urandom(16).hex())
-            except BaseException:  # It was interrupted halfway, so it is of no more use.
-                with self._lock:
-                    self._alive.pop(task.start.cell, None)
-                invocation.close()
+            except BaseException:
+                self._discard(task.start.cell, invocation)
                 raise
+
+    def _discard(self, cell: str, invocation: Invocation) -> None:
+        """It stopped halfway through a round, so it is of no more use. The caller has its lock."""
+        with self._lock:
+            self._alive.pop(cell, None)
+        invocation.close()
 
     def _run_again(self, task: Task, tenant: str, stop: Stop, tell: Callable[[Different], None]) -> Flow[None]:
         if stop.ending and stop.ending.how == "bug":
@@ -249,12 +270,12 @@ class Runner:
         closure = alive.invocation.closure(effect.number) if alive and is_at_hand else None
         if closure is None:
             try:
-                invocation = yield from rebuild(self.app, effect.tenant, effect.cell)
+                is_of_event = alive and alive.invocation.execution.start.event == effect.event
+                alive = yield from self._up_to_date(effect.tenant, effect.cell, alive if is_of_event else None)
             except Exception:
                 return given
-            if invocation is None or (closure := invocation.closure(effect.number)) is None:
+            if alive is None or (closure := alive.invocation.closure(effect.number)) is None:
                 return given._replace(function=_withdrawn)
-            self._keep(invocation)
         return given._replace(function=lambda _: _call(closure))
 
 

@@ -6,6 +6,7 @@ from cell.holder.holder import Holder
 from cell.stores.postgres.notices import Listener
 from cell.stores.postgres.store import PostgresStore
 from cell_engine.commands.base import Progress, Request
+from cell_engine.port import Notice
 from cell_engine.replies import Reply
 
 SCHEDULER_THREADS = 4  # A slice spends most of its time waiting for the database.
@@ -16,7 +17,20 @@ class PostgresHolder(Holder):
         super().__init__(store, store.database.clock, scheduler_threads=SCHEDULER_THREADS)
         self._postgres = store
         self.turns.lock_across_nodes = store.lock_cell
-        self._listener = Listener(store.database, self.hear, self.read_indexes_again) if listen else None
+        self._listener = Listener(store.database, self._hear_between_turns, self.read_indexes_again) if listen else None
+
+    def _hear_between_turns(self, notice: Notice) -> None:
+        """A turn that is under way may have read the cell before this commit, and would take the new offer back."""
+
+        def hear_and_pass_lock_on() -> bool:
+            self.hear(notice)
+            return False
+
+        if self.turns.locks.try_acquire(notice.address, hear_and_pass_lock_on):
+            try:
+                self.hear(notice)
+            finally:
+                self.turns.locks.release(notice.address)
 
     def call(self, request: Request, progress: Progress | None = None) -> Reply:
         """A request that was cut off is sent again. Its id makes that harmless, whether or not it had committed."""

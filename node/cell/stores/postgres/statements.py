@@ -58,12 +58,17 @@ ANNOUNCE = Statement(
 )
 
 # If any reminder between the keys $1 and $2 is older than $3 milliseconds, it sends everyone an empty notice.
+# It also deletes the loans that have run out, whose keys come after those.
 SWEEP = Statement(
     b"sweep",
     b"""
     WITH overdue AS (
         DELETE FROM cell.loans WHERE key >= $1 AND key < $2 AND until < now() - $3::integer * interval '1 ms'
         RETURNING key
+    ), run_out AS (
+        DELETE FROM cell.loans WHERE key = ANY (ARRAY(
+            SELECT key FROM cell.loans WHERE key >= $2 AND until < now() FOR UPDATE SKIP LOCKED
+        ))
     )
     SELECT set_config('synchronous_commit', 'off', true), pg_notify('cell', '') WHERE EXISTS (SELECT FROM overdue)
     """,
