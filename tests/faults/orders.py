@@ -13,7 +13,7 @@ import signal
 import sys
 import traceback
 from contextlib import suppress
-from itertools import count
+from itertools import count, pairwise
 from pathlib import Path
 from typing import NamedTuple
 
@@ -205,7 +205,9 @@ class Telling:
             self.note("step", step)
         self.look()
         records = [record for commit in self.order.history(limit=4096).history for record in commit.records]
+        kinds = [record.kind for record in records if record.kind in ("cancel_request", "retry", "outcome")]
         return {
+            "retried_after_cancel": ("cancel_request", "retry") in pairwise(kinds),
             "ending": self.order.inspect().ending,
             "effects": " ".join(self.witnessed("effect")),
             "accepted": sorted(set(self.witnessed("accepted"))),

@@ -174,4 +174,5 @@ def test_a_store_is_made_on_a_volume_that_another_user_owns(sh):
 def test_windows_is_said_to_be_unsupported(start):
     program = f"import sys; sys.modules['fcntl'] = None; {start}"
     ended = subprocess.run([sys.executable, "-c", program], capture_output=True, text=True)
-    assert ended.returncode == 1 and "does not support Windows" in ended.stderr and "fcntl" not in ended.stderr
+    said = ended.stderr.replace(program, "")  # From Python 3.13 on, a traceback quotes the program.
+    assert ended.returncode == 1 and "does not support Windows" in said and "fcntl" not in said
