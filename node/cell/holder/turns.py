@@ -69,7 +69,8 @@ class Turns:
                         raise WouldWait
                     unlock = self.lock_across_nodes(address)
                     continue  # Whoever reserved the run may have finished it meanwhile.
-                turn = Turn(cell, self._store, self._clock(), request.id, not tries)
+                may_guess = not (tries or reserved)  # A wrong guess would waste a long run.
+                turn = Turn(cell, self._store, self._clock(), request.id, may_guess)
                 turn.reserved, turn.trace = reserved, request.trace
                 try:
                     ready = self._decide(turn, request, transition, pace, begun)
