@@ -32,11 +32,12 @@ def routes(served):
 
 @pytest.fixture(scope="module")
 def strangers(served):
-    expired, revoked, valid = served.user(seconds=1), served.user(), served.user()
+    revoked, valid, expired = served.user(), served.user(), served.user(seconds=1)
+    expired_by = time.time() + 1
     assert expired.get("/me") and revoked.get("/me")
     served.shell("key", "revoke", id_of(revoked.key))
     assert revoked.refused("GET", "/me") == (401, "denied")
-    time.sleep(0.7)
+    time.sleep(max(0, expired_by - time.time()))
     return [expired, revoked, *map(served.bearing, (None, mint(), valid.key[:-1] + "x", "a.b.c"))]
 
 
