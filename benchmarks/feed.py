@@ -52,7 +52,7 @@ def page(store: str, scale: float) -> dict[str, float]:
 
 def catch_up(store: str, scale: float) -> dict[str, float]:
     """Microseconds for each event that a reader takes from the start, beside eventsourcing on SQLite."""
-    from drivers.eventsourcing import Counters
+    from drivers.eventsourcing import Client
 
     events, cells = int(100_000 * scale), 100
 
@@ -72,8 +72,8 @@ def catch_up(store: str, scale: float) -> dict[str, float]:
 
     with cell.open(store) as node, TemporaryDirectory() as folder:
         node.deploy("~mem + event", name="counter")
-        Counters.log_section_size = 500
-        peer = Counters(folder)
+        Client.log_section_size = 500
+        peer = Client(folder)
         for event in range(events):
             node.cell(f"counter/{event % cells}").submit(1)
             peer.add(str(event % cells))
