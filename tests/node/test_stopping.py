@@ -175,8 +175,12 @@ def test_sigterm_stops_a_worker_whose_holder_is_stopped(sh):
     holder = start_holder(sh)
     with cell.open(sh.store) as node:
         tool = node.create(TOOL, allow=["host"])
-        worker = sh.start("work", "--exec", "host=cat")
+        worker = sh.start("work", "--exec", "host=cat", "--concurrency", "1")
         assert tool.submit(1, wait=60).state == 1
+        # A worker stays for a result that it has had no answer to. Once it has begun its next job, it has had one.
+        total = node.create(COUNTER)
+        total.submit(1, queue_only=True)
+        eventually(lambda: total.inspect().state == 1)
     holder.send_signal(signal.SIGSTOP)
     worker.terminate()
     assert json.loads(worker.communicate(timeout=40)[0])["acts"] == ["host"]
