@@ -147,7 +147,9 @@ def test_an_index_that_is_damaged_or_of_another_history_is_rebuilt(tmp_path):
         assert {*contents(Memory(node).search("first second"))} == {"second"}
         for pattern in ("meta.json", "*.term", "*.store"):
             for file in (tmp_path / "second/cache").rglob(pattern):
-                file.write_bytes(b"damaged" + file.read_bytes()[7:])
+                # Tantivy's threads have the file mapped, and would get a bus error if it were truncated.
+                with file.open("r+b") as opened:
+                    opened.write(b"damaged")
             assert len(Memory(node).search("second")) == 10
         sound = [*(tmp_path / "second/cache").rglob("*.store")]
         assert Memory(node).search("second") and all(file.exists() for file in sound)
