@@ -11,7 +11,7 @@ from cell.python import places
 from cell.python.execution import Asked, Body, Execution
 from cell.python.functions import ActFailed
 from cell.worker.adapters import Failed
-from cell.worker.interrupts import is_from_signal
+from cell.worker.interrupts import is_interruption
 from cell_engine.acts import RECEIVE, SEND, SPAWN
 from cell_engine.history.matching import SHOWN_CHARACTERS, Question, spell
 from cell_engine.rounds.protocol import CANCEL, Earlier, Ending, Given, Output, PastRound, Start, Stop, Task, Where
@@ -289,8 +289,7 @@ def stop_on(difference: Different, task: Task) -> Stop:
 
 def _is_from_outside(error: BaseException) -> bool:
     """Whether it may be Ctrl-C or another signal, and so no fault of the code. Only the main thread gets those."""
-    is_main = threading.current_thread() is threading.main_thread()
-    return is_main and (isinstance(error, KeyboardInterrupt) or is_from_signal(error))
+    return threading.current_thread() is threading.main_thread() and is_interruption(error)
 
 
 def _result_of(ending: Ending) -> Noun:

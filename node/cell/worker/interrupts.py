@@ -82,6 +82,10 @@ class Interrupts:
             _signal.pthread_kill(main_thread, number)
 
 
+def is_interruption(error: BaseException) -> bool:
+    return isinstance(error, KeyboardInterrupt) or is_from_signal(error)
+
+
 def is_from_signal(error: BaseException) -> bool:
     """Whether a signal's handler raised the error, rather than the code that it then passed through."""
     handlers = {getattr(_signal.getsignal(number), "__code__", None) for number in SIGNALS}

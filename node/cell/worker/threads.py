@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
 
 from cell.link import Link
 from cell.worker import calling
-from cell.worker.interrupts import Interrupts, is_from_signal
+from cell.worker.interrupts import Interrupts, is_from_signal, is_interruption
 from cell.worker.steps import (
     AdapterResult,
     Flow,
@@ -97,7 +97,7 @@ class ThreadDriver:
                         continue
                     self._in_pool(self._protect, flow, Interrupts(), step)
                     raise
-                if type(result) is Raised and type(step) is RunAdapter and _is_interruption(result.error):
+                if type(result) is Raised and type(step) is RunAdapter and is_interruption(result.error):
                     interruption = result.error
                 step = result if type(result) is _Started else flow.send(result)
         except StopIteration as end:
@@ -203,10 +203,6 @@ class ThreadDriver:
             self._pool.shutdown()
         if self._loop and self._owns_loop:
             self._loop.call_soon_threadsafe(self._loop.stop)
-
-
-def _is_interruption(error: BaseException) -> bool:
-    return isinstance(error, KeyboardInterrupt) or is_from_signal(error)
 
 
 def _await_signal(step: Park, interrupts: Interrupts) -> None:
